@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use super::manifests::{self, Workload};
+use super::{Outcome, terminal};
+use crate::policy::Mode;
+
+/// Give the webhook's verdict on manifests
+#[derive(Args)]
+#[command(after_help = "Example:\n  helm init -o yaml | tillerguard check -")]
+pub struct Check {
+    /// Judge as in a namespace with this mode
+    #[arg(long, value_enum, default_value_t)]
+    mode: Mode,
+    #[arg(long, short, value_enum, default_value_t = Format::Text)]
+    output: Format,
+    /// YAML or JSON files, folders, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Check {
+    pub fn run(self) -> Result<Outcome> {
+        let mut tillers: Vec<(String, Workload)> = Vec::new();
+        let outcome = manifests::judge_all(&self.files, self.mode, |source, documents| {
+            let workloads = documents.into_iter().flat_map(|document| document.workloads);
+            tillers.extend(workloads.map(|workload| (source.to_owned(), workload)));
+            Ok(())
+        })?;
+        match self.output {
+            Format::Text if tillers.is_empty() && outcome == Outcome::Fine => terminal::line("No Tiller found.")?,
+            Format::Text => {
+                tillers
+                    .iter()
+                    .flat_map(|(source, found)| found.report(source))
+                    .try_for_each(|line| terminal::line(&line))?;
+            }
+            Format::Json => {
+                let entry = |(source, found): &(String, Workload)| {
+                    json!({
+                        "source": source, "kind": found.kind, "namespace": found.namespace, "name": found.name,
+                        "allowed": found.verdict.is_allowed(), "findings": found.verdict.findings,
+                    })
+                };
+                terminal::json(&json!({"tillers": tillers.iter().map(entry).collect::<Vec<_>>()}))?;
+            }
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,83 @@
+//! The `webhook` and `signer` commands: the two containers.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use tracing_subscriber::EnvFilter;
+
+use super::Outcome;
+use super::connection::Connection;
+use crate::pki::Profile;
+use crate::policy::Mode;
+use crate::server::{Health, Listener};
+use crate::{signer, webhook};
+
+/// Run the admission webhook
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard webhook --kubeconfig service-account.conf --addr 127.0.0.1:8443")]
+pub struct Webhook {
+    /// The address to listen on
+    #[arg(long, default_value = "0.0.0.0:8443")]
+    addr: SocketAddr,
+    /// The mode of a namespace with no tillerguard.dev/mode label
+    #[arg(long, value_enum, default_value_t)]
+    default_mode: Mode,
+    #[command(flatten)]
+    service: Service,
+}
+
+/// Run the certificate signer
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard signer --kubeconfig service-account.conf --addr 127.0.0.1:9443")]
+pub struct Signer {
+    /// The address to listen on
+    #[arg(long, default_value = "0.0.0.0:9443")]
+    addr: SocketAddr,
+    #[command(flatten)]
+    service: Service,
+}
+
+#[derive(Args)]
+struct Service {
+    /// How long to keep serving after SIGTERM, while the API server stops calling
+    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    drain: Duration,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Webhook {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, listener, health) = self.service.start(self.addr).await?;
+        webhook::run(client, listener, self.default_mode, Profile::default(), health).await?;
+        Ok(Outcome::Fine)
+    }
+}
+
+impl Signer {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, listener, health) = self.service.start(self.addr).await?;
+        signer::run(client, listener, Profile::default(), health).await?;
+        Ok(Outcome::Fine)
+    }
+}
+
+impl Service {
+    async fn start(&self, address: SocketAddr) -> Result<(kube::Client, Listener, Health)> {
+        start_logging();
+        let health = Health::default();
+        health.stop_on_signal(self.drain)?;
+        let client = self.connection.client().await?;
+        let listener = Listener::bind(address).await?;
+        tracing::info!(address = %listener.address, version = env!("CARGO_PKG_VERSION"), "listening");
+        Ok((client, listener, health))
+    }
+}
+
+/// JSON lines on stderr. Libraries stay quiet unless `RUST_LOG` names them, since they may log whole objects.
+pub fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("tillerguard=info"));
+    tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).with_writer(std::io::stderr).init();
+}

@@ -1,0 +1,62 @@
+//! Results go to stdout; progress, questions and errors to stderr.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+use crate::text::printable;
+
+/// One line of a report. Whatever a manifest or a cluster put into it stays text.
+pub fn line(text: &str) -> Result<()> {
+    raw(&(printable(text) + "\n"))
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    raw(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// One document of a stream.
+pub fn yaml(value: &impl Serialize) -> Result<()> {
+    raw(&format!("---\n{}", serde_saphyr::to_string(value)?))
+}
+
+/// Output that a serializer has already escaped. A reader that has gone away, as `head` does, is no error.
+pub fn raw(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("could not write the output"),
+        _ => Ok(()),
+    }
+}
+
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+pub fn error(error: &anyhow::Error) {
+    // Some libraries repeat a cause's words in their own.
+    let mut message = String::from("error");
+    for cause in error.chain().map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    message.lines().for_each(note);
+}
+
+/// Fails unless the user agrees, now or beforehand with `--yes`.
+pub fn confirm(question: &str, yes: bool) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        bail!("{question} There is no terminal to ask on: add --yes to agree. Nothing was changed");
+    }
+    let _ = write!(io::stderr(), "{} [y/N] ", printable(question));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        bail!("not agreed, so nothing was changed");
+    }
+    Ok(())
+}

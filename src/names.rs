@@ -1,0 +1,31 @@
+//! Names that users, manifests and stored objects depend on. None of them may change.
+
+/// The namespace that holds tillerguard, the CAs and the certificate records.
+pub const SYSTEM_NAMESPACE: &str = "tillerguard-system";
+/// The name of our Service and of both webhook configurations.
+pub const PRODUCT: &str = "tillerguard";
+/// The Secret, in Tiller's namespace, that holds Tiller's certificate.
+pub const TLS_SECRET: &str = "tillerguard-tls";
+/// The ServiceAccount that `setup` makes and `repair` mode assigns.
+pub const TILLER_ACCOUNT: &str = "tiller";
+
+pub const MODE_LABEL: &str = "tillerguard.dev/mode";
+pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
+pub const HARDENED_LABEL: &str = "tillerguard.dev/hardened";
+/// On a release ConfigMap whose copy in a Secret has been verified.
+pub const MOVED_LABEL: &str = "tillerguard.dev/moved";
+/// On every object that we store: the version of its layout.
+pub const FORMAT_ANNOTATION: &str = "tillerguard.dev/format";
+
+/// Selects the release ConfigMaps that a switch to Secrets would hide.
+pub fn unmoved_releases_selector() -> String {
+    format!("OWNER=TILLER,!{MOVED_LABEL}")
+}
+
+/// Whether `name` is a valid name for a namespace, and so safe in a path or a URL.
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}

@@ -1,0 +1,74 @@
+//! The rules by name, and what each mode does about them.
+
+use serde::Serialize;
+
+use super::Mode;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Rule {
+    DefaultServiceAccount,
+    ConfigmapStorage,
+    UnknownStorage,
+    OldTiller,
+    UnreadableCommand,
+    NoClientAuth,
+    NetworkListen,
+    TracePort,
+    MemoryStorage,
+    HostNetwork,
+    NoToken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Reject,
+    Patch,
+    Warn,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub rule: Rule,
+    pub action: Action,
+    pub container: String,
+    pub message: String,
+    /// What to run or change so that the finding goes away.
+    pub fix: String,
+}
+
+impl Rule {
+    pub fn action(self, mode: Mode) -> Action {
+        match (self, mode) {
+            (_, Mode::Warn | Mode::Off) | (Self::MemoryStorage | Self::HostNetwork | Self::NoToken, _) => Action::Warn,
+            (Self::NoClientAuth | Self::NetworkListen | Self::TracePort, _)
+            | (Self::DefaultServiceAccount | Self::ConfigmapStorage, Mode::Repair) => Action::Patch,
+            _ => Action::Reject,
+        }
+    }
+
+    /// What the patch does about this rule.
+    pub fn change(self) -> Option<&'static str> {
+        match self {
+            Self::DefaultServiceAccount => Some("runs as ServiceAccount tiller"),
+            Self::ConfigmapStorage => Some("keeps releases in Secrets"),
+            Self::NoClientAuth => Some("requires mutual TLS, with the certificates in Secret tillerguard-tls"),
+            Self::NetworkListen => Some("listens on 127.0.0.1 only"),
+            Self::TracePort => Some("has its trace port closed"),
+            _ => None,
+        }
+    }
+}
+
+impl Finding {
+    /// One line, short enough for an admission warning.
+    pub fn summary(&self) -> String {
+        match self.rule.change().filter(|_| self.action == Action::Patch) {
+            Some(change) => format!("{}: patched, so that Tiller {change}", self.rule),
+            None => format!("{}: {}", self.rule, self.message),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The rules: a pod and its namespace's settings in; findings and a JSON Patch out.
+
+mod finding;
+mod mode;
+mod patch;
+mod probes;
+mod refusal;
+mod rules;
+pub mod workload;
+
+use json_patch::Patch;
+use serde_json::Value;
+
+pub use self::finding::{Action, Finding, Rule};
+pub use self::mode::{Mode, NamespaceSettings};
+pub use self::patch::uses_our_certificates;
+pub use self::refusal::{pasteable, refusal};
+use crate::tiller::{self, Malformed};
+
+/// What the rules know beyond the pod.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// Empty for a manifest that names none.
+    pub namespace: &'a str,
+    pub settings: NamespaceSettings,
+    pub stage: Stage,
+    /// Whether a namespace (`None`: any namespace) holds release ConfigMaps that `setup` has not moved.
+    pub has_unmoved_releases: &'a dyn Fn(Option<&str>) -> bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// A template, or a Pod on its way to the mutator.
+    BeforePatch,
+    /// A Pod that will run as it stands, so what needed a patch is now a reason to reject it.
+    Final,
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    /// Relative to the pod.
+    pub patch: Patch,
+}
+
+/// Judges a Pod or a pod template. `None` when it holds no Tiller.
+pub fn judge(pod: &Value, context: &Context<'_>) -> Result<Option<Verdict>, Malformed> {
+    let tillers = tiller::find(pod)?;
+    if tillers.is_empty() {
+        return Ok(None);
+    }
+    let mut verdict = Verdict { findings: Vec::new(), patch: Patch::default() };
+    if context.settings.mode == Mode::Off {
+        return Ok(Some(verdict));
+    }
+    let findings: Vec<Vec<Finding>> =
+        tillers.iter().enumerate().map(|(index, tiller)| rules::check(pod, tiller, index == 0, context)).collect();
+    if context.stage == Stage::BeforePatch && context.settings.mode != Mode::Warn {
+        verdict.patch = json_patch::diff(pod, &patch::harden(pod, &tillers, &findings));
+    }
+    verdict.findings = findings.into_iter().flatten().collect();
+    Ok(Some(verdict))
+}
+
+impl<'a> Context<'a> {
+    /// For a pod that is yet to be patched, with no release at stake.
+    pub fn new(namespace: &'a str, settings: NamespaceSettings) -> Self {
+        Self { namespace, settings, stage: Stage::BeforePatch, has_unmoved_releases: &|_| false }
+    }
+}
+
+impl Verdict {
+    pub fn is_allowed(&self) -> bool {
+        self.findings.iter().all(|finding| finding.action != Action::Reject)
+    }
+}
+
+/// What users of a Tiller on our certificates must know. Warnings and the signer's Event both say it.
+pub fn login_notice(namespace: &str) -> [String; 2] {
+    [
+        format!("Helm clients now need a certificate: tillerguard login -n {}", pasteable(namespace)),
+        "helm init --wait has no certificate and will time out: use kubectl rollout status instead".into(),
+    ]
+}
+
+#[cfg(test)]
+mod oracle;
+#[cfg(test)]
+pub mod tests;

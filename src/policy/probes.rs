@@ -1,0 +1,58 @@
+//! Probes of the gRPC port, which the kubelet can no longer pass once Tiller is hardened.
+
+use serde_json::{Value, json};
+
+use super::{Finding, Rule};
+use crate::json::{field_mut, items};
+use crate::tiller::{Address, GRPC_PORT, Settings};
+
+const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
+
+/// The port of Tiller's plain HTTP probe server, if the kubelet can reach it.
+pub fn http_port(settings: &Settings) -> Option<u16> {
+    let address = Address::parse(&settings.probe_listen).filter(|address| !address.is_loopback)?;
+    address.port?.parse().ok().filter(|port| *port != 0 && settings.probe == Some(true))
+}
+
+/// Which probes the patch for some findings would break.
+#[derive(Clone, Copy)]
+pub struct Breakage {
+    port: u16,
+    /// TLS stops only gRPC probes; loopback stops TCP probes too.
+    handlers: &'static [&'static str],
+}
+
+impl Breakage {
+    pub fn of(settings: &Settings, findings: &[Finding]) -> Option<Self> {
+        let has = |rule: Rule| findings.iter().any(|finding| finding.rule == rule);
+        let handlers: &[&str] = match (has(Rule::NetworkListen), has(Rule::NoClientAuth)) {
+            (true, _) => &["tcpSocket", "grpc"],
+            (false, true) => &["grpc"],
+            (false, false) => return None,
+        };
+        let port = Address::parse(&settings.listen)?.port.map_or(Ok(GRPC_PORT), str::parse).ok()?;
+        Some(Self { port, handlers })
+    }
+
+    pub fn affects(self, container: &Value) -> bool {
+        PROBES.into_iter().any(|probe| self.breaks(container, probe))
+    }
+
+    /// Turns each broken probe into a TCP probe of `port`, and keeps its timing.
+    pub fn move_to(self, port: u16, container: &mut Value) {
+        for name in PROBES {
+            if self.breaks(container, name) {
+                let probe = field_mut(container, &[name]);
+                probe.as_object_mut().map(|probe| probe.shift_remove("grpc"));
+                *field_mut(probe, &["tcpSocket", "port"]) = json!(port);
+            }
+        }
+    }
+
+    fn breaks(self, container: &Value, probe: &str) -> bool {
+        self.handlers.iter().map(|handler| &container[probe][handler]["port"]).any(|target| {
+            let is_named = |port: &Value| port["name"] == *target && port["containerPort"] == self.port;
+            *target == self.port || (target.is_string() && items(&container["ports"]).iter().any(is_named))
+        })
+    }
+}

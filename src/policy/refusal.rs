@@ -1,0 +1,40 @@
+//! The words of a refusal, as `helm init` and `kubectl` will print them.
+
+use super::{Action, Finding, Rule};
+use crate::names::is_dns_label;
+
+/// `object` is the refused object's kind and name.
+pub fn refusal(object: &str, namespace: &str, findings: &[Finding]) -> String {
+    let rejected: Vec<&Finding> = findings.iter().filter(|finding| finding.action == Action::Reject).collect();
+    let is_for_setup = |finding: &Finding| matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
+    let for_setup = rejected.iter().find(|finding| is_for_setup(finding));
+
+    let mut lines = vec![match for_setup {
+        Some(finding) => {
+            format!("{object} is an unsafe Tiller. To mend it and keep every release, run: {}", finding.fix)
+        }
+        None => format!("{object} is an unsafe Tiller."),
+    }];
+    for finding in &rejected {
+        lines.push(format!("- {} (container {:?}): {}", finding.rule, finding.container, finding.message));
+        if !is_for_setup(finding) {
+            lines.push(format!("  To mend it: {}", finding.fix));
+        }
+    }
+    if rejected.iter().any(|finding| finding.rule == Rule::ConfigmapStorage) {
+        lines.push("Adding --storage=secret by hand hides existing releases: helm list comes back empty.".into());
+    }
+    if for_setup.is_some() {
+        lines.push(format!(
+            "For a new Tiller, with no releases and an account of its own: helm init --tiller-namespace {} \
+             --service-account tiller --override 'spec.template.spec.containers[0].command={{/tiller,--storage=secret}}'",
+            pasteable(namespace)
+        ));
+    }
+    lines.join("\n")
+}
+
+/// A namespace as a word of a command that the user will paste. A manifest may hold anything there.
+pub fn pasteable(namespace: &str) -> &str {
+    if is_dns_label(namespace) { namespace } else { "NAMESPACE" }
+}

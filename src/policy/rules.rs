@@ -1,0 +1,159 @@
+//! When each rule is broken, and what mends it.
+
+use serde_json::Value;
+
+use super::{Action, Context, Finding, Rule, Stage, pasteable, patch, probes};
+use crate::json::items;
+use crate::tiller::{
+    self, Address, CommandLine, ReleaseNamespace, Settings, Tiller, Unreadable, Version, excerpt, is_hidden,
+};
+
+const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
+
+/// The findings for one Tiller. Those about the whole pod go to its first Tiller.
+pub fn check(pod: &Value, tiller: &Tiller<'_>, is_first: bool, context: &Context<'_>) -> Vec<Finding> {
+    let mut check = Check { tiller, context, findings: Vec::new() };
+    if is_first {
+        check.pod(pod);
+    }
+    check.token(pod);
+    check.version();
+    match &tiller.command_line {
+        Ok(line) => {
+            check.storage(line);
+            check.exposure(line.settings());
+            check.probes(line.settings());
+        }
+        Err(Unreadable(reason)) => check.report(Rule::UnreadableCommand, reason, PLAIN_COMMAND),
+    }
+    check.findings
+}
+
+struct Check<'a> {
+    tiller: &'a Tiller<'a>,
+    context: &'a Context<'a>,
+    findings: Vec<Finding>,
+}
+
+impl Check<'_> {
+    fn pod(&mut self, pod: &Value) {
+        if tiller::service_account(pod) == "default" {
+            let message = "Tiller runs as the default ServiceAccount, whose rights every other pod shares";
+            self.report(Rule::DefaultServiceAccount, message, &self.setup());
+        }
+        if pod["spec"]["hostNetwork"] == true {
+            let message = "Tiller shares the node's network, so its loopback port is open to the whole node";
+            self.report(Rule::HostNetwork, message, "remove hostNetwork from the pod");
+        }
+    }
+
+    fn token(&mut self, pod: &Value) {
+        let mounts_one = items(&self.tiller.container["volumeMounts"]).iter().any(patch::is_token_mount);
+        if pod["spec"]["automountServiceAccountToken"] == false && !mounts_one {
+            let message = "Tiller has no ServiceAccount token, so it can't reach the API server";
+            self.report(Rule::NoToken, message, "set automountServiceAccountToken: true on the pod");
+        }
+    }
+
+    fn version(&mut self) {
+        if let Some(version) = self.tiller.version.filter(|version| *version < Version::SECRET_STORAGE) {
+            let message = format!("Tiller {version} can't keep releases in Secrets, which came in v2.7.0");
+            let fix = format!(
+                "helm init --upgrade --tiller-namespace {} --tiller-image ghcr.io/helm/tiller:v2.17.0",
+                pasteable(self.context.namespace)
+            );
+            self.report(Rule::OldTiller, &message, &fix);
+        }
+    }
+
+    fn storage(&mut self, line: &CommandLine) {
+        let has_sql = self.tiller.version.is_none_or(|version| version >= Version::SQL_AND_PROBE_FLAGS);
+        match line.settings().storage.as_str() {
+            "secret" => {}
+            "sql" if has_sql => {}
+            "configmap" => self.configmap_storage(line),
+            "memory" => {
+                let message = "releases are kept in memory, and vanish when Tiller restarts";
+                self.report(Rule::MemoryStorage, message, "write --storage=secret in Tiller's command");
+            }
+            value if is_hidden(value) => {
+                let reason = "--storage comes from a variable that can't be seen";
+                self.report(Rule::UnreadableCommand, reason, PLAIN_COMMAND);
+            }
+            value => {
+                let message =
+                    format!("this Tiller knows no storage {}, and would keep releases in memory", excerpt(value));
+                self.report(Rule::UnknownStorage, &message, "write exactly --storage=secret, as an item of its own");
+            }
+        }
+    }
+
+    fn configmap_storage(&mut self, line: &CommandLine) {
+        let mut message = String::from("releases, passwords included, are kept in ConfigMaps");
+        if line.has_ignored_words {
+            message += " (Tiller reads no flag after a word that is not one)";
+        }
+        let mut finding = self.finding(Rule::ConfigmapStorage, &message, &self.setup());
+        if self.would_hide_releases() && finding.action != Action::Warn {
+            finding.action = Action::Reject;
+            finding.message += "; some are there now, and a switch to Secrets would hide them";
+        }
+        self.findings.push(finding);
+    }
+
+    fn would_hide_releases(&self) -> bool {
+        let has_unmoved = self.context.has_unmoved_releases;
+        has_unmoved(Some(self.context.namespace))
+            || match &self.tiller.releases_in {
+                ReleaseNamespace::Own => false,
+                ReleaseNamespace::Named(namespace) => has_unmoved(Some(namespace)),
+                ReleaseNamespace::Unknown => has_unmoved(None),
+            }
+    }
+
+    fn exposure(&mut self, settings: &Settings) {
+        let fix = match self.context.stage {
+            Stage::BeforePatch => "the webhook patches each new Pod; tillerguard harden FILE does so in a manifest",
+            Stage::Final => "this Pod was not patched: create it again, or run tillerguard harden FILE on its manifest",
+        };
+        if settings.verifies_clients != Some(true) {
+            self.report(Rule::NoClientAuth, "Tiller obeys any client, with no login", fix);
+        }
+        let address = Address::parse(&settings.listen);
+        if address.is_none() {
+            let reason = format!("Tiller would exit: --listen {} is not HOST:PORT", excerpt(&settings.listen));
+            self.report(Rule::UnreadableCommand, &reason, "write --listen=127.0.0.1:44134, as an item of its own");
+        }
+        if !address.is_some_and(|address| address.is_loopback) && !self.context.settings.listens_on_network {
+            self.report(Rule::NetworkListen, "Tiller listens beyond loopback, where every pod can reach it", fix);
+        }
+        if settings.trace != Some(false) {
+            self.report(Rule::TracePort, "--trace serves port 44136 with no login", fix);
+        }
+    }
+
+    /// A patch that leaves a probe failing would keep Tiller from ever being ready.
+    fn probes(&mut self, settings: &Settings) {
+        let broken = probes::Breakage::of(settings, &self.findings);
+        if probes::http_port(settings).is_none() && broken.is_some_and(|broken| broken.affects(self.tiller.container)) {
+            let reason = "a probe needs the gRPC port, and Tiller's HTTP probe port can't take its place";
+            self.report(Rule::UnreadableCommand, reason, "remove --probe=false and --probe-listen, or that probe");
+        }
+    }
+
+    fn setup(&self) -> String {
+        format!("tillerguard setup -n {}", pasteable(self.context.namespace))
+    }
+
+    fn report(&mut self, rule: Rule, message: &str, fix: &str) {
+        self.findings.push(self.finding(rule, message, fix));
+    }
+
+    fn finding(&self, rule: Rule, message: &str, fix: &str) -> Finding {
+        let action = match rule.action(self.context.settings.mode) {
+            Action::Patch if self.context.stage == Stage::Final => Action::Reject,
+            action => action,
+        };
+        Finding { rule, action, container: self.tiller.name().into(), message: message.into(), fix: fix.into() }
+    }
+}

@@ -1,0 +1,93 @@
+//! A watch that keeps in memory only what we need of each object.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::pin::pin;
+
+use futures::StreamExt;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+/// By namespace (empty for an object with none) and name.
+pub type Objects<V> = BTreeMap<(String, String), V>;
+
+/// Selects one object by name, which RBAC can then limit with `resourceNames`.
+pub fn named(name: &str) -> Config {
+    Config::default().fields(&format!("metadata.name={name}"))
+}
+
+#[derive(Clone)]
+pub struct Mirror<V> {
+    /// `None` until the first list is whole.
+    state: watch::Receiver<Option<Objects<V>>>,
+}
+
+impl<V: PartialEq + Send + Sync + 'static> Mirror<V> {
+    /// Watches for as long as the process lives. An object for which `project` gives `None` is left out.
+    pub fn spawn<K>(
+        what: &'static str,
+        api: Api<K>,
+        config: Config,
+        project: impl Fn(&K) -> Option<V> + Send + 'static,
+    ) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let (sender, state) = watch::channel(None);
+        tokio::spawn(async move {
+            let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
+            let mut listed = Objects::new();
+            let mut events = pin!(watcher(api, config).default_backoff());
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Init) => listed.clear(),
+                    Ok(Event::InitApply(object)) => listed.extend(project(&object).map(|value| (key(&object), value))),
+                    Ok(Event::InitDone) => drop(sender.send_replace(Some(std::mem::take(&mut listed)))),
+                    Ok(Event::Apply(object)) => update(&sender, key(&object), project(&object)),
+                    Ok(Event::Delete(object)) => update(&sender, key(&object), None),
+                    Err(error) => tracing::warn!(watch = what, %error, "a watch failed, and will be tried again"),
+                }
+            }
+        });
+        Self { state }
+    }
+
+    /// `None` before the first sync.
+    pub fn read<T>(&self, read: impl FnOnce(&Objects<V>) -> T) -> Option<T> {
+        self.state.borrow().as_ref().map(read)
+    }
+
+    pub async fn wait_until(&self, condition: impl Fn(&Objects<V>) -> bool) {
+        let mut state = self.state.clone();
+        if state.wait_for(|objects| objects.as_ref().is_some_and(&condition)).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    pub async fn synced(&self) {
+        self.wait_until(|_| true).await;
+    }
+
+    /// Returns once something has changed since the last call.
+    pub async fn changed(&mut self) {
+        if self.state.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+}
+
+fn update<V: PartialEq>(sender: &watch::Sender<Option<Objects<V>>>, key: (String, String), value: Option<V>) {
+    sender.send_if_modified(|objects| {
+        let Some(objects) = objects.as_mut().filter(|objects| objects.get(&key) != value.as_ref()) else {
+            return false;
+        };
+        match value {
+            Some(value) => objects.insert(key, value),
+            None => objects.remove(&key),
+        };
+        true
+    });
+}

@@ -1,0 +1,84 @@
+//! The signer's backend with no cluster: every named user is allowed, and state is a folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use super::authorities::NamespaceId;
+use super::front_proxy::User;
+use super::issue::Backend;
+use super::record::Record;
+use crate::files::write_private;
+use crate::pki::{Lineage, Profile};
+
+pub struct Folder {
+    root: PathBuf,
+    profile: Profile,
+    creating: Mutex<()>,
+}
+
+impl Folder {
+    pub fn new(root: PathBuf, profile: Profile) -> Self {
+        Self { root, profile, creating: Mutex::default() }
+    }
+
+    /// The CA kept in `folder`, made on first need.
+    pub fn open_lineage(folder: &Path, name: &str, profile: &Profile) -> Result<Lineage> {
+        if let Some(lineage) = read_lineage(folder)? {
+            return Ok(lineage);
+        }
+        let lineage = Lineage::generate(name, profile, Timestamp::now())?;
+        let files = lineage.to_files();
+        let files: Vec<(&str, &[u8])> = files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())).collect();
+        // A rename makes the folder appear whole or not at all.
+        let staging = folder.with_extension("new");
+        write_private(&staging, &files)?;
+        fs::rename(&staging, folder).with_context(|| format!("could not make {}", folder.display()))?;
+        Ok(lineage)
+    }
+
+    fn authority_folder(&self, namespace: &NamespaceId) -> PathBuf {
+        self.root.join(&namespace.name).join("ca")
+    }
+}
+
+fn read_lineage(folder: &Path) -> Result<Option<Lineage>> {
+    let read = || {
+        let file =
+            |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into_owned(), fs::read(entry.path())?));
+        Lineage::from_files(&fs::read_dir(folder)?.map(|entry| file(entry?)).collect::<std::io::Result<_>>()?)
+    };
+    let advice = || format!("the CA in {} can't be used; restore it, or delete the folder", folder.display());
+    folder.exists().then(read).transpose().with_context(advice)
+}
+
+impl Backend for Folder {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    async fn is_allowed(&self, _: &User, _: &str, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn namespace(&self, name: &str) -> Result<Option<NamespaceId>> {
+        Ok(Some(NamespaceId { name: name.to_owned(), uid: String::new() }))
+    }
+
+    async fn lineage(&self, namespace: &NamespaceId) -> Result<Option<Lineage>> {
+        read_lineage(&self.authority_folder(namespace))
+    }
+
+    async fn lineage_or_new(&self, namespace: &NamespaceId) -> Result<Lineage> {
+        let _one_at_a_time = self.creating.lock().await;
+        Self::open_lineage(&self.authority_folder(namespace), &namespace.name, &self.profile)
+    }
+
+    async fn record(&self, namespace: &NamespaceId, record: &Record) -> Result<()> {
+        let folder = self.root.join(&namespace.name).join("certificates");
+        write_private(&folder, &[(&format!("{}.json", record.serial), &serde_json::to_vec_pretty(record)?)])
+    }
+}

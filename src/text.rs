@@ -1,0 +1,27 @@
+//! Text that comes from users, on its way in and out.
+
+use std::borrow::Cow;
+
+/// Reads UTF-8, or the UTF-16 that a byte-order mark announces. `None` for anything else.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
+    (!had_errors).then_some(text)
+}
+
+/// Escapes what a terminal would obey or what would reorder a line, line breaks included.
+pub fn printable(text: &str) -> String {
+    let mut output = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            output.extend(character.escape_default());
+        } else {
+            output.push(character);
+        }
+    }
+    output
+}
+
+/// One word for a shell, whatever is in it.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(&printable(text)).map(Cow::into_owned).unwrap_or_default()
+}

@@ -1,0 +1,180 @@
+//! From a container's `command`, `args` and image to the words that Tiller gets, and back again to add flags.
+
+use serde_json::{Value, json};
+
+use super::environment::{Environment, is_hidden};
+use super::flags::{self, Flags, Settings};
+use super::image::{Image, Version, basename, is_tiller_program};
+use super::{Unreadable, shell};
+use crate::json::{field_mut, items, list_mut, scalar};
+
+const PROGRAM: &str = "/tiller";
+
+/// A command line that we understand, and can add flags to.
+#[derive(Debug)]
+pub struct CommandLine {
+    flags: Flags,
+    form: Form,
+    /// Whether words follow the place where Tiller stops reading flags.
+    pub has_ignored_words: bool,
+}
+
+/// Where the flags are written. Indexes count through `command` and then `args`.
+#[derive(Debug)]
+enum Form {
+    /// The first word is the program.
+    Explicit,
+    /// The image starts Tiller. `needs_command` when, as in old images, `args` would replace it.
+    Implicit { needs_command: bool },
+    /// Inside the script at `word`, ending `tail` bytes before its end.
+    Script { word: usize, tail: usize },
+}
+
+/// `None` when the container starts no Tiller.
+pub fn read(
+    container: &Value,
+    image: &Image,
+    environment: &mut Environment,
+) -> Option<Result<CommandLine, Unreadable>> {
+    let command = items(&container["command"]);
+    let written: Vec<_> = command.iter().chain(items(&container["args"])).map(scalar).collect();
+    let words: Vec<String> = written.iter().map(|word| environment.expand(word)).collect();
+    let first = words.first().map_or("", String::as_str);
+
+    if command.is_empty() {
+        let has_entrypoint = image.version.map(|version| version >= Version::ENTRYPOINT);
+        // To some other image's entrypoint, a bare "tiller" is more likely a name than a program.
+        let is_program = is_tiller_program(first)
+            && (image.is_tiller || first.contains('/') || words.get(1).is_some_and(|word| flags::is_flag(word)));
+        if is_program && (has_entrypoint.is_none() || image.has_digest) {
+            let reason = "args name the program with no command, which means different things in different images";
+            return Some(Err(Unreadable(reason.into())));
+        }
+        let needs_command = has_entrypoint == Some(false);
+        let args_name_a_program = needs_command && !words.is_empty() && !first.starts_with('-');
+        if image.is_tiller && !args_name_a_program {
+            return Some(CommandLine::new(&words, environment, image, Form::Implicit { needs_command }));
+        }
+        if !image.is_tiller && is_tiller_program(first) {
+            return None;
+        }
+    }
+
+    if is_tiller_program(first) {
+        return Some(CommandLine::new(&words[1..], environment, image, Form::Explicit));
+    }
+    if !may_start_tiller(&words, image, 0) {
+        return None;
+    }
+    let plain = match shell::call(&words) {
+        Some(shell::Call::Inline { script, reads_profile: false }) if !command.is_empty() || !image.has_digest => {
+            read_script(&written[script], &words[script], script, environment, image)
+        }
+        _ => None,
+    };
+    let reason = "Tiller may be started by a script or wrapper that is more than one plain command";
+    Some(plain.unwrap_or_else(|| Err(Unreadable(reason.into()))))
+}
+
+/// `None` unless the script is one plain call of Tiller.
+fn read_script(
+    written: &str,
+    expanded: &str,
+    word: usize,
+    environment: &mut Environment,
+    image: &Image,
+) -> Option<Result<CommandLine, Unreadable>> {
+    let mut script = shell::parse(expanded);
+    let command = script.commands.pop().filter(|_| script.is_plain)?;
+    let (_, arguments) = command.words.split_first().filter(|(program, _)| is_tiller_program(program))?;
+    for (name, value) in command.assignments {
+        environment.set(&name, value);
+    }
+    let mut line = match CommandLine::new(arguments, environment, image, Form::Explicit) {
+        Ok(line) => line,
+        unreadable => return Some(unreadable),
+    };
+    let tail = &expanded[command.spans[line.flags.end].end..];
+    line.form = Form::Script { word, tail: tail.len() };
+    // The place for new flags must be in the script as written, not inside a variable.
+    (written.ends_with(tail) && !tail.contains(['$', ')'])).then_some(Ok(line))
+}
+
+/// Whether the words start Tiller through a shell or wrapper, or run something unknown from Tiller's image.
+fn may_start_tiller(words: &[String], image: &Image, depth: usize) -> bool {
+    let Some((program, arguments)) = words.split_first() else { return false };
+    if is_tiller_program(program) {
+        return true;
+    }
+    if depth == MAX_DEPTH {
+        return image.is_tiller || words.iter().any(|word| word.contains("tiller"));
+    }
+    match shell::call(words) {
+        Some(shell::Call::Inline { script, .. }) => {
+            shell::parse(&words[script]).commands.iter().any(|inner| may_start_tiller(&inner.words, image, depth + 1))
+        }
+        Some(shell::Call::File) => image.is_tiller,
+        Some(shell::Call::Interactive) => false,
+        None if WRAPPERS.contains(&basename(program)) => {
+            let is_option = |word: &&String| {
+                word.contains('=') || word.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+            };
+            let wrapped = &arguments[arguments.iter().take_while(is_option).count()..];
+            may_start_tiller(wrapped, image, depth + 1)
+                || wrapped.iter().any(|word| word.starts_with('/') && is_tiller_program(word))
+        }
+        None => image.is_tiller && !is_stock_tool(program),
+    }
+}
+
+/// Beside Tiller, its image holds only Helm and the base system's utilities.
+fn is_stock_tool(program: &str) -> bool {
+    let name = basename(program);
+    let is_on_path =
+        ["", "/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"].contains(&&program[..program.len() - name.len()]);
+    name == "helm" || (is_on_path && !is_hidden(name) && !name.contains(['.', '$']) && !name.contains("tiller"))
+}
+
+impl CommandLine {
+    fn new(arguments: &[String], environment: &Environment, image: &Image, form: Form) -> Result<Self, Unreadable> {
+        let flags = flags::parse(arguments, environment, image.version)?;
+        Ok(Self { has_ignored_words: flags.end < arguments.len(), flags, form })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.flags.settings
+    }
+
+    /// Writes `flags` where Tiller will read them last. They must need no quoting in a shell.
+    pub fn add_flags(&self, container: &mut Value, flags: &[String]) {
+        let command_length = items(&container["command"]).len();
+        match self.form {
+            Form::Explicit => insert_words(container, command_length, 1 + self.flags.end, flags),
+            Form::Implicit { needs_command } => {
+                if needs_command {
+                    *field_mut(container, &["command"]) = json!([PROGRAM]);
+                }
+                insert_words(container, 0, self.flags.end, flags);
+            }
+            Form::Script { word, tail } => {
+                let (list, index) = word.checked_sub(command_length).map_or(("command", word), |index| ("args", index));
+                if let Some(Value::String(script)) = list_mut(container, &[list]).get_mut(index) {
+                    script.insert_str(script.len() - tail, &format!(" {}", flags.join(" ")));
+                }
+            }
+        }
+    }
+}
+
+fn insert_words(container: &mut Value, command_length: usize, at: usize, words: &[String]) {
+    let (list, index) =
+        if command_length > 0 && at <= command_length { ("command", at) } else { ("args", at - command_length) };
+    list_mut(container, &[list]).splice(index..index, words.iter().map(|word| json!(word)));
+}
+
+const MAX_DEPTH: usize = 4;
+#[rustfmt::skip]
+const WRAPPERS: &[&str] = &[
+    "busybox", "catatonit", "chroot", "dumb-init", "env", "eval", "gosu", "nice", "nohup", "setsid", "source", "stdbuf",
+    "su-exec", "sudo", "timeout", "tini", "tini-static", "xargs",
+];

@@ -1,0 +1,116 @@
+//! Which containers of a pod are Tillers, and what their command lines really do.
+
+mod address;
+mod environment;
+mod flags;
+mod image;
+mod launch;
+mod pod;
+mod shell;
+
+use serde_json::Value;
+
+pub use self::address::Address;
+use self::environment::Environment;
+pub use self::environment::is_hidden;
+pub use self::flags::{Settings, excerpt};
+use self::image::Image;
+pub use self::image::Version;
+pub use self::launch::CommandLine;
+pub use self::pod::{CONTAINER_LISTS, Malformed, Slot, containers, service_account};
+use crate::json::{items, scalar, text};
+
+pub const GRPC_PORT: u16 = 44134;
+
+/// A container that runs Tiller, or may.
+#[derive(Debug)]
+pub struct Tiller<'a> {
+    pub slot: Slot,
+    pub container: &'a Value,
+    pub version: Option<Version>,
+    pub releases_in: ReleaseNamespace,
+    pub command_line: Result<CommandLine, Unreadable>,
+}
+
+/// Where a Tiller keeps its release records: `TILLER_NAMESPACE`, or else beside itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReleaseNamespace {
+    Own,
+    Named(String),
+    Unknown,
+}
+
+/// Why we can't say what a Tiller will do. It never quotes a flag's value, which may be a password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreadable(pub String);
+
+/// The Tillers of a Pod or a pod template.
+pub fn find(pod: &Value) -> Result<Vec<Tiller<'_>>, Malformed> {
+    pod::check_shape(pod)?;
+    let mut tillers: Vec<Tiller<'_>> = containers(pod)
+        .filter(|(_, container)| mentions_tiller(container))
+        .filter_map(|(slot, container)| read(slot, container, false))
+        .collect();
+    if has_helm_labels(pod) && !tillers.iter().any(|tiller| tiller.slot.is_main()) {
+        tillers.extend(labelled_tiller(pod));
+    }
+    Ok(tillers)
+}
+
+impl Tiller<'_> {
+    pub fn name(&self) -> &str {
+        text(&self.container["name"])
+    }
+}
+
+/// The match conditions in `deploy/` make this same test, so they pass on every pod that we would act on.
+fn mentions_tiller(container: &Value) -> bool {
+    let words = items(&container["command"]).iter().chain(items(&container["args"]));
+    let values = items(&container["env"]).iter().map(|variable| &variable["value"]);
+    words.chain(values).chain([&container["image"]]).any(|value| text(value).contains("tiller"))
+}
+
+fn has_helm_labels(pod: &Value) -> bool {
+    let labels = &pod["metadata"]["labels"];
+    labels["app"] == "helm" && labels["name"] == "tiller"
+}
+
+/// Helm's labels say that one container is Tiller, but not which: take the likeliest and spare its sidecars.
+fn labelled_tiller(pod: &Value) -> Option<Tiller<'_>> {
+    let stands_out = |container: &Value| {
+        container["name"] == "tiller"
+            || items(&container["ports"]).iter().any(|port| port["containerPort"] == GRPC_PORT)
+    };
+    let (slot, container) = containers(pod)
+        .filter(|(slot, container)| slot.is_main() && !Image::parse(text(&container["image"])).is_companion)
+        .min_by_key(|(_, container)| !stands_out(container))?;
+    read(slot, container, true)
+}
+
+fn read(slot: Slot, container: &Value, labelled: bool) -> Option<Tiller<'_>> {
+    let mut image = Image::parse(&scalar(&container["image"]));
+    image.is_tiller |= labelled;
+    // The tag of some other image says nothing about the Tiller inside it.
+    image.version = image.version.filter(|_| image.is_tiller);
+    let mut environment = Environment::of(container);
+    let command_line = launch::read(container, &image, &mut environment)?;
+    let releases_in = release_namespace(container, &environment);
+    Some(Tiller { slot, container, version: image.version, releases_in, command_line })
+}
+
+fn release_namespace(container: &Value, environment: &Environment) -> ReleaseNamespace {
+    const VARIABLE: &str = "TILLER_NAMESPACE";
+    let from_own_metadata = items(&container["env"])
+        .iter()
+        .rfind(|variable| variable["name"] == VARIABLE)
+        .is_some_and(|variable| variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace");
+    match environment.get(VARIABLE) {
+        "" => ReleaseNamespace::Own,
+        _ if from_own_metadata => ReleaseNamespace::Own,
+        name if is_hidden(name) => ReleaseNamespace::Unknown,
+        name => ReleaseNamespace::Named(name.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,87 @@
+//! The admission webhook. It decides from memory and has no side effects.
+
+mod decide;
+mod namespaces;
+mod review;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use kube::Client;
+use kube::api::ApiResource;
+
+use self::decide::Door;
+pub use self::namespaces::Namespaces;
+use self::review::Review;
+use crate::names::PRODUCT;
+use crate::pki::Profile;
+use crate::policy::Mode;
+use crate::server::{CaBundleTarget, ClientCertificates, Health, Listener, ServingCertificate, read_body};
+
+/// An object may be 3 MiB, and an UPDATE carries two.
+const MAX_REVIEW_BYTES: usize = 8 * 1024 * 1024;
+
+/// Serves a cluster until `health` stops.
+pub async fn run(
+    client: Client,
+    listener: Listener,
+    default_mode: Mode,
+    profile: Profile,
+    health: Health,
+) -> Result<()> {
+    let targets = [
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+    ];
+    let targets = targets.map(|resource| CaBundleTarget { resource, name: PRODUCT }).into();
+    let certificate =
+        ServingCertificate::new(client.clone(), "tillerguard-webhook-tls", targets, listener.address, profile)?;
+    let namespaces = Namespaces::watch(&client, default_mode);
+    let serving = listener.serve(
+        routes(namespaces.clone()),
+        certificate.slot.clone(),
+        ClientCertificates::NotAsked,
+        health.clone(),
+    );
+    tokio::spawn(async move {
+        namespaces.synced().await;
+        certificate.maintain(|| health.set_ready()).await;
+    });
+    serving.await;
+    Ok(())
+}
+
+pub fn routes(namespaces: Namespaces) -> Router {
+    let door = |door: Door| {
+        post(async move |State(namespaces): State<Arc<Namespaces>>, body: Body| admit(door, &namespaces, body).await)
+    };
+    Router::new()
+        .route("/mutate", door(Door::Mutate))
+        .route("/validate", door(Door::Validate))
+        .with_state(Arc::new(namespaces))
+}
+
+async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Response {
+    let body = match read_body(body, MAX_REVIEW_BYTES).await {
+        Ok(body) => body,
+        Err(error) => return (error.status(), format!("{error}\n")).into_response(),
+    };
+    let review = match Review::parse(&body) {
+        Ok(review) => review,
+        Err(error) => {
+            let message = format!("this is not an admission.k8s.io/v1 or v1beta1 AdmissionReview: {error}\n");
+            return (StatusCode::BAD_REQUEST, message).into_response();
+        }
+    };
+    match decide::decide(door, &review.request, namespaces).await {
+        Some(decision) => Json(review.reply(&decision)).into_response(),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "tillerguard has not read the namespaces yet\n").into_response(),
+    }
+}

@@ -1,0 +1,74 @@
+//! What the webhook remembers of each namespace.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::api::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+
+use crate::names::unmoved_releases_selector;
+use crate::policy::{Mode, NamespaceSettings};
+use crate::server::Mirror;
+
+/// A pod can arrive before the watch has delivered its brand-new namespace.
+const NEW_NAMESPACE_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub enum Namespaces {
+    /// With no cluster, every namespace is alike and holds no release.
+    Fixed(Mode),
+    Watched {
+        default_mode: Mode,
+        settings: Mirror<NamespaceSettings>,
+        unmoved_releases: Mirror<()>,
+    },
+}
+
+impl Namespaces {
+    pub fn watch(client: &Client, default_mode: Mode) -> Self {
+        let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
+        let config_maps = Api::<PartialObjectMeta<ConfigMap>>::all(client.clone());
+        Self::Watched {
+            default_mode,
+            settings: Mirror::spawn("namespaces", namespaces, Config::default(), move |namespace| {
+                Some(NamespaceSettings::from_labels(namespace.labels(), default_mode))
+            }),
+            unmoved_releases: Mirror::spawn(
+                "releases",
+                config_maps,
+                Config::default().labels(&unmoved_releases_selector()),
+                |_| Some(()),
+            ),
+        }
+    }
+
+    pub async fn synced(&self) {
+        if let Self::Watched { settings, unmoved_releases, .. } = self {
+            tokio::join!(settings.synced(), unmoved_releases.synced());
+        }
+    }
+
+    /// `None` before the first sync.
+    pub async fn settings(&self, namespace: &str) -> Option<NamespaceSettings> {
+        match self {
+            Self::Fixed(mode) => Some((*mode).into()),
+            Self::Watched { default_mode, settings, .. } => {
+                let key = (String::new(), namespace.to_owned());
+                let _ =
+                    tokio::time::timeout(NEW_NAMESPACE_WAIT, settings.wait_until(|all| all.contains_key(&key))).await;
+                settings.read(|all| all.get(&key).copied().unwrap_or((*default_mode).into()))
+            }
+        }
+    }
+
+    /// In one namespace, or with `None` in any. When in doubt, there are some.
+    pub fn has_unmoved_releases(&self, namespace: Option<&str>) -> bool {
+        let Self::Watched { unmoved_releases, .. } = self else { return false };
+        let first = (namespace.unwrap_or_default().to_owned(), String::new());
+        let is_wanted = |found: &str| namespace.is_none_or(|wanted| wanted == found);
+        unmoved_releases
+            .read(|all| all.range(first..).next().is_some_and(|((found, _), ())| is_wanted(found)))
+            .unwrap_or(true)
+    }
+}
