@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: tillerguard-system
+  labels:
+    # Our own pods never wait on us. Before 1.21 a namespace has no label with its name, so this one does the work.
+    tillerguard.dev/mode: "off"
+    pod-security.kubernetes.io/enforce: restricted

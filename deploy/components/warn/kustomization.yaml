@@ -1,0 +1,10 @@
+# Namespaces with no mode label are in warn mode, and nothing in them fails closed.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: tillerguard}
+    patch: |-
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --default-mode=warn}
+  - target: {kind: ValidatingWebhookConfiguration, name: tillerguard}
+    patch: |-
+      - {op: add, path: /webhooks/0/namespaceSelector/matchExpressions/-, value: {key: tillerguard.dev/mode, operator: Exists}}
