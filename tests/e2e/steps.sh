@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# What the scenarios share. Each step prints its command and output, so a run is also a transcript.
+set -euo pipefail
+corpus=${CORPUS:-../shared/corpus}
+[ -d "$corpus" ] || { echo "no corpus of manifests at $corpus: set CORPUS" >&2; exit 2; }
+
+say() { printf '\n# %s\n' "$*"; }
+
+fail() {
+  echo "FAILED: $*" >&2
+  KUBECONFIG=$LAB_DIR/admin.conf kubectl get pods -A >&2
+  KUBECONFIG=$LAB_DIR/admin.conf kubectl -n tillerguard-system logs --all-containers --tail 20 -l app.kubernetes.io/name=tillerguard >&2
+  exit 1
+}
+
+attempt() { # attempt CMD...: sets $output and $status
+  echo "\$ ${*//$WORK\//}"
+  status=0
+  output=$("$@" 2>&1) || status=$?
+  [ -z "$output" ] || echo "${output//$WORK\//}"
+}
+
+succeeds() { attempt "$@"; [ "$status" = 0 ] || fail "exit code $status"; }
+fails() { attempt "$@"; [ "$status" != 0 ] || fail "it should have failed"; }
+prints() { for text; do [[ $output == *"$text"* ]] || fail "the output lacks: $text"; done; }
+
+eventually() {
+  for _ in $(seq 180); do "$@" &>/dev/null && return; sleep 1; done
+  fail "never true: $*"
+}
+
+as() { KUBECONFIG=$LAB_DIR/$1.conf "${@:2}"; }
+new_users() { for user; do tests/lab/cluster user "$user" >/dev/null; done; }
+
+install_tillerguard() { # install_tillerguard KUSTOMIZATION
+  succeeds kubectl apply -k "$1"
+  succeeds kubectl -n tillerguard-system rollout status deployment/tillerguard --timeout=120s
+  succeeds kubectl wait --for=condition=Available apiservice/v1.tillerguard.dev --timeout=120s
+}
+
+# Runs the stand-in Helm client through a port-forward of its own, since a refused handshake may end one.
+handshake() { # handshake NAMESPACE CLIENT_FLAG...
+  local log port='' result=0
+  log=$(mktemp -p "$WORK")
+  kubectl -n "$1" port-forward --address 127.0.0.1 deployment/tiller-deploy :44134 &>"$log" &
+  local forwarder=$!
+  while [ -z "$port" ] && kill -0 $forwarder 2>/dev/null; do
+    sleep 0.1
+    port=$(sed -n 's/^Forwarding from 127.0.0.1:\([0-9]*\).*/\1/p' "$log")
+  done
+  [ -n "$port" ] || { cat "$log"; return 1; }
+  client "${@:2}" "127.0.0.1:$port" || result=$?
+  kill $forwarder 2>/dev/null || true
+  return $result
+}
+
+handshake_with() { # handshake_with FOLDER NAMESPACE CLIENT_FLAG...
+  handshake "$2" -ca "$1/ca.pem" -cert "$1/cert.pem" -key "$1/key.pem" "${@:3}"
+}
