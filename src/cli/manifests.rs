@@ -208,7 +208,8 @@ impl Workload {
     pub fn report(&self, source: &str) -> Vec<String> {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         let verdict = if self.verdict.is_allowed() { "allowed" } else { "rejected" };
-        let mut lines = vec![format!("{source}:{}: {} {}{slash}{}: {verdict}", self.line, self.kind, self.namespace, self.name)];
+        let mut lines =
+            vec![format!("{source}:{}: {} {}{slash}{}: {verdict}", self.line, self.kind, self.namespace, self.name)];
         let mut fixes = Vec::new();
         for finding in &self.verdict.findings {
             lines.push(format!(

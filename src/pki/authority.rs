@@ -135,7 +135,9 @@ const ISSUER_FIELD: usize = 3;
 ///
 /// rcgen holds one value for each attribute of a name, so it would misspell a CA with two OUs and break the chain.
 fn sign_with_names(draft: &[u8], fields: &[usize], name: &[u8], key: &KeyPair) -> Result<Certificate> {
-    let split = |der: &[u8]| yasna::parse_der(der, |reader| reader.collect_sequence_of(|item: yasna::BERReader<'_, '_>| item.read_der()));
+    let split = |der: &[u8]| {
+        yasna::parse_der(der, |reader| reader.collect_sequence_of(|item: yasna::BERReader<'_, '_>| item.read_der()))
+    };
     let join = |items: &[Vec<u8>]| {
         yasna::construct_der(|writer| {
             writer.write_sequence(|list| items.iter().for_each(|item| list.next().write_der(item)));

@@ -43,7 +43,9 @@ pub enum ClientCertificates {
 }
 
 pub fn config(slot: Arc<CertificateSlot>, clients: ClientCertificates) -> ServerConfig {
-    let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions().expect("aws-lc-rs has cipher suites for the default versions");
+    let builder = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .expect("aws-lc-rs has cipher suites for the default versions");
     let builder = match clients {
         ClientCertificates::NotAsked => builder.with_no_client_auth(),
         ClientCertificates::Optional => {

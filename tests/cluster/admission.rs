@@ -1,0 +1,131 @@
+use serde_json::{Value, json};
+
+use crate::lab::*;
+use crate::support::*;
+
+fn label(namespace: &str, label: &str) {
+    kubectl(&format!("label --overwrite namespace {namespace} tillerguard.dev/{label}")).run().ok();
+}
+
+fn unlabelled(mut pod: Value) -> Value {
+    pod["metadata"]["labels"] = json!({"app": "other"});
+    pod
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn every_kind_is_refused_when_unsafe_and_admitted_when_safe() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("kinds");
+    for pod in [unsafe_pod(), unlabelled(unsafe_pod())] {
+        for object in WORKLOAD_KINDS.map(|kind| workload(kind, &pod)).iter().chain([&pod]) {
+            try_out(namespace, object).exits(1).says("default-service-account").says("configmap-storage");
+        }
+    }
+    for kind in WORKLOAD_KINDS {
+        assert!(!try_out(namespace, &workload(kind, &safe_pod())).ok().stdout.contains("--tls-verify"), "{kind}");
+    }
+    try_out(namespace, &safe_pod()).ok().says("--tls-verify").says("--listen=127.0.0.1:44134");
+    assert!(!exists(&format!("-n {namespace} secret/tillerguard-tls")), "a dry run has no side effect");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_match_conditions_pass_on_every_tiller_and_no_ordinary_pod() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("matching");
+    let other = json!({"name": "other", "image": "nginx"});
+    for spec in [
+        json!({"containers": [other, {"name": "a", "image": "toolbox", "command": ["/bin/tiller"]}]}),
+        json!({"containers": [{"name": "a", "image": "toolbox", "command": ["sh", "-c"], "args": ["tiller"]}]}),
+        json!({"containers": [{"name": "a", "image": "toolbox", "command": ["$(P)"], "env": [{"name": "E"}, {"name": "P", "value": "/tiller"}]}]}),
+        json!({"containers": [other], "initContainers": [{"name": "a", "image": IMAGE}]}),
+    ] {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
+        try_out(namespace, &pod).exits(1).says("unsafe Tiller");
+        try_out(namespace, &workload("CronJob", &pod)).exits(1).says("unsafe Tiller");
+    }
+    let mut renamed = safe_pod();
+    renamed["spec"]["containers"] = json!([{"name": "a", "image": "renamed", "args": ["--storage=secret"]}]);
+    try_out(namespace, &renamed).ok().says("--tls-verify");
+
+    let metric = |name: &str| {
+        let metrics = kubectl("get --raw /metrics").run().ok().stdout;
+        metrics
+            .lines()
+            .filter(|line| line.starts_with(name))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum::<u64>()
+    };
+    let calls = || metric("apiserver_admission_webhook_admission_duration_seconds_count");
+    let mut ordinary = unlabelled(unsafe_pod());
+    ordinary["spec"]["containers"] = json!([other]);
+    let create_ordinary = || {
+        let before = calls();
+        for object in WORKLOAD_KINDS.map(|kind| workload(kind, &ordinary)).iter().chain([&ordinary]) {
+            try_out(namespace, object).ok();
+        }
+        calls() - before
+    };
+    if minor_version() >= 28 {
+        // Controllers that retry an earlier test's Tiller make calls of their own.
+        eventually("ordinary pods cost no call", || create_ordinary() == 0);
+        assert_eq!(metric("apiserver_admission_match_condition_evaluation_errors_total"), 0);
+    } else {
+        assert!(create_ordinary() >= 8);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn follows_the_namespaces_labels() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("modes");
+    for mode in ["warn", "off"] {
+        label(namespace, &format!("mode={mode}"));
+        eventually(mode, || try_out(namespace, &unsafe_pod()).code == 0);
+        assert!(!try_out(namespace, &safe_pod()).ok().stdout.contains("--tls-verify"));
+        label(namespace, "mode=misspelt");
+        eventually("enforce", || try_out(namespace, &unsafe_pod()).stderr.contains("unsafe Tiller"));
+    }
+    label(namespace, "listen=network");
+    eventually("network", || !try_out(namespace, &safe_pod()).ok().says("--tls-verify").stdout.contains("--listen"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_unsafe_tiller_from_before_can_be_scaled_and_deleted_but_not_changed() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("from-before");
+    label(namespace, "mode=off");
+    eventually("off", || create(namespace, &workload("Deployment", &unsafe_pod())).code == 0);
+    let mut pod = unlabelled(unsafe_pod());
+    pod["metadata"]["finalizers"] = json!(["example.test/hold"]);
+    create(namespace, &pod).ok();
+    label(namespace, "mode=enforce");
+    eventually("enforce", || try_out(namespace, &unsafe_pod()).stderr.contains("unsafe Tiller"));
+
+    let run = |words: &str| kubectl(&format!("-n {namespace} {words}")).run();
+    run("set image deployment/tiller-deploy tiller=tiller:v2.16.0").exits(1).says("configmap-storage");
+    run("set image pod/tiller tiller=tiller:v2.16.0").exits(1).says("configmap-storage");
+    if minor_version() >= 23 {
+        run(&format!("debug pod/tiller --image={IMAGE}")).exits(1).says("unsafe Tiller");
+        run("debug pod/tiller --image=busybox").ok();
+    }
+    run(r#"patch deployment tiller-deploy -p '{"spec": {"replicas": 0}}'"#).ok();
+    run("delete pod tiller --wait=false").ok();
+    run(r#"patch pod tiller --type merge -p '{"metadata": {"finalizers": null}}'"#).ok();
+    run("delete deployment tiller-deploy").ok();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn with_the_webhook_down_only_helms_labels_are_refused() {
+    let guard = Guard::start();
+    let namespace = new_namespace("down");
+    drop(guard);
+    try_out(namespace, &workload("Deployment", &safe_pod())).exits(1).says("helm-labels.tillerguard.dev");
+    try_out(namespace, &unlabelled(unsafe_pod())).ok();
+    label(namespace, "mode=warn");
+    eventually("warn never fails closed", || try_out(namespace, &unsafe_pod()).code == 0);
+}

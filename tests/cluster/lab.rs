@@ -1,0 +1,221 @@
+//! The cluster that `tests/lab/cluster` started, and tillerguard beside it under its own ServiceAccount.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use serde_json::{Value, json};
+
+use crate::support::https::Client;
+use crate::support::{Output, Process, Run, decode, eventually, program, tillerguard};
+
+pub const SYSTEM: &str = "tillerguard-system";
+pub const WEBHOOK_PORT: u16 = 28443;
+pub const SIGNER_PORT: u16 = 29443;
+
+pub fn kubectl(words: &str) -> Command {
+    program("kubectl", words)
+}
+
+pub fn get(words: &str) -> Value {
+    kubectl(&format!("get -o json {words}")).run().ok().json()
+}
+
+pub fn list(words: &str) -> Vec<Value> {
+    get(words)["items"].as_array().unwrap().clone()
+}
+
+pub fn exists(words: &str) -> bool {
+    !kubectl(&format!("get -o name {words}")).run().stdout.is_empty()
+}
+
+pub fn create(namespace: &str, object: &Value) -> Output {
+    kubectl(&format!("-n {namespace} create -o json -f -")).feed(object.to_string())
+}
+
+/// Sends an object through admission without storing it.
+pub fn try_out(namespace: &str, object: &Value) -> Output {
+    let kind = object["kind"].as_str().unwrap();
+    let mut object = object.clone();
+    if kind == "CronJob" && minor_version() < 21 {
+        object["apiVersion"] = json!("batch/v1beta1");
+    }
+    let group = object["apiVersion"].as_str().unwrap();
+    let root = if group == "v1" { "api" } else { "apis" };
+    let path = format!("/{root}/{group}/namespaces/{namespace}/{}s?dryRun=All", kind.to_lowercase());
+    kubectl(&format!("create --raw {path} -f -")).feed(object.to_string())
+}
+
+pub fn minor_version() -> u32 {
+    static MINOR: OnceLock<u32> = OnceLock::new();
+    *MINOR.get_or_init(|| {
+        let version = kubectl("get --raw /version").run().ok().json();
+        version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
+    })
+}
+
+pub fn folder() -> PathBuf {
+    std::env::var("LAB_DIR").expect("run these with tests/cluster/run").into()
+}
+
+/// The kubeconfig of a user with no rights yet.
+pub fn new_user(name: &str) -> String {
+    program("tests/lab/cluster", "user").arg(name).run().ok().stdout.trim().to_owned()
+}
+
+/// With the accounts `default` and `tiller`.
+pub fn new_namespace(name: &str) -> &str {
+    kubectl(&format!("create namespace {name}")).run().ok();
+    kubectl(&format!("-n {name} create serviceaccount tiller")).run().ok();
+    for account in ["default", "tiller"] {
+        wait_for_account(name, account);
+    }
+    name
+}
+
+pub fn wait_for_account(namespace: &str, account: &str) {
+    eventually("the account is usable", || {
+        let found = kubectl(&format!("-n {namespace} get serviceaccount {account} -o json")).run();
+        found.code == 0 && (minor_version() >= 24 || found.json()["secrets"].is_array())
+    });
+}
+
+pub fn event_messages(namespace: &str, reason: &str) -> Vec<String> {
+    let events = list(&format!("-n {namespace} events --field-selector reason={reason}"));
+    events.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+}
+
+/// One file of Tiller's Secret, once there is one.
+pub fn tiller_file(namespace: &str, name: &str) -> String {
+    let secret = format!("-n {namespace} secret/tillerguard-tls");
+    eventually("Tiller's Secret exists", || exists(&secret));
+    decode(&get(&secret)["data"][name])
+}
+
+/// The objects of a kustomization, with the Service pointed at loopback, since no pod runs here.
+pub fn render(kustomization: &str) -> Value {
+    let yaml = program(&std::env::var("KUSTOMIZE_KUBECTL").unwrap(), "kustomize").arg(kustomization).run().ok().stdout;
+    let mut objects: Vec<Value> = serde_saphyr::from_str_multiple(&yaml).unwrap();
+    for object in &mut objects {
+        match object["kind"].as_str().unwrap() {
+            "Service" => object["spec"] = json!({"type": "ExternalName", "externalName": "localhost"}),
+            "APIService" => object["spec"]["service"]["port"] = json!(SIGNER_PORT),
+            _ => {}
+        }
+        for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+            webhook["clientConfig"]["service"]["port"] = json!(WEBHOOK_PORT);
+        }
+    }
+    json!({"apiVersion": "v1", "kind": "List", "items": objects})
+}
+
+pub fn kustomization() -> &'static str {
+    match minor_version() {
+        ..21 => "deploy/overlays/before-1.21",
+        21..28 => "deploy/overlays/before-1.28",
+        28.. => "deploy",
+    }
+}
+
+pub fn apply(objects: &Value) {
+    kubectl("apply -f -").feed(objects.to_string()).ok();
+}
+
+/// Applies `deploy/`, and writes the kubeconfig of its ServiceAccount.
+pub fn install() {
+    apply(&render(kustomization()));
+    let request =
+        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 7200}});
+    let path = format!("/api/v1/namespaces/{SYSTEM}/serviceaccounts/tillerguard/token");
+    let token =
+        kubectl(&format!("create --raw {path} -f -")).feed(request.to_string()).ok().json()["status"]["token"].take();
+    let mut config = kubectl("config view -o json").run().ok().json();
+    config["users"][0]["user"] = json!({"token": token});
+    fs::write(folder().join("tillerguard.conf"), config.to_string()).unwrap();
+}
+
+/// One container of one replica.
+pub struct Service {
+    _process: Process,
+    name: &'static str,
+    port: u16,
+}
+
+impl Service {
+    pub fn spawn(name: &'static str, port: u16, flags: &str) -> Self {
+        let mut command = tillerguard(&format!("{name} --addr 127.0.0.1:{port} {flags} --kubeconfig"));
+        let log = File::create(folder().join(format!("{port}.log"))).unwrap();
+        Self {
+            process: Process(command.arg(folder().join("tillerguard.conf")).stderr(log).spawn().unwrap()),
+            name,
+            port,
+        }
+    }
+
+    /// Trusts what the API server has been told to trust.
+    pub fn client(&self, identity: Option<(&str, &str)>) -> Client {
+        let bundle = match self.name {
+            "webhook" => {
+                get("validatingwebhookconfiguration tillerguard")["webhooks"][0]["clientConfig"]["caBundle"].take()
+            }
+            _ => get("apiservice v1.tillerguard.dev")["spec"]["caBundle"].take(),
+        };
+        Client::new(
+            &format!("127.0.0.1:{}", self.port),
+            &if bundle.is_null() { String::new() } else { decode(&bundle) },
+            identity,
+        )
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.client(None).try_send("GET", "/readyz", "", b"").is_ok_and(|reply| reply.code == 200)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(folder().join(format!("{}.log", self.port))).unwrap()
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let _ =
+                std::io::Write::write_all(&mut std::io::stderr(), &log.as_bytes()[log.len().saturating_sub(4000)..]);
+        }
+    }
+}
+
+/// One replica, ready and reachable from the API server.
+pub struct Guard {
+    _webhook: Service,
+    pub signer: Service,
+}
+
+impl Guard {
+    pub fn start() -> Self {
+        Self::start_with("", "")
+    }
+
+    pub fn start_with(webhook_flags: &str, signer_flags: &str) -> Self {
+        install();
+        let webhook = Service::spawn("webhook", WEBHOOK_PORT, webhook_flags);
+        let signer = Service::spawn("signer", SIGNER_PORT, signer_flags);
+        eventually("both services are ready", || webhook.is_ready() && signer.is_ready());
+        wait_for_the_api();
+        eventually("the API server calls the webhook", || {
+            let output = try_out("default", &crate::support::unsafe_pod());
+            output.stderr.contains("denied the request") || (output.code == 0 && !webhook_flags.is_empty())
+        });
+        Self { _webhook: webhook, signer }
+    }
+}
+
+pub fn wait_for_the_api() {
+    eventually("the aggregated API answers", || {
+        // A change makes the aggregator probe at once, not in half a minute.
+        kubectl(&format!("annotate --overwrite apiservice v1.tillerguard.dev probed={}", jiff::Timestamp::now())).run();
+        kubectl("get --raw /apis/tillerguard.dev/v1").run().code == 0
+    });
+}

@@ -1,0 +1,11 @@
+//! Against a real API server, controller manager and kubectl. `tests/cluster/run` starts them and runs these.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod admission;
+mod certificates;
+mod install;
+mod lab;
+mod login;

@@ -1,0 +1,145 @@
+//! `check` and `harden`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Run, safe_pod, tillerguard, unsafe_pod, workload};
+
+const UNSAFE: &str = include_str!("../../examples/unsafe-tiller.yaml");
+const SAFE: &str = include_str!("../../examples/safe-tiller.yaml");
+
+fn tillers(input: impl AsRef<[u8]>) -> Vec<Value> {
+    let output = tillerguard("check -o json -").feed(input);
+    assert_ne!(output.code, 2, "{output:?}");
+    output.json()["tillers"].as_array().unwrap().clone()
+}
+
+#[test]
+fn check_exits_by_verdict_and_reports_in_json() {
+    tillerguard("check examples/safe-tiller.yaml").run().ok().says("allowed");
+    tillerguard("check --mode warn examples/unsafe-tiller.yaml").run().ok();
+    let mut entry = tillerguard("check -o json examples/unsafe-tiller.yaml").run().exits(1).json()["tillers"][0].take();
+    let finding = entry["findings"].take()[1].take();
+    assert_eq!(
+        [&finding["rule"], &finding["action"], &finding["container"]],
+        ["configmap-storage", "reject", "tiller"]
+    );
+    let expected = json!({
+        "source": "examples/unsafe-tiller.yaml", "kind": "Deployment", "namespace": "team", "name": "tiller-deploy",
+        "allowed": false, "findings": null,
+    });
+    assert_eq!(entry, expected);
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let utf16: Vec<u8> = format!("\u{feff}{UNSAFE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let padded = format!("---\n---\n# only a comment\n---\n{UNSAFE}...\n---\n");
+    for input in [
+        UNSAFE.replace('\n', "\r\n").into_bytes(),
+        format!("\u{feff}{UNSAFE}").into_bytes(),
+        padded.into_bytes(),
+        utf16,
+    ] {
+        assert_eq!(tillers(input), tillers(UNSAFE));
+    }
+}
+
+#[test]
+fn looks_inside_lists_templates_and_json_streams() {
+    let deployment = workload("Deployment", &unsafe_pod());
+    let mut old = deployment.clone();
+    old["apiVersion"] = json!("extensions/v1beta1");
+    let mut unnamed = deployment.clone();
+    unnamed["kind"].take();
+    let config = workload("DeploymentConfig", &unsafe_pod());
+    let input = [
+        json!({"kind": "List", "items": [old, {"kind": "List", "items": [unsafe_pod()]}]}),
+        json!({"kind": "DeploymentList", "items": [unnamed]}),
+        json!({"kind": "Template", "objects": [config]}),
+    ];
+    for separator in ["", "\n---\n"] {
+        let found = tillers(input.each_ref().map(Value::to_string).join(separator));
+        assert_eq!(
+            found.iter().map(|tiller| &tiller["kind"]).collect::<Vec<_>>(),
+            ["Deployment", "Pod", "Deployment", "DeploymentConfig"]
+        );
+    }
+}
+
+#[test]
+fn names_the_file_document_and_line_of_a_fault_and_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("a.yaml", "kind: A\n---\nkind: B\npassword: hunter2\n  x: y\n"),
+        ("b.json", "{\"kind\": \"A\"}\n{\n\"kind\": }"),
+        ("c.yml", "kind: A\n---\nkind: Pod\nspec: {containers: 3}\n"),
+        ("d.yaml", "kind: Pod\nspec: {}\nspec: {}\n"),
+        ("e.yaml", UNSAFE),
+        ("values.yaml", "replicas: 2\n"),
+        ("notes.txt", "{{{"),
+    ] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let output = tillerguard("check missing.yaml .").current_dir(&folder).run().exits(2);
+    assert!(output.stderr.lines().count() == 5 && !output.stderr.contains("hunter2"), "{}", output.stderr);
+    output
+        .says("missing.yaml: can't be opened")
+        .says("a.yaml: document 2, line 5")
+        .says("b.json: document 2, line 3")
+        .says("c.yml: document 2, line 3")
+        .says("d.yaml: document 1, line 3")
+        .says("e.yaml:2: Deployment team/tiller-deploy: rejected");
+    tillerguard("check values.yaml").current_dir(&folder).run().exits(2).says("needs a kind");
+}
+
+#[test]
+fn harden_loses_no_field_and_changes_nothing_the_second_time() {
+    let mut pod = safe_pod();
+    let strings = [
+        "yes",
+        "on",
+        "0400",
+        "1e3",
+        "1_0",
+        "null",
+        "",
+        " a ",
+        "12:30",
+        "2020-01-01",
+        "a\n b\n\n",
+        "\u{1b}[2J",
+        "<<",
+        "é: #",
+    ];
+    pod["future"] = json!({"strings": strings, "numbers": [0, -1, 1.5, u64::MAX], "empty": [null, {}, []], "<<": "a ".repeat(99), "1": true});
+    let yaml = tillerguard("harden -").feed(pod.to_string()).ok().stdout;
+    assert_eq!(tillerguard("harden -").feed(&yaml).ok().stdout, yaml);
+    let hardened = tillerguard("harden -o json -").feed(&yaml).ok().json();
+    assert_eq!(hardened["future"], pod["future"]);
+    assert_eq!(tillers(&yaml)[0]["findings"], json!([]));
+    assert_eq!(tillerguard("harden -o json -").feed(SAFE).ok().documents().len(), 3);
+}
+
+#[test]
+fn harden_reads_yaml_as_kubectl_does() {
+    let output =
+        tillerguard("harden -o json -").feed("kind: A\nmode: 0400\nbase: &b {a: yes}\ncopy: {<<: *b, c: 1}\n").ok();
+    assert_eq!(output.json(), json!({"kind": "A", "mode": 256, "base": {"a": true}, "copy": {"a": true, "c": 1}}));
+}
+
+#[test]
+fn harden_exits_1_for_what_it_cannot_mend() {
+    tillerguard("harden -").feed(UNSAFE).exits(1).says("default-service-account");
+    let repaired = tillerguard("harden --mode repair -").feed(UNSAFE).ok().stdout;
+    tillerguard("check -").feed(repaired).ok();
+}
+
+#[test]
+fn a_manifest_cannot_drive_the_terminal() {
+    let mut pod = unsafe_pod();
+    pod["metadata"]["name"] = json!("a\u{1b}[2J\nb");
+    let output = tillerguard("check -").feed(pod.to_string()).says("a\\u{1b}[2J\\nb");
+    assert!(!output.stdout.contains('\u{1b}'));
+}
