@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use super::manifests::{self, Workload};
-use super::{Outcome, terminal};
+use super::{Outcome, sarif, terminal};
 use crate::policy::Mode;
 
 /// Give the webhook's verdict on manifests
@@ -26,6 +26,7 @@ pub struct Check {
 enum Format {
     Text,
     Json,
+    Sarif,
 }
 
 impl Check {
@@ -43,6 +44,19 @@ impl Check {
                     .iter()
                     .flat_map(|(source, found)| found.report(source))
                     .try_for_each(|line| terminal::line(&line))?;
+            }
+            Format::Sarif => {
+                let results = tillers.iter().flat_map(|(source, found)| {
+                    found.verdict.findings.iter().map(|finding| sarif::Entry {
+                        rule: finding.rule.into(),
+                        level: finding.action.into(),
+                        message: &finding.message,
+                        fix: &finding.fix,
+                        object: format!("{}/{}/{}", found.namespace, found.kind, found.name),
+                        file: Some((source, found.line)),
+                    })
+                });
+                terminal::json(&sarif::log(results, outcome != Outcome::Failed, &[]))?;
             }
             Format::Json => {
                 let entry = |(source, found): &(String, Workload)| {

@@ -97,8 +97,12 @@ fn sources(path: &Path) -> Vec<Result<Source>> {
 }
 
 fn judge_file(source: &Source, mode: Mode) -> Result<Vec<Document>> {
+    let parsed = parse(&read_text(&source.path)?)?;
+    if parsed.is_empty() && !source.is_from_folder {
+        terminal::note(&format!("warning: {} holds no document", source.path.display()));
+    }
     let mut documents = Vec::new();
-    for (index, (line, value)) in parse(&read_text(&source.path)?)?.into_iter().enumerate() {
+    for (index, (line, value)) in parsed.into_iter().enumerate() {
         if source.is_from_folder && ["kind", "spec", "items"].iter().all(|field| value[field].is_null()) {
             continue;
         }

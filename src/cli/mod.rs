@@ -1,12 +1,16 @@
 //! The command line: one file for each command, beside what they share.
 
+mod audit;
 mod check;
+mod cluster;
 mod connection;
 mod dev;
 mod harden;
 mod login;
 mod manifests;
+mod sarif;
 mod serve;
+mod setup;
 mod terminal;
 
 use std::process::ExitCode;
@@ -30,6 +34,8 @@ enum Command {
     Dev(dev::Dev),
     Check(check::Check),
     Harden(harden::Harden),
+    Audit(audit::Audit),
+    Setup(setup::Setup),
     Login(login::Login),
     Webhook(serve::Webhook),
     Signer(serve::Signer),
@@ -62,6 +68,8 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Harden(command) => command.run(),
             Self::Dev(command) => block_on(command.run()),
+            Self::Audit(command) => block_on(command.run()),
+            Self::Setup(command) => block_on(command.run()),
             Self::Login(command) => block_on(command.run()),
             Self::Webhook(command) => block_on(command.run()),
             Self::Signer(command) => block_on(command.run()),
@@ -71,4 +79,9 @@ impl Command {
 
 fn block_on(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     tokio::runtime::Runtime::new()?.block_on(Box::pin(work))
+}
+
+fn key_value(pair: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = pair.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
 }

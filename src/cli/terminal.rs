@@ -16,6 +16,19 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     raw(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
+pub fn table<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    raw(&(table.trim_fmt() + "\n"))
+}
+
 /// One document of a stream.
 pub fn yaml(value: &impl Serialize) -> Result<()> {
     raw(&format!("---\n{}", serde_saphyr::to_string(value)?))

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub use self::finding::{Action, Finding, Rule};
 pub use self::mode::{Mode, NamespaceSettings};
-pub use self::patch::uses_our_certificates;
+pub use self::patch::{is_token_mount, uses_our_certificates, with_account_and_storage};
 pub use self::refusal::{pasteable, refusal};
 use crate::tiller::{self, Malformed};
 

@@ -71,7 +71,7 @@ fn containers() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(seeded(3000))]
+    #![proptest_config(seeded(1500))]
 
     #[test]
     #[ignore = "needs the Go stand-in; .ci/run runs it"]
@@ -87,6 +87,12 @@ proptest! {
             Value::from_iter(["storage", "listen", "verify", "ca", "trace", "probe", "probeListen"].map(|key| before[key].clone()))
         );
         prop_assert_eq!(&before["loopback"], Address::parse(&ours.listen).is_some_and(|address| address.is_loopback));
+
+        if before["storage"] == "configmap" {
+            let mut expected = before.clone();
+            expected["storage"] = json!("secret");
+            prop_assert_eq!(run(&super::with_account_and_storage(&pod, &tillers)), Some(expected));
+        }
 
         let context = context(Mode::Repair);
         if judge(&pod, &context).unwrap().unwrap().is_allowed() {

@@ -8,7 +8,7 @@ use super::probes::{self, Breakage};
 use super::{Action, Finding, Rule};
 use crate::json::{field_mut, items, list_mut, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
-use crate::tiller::{Address, CONTAINER_LISTS, CommandLine, GRPC_PORT, Tiller, containers};
+use crate::tiller::{Address, CONTAINER_LISTS, CommandLine, GRPC_PORT, Tiller, containers, service_account};
 
 const MOUNT_PATH: &str = "/etc/tillerguard-tls";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -38,6 +38,24 @@ pub fn harden(pod: &Value, tillers: &[Tiller<'_>], findings: &[Vec<Finding>]) ->
     hardened
 }
 
+/// What `setup` writes into a workload: the account and the storage. The rest is left to the webhook.
+pub fn with_account_and_storage(pod: &Value, tillers: &[Tiller<'_>]) -> Value {
+    let mut mended = pod.clone();
+    for tiller in tillers {
+        if let (Ok(line), Some(container)) = (&tiller.command_line, tiller.slot.get_mut(&mut mended))
+            && line.settings().storage == "configmap"
+        {
+            line.use_secret_storage(container);
+        }
+    }
+    if service_account(pod) == "default" {
+        replace_default_account(&mut mended);
+        // The API server would fill the alias in, and it would then outlive an undo.
+        *field_mut(&mut mended, &["spec", "serviceAccount"]) = json!(TILLER_ACCOUNT);
+    }
+    mended
+}
+
 /// Whether one of the pod's Tillers verifies clients against our Secret.
 pub fn uses_our_certificates(pod: &Value, tillers: &[Tiller<'_>]) -> bool {
     let volumes: HashSet<&str> = items(&pod["spec"]["volumes"])
@@ -46,7 +64,7 @@ pub fn uses_our_certificates(pod: &Value, tillers: &[Tiller<'_>]) -> bool {
         .map(|volume| text(&volume["name"]))
         .collect();
     tillers.iter().any(|tiller| {
-        let Ok(settings) = tiller.command_line.as_ref().map(CommandLine::settings) else { return false };
+        let Some(settings) = tiller.settings() else { return false };
         settings.verifies_clients == Some(true)
             && items(&tiller.container["volumeMounts"]).iter().any(|mount| {
                 volumes.contains(text(&mount["name"]))
@@ -142,7 +160,7 @@ fn mount_path(mount: &Value) -> &str {
 ///
 /// Before Kubernetes 1.21 the pod arrives with the old account's token Secret mounted, and the API server adds the
 /// new account's only where nothing is mounted.
-pub fn replace_default_account(pod: &mut Value) {
+fn replace_default_account(pod: &mut Value) {
     *field_mut(pod, &["spec", "serviceAccountName"]) = json!(TILLER_ACCOUNT);
     if !pod["spec"]["serviceAccount"].is_null() {
         *field_mut(pod, &["spec", "serviceAccount"]) = json!(TILLER_ACCOUNT);

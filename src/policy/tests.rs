@@ -227,6 +227,26 @@ fn repair_replaces_the_account_its_old_token_and_the_storage() {
 }
 
 #[test]
+fn setup_puts_the_only_storage_flag_into_command() {
+    for (container, expected) in [
+        (json!({"command": null}), "/tiller --storage=secret | "),
+        (json!({"command": null, "args": ["-storage", "configmap", "-v=2"]}), "/tiller --storage=secret | -v=2"),
+        (
+            json!({"command": ["/bin/tiller", "-v=2", "-storage"], "args": ["configmap", "x"]}),
+            "/bin/tiller --storage=secret -v=2 | x",
+        ),
+        (
+            json!({"command": null, "args": ["/tiller", "-v=2"], "image": "tiller:v2.9.1"}),
+            "/tiller --storage=secret | -v=2",
+        ),
+        (json!({"args": ["--storage=sql"]}), "/tiller --storage=secret | --storage=sql"),
+    ] {
+        let pod = with(&container);
+        assert_eq!(command_line(&with_account_and_storage(&pod, &tiller::find(&pod).unwrap())), expected);
+    }
+}
+
+#[test]
 fn repair_never_hides_releases() {
     let rejects = |holder: &'static str, env: Value| {
         let has_unmoved = move |namespace: Option<&str>| namespace.is_none_or(|name| name == holder);

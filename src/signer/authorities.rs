@@ -13,8 +13,8 @@ use crate::pki::{Lineage, Profile};
 use crate::server::secret;
 
 pub const KIND_LABEL: &str = "tillerguard.dev/kind";
-const NAMESPACE_LABEL: &str = "tillerguard.dev/namespace";
-const UID_LABEL: &str = "tillerguard.dev/namespace-uid";
+pub const NAMESPACE_LABEL: &str = "tillerguard.dev/namespace";
+pub const UID_LABEL: &str = "tillerguard.dev/namespace-uid";
 
 /// A namespace that is deleted and made again may have new owners, so it counts as another.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,13 +1,13 @@
 //! The signer: holds the namespace CAs, writes Tiller's Secret, and signs people's certificate requests.
 
 mod api;
-mod authorities;
+pub mod authorities;
 mod cluster;
 mod events;
 mod folder;
 mod front_proxy;
 mod issue;
-mod record;
+pub mod record;
 pub mod resource;
 mod status;
 mod tiller_secret;

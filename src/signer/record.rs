@@ -1,11 +1,13 @@
 //! The record of an issued certificate, and the ConfigMap that stores it.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::authorities::{KIND_LABEL, NamespaceId};
+use crate::names::SYSTEM_NAMESPACE;
 use crate::server::secret;
 
 const FILE: &str = "record.json";
@@ -35,6 +37,19 @@ pub enum Door {
 }
 
 impl Record {
+    pub fn from_config_map(stored: &ConfigMap) -> Result<Self> {
+        let read = || {
+            let text =
+                stored.data.as_ref().and_then(|data| data.get(FILE)).with_context(|| format!("{FILE} is missing"))?;
+            let record: Self = serde_json::from_str(text)?;
+            ensure!(record.format == FORMAT, "it has format {}, which needs a newer tillerguard", record.format);
+            Ok(record)
+        };
+        read().with_context(|| {
+            format!("the certificate record in ConfigMap {SYSTEM_NAMESPACE}/{} can't be read", stored.name_any())
+        })
+    }
+
     /// One object for each certificate, so that two replicas never write the same one.
     pub fn to_config_map(&self, namespace: &NamespaceId) -> Result<ConfigMap> {
         let labels = [[(KIND_LABEL, "certificate")].as_slice(), &namespace.labels()].concat();

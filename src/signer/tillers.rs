@@ -136,7 +136,7 @@ impl HardenedPod {
         let json = serde_json::to_value(pod).ok()?;
         let tillers = tiller::find(&json).ok().filter(|tillers| !tillers.is_empty())?;
         let on_loopback = |tiller: &tiller::Tiller<'_>| {
-            let address = tiller.command_line.as_ref().ok().and_then(|line| Address::parse(&line.settings().listen));
+            let address = tiller.settings().and_then(|settings| Address::parse(&settings.listen));
             address.is_some_and(|address| address.is_loopback)
         };
         Some(Self {

@@ -145,6 +145,28 @@ impl CommandLine {
         &self.flags.settings
     }
 
+    /// Leaves `--storage=secret` as the only storage flag, in `command`, which is where helm-2to3 looks for it.
+    pub fn use_secret_storage(&self, container: &mut Value) {
+        const FLAG: &str = "--storage=secret";
+        let mut words: Vec<Value> = [items(&container["command"]), items(&container["args"])].concat();
+        match self.form {
+            Form::Script { .. } => return self.add_flags(container, &[FLAG.to_owned()]),
+            Form::Implicit { .. } => words.insert(0, json!(PROGRAM)),
+            Form::Explicit => {}
+        }
+        let command_length = items(&container["command"]).len();
+        let (mut command, mut args) = (vec![words[0].take(), json!(FLAG)], Vec::new());
+        for (index, word) in words.into_iter().enumerate().skip(1) {
+            if !self.flags.storage_words.iter().any(|range| range.contains(&(index - 1))) {
+                if index < command_length { &mut command } else { &mut args }.push(word);
+            }
+        }
+        *list_mut(container, &["command"]) = command;
+        if !container["args"].is_null() {
+            *list_mut(container, &["args"]) = args;
+        }
+    }
+
     /// Writes `flags` where Tiller will read them last. They must need no quoting in a shell.
     pub fn add_flags(&self, container: &mut Value, flags: &[String]) {
         let command_length = items(&container["command"]).len();

@@ -21,6 +21,8 @@ pub use self::pod::{CONTAINER_LISTS, Malformed, Slot, containers, service_accoun
 use crate::json::{items, scalar, text};
 
 pub const GRPC_PORT: u16 = 44134;
+/// What Tiller does to its release records.
+pub const STORAGE_VERBS: [&str; 5] = ["get", "list", "create", "update", "delete"];
 
 /// A container that runs Tiller, or may.
 #[derive(Debug)]
@@ -58,6 +60,10 @@ pub fn find(pod: &Value) -> Result<Vec<Tiller<'_>>, Malformed> {
 }
 
 impl Tiller<'_> {
+    pub fn settings(&self) -> Option<&Settings> {
+        self.command_line.as_ref().ok().map(CommandLine::settings)
+    }
+
     pub fn name(&self) -> &str {
         text(&self.container["name"])
     }

@@ -3,10 +3,6 @@ use serde_json::{Value, json};
 use crate::lab::*;
 use crate::support::*;
 
-fn label(namespace: &str, label: &str) {
-    kubectl(&format!("label --overwrite namespace {namespace} tillerguard.dev/{label}")).run().ok();
-}
-
 fn unlabelled(mut pod: Value) -> Value {
     pod["metadata"]["labels"] = json!({"app": "other"});
     pod

@@ -135,6 +135,30 @@ pub fn install() {
     fs::write(folder().join("tillerguard.conf"), config.to_string()).unwrap();
 }
 
+/// Takes the webhooks away, as in a cluster that has never had tillerguard.
+pub fn uninstall() {
+    kubectl("delete --ignore-not-found validatingwebhookconfiguration,mutatingwebhookconfiguration tillerguard")
+        .run()
+        .ok();
+    eventually("no webhook is called", || try_out("default", &crate::support::unsafe_pod()).code == 0);
+}
+
+pub fn label(namespace: &str, label: &str) {
+    kubectl(&format!("label --overwrite namespace {namespace} tillerguard.dev/{label}")).run().ok();
+}
+
+/// Runs a command, and returns its peak memory in MB too.
+pub fn measure_memory(words: &str) -> (Output, u64) {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let command = tillerguard(words);
+    let output = program("/usr/bin/time", "-q -f %M -o")
+        .arg(report.path())
+        .arg(command.get_program())
+        .args(command.get_args())
+        .run();
+    (output, fs::read_to_string(report.path()).unwrap().trim().parse::<u64>().unwrap() * 1024 / 1_000_000)
+}
+
 /// One container of one replica.
 pub struct Service {
     _process: Process,
@@ -147,7 +171,7 @@ impl Service {
         let mut command = tillerguard(&format!("{name} --addr 127.0.0.1:{port} {flags} --kubeconfig"));
         let log = File::create(folder().join(format!("{port}.log"))).unwrap();
         Self {
-            process: Process(command.arg(folder().join("tillerguard.conf")).stderr(log).spawn().unwrap()),
+            _process: Process(command.arg(folder().join("tillerguard.conf")).stderr(log).spawn().unwrap()),
             name,
             port,
         }

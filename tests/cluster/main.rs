@@ -5,7 +5,11 @@
 mod support;
 
 mod admission;
+mod audit;
 mod certificates;
 mod install;
 mod lab;
 mod login;
+mod proxy;
+mod releases;
+mod setup;

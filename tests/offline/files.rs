@@ -33,6 +33,15 @@ fn check_exits_by_verdict_and_reports_in_json() {
 }
 
 #[test]
+fn check_points_sarif_at_the_line() {
+    let log = tillerguard("check -o sarif ./examples/unsafe-tiller.yaml").run().exits(1).json();
+    let result = &log["runs"][0]["results"][0];
+    assert_eq!([&log["version"], &result["ruleId"], &result["level"]], ["2.1.0", "default-service-account", "error"]);
+    let place = json!({"artifactLocation": {"uri": "examples/unsafe-tiller.yaml"}, "region": {"startLine": 2}});
+    assert_eq!(result["locations"][0]["physicalLocation"], place);
+}
+
+#[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let utf16: Vec<u8> = format!("\u{feff}{UNSAFE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let padded = format!("---\n---\n# only a comment\n---\n{UNSAFE}...\n---\n");

@@ -1,0 +1,150 @@
+//! Every Tiller in a cluster or a namespace: each workload once, with its running pods.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::kinds::{self, Kind};
+use super::{Cluster, annotation, if_found, name_of, namespace_of, parse};
+use crate::json::{items, text};
+use crate::policy::workload::pod_pointer;
+use crate::tiller::{self, ReleaseNamespace, Tiller};
+
+/// A workload, or a pod that none of the listed kinds owns.
+pub struct Found {
+    pub kind: Kind,
+    pub object: Value,
+    /// The pods that have not ended. A bare pod is its own.
+    pub pods: Vec<Value>,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub tillers: Vec<Found>,
+    /// For each kind that could not be listed.
+    pub errors: Vec<anyhow::Error>,
+}
+
+impl Inventory {
+    /// An empty namespace means all.
+    pub async fn take(cluster: &Cluster, namespace: &str) -> Result<Self> {
+        let cron_job = if cluster.minor_version().await? < 21 { kinds::CRON_JOB_BEFORE_1_21 } else { kinds::CRON_JOB };
+        let mut listed = vec![kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET, cron_job];
+        // Asking for a kind that is not served would get a 403 from RBAC, not a 404.
+        let openshift = format!("/apis/{}", kinds::DEPLOYMENT_CONFIG.api_version);
+        listed.extend(if_found(cluster.get_path(&openshift).await)?.map(|_| kinds::DEPLOYMENT_CONFIG));
+        // Owners come before what they own.
+        listed.extend([kinds::REPLICA_SET, kinds::REPLICATION_CONTROLLER, kinds::JOB, kinds::POD]);
+        Ok(Self::of_kinds(cluster, namespace, &listed).await)
+    }
+
+    pub async fn of_kinds(cluster: &Cluster, namespace: &str, listed: &[Kind]) -> Self {
+        let mut inventory = Self::default();
+        let mut roots: HashMap<String, usize> = HashMap::new();
+        for kind in listed {
+            let visit = |json: &str| {
+                // Every Tiller has this word somewhere, and most objects need not be parsed at all.
+                if json.contains("tiller") {
+                    inventory.add(*kind, parse(json)?, &mut roots);
+                }
+                Ok(())
+            };
+            let listed = cluster.for_each(kind.all_in(namespace), visit).await;
+            inventory.errors.extend(listed.err());
+        }
+        inventory.tillers.sort_by_cached_key(Found::describe);
+        inventory
+    }
+
+    /// `roots` leads from the UID of each object so far to its topmost owner.
+    fn add(&mut self, kind: Kind, object: Value, roots: &mut HashMap<String, usize>) {
+        let found = Found { kind, object, pods: Vec::new() };
+        if found.tillers().is_empty() || has_ended(&found.object) {
+            return;
+        }
+        let metadata = &found.object["metadata"];
+        let uid = text(&metadata["uid"]).to_owned();
+        let owner = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        let pod = (kind == kinds::POD).then(|| found.object.clone());
+        let root = match owner.map(|owner| roots.get(text(&owner["uid"]))) {
+            Some(Some(root)) => *root,
+            // An old revision of a workload that no longer holds a Tiller.
+            Some(None) if found.object["spec"]["replicas"] == 0 => return,
+            _ => {
+                self.tillers.push(found);
+                self.tillers.len() - 1
+            }
+        };
+        roots.insert(uid, root);
+        self.tillers[root].pods.extend(pod);
+    }
+}
+
+pub fn has_ended(object: &Value) -> bool {
+    let status = &object["status"];
+    let is_final =
+        |condition: &Value| ["Complete", "Failed"].contains(&text(&condition["type"])) && condition["status"] == "True";
+    ["Succeeded", "Failed"].contains(&text(&status["phase"])) || items(&status["conditions"]).iter().any(is_final)
+}
+
+impl Found {
+    pub fn namespace(&self) -> &str {
+        namespace_of(&self.object)
+    }
+
+    pub fn name(&self) -> &str {
+        name_of(&self.object)
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.kind == kinds::POD && !annotation(&self.object, "kubernetes.io/config.mirror").is_empty()
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} {}/{}", self.kind.name, self.namespace(), self.name())
+    }
+
+    pub fn template(&self) -> &Value {
+        pod_pointer(self.kind.name).and_then(|pointer| self.object.pointer(pointer)).unwrap_or(&Value::Null)
+    }
+
+    pub fn tillers(&self) -> Vec<Tiller<'_>> {
+        tiller::find(self.template()).unwrap_or_default()
+    }
+
+    pub fn restart_command(&self) -> String {
+        let (namespace, name) = (self.namespace(), self.name());
+        match self.kind {
+            kinds::POD => format!("kubectl -n {namespace} get pod {name} -o yaml | kubectl replace --force -f -"),
+            kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::DAEMON_SET => {
+                format!("kubectl -n {namespace} rollout restart {}/{name}", self.kind.name.to_lowercase())
+            }
+            _ if self.pods.is_empty() => "its next pod will be patched".into(),
+            _ => format!(
+                "kubectl -n {namespace} delete pod {}",
+                self.pods.iter().map(name_of).collect::<Vec<_>>().join(" ")
+            ),
+        }
+    }
+
+    /// The namespace of its release records. `None` if that can't be seen.
+    pub fn release_namespace(&self) -> Option<String> {
+        match self.tillers().into_iter().next()?.releases_in {
+            ReleaseNamespace::Own => Some(self.namespace().to_owned()),
+            ReleaseNamespace::Named(name) => Some(name),
+            ReleaseNamespace::Unknown => None,
+        }
+    }
+}
+
+/// The `--storage` of a pod's first Tiller, if it is one that Tiller knows.
+pub fn storage_of(pod: &Value) -> Option<&'static str> {
+    let tillers = tiller::find(pod).ok()?;
+    let storage = &tillers.first()?.settings()?.storage;
+    ["configmap", "secret", "sql", "memory"].into_iter().find(|known| known == storage)
+}
+
+pub fn labels_of(object: &Value) -> BTreeMap<String, String> {
+    serde_json::from_value(object["metadata"]["labels"].clone()).unwrap_or_default()
+}

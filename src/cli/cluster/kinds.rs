@@ -1,0 +1,73 @@
+//! The kinds that the commands read and write, and their paths.
+
+use serde_json::{Value, json};
+
+use super::{Query, escape};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub api_version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+}
+
+impl Kind {
+    pub fn group(self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// An empty namespace or name is left out.
+    pub fn path(self, namespace: &str, name: &str) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+        let object = if name.is_empty() { String::new() } else { format!("/{}", escape(name)) };
+        format!("/{root}/{}{scope}/{}{object}", self.api_version, self.plural)
+    }
+
+    pub fn all_in(self, namespace: &str) -> Query<'_> {
+        Query { kind: self, namespace, labels: "", fields: "", is_metadata_only: false }
+    }
+
+    /// An object of this kind, with `fields` beside its metadata.
+    pub fn object(self, namespace: &str, name: &str, fields: Value) -> Value {
+        let names = [("name", name), ("namespace", namespace)].into_iter().filter(|(_, value)| !value.is_empty());
+        let mut object =
+            json!({"apiVersion": self.api_version, "kind": self.name, "metadata": names.collect::<Value>()});
+        if let (Value::Object(object), Value::Object(fields)) = (&mut object, fields) {
+            object.extend(fields);
+        }
+        object
+    }
+}
+
+const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { api_version, name, plural }
+}
+
+pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
+pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
+pub const POD: Kind = kind("v1", "Pod", "pods");
+pub const SECRET: Kind = kind("v1", "Secret", "secrets");
+pub const SERVICE: Kind = kind("v1", "Service", "services");
+pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
+
+pub const REPLICATION_CONTROLLER: Kind = kind("v1", "ReplicationController", "replicationcontrollers");
+pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
+pub const REPLICA_SET: Kind = kind("apps/v1", "ReplicaSet", "replicasets");
+pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
+pub const DAEMON_SET: Kind = kind("apps/v1", "DaemonSet", "daemonsets");
+pub const JOB: Kind = kind("batch/v1", "Job", "jobs");
+pub const CRON_JOB: Kind = kind("batch/v1", "CronJob", "cronjobs");
+pub const CRON_JOB_BEFORE_1_21: Kind = kind("batch/v1beta1", "CronJob", "cronjobs");
+pub const DEPLOYMENT_CONFIG: Kind = kind("apps.openshift.io/v1", "DeploymentConfig", "deploymentconfigs");
+
+pub const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
+pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
+pub const CLUSTER_ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
+pub const CLUSTER_ROLE_BINDING: Kind =
+    kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
+pub const SELF_REVIEW: Kind = kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+pub const LOCAL_REVIEW: Kind = kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews");
+pub const POD_SECURITY_POLICY: Kind = kind("policy/v1beta1", "PodSecurityPolicy", "podsecuritypolicies");
+pub const VALIDATING_WEBHOOKS: Kind =
+    kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

@@ -1,0 +1,209 @@
+//! The API as raw JSON, with the user's own rights. Raw, because a typed model would drop the fields that it does
+//! not know from the objects that we write back.
+
+pub mod inventory;
+pub mod kinds;
+pub mod objects;
+pub mod rbac;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use axum::http::{Method, Request, header};
+use kube::Client;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use self::kinds::Kind;
+use crate::json::text;
+
+const PAGE_SIZE: usize = 200;
+const POLL: Duration = Duration::from_millis(250);
+const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Clone)]
+pub struct Cluster(pub Client);
+
+/// The API server's own words, which name the object and any missing right.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub code: u16,
+    pub message: String,
+}
+
+/// The HTTP code with which the API server refused, if that is what happened.
+pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refused>().map(|refused| refused.code)
+}
+
+/// Turns "not found" into `None`.
+pub fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if refusal_code(&error) == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Which objects to list. An empty namespace means all.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    pub kind: Kind,
+    pub namespace: &'a str,
+    pub labels: &'a str,
+    pub fields: &'a str,
+    pub is_metadata_only: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn labelled(self, labels: &'a str) -> Self {
+        Self { labels, ..self }
+    }
+
+    pub fn metadata(self) -> Self {
+        Self { is_metadata_only: true, ..self }
+    }
+}
+
+impl Cluster {
+    /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
+    pub async fn for_each(&self, query: Query<'_>, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            #[serde(default)]
+            metadata: Value,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        let path = query.kind.path(query.namespace, "");
+        let filter = format!("labelSelector={}&fieldSelector={}", escape(query.labels), escape(query.fields));
+        let accept = if query.is_metadata_only { METADATA_LIST } else { JSON };
+        let mut next = String::new();
+        loop {
+            let url = format!("{path}?limit={PAGE_SIZE}&{filter}&continue={next}");
+            let body = self.send(Method::GET, &url, accept, None).await?;
+            let page: Page<'_> = serde_json::from_str(&body).with_context(|| format!("the reply to {path}"))?;
+            page.items.into_iter().flatten().try_for_each(|item| visit(item.get()))?;
+            next = escape(text(&page.metadata["continue"]));
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn list(&self, query: Query<'_>) -> Result<Vec<Value>> {
+        let mut objects = Vec::new();
+        self.for_each(query, |json| parse(json).map(|object| objects.push(object))).await?;
+        Ok(objects)
+    }
+
+    pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
+        if_found(self.get_path(&kind.path(namespace, name)).await)
+    }
+
+    pub async fn get_path(&self, path: &str) -> Result<Value> {
+        parse(&self.send(Method::GET, path, JSON, None).await?)
+    }
+
+    pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value> {
+        parse(&self.send(Method::POST, &kind.path(namespace_of(object), ""), JSON, Some(object)).await?)
+    }
+
+    /// Fails if the object has changed since its `resourceVersion` was read.
+    pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value> {
+        parse(&self.send(Method::PUT, &kind.path(namespace_of(object), name_of(object)), JSON, Some(object)).await?)
+    }
+
+    /// Sends a new object, or a change to a stored one, through admission without storing it.
+    pub async fn try_out(&self, kind: Kind, object: &Value) -> Result<Value> {
+        let is_stored = object["metadata"]["resourceVersion"].is_string();
+        let (method, name) = if is_stored { (Method::PUT, name_of(object)) } else { (Method::POST, "") };
+        parse(&self.send(method, &(kind.path(namespace_of(object), name) + "?dryRun=All"), JSON, Some(object)).await?)
+    }
+
+    pub async fn merge(&self, kind: Kind, namespace: &str, name: &str, change: &Value) -> Result<()> {
+        self.send(Method::PATCH, &kind.path(namespace, name), METADATA, Some(change)).await.map(drop)
+    }
+
+    /// Deletes the object only if it is still as it was read. One that is gone already is no error.
+    pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
+        let metadata = &object["metadata"];
+        let options =
+            json!({"preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}});
+        let path = kind.path(namespace_of(object), name_of(object));
+        if_found(self.send(Method::DELETE, &path, JSON, Some(&options)).await).map(drop)
+    }
+
+    /// Whether the user may do this.
+    pub async fn may(&self, verb: &str, kind: Kind, namespace: &str, name: &str) -> Result<bool> {
+        let attributes =
+            json!({"verb": verb, "group": kind.group(), "resource": kind.plural, "namespace": namespace, "name": name});
+        let review = kinds::SELF_REVIEW.object("", "", json!({"spec": {"resourceAttributes": attributes}}));
+        Ok(self.create(kinds::SELF_REVIEW, &review).await?["status"]["allowed"] == true)
+    }
+
+    /// The 34 of v1.34.3.
+    pub async fn minor_version(&self) -> Result<u32> {
+        let version = self.get_path("/version").await?;
+        let minor = text(&version["gitVersion"]).split('.').nth(1).and_then(|minor| minor.parse().ok());
+        minor.with_context(|| format!("the API server's version, {}, can't be read", version["gitVersion"]))
+    }
+
+    pub async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let request = Request::builder().method(method).uri(url).header(header::ACCEPT, accept);
+        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        self.0.request_text(request.header(header::CONTENT_TYPE, content_type).body(body)?).await.map_err(|error| {
+            match error {
+                kube::Error::Api(status) => {
+                    Refused { code: status.code, message: status.message.trim().to_owned() }.into()
+                }
+                other => anyhow::Error::new(other).context("the API server did not answer"),
+            }
+        })
+    }
+}
+
+/// Asks until `check` says yes. `what` completes "gave up waiting for".
+pub async fn wait_for(what: &str, timeout: Duration, mut check: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let start = tokio::time::Instant::now();
+    while !check().await? {
+        if start.elapsed() >= timeout {
+            bail!("after {}, gave up waiting for {what}", humantime::format_duration(timeout));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+pub fn parse(json: &str) -> Result<Value> {
+    let mut object: Value = serde_json::from_str(json).context("the API server's reply is not JSON")?;
+    // Half of most objects. The server keeps its own copy when a write leaves it out.
+    object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.shift_remove("managedFields"));
+    Ok(object)
+}
+
+pub fn name_of(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+pub fn namespace_of(object: &Value) -> &str {
+    text(&object["metadata"]["namespace"])
+}
+
+pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["labels"][key])
+}
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["annotations"][key])
+}
+
+fn escape(text: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(text, ESCAPED).to_string()
+}

@@ -1,0 +1,220 @@
+//! What RBAC lets an account do, and through which binding. An access review would not name the binding.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Cluster, kinds, name_of, namespace_of};
+use crate::json::{items, text};
+use crate::text::shell_word;
+
+pub struct Rbac {
+    /// By namespace (empty for a ClusterRole) and name.
+    rules: HashMap<(String, String), Value>,
+    bindings: Vec<Value>,
+}
+
+/// One subject of one binding.
+pub struct Grant<'a> {
+    binding: &'a Value,
+    subject: usize,
+    rules: &'a [Value],
+}
+
+pub struct Account<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+impl Account<'_> {
+    pub fn username(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
+
+    pub fn groups(&self) -> [String; 3] {
+        [
+            "system:authenticated".into(),
+            "system:serviceaccounts".into(),
+            format!("system:serviceaccounts:{}", self.namespace),
+        ]
+    }
+
+    fn is(&self, subject: &Value, binding_namespace: &str) -> bool {
+        let name = text(&subject["name"]);
+        match text(&subject["kind"]) {
+            "User" => name == self.username(),
+            "Group" => self.groups().iter().any(|group| group == name),
+            _ => {
+                let namespace =
+                    subject["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(binding_namespace);
+                name == self.name && namespace == self.namespace
+            }
+        }
+    }
+}
+
+impl Rbac {
+    /// Reads what applies to the whole cluster, and what applies in `namespaces`.
+    pub async fn read(cluster: &Cluster, namespaces: impl IntoIterator<Item = &str>) -> Result<Self> {
+        let mut roles = cluster.list(kinds::CLUSTER_ROLE.all_in("")).await?;
+        let mut bindings = cluster.list(kinds::CLUSTER_ROLE_BINDING.all_in("")).await?;
+        for namespace in namespaces {
+            roles.extend(cluster.list(kinds::ROLE.all_in(namespace)).await?);
+            bindings.extend(cluster.list(kinds::ROLE_BINDING.all_in(namespace)).await?);
+        }
+        Ok(Self::new(roles, bindings))
+    }
+
+    fn new(roles: Vec<Value>, bindings: Vec<Value>) -> Self {
+        let entry =
+            |mut role: Value| ((namespace_of(&role).to_owned(), name_of(&role).to_owned()), role["rules"].take());
+        Self { rules: roles.into_iter().map(entry).collect(), bindings }
+    }
+
+    pub fn grants(&self, account: &Account<'_>) -> Vec<Grant<'_>> {
+        let mut grants = Vec::new();
+        for binding in &self.bindings {
+            let subjects = items(&binding["subjects"]).iter().enumerate();
+            for (subject, _) in subjects.filter(|(_, subject)| account.is(subject, namespace_of(binding))) {
+                let role = &binding["roleRef"];
+                let namespace = if role["kind"] == "Role" { namespace_of(binding) } else { "" };
+                let rules = self.rules.get(&(namespace.to_owned(), text(&role["name"]).to_owned()));
+                grants.push(Grant { binding, subject, rules: rules.map_or(&[], items) });
+            }
+        }
+        grants
+    }
+}
+
+impl Grant<'_> {
+    /// On every object of the resource. An empty namespace asks for the whole cluster.
+    pub fn allows(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> bool {
+        self.allows_named(verb, group, resource, namespace, "")
+    }
+
+    fn allows_named(&self, verb: &str, group: &str, resource: &str, namespace: &str, name: &str) -> bool {
+        let has = |list: &Value, wanted: &str| items(list).iter().any(|item| item == "*" || item == wanted);
+        let covers = |names: &[Value]| names.is_empty() || names.iter().any(|item| item == name);
+        ["", namespace].contains(&namespace_of(self.binding))
+            && self.rules.iter().any(|rule| {
+                has(&rule["verbs"], verb)
+                    && has(&rule["apiGroups"], group)
+                    && has(&rule["resources"], resource)
+                    && covers(items(&rule["resourceNames"]))
+            })
+    }
+
+    /// How this grant amounts to cluster-admin, if it does. With `in_system`, rights in kube-system alone count too.
+    pub fn as_cluster_admin(&self, in_system: bool) -> Option<&'static str> {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        let system = if in_system { "kube-system" } else { "" };
+        let any = |verbs: &[&str], group: &str, resources: &[&str], namespace: &str| {
+            verbs.iter().any(|verb| resources.iter().any(|resource| self.allows(verb, group, resource, namespace)))
+        };
+        let ways = [
+            ("may do anything", self.allows("*", "*", "*", "")),
+            (
+                "may bind or widen any role",
+                self.allows_named("bind", RBAC, "clusterroles", "", "cluster-admin")
+                    || self.allows("escalate", RBAC, "clusterroles", ""),
+            ),
+            (
+                "may act as anyone",
+                self.allows_named("impersonate", "", "groups", "", "system:masters")
+                    || any(&["impersonate"], "", &["users", "serviceaccounts"], system),
+            ),
+            ("may read the Secrets of kube-system", any(&["get", "list"], "", &["secrets"], system)),
+            (
+                "may run pods as any account in kube-system",
+                any(&["create"], "", &["pods", "pods/exec", "serviceaccounts/token"], system)
+                    || any(&["create"], "apps", &["deployments", "daemonsets", "statefulsets", "replicasets"], system)
+                    || any(&["create"], "batch", &["jobs", "cronjobs"], system),
+            ),
+        ];
+        ways.into_iter().find(|(_, is_open)| *is_open).map(|(way, _)| way)
+    }
+
+    pub fn describe(&self) -> String {
+        let subject = &self.binding["subjects"][self.subject];
+        let (kind, slash) =
+            if namespace_of(self.binding).is_empty() { ("ClusterRoleBinding", "") } else { ("RoleBinding", "/") };
+        format!(
+            "{kind} {}{slash}{} gives {} {} to {} {}",
+            namespace_of(self.binding),
+            name_of(self.binding),
+            text(&self.binding["roleRef"]["kind"]),
+            text(&self.binding["roleRef"]["name"]),
+            text(&subject["kind"]),
+            text(&subject["name"]),
+        )
+    }
+
+    /// The command that takes this subject out, and leaves the binding's others in.
+    pub fn unbind_command(&self) -> String {
+        let scope = match namespace_of(self.binding) {
+            "" => "clusterrolebinding".to_owned(),
+            namespace => format!("-n {} rolebinding", shell_word(namespace)),
+        };
+        // RBAC names may be nearly any text, so one that starts with a dash must not become a flag.
+        let name = shell_word(name_of(self.binding));
+        let name = if name_of(self.binding).starts_with('-') { format!("-- {name}") } else { name };
+        let subjects = items(&self.binding["subjects"]);
+        if subjects.len() == 1 {
+            return format!("kubectl delete {scope} {name}");
+        }
+        let path = format!("/subjects/{}", self.subject);
+        let patch =
+            json!([{"op": "test", "path": path, "value": subjects[self.subject]}, {"op": "remove", "path": path}]);
+        format!("kubectl patch --type=json -p {} {scope} {name}", shell_word(&patch.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn way(rule: &Value, binding_namespace: &str, subject: &Value) -> Option<&'static str> {
+        let role = json!({"metadata": {"name": "role"}, "rules": [rule]});
+        let binding =
+            json!({"metadata": {"namespace": binding_namespace}, "roleRef": {"name": "role"}, "subjects": [subject]});
+        let rbac = Rbac::new(vec![role], vec![binding]);
+        rbac.grants(&Account { namespace: "team", name: "tiller" })
+            .iter()
+            .find_map(|grant| grant.as_cluster_admin(true))
+    }
+
+    #[test]
+    fn finds_the_account_under_each_of_its_names_and_no_other() {
+        let everything = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]});
+        for (subject, is_ours) in [
+            (json!({"kind": "ServiceAccount", "namespace": "team", "name": "tiller"}), true),
+            (json!({"kind": "User", "name": "system:serviceaccount:team:tiller"}), true),
+            (json!({"kind": "Group", "name": "system:serviceaccounts:team"}), true),
+            (json!({"kind": "Group", "name": "system:authenticated"}), true),
+            (json!({"kind": "ServiceAccount", "namespace": "other", "name": "tiller"}), false),
+            (json!({"kind": "User", "name": "tiller"}), false),
+            (json!({"kind": "Group", "name": "system:serviceaccounts:other"}), false),
+        ] {
+            assert_eq!(way(&everything, "", &subject).is_some(), is_ours, "{subject}");
+        }
+    }
+
+    #[test]
+    fn knows_cluster_admins_equals() {
+        let subject = json!({"kind": "ServiceAccount", "namespace": "team", "name": "tiller"});
+        for (verb, group, resource, names, namespace, is_equal) in [
+            ("*", "*", "*", json!([]), "team", false),
+            ("list", "", "secrets", json!([]), "kube-system", true),
+            ("get", "", "secrets", json!(["one"]), "", false),
+            ("create", "apps", "deployments", json!([]), "", true),
+            ("bind", "rbac.authorization.k8s.io", "clusterroles", json!(["cluster-admin"]), "", true),
+            ("bind", "rbac.authorization.k8s.io", "clusterroles", json!(["view"]), "", false),
+            ("impersonate", "", "groups", json!([]), "", true),
+            ("*", "", "configmaps", json!([]), "", false),
+        ] {
+            let rule = json!({"verbs": [verb], "apiGroups": [group], "resources": [resource], "resourceNames": names});
+            assert_eq!(way(&rule, namespace, &subject).is_some(), is_equal, "{rule} in {namespace:?}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The steps of `setup`, in the order that keeps every release safe.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::access::Access;
+use super::footprint::Footprint;
+use super::records::{Direction, Move};
+use super::workloads::{self, Change};
+use super::{Format, Plan, Setup, Site};
+use crate::cli::cluster::objects::Wanted;
+use crate::cli::cluster::{kinds, name_of};
+use crate::cli::terminal;
+use crate::names::{HARDENED_LABEL, MODE_LABEL, SYSTEM_NAMESPACE};
+use crate::policy::Mode;
+
+pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
+    let mut plan = Plan::default();
+    if site.namespace == "kube-system" {
+        plan.warnings.push(
+            "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a namespace of Tiller's own".into(),
+        );
+    }
+    let records = Move::read(&site.cluster, &site.store, Direction::ToSecrets).await?;
+    let footprint = Footprint::of(&site.cluster, &records).await?;
+    let resource_namespaces = resource_namespaces(setup, site, &footprint, &mut plan).await?;
+    let access = Access::design(setup, site, &resource_namespaces, &mut plan).await?;
+    if let Some(format) = setup.output {
+        return print_objects(site, &access.objects, format, &plan);
+    }
+    access.plan(&mut plan);
+
+    let changes: Vec<Change<'_>> =
+        site.tillers.iter().map(|found| Change::mend(found, &access.pull_secrets_for_pods)).collect::<Result<_>>()?;
+    let restarts = workloads::plan_restarts(&changes, records.has_work(), &mut plan)?;
+    if records.has_work() {
+        site.refuse_outside_writers("configmap", &mut plan).await?;
+    }
+    records.check(setup.ignore_pending || (restarts.is_empty() && !records.has_work())).await?;
+    records.plan(setup.prune, &mut plan);
+    workloads::plan_starts(&restarts, &mut plan);
+    site.plan_mode(Mode::Repair, &mut plan);
+    if !setup.agree(site, &plan).await? {
+        return Ok(());
+    }
+
+    access.make(&site.cluster).await.context("Tiller was not touched")?;
+    for change in &restarts {
+        change.try_out(&site.cluster).await.context("Tiller was not stopped")?;
+    }
+    workloads::while_stopped(setup, site, &restarts, Direction::ToSecrets).await?;
+    for change in &changes {
+        change.wait_until_ready(&site.cluster, setup.timeout).await?;
+    }
+    if setup.prune {
+        Move::read(&site.cluster, &site.store, Direction::ToSecrets).await?.prune().await?;
+    }
+    site.set_mode(Mode::Repair).await?;
+    print_next_steps(site).await
+}
+
+/// Where Tiller may deploy afterwards. It warns of every release that this leaves out.
+async fn resource_namespaces(
+    setup: &Setup,
+    site: &Site,
+    footprint: &Footprint,
+    plan: &mut Plan,
+) -> Result<BTreeSet<String>> {
+    let mut chosen: BTreeSet<String> = setup.resource_namespaces.iter().cloned().collect();
+    if chosen.is_empty() && !setup.cluster_admin {
+        let implied: Vec<&String> =
+            if footprint.namespaces.is_empty() { vec![&site.namespace] } else { footprint.namespaces.keys().collect() };
+        // Rights in these two amount to cluster-admin, which is given only when asked for.
+        for name in implied.into_iter().filter(|name| !["kube-system", SYSTEM_NAMESPACE].contains(&name.as_str())) {
+            if *name == site.namespace || site.cluster.get(kinds::NAMESPACE, "", name).await?.is_some() {
+                chosen.insert(name.clone());
+            }
+        }
+    }
+    let list = |releases: &BTreeSet<String>| releases.iter().cloned().collect::<Vec<_>>().join(", ");
+    for (namespace, releases) in &footprint.namespaces {
+        terminal::note(&format!("Releases deployed to {namespace}: {}", list(releases)));
+        if !chosen.contains(namespace) && !setup.cluster_admin {
+            plan.warnings.push(format!(
+                "setup gives no rights in {namespace}, which {} would need: add --resource-namespace {namespace}",
+                list(releases)
+            ));
+        }
+    }
+    for (what, releases) in footprint.beyond_roles.iter().filter(|_| !setup.cluster_admin) {
+        plan.warnings.push(format!(
+            "setup's Roles do not cover {what} in {}: grant that yourself, or add --cluster-admin",
+            list(releases)
+        ));
+    }
+    plan.warnings.extend(
+        footprint.unreadable.iter().map(|fault| format!("the rights that this release needs are unknown: {fault}")),
+    );
+    Ok(chosen)
+}
+
+/// The workload is left out: applied before the records have moved, it would hide them. Repair mode stands in for it.
+fn print_objects(site: &Site, objects: &[Wanted], format: Format, plan: &Plan) -> Result<()> {
+    for warning in &plan.warnings {
+        terminal::note(&format!("warning: {warning}"));
+    }
+    terminal::note("These objects move no release. If there are any in ConfigMaps, run setup itself as well.");
+    for Wanted { kind, object, .. } in objects {
+        let mut object = object.clone();
+        if *kind == kinds::NAMESPACE && name_of(&object) == site.namespace {
+            object["metadata"]["labels"][MODE_LABEL] = json!(Mode::Repair);
+        }
+        match format {
+            Format::Yaml => terminal::yaml(&object)?,
+            Format::Json => terminal::json(&object)?,
+        }
+    }
+    Ok(())
+}
+
+async fn print_next_steps(site: &Site) -> Result<()> {
+    let namespace = &site.namespace;
+    terminal::line(&format!("Namespace {namespace} is set up. Next:"))?;
+    if site.tillers.is_empty() {
+        terminal::line(&format!("  helm init --tiller-namespace {namespace}"))?;
+    }
+    let unpatched = format!("!{HARDENED_LABEL}");
+    for found in &site.tillers {
+        let selector = workloads::selector(&found.object).map(|selector| format!("{selector},{unpatched}"));
+        if let Some(selector) = selector
+            && !site.cluster.list(kinds::POD.all_in(namespace).labelled(&selector).metadata()).await?.is_empty()
+        {
+            terminal::line(&format!("  {}   # with tillerguard installed, for mutual TLS", found.restart_command()))?;
+        }
+    }
+    terminal::line(&format!("  tillerguard login -n {namespace}"))?;
+    terminal::line("  tillerguard audit")
+}

@@ -1,0 +1,153 @@
+//! The API over plain HTTP on loopback: quick to call from a test, and easy to cut short.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::lab::kubectl;
+use crate::support::{Process, tillerguard};
+
+/// `kubectl proxy`, as the administrator.
+pub struct Proxy {
+    _process: Process,
+    pub address: String,
+}
+
+impl Proxy {
+    pub fn start() -> Arc<Self> {
+        let mut process =
+            Process(kubectl("proxy --port 0").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        let mut line = String::new();
+        BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        Arc::new(Self { _process: process, address: line.split_whitespace().last().unwrap().to_owned() })
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Value {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let head = format!(
+            "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/{kind}\r\nContent-Length: {}",
+            body.len()
+        );
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap_or_else(|_| panic!("{reply}"))
+    }
+
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        serde_json::from_value(self.call("GET", path, &Value::Null)["items"].take()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create(&self, path: &str, object: &Value) {
+        let reply = self.call("POST", path, object);
+        assert_ne!(reply["status"], "Failure", "{reply}");
+    }
+
+    pub fn create_many(&self, path: &str, count: usize, object: impl Fn(usize) -> Value + Sync) {
+        thread::scope(|scope| {
+            for first in 0..4 {
+                let object = &object;
+                scope.spawn(move || (first..count).step_by(4).for_each(|index| self.create(path, &object(index))));
+            }
+        });
+    }
+
+    /// Runs a command, and kills it once the API server has stored its `nth` write. False if it ended first.
+    pub fn kill_after_write(&self, nth: usize, words: &str) -> bool {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, upstream) = (listener.local_addr().unwrap(), self.address.clone());
+        let (sender, stored) = mpsc::channel();
+        let (writes, done) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+        let is_done = done.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().take_while(|_| !is_done.load(Ordering::SeqCst)) {
+                relay(client.unwrap(), TcpStream::connect(&upstream).unwrap(), nth, writes.clone(), sender.clone());
+            }
+        });
+        let mut command = tillerguard(&format!("{words} --server http://{address}"));
+        let mut process = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let was_killed = loop {
+            if stored.recv_timeout(Duration::from_millis(20)).is_ok() {
+                break true;
+            }
+            if let Some(status) = process.0.try_wait().unwrap() {
+                assert!(status.success(), "{words} failed before write {nth}");
+                break false;
+            }
+        };
+        done.store(true, Ordering::SeqCst);
+        drop((process, TcpStream::connect(address)));
+        was_killed
+    }
+}
+
+/// Passes one connection through. The reply to write number `nth` is held back, and no later write is sent.
+fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, writes: Arc<AtomicUsize>, stored: mpsc::Sender<()>) {
+    let (mut from_client, mut from_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+    let is_last = Arc::new(AtomicBool::new(false));
+    let holds_reply = is_last.clone();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from_client.read(&mut buffer) {
+            let text = String::from_utf8_lossy(&buffer[..length]);
+            let line = text.lines().next().unwrap_or_default();
+            let changes = ["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|method| line.starts_with(method));
+            if changes && !line.contains("dryRun") && !line.contains("accessreviews") {
+                match writes.fetch_add(1, Ordering::SeqCst) + 1 {
+                    count if count > nth => return,
+                    count => is_last.store(count == nth, Ordering::SeqCst),
+                }
+            }
+            let _ = server.write_all(&buffer[..length]);
+        }
+        let _ = server.shutdown(Shutdown::Both);
+    });
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from_server.read(&mut buffer) {
+            let _ = if holds_reply.load(Ordering::SeqCst) {
+                stored.send(()).is_ok()
+            } else {
+                client.write_all(&buffer[..length]).is_ok()
+            };
+        }
+    });
+}
+
+/// Plays the kubelet, which these clusters lack: it marks pods with Helm's labels as Ready until it is dropped.
+pub struct Kubelet(Arc<AtomicBool>, Option<thread::JoinHandle<()>>);
+
+impl Kubelet {
+    pub fn start(proxy: &Arc<Proxy>) -> Self {
+        let (proxy, stopped) = (proxy.clone(), Arc::new(AtomicBool::new(false)));
+        let is_stopped = stopped.clone();
+        let thread = thread::spawn(move || {
+            while !is_stopped.load(Ordering::SeqCst) {
+                for pod in proxy.list("/api/v1/pods?labelSelector=app%3Dhelm&fieldSelector=status.phase%3DPending") {
+                    let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+                    let status =
+                        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+                    proxy.call("PATCH", &format!("/api/v1/namespaces/{namespace}/pods/{name}/status"), &status);
+                }
+                thread::sleep(Duration::from_millis(200));
+            }
+        });
+        Self(stopped, Some(thread))
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
+        let _ = self.1.take().map(thread::JoinHandle::join);
+    }
+}

@@ -1,0 +1,84 @@
+//! Release records, and Tillers as they are found before tillerguard.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use crate::lab::*;
+use crate::proxy::Proxy;
+use crate::support::*;
+
+/// By name: Tiller's labels, and the text that it stored.
+pub type Records = BTreeMap<String, (Value, String)>;
+
+pub fn path(namespace: &str, plural: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/{plural}")
+}
+
+pub fn records(proxy: &Proxy, namespace: &str, plural: &str) -> Records {
+    let record = |mut object: Value| {
+        object["metadata"]["labels"].as_object_mut().unwrap().remove("tillerguard.dev/moved");
+        let release = &object["data"]["release"];
+        let text = if plural == "secrets" { decode(release) } else { release.as_str().unwrap().to_owned() };
+        (object["metadata"]["name"].as_str().unwrap().to_owned(), (object["metadata"]["labels"].take(), text))
+    };
+    proxy.list(&(path(namespace, plural) + "?labelSelector=OWNER%3DTILLER")).into_iter().map(record).collect()
+}
+
+pub fn corpus_records() -> Vec<Value> {
+    let list: Value = serde_json::from_slice(&std::fs::read(corpus("release-configmaps.json")).unwrap()).unwrap();
+    list["items"].as_array().unwrap().clone()
+}
+
+/// A ConfigMap as Tiller writes it: base64 of a gzipped protobuf.
+pub fn record(release: &str, revision: usize, status: &str, namespace: &str, manifest: &str) -> Value {
+    let mut message = Vec::new();
+    for (tag, field) in [(1, release), (5, manifest), (8, namespace)] {
+        prost::encoding::string::encode(tag, &field.to_owned(), &mut message);
+    }
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(&message).unwrap();
+    let labels = json!({"OWNER": "TILLER", "NAME": release, "STATUS": status, "VERSION": revision.to_string()});
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("{release}.v{revision}"), "labels": labels},
+        "data": {"release": encode(packed.finish().unwrap())},
+    })
+}
+
+pub fn as_secret(mut record: Value) -> Value {
+    record["kind"] = json!("Secret");
+    record["data"]["release"] = json!(encode(record["data"]["release"].as_str().unwrap()));
+    record
+}
+
+/// A namespace in `mode` with a plain `helm init` and these records. No webhook may be enforcing there.
+pub fn old_install(proxy: &Proxy, namespace: &str, mode: &str, replicas: usize, records: &[Value]) {
+    proxy.create(
+        "/api/v1/namespaces",
+        &json!({"metadata": {"name": namespace, "labels": {"tillerguard.dev/mode": mode}}}),
+    );
+    wait_for_account(namespace, "default");
+    let mut deployment = workload("Deployment", &unsafe_pod());
+    deployment["spec"]["replicas"] = json!(replicas);
+    proxy.create(&format!("/apis/apps/v1/namespaces/{namespace}/deployments"), &deployment);
+    for record in records {
+        proxy.create(&path(namespace, "configmaps"), record);
+    }
+    eventually("Tiller has its pods", || proxy.list(&path(namespace, "pods")).len() == replicas);
+}
+
+/// The rule names that `audit` reports, sorted, each once.
+pub fn audited(namespace: &str) -> Vec<String> {
+    let output = tillerguard(&format!("audit -n {namespace} -o json")).run();
+    let report = output.json();
+    let lists = report["tillers"].as_array().unwrap().iter().chain([&report]);
+    let mut rules: Vec<String> = lists
+        .flat_map(|holder| holder["findings"].as_array().unwrap())
+        .map(|finding| finding["rule"].as_str().unwrap().to_owned())
+        .collect();
+    rules.sort();
+    rules.dedup();
+    output.exits(i32::from(!rules.is_empty()));
+    rules
+}
