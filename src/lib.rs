@@ -6,6 +6,7 @@ mod cli;
 mod signer;
 mod webhook;
 
+mod cluster;
 mod server;
 
 mod pki;

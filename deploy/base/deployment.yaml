@@ -55,7 +55,7 @@ spec:
         - name: signer
           image: localhost/tillerguard:0.1.0
           command: [tillerguard]
-          args: [signer]
+          args: [signer, "--webhook-addr=127.0.0.1:8443"]
           ports: [{name: signer, containerPort: 9443}]
           readinessProbe:
             httpGet: {scheme: HTTPS, port: signer, path: /readyz}

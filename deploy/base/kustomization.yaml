@@ -3,6 +3,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - rbac-csr.yaml
   - deployment.yaml
   - apiservice.yaml
   - webhooks.yaml

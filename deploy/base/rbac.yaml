@@ -21,6 +21,13 @@ rules:
     resources: [secrets]
     resourceNames: [tillerguard-tls]
     verbs: [get, list, watch, create, patch, update]
+  # To restart a Tiller whose certificates have changed, once its controller's template shows that it would come back.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: ["", apps]
+    resources: [replicationcontrollers, replicasets, statefulsets, daemonsets]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -57,7 +64,7 @@ rules:
   # Certificate records.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [create]
+    verbs: [get, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -85,4 +92,4 @@ metadata:
 rules:
   - apiGroups: [tillerguard.dev]
     resources: [clientcertificates]
-    verbs: [create]
+    verbs: [create, get, list, delete]

@@ -42,6 +42,11 @@ pub struct Target {
 }
 
 impl Target {
+    /// The CAs by which the API server is verified.
+    pub async fn server_authorities(&self) -> Result<Vec<Certificate>> {
+        self.connection.config().await?.root_cert.into_iter().flatten().map(Certificate::from_der).collect()
+    }
+
     pub async fn connect(&self) -> Result<(Client, String)> {
         let client = self.connection.connect().await?;
         let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
@@ -96,6 +101,8 @@ impl Connection {
             // A client certificate from the kubeconfig would outrank the token, and we would act as someone else.
             config.auth_info = kube::config::AuthInfo { token: Some(token.clone().into()), ..Default::default() };
         }
+        // kube would also retry a 503 from an absent signer, and a disruption budget's 429, for minutes.
+        config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
         Ok(config)
     }

@@ -1,13 +1,18 @@
 //! The command line: one file for each command, beside what they share.
 
 mod audit;
+mod ca;
+mod certs;
 mod check;
-mod cluster;
 mod connection;
 mod dev;
+mod grant;
 mod harden;
+mod ledger;
 mod login;
 mod manifests;
+mod options;
+mod revoke;
 mod sarif;
 mod serve;
 mod setup;
@@ -37,8 +42,12 @@ enum Command {
     Audit(audit::Audit),
     Setup(setup::Setup),
     Login(login::Login),
+    Grant(grant::Grant),
+    Revoke(revoke::Revoke),
+    Certs(certs::Certs),
+    Ca(ca::Ca),
     Webhook(serve::Webhook),
-    Signer(serve::Signer),
+    Signer(Box<serve::Signer>),
 }
 
 /// The exit code. When several apply, the highest counts.
@@ -71,6 +80,10 @@ impl Command {
             Self::Audit(command) => block_on(command.run()),
             Self::Setup(command) => block_on(command.run()),
             Self::Login(command) => block_on(command.run()),
+            Self::Grant(command) => block_on(command.run()),
+            Self::Revoke(command) => block_on(command.run()),
+            Self::Certs(command) => block_on(command.run()),
+            Self::Ca(command) => block_on(command.run()),
             Self::Webhook(command) => block_on(command.run()),
             Self::Signer(command) => block_on(command.run()),
         }
@@ -79,9 +92,4 @@ impl Command {
 
 fn block_on(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     tokio::runtime::Runtime::new()?.block_on(Box::pin(work))
-}
-
-fn key_value(pair: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = pair.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }

@@ -9,7 +9,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::Outcome;
 use super::connection::Connection;
-use crate::pki::Profile;
+use super::options::{self, CertificateOptions, IssuingOptions};
 use crate::policy::Mode;
 use crate::server::{Health, Listener};
 use crate::{signer, webhook};
@@ -35,6 +35,23 @@ pub struct Signer {
     /// The address to listen on
     #[arg(long, default_value = "0.0.0.0:9443")]
     addr: SocketAddr,
+    /// The webhook's --default-mode. A Tiller is restarted only if its mode would harden it again
+    #[arg(long, value_enum, default_value_t)]
+    default_mode: Mode,
+    /// Where the webhook listens in this pod. A Tiller is then restarted only while it answers
+    #[arg(long, value_name = "ADDR")]
+    webhook_addr: Option<SocketAddr>,
+    /// The longest that a revocation waits for Tiller's calls in flight
+    #[arg(long, default_value = "60s", value_parser = options::duration)]
+    revocation_wait: Duration,
+    /// A label for each Secret tillerguard-tls; repeat for more
+    #[arg(long = "secret-label", value_name = "KEY=VALUE", value_parser = options::key_value)]
+    secret_labels: Vec<(String, String)>,
+    /// An annotation for each Secret tillerguard-tls; repeat for more
+    #[arg(long = "secret-annotation", value_name = "KEY=VALUE", value_parser = options::key_value)]
+    secret_annotations: Vec<(String, String)>,
+    #[command(flatten)]
+    issuing: IssuingOptions,
     #[command(flatten)]
     service: Service,
 }
@@ -45,21 +62,32 @@ struct Service {
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     drain: Duration,
     #[command(flatten)]
+    certificates: CertificateOptions,
+    #[command(flatten)]
     connection: Connection,
 }
 
 impl Webhook {
     pub async fn run(self) -> Result<Outcome> {
+        let profile = self.service.certificates.profile().checked()?;
         let (client, listener, health) = self.service.start(self.addr).await?;
-        webhook::run(client, listener, self.default_mode, Profile::default(), health).await?;
+        webhook::run(client, listener, self.default_mode, profile, health).await?;
         Ok(Outcome::Fine)
     }
 }
 
 impl Signer {
     pub async fn run(self) -> Result<Outcome> {
+        let settings = signer::Settings {
+            profile: self.issuing.apply(&self.service.certificates.profile()).checked()?,
+            default_mode: self.default_mode,
+            webhook_address: self.webhook_addr,
+            revocation_wait: self.revocation_wait,
+            secret_labels: self.secret_labels,
+            secret_annotations: self.secret_annotations,
+        };
         let (client, listener, health) = self.service.start(self.addr).await?;
-        signer::run(client, listener, Profile::default(), health).await?;
+        signer::run(client, listener, settings, health).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -7,6 +7,14 @@ use serde::Serialize;
 
 use crate::text::printable;
 
+/// The forms of a report.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Report {
+    #[default]
+    Text,
+    Json,
+}
+
 /// One line of a report. Whatever a manifest or a cluster put into it stays text.
 pub fn line(text: &str) -> Result<()> {
     raw(&(printable(text) + "\n"))

@@ -1,27 +1,28 @@
 //! One CA: a certificate and its key.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SerialNumber, SignatureAlgorithm, SigningKey,
+    KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 use x509_parser::extensions::ParsedExtension;
 
+use super::certificate::CLOCK_SKEW;
+use super::names::{self, Field, Unsigned};
 use super::{Certificate, Identity, Profile, VerifiedRequest};
-
-/// Certificates start this much early, for clocks that run behind ours.
-const CLOCK_SKEW: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
 pub struct Authority {
     pub certificate: Certificate,
+    /// The CAs above an intermediate. They are sent in handshakes, and never trusted.
+    pub parents: Vec<Certificate>,
+    pub key_pem: String,
     key: Arc<KeyPair>,
 }
 
@@ -32,67 +33,83 @@ pub enum Usage<'a> {
     Client,
 }
 
+/// Positive, and always 32 digits long.
+#[derive(Clone, Copy)]
+pub struct Serial([u8; 16]);
+
+/// What a certificate says of its holder.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub name: &'a str,
+    pub serial: Serial,
+    pub now: Timestamp,
+    /// Cut to the CA's own end.
+    pub not_after: Timestamp,
+}
+
 impl Authority {
     pub fn generate(name: &str, profile: &Profile, now: Timestamp) -> Result<Self> {
         let key = profile.key_algorithm.generate()?;
-        let mut params = base_params(now, now + profile.ca_lifetime)?;
-        params.distinguished_name = profile.subject(name);
+        let mut params =
+            Terms { name, serial: Serial::random()?, now, not_after: now + profile.ca_lifetime }.params(profile)?;
         // Keeps the CA's subject apart from that of a user with the same name.
         params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 13]), "tillerguard CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let certificate = Certificate::from_der(params.self_signed(&key)?.der().to_vec())?;
-        Ok(Self { certificate, key: Arc::new(key) })
+        Ok(Self { certificate, parents: Vec::new(), key_pem: key.serialize_pem(), key: Arc::new(key) })
     }
 
-    pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self> {
-        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("there is no private key in PEM form"))?;
-        let key = KeyPair::try_from(&key).map_err(|_| anyhow!("the private key is damaged, or not RSA or ECDSA"))?;
-        let certificate = Certificate::from_pem(certificate)?;
-        let parsed = certificate.parsed();
-        ensure!(
-            parsed.public_key().subject_public_key.data == key.der_bytes(),
-            "the key does not match the certificate"
-        );
-        ensure!(parsed.is_ca(), "the certificate is not a CA");
-        Ok(Self { certificate, key: Arc::new(key) })
+    /// A new key under the same subject. Go's clients offer a certificate only if the server names its issuer.
+    pub fn successor(&self, profile: &Profile, now: Timestamp) -> Result<Self> {
+        let mut next = Self::generate("successor", profile, now)?;
+        let subject = self.certificate.subject();
+        next.certificate = names::sign(next.certificate.der(), &[Field::Issuer, Field::Subject], &subject, &next.key)?;
+        Ok(next)
     }
 
-    pub fn key_pem(&self) -> String {
-        self.key.serialize_pem()
+    /// `certificates` starts with the CA's own. The key may be PKCS#1, SEC1 or PKCS#8.
+    pub fn from_pem(certificates: &[u8], key: &[u8]) -> Result<Self> {
+        let mut parents = Certificate::all_from_pem(certificates)?.into_iter();
+        let certificate = parents.next().context("there is no BEGIN CERTIFICATE block")?;
+        let pair = read_key(key)?;
+        ensure!(certificate.has_key(&pair), "the key does not match the certificate");
+        ensure!(certificate.parsed().is_ca(), "the certificate is not a CA: it lacks basicConstraints CA:TRUE");
+        Ok(Self {
+            certificate,
+            parents: parents.collect(),
+            key_pem: String::from_utf8_lossy(key).into(),
+            key: Arc::new(pair),
+        })
     }
 
     /// Takes nothing from the request but its key.
-    pub fn sign_request(
-        &self,
-        request: &VerifiedRequest,
-        username: &str,
-        lifetime: Duration,
-        profile: &Profile,
-        now: Timestamp,
-    ) -> Result<Certificate> {
-        self.issue(request.public_key(), username, Usage::Client, lifetime, profile, now)
+    pub fn sign_request(&self, request: &VerifiedRequest, terms: Terms<'_>, profile: &Profile) -> Result<Certificate> {
+        self.issue(request.public_key(), terms, Usage::Client, profile)
     }
 
     /// Makes a key and its certificate.
     pub fn new_identity(&self, name: &str, usage: Usage<'_>, profile: &Profile, now: Timestamp) -> Result<Identity> {
         let key = profile.key_algorithm.generate()?;
-        let certificate = self.issue(&key, name, usage, profile.server_lifetime, profile, now)?;
-        Ok(Identity { certificate, key_pem: key.serialize_pem() })
+        let terms = Terms { name, serial: Serial::random()?, now, not_after: now + profile.server_lifetime };
+        Ok(Identity { certificate: self.issue(&key, terms, usage, profile)?, key_pem: key.serialize_pem() })
+    }
+
+    /// What a server sends after its own certificate, for clients that know only a CA above this one.
+    pub fn chain(&self) -> impl Iterator<Item = &Certificate> {
+        [&self.certificate].into_iter().chain(&self.parents).filter(|certificate| !certificate.is_root())
     }
 
     fn issue(
         &self,
         key: &impl PublicKeyData,
-        name: &str,
+        terms: Terms<'_>,
         usage: Usage<'_>,
-        lifetime: Duration,
         profile: &Profile,
-        now: Timestamp,
     ) -> Result<Certificate> {
-        ensure!(now < self.certificate.not_after, "the CA ended at {}", self.certificate.not_after);
-        let mut params = base_params(now, self.certificate.not_after.min(now + lifetime))?;
-        params.distinguished_name = profile.subject(name);
+        ensure!(terms.now < self.certificate.not_after, "the CA ended at {}", self.certificate.not_after);
+        let mut params =
+            Terms { not_after: terms.not_after.min(self.certificate.not_after), ..terms }.params(profile)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![match usage {
@@ -112,63 +129,41 @@ impl Authority {
         let mut issuer = CertificateParams::default();
         issuer.key_identifier_method = KeyIdMethod::PreSpecified(key_id.unwrap_or_default());
         let draft = params.signed_by(key, &Issuer::new(issuer, Unsigned(&self.key)))?;
-        sign_with_names(draft.der(), &[ISSUER_FIELD], parsed.subject().as_raw(), &self.key)
+        names::sign(draft.der(), &[Field::Issuer], parsed.subject().as_raw(), &self.key)
     }
 }
 
-fn base_params(now: Timestamp, not_after: Timestamp) -> Result<CertificateParams> {
-    let mut serial = [0; 16];
-    aws_lc_rs::rand::fill(&mut serial).map_err(|_| anyhow!("the system gave no random bytes"))?;
-    // Positive, and always 32 digits long.
-    serial[0] = serial[0] & 0x3f | 0x40;
-    let mut params = CertificateParams::default();
-    params.serial_number = Some(SerialNumber::from_slice(&serial));
-    params.not_before = OffsetDateTime::from_unix_timestamp((now - CLOCK_SKEW).as_second())?;
-    params.not_after = OffsetDateTime::from_unix_timestamp(not_after.as_second())?;
-    Ok(params)
+pub(super) fn read_key(pem: &[u8]) -> Result<KeyPair> {
+    let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| anyhow!("there is no private key in PEM form"))?;
+    let pair = KeyPair::try_from(&key).ok().filter(|pair| pair.algorithm() != &rcgen::PKCS_ED25519);
+    pair.context("the private key is damaged, or is not RSA from 2048 bits or ECDSA on P-256, P-384 or P-521")
 }
 
-/// The position of the issuer's name in a `TBSCertificate`.
-const ISSUER_FIELD: usize = 3;
-
-/// Signs rcgen's draft with `name` written into `fields`, byte for byte.
-///
-/// rcgen holds one value for each attribute of a name, so it would misspell a CA with two OUs and break the chain.
-fn sign_with_names(draft: &[u8], fields: &[usize], name: &[u8], key: &KeyPair) -> Result<Certificate> {
-    let split = |der: &[u8]| {
-        yasna::parse_der(der, |reader| reader.collect_sequence_of(|item: yasna::BERReader<'_, '_>| item.read_der()))
-    };
-    let join = |items: &[Vec<u8>]| {
-        yasna::construct_der(|writer| {
-            writer.write_sequence(|list| items.iter().for_each(|item| list.next().write_der(item)));
-        })
-    };
-    let [body, algorithm, _] = split(draft).ok().and_then(|parts| parts.try_into().ok()).context("bad draft")?;
-    let mut body: Vec<Vec<u8>> = split(&body).ok().context("bad draft")?;
-    for field in fields {
-        name.clone_into(&mut body[*field]);
-    }
-    let body = join(&body);
-    let signature = key.sign(&body)?;
-    let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
-    Certificate::from_der(join(&[body, algorithm, signature]))
-}
-
-/// Lets rcgen lay out a certificate for a key without spending a signature on it.
-struct Unsigned<'a>(&'a KeyPair);
-
-impl PublicKeyData for Unsigned<'_> {
-    fn der_bytes(&self) -> &[u8] {
-        self.0.der_bytes()
+impl Serial {
+    pub fn random() -> Result<Self> {
+        let mut bytes = [0; 16];
+        aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("the system gave no random bytes"))?;
+        Ok(Self::from_bytes(bytes))
     }
 
-    fn algorithm(&self) -> &'static SignatureAlgorithm {
-        self.0.algorithm()
+    /// The same for the same `seed`, and as random as it is.
+    pub fn derived_from(seed: &str) -> Self {
+        Self::from_bytes(super::fingerprint(seed.as_bytes()))
+    }
+
+    fn from_bytes(mut bytes: [u8; 16]) -> Self {
+        bytes[0] = bytes[0] & 0x3f | 0x40;
+        Self(bytes)
     }
 }
 
-impl SigningKey for Unsigned<'_> {
-    fn sign(&self, _: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
-        Ok(Vec::new())
+impl Terms<'_> {
+    fn params(&self, profile: &Profile) -> Result<CertificateParams> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = profile.subject(self.name)?;
+        params.serial_number = Some(SerialNumber::from_slice(&self.serial.0));
+        params.not_before = OffsetDateTime::from_unix_timestamp((self.now - CLOCK_SKEW).as_second())?;
+        params.not_after = OffsetDateTime::from_unix_timestamp(self.not_after.as_second())?;
+        Ok(params)
     }
 }

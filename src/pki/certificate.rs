@@ -1,10 +1,16 @@
 //! A parsed X.509 certificate.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
+use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Error};
+
+/// Certificates start this much early, for clocks that run behind ours.
+pub(super) const CLOCK_SKEW: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
@@ -49,6 +55,47 @@ impl Certificate {
 
     pub fn common_name(&self) -> Option<String> {
         self.parsed().subject().iter_common_name().last()?.as_str().ok().map(str::to_owned)
+    }
+
+    /// In DER.
+    pub fn subject(&self) -> Vec<u8> {
+        self.parsed().subject().as_raw().to_vec()
+    }
+
+    /// In DER.
+    pub fn issuer(&self) -> Vec<u8> {
+        self.parsed().issuer().as_raw().to_vec()
+    }
+
+    pub fn subject_text(&self) -> String {
+        self.parsed().subject().to_string()
+    }
+
+    /// Names its public key, whatever certificate that is in.
+    pub fn key_id(&self) -> String {
+        hex::encode(super::fingerprint(&self.parsed().public_key().subject_public_key.data))
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.not_after.duration_since(self.not_before).unsigned_abs().saturating_sub(CLOCK_SKEW)
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.names_as_issuer(self)
+    }
+
+    pub fn names_as_issuer(&self, other: &Self) -> bool {
+        self.issuer() == other.subject()
+    }
+
+    /// By name and signature. A signature that we can't check counts as good, since this is used to find relatives.
+    pub fn is_issued_by(&self, other: &Self) -> bool {
+        let verify = || self.parsed().verify_signature(Some(other.parsed().public_key()));
+        self.names_as_issuer(other) && matches!(verify(), Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm))
+    }
+
+    pub(super) fn has_key(&self, key: &KeyPair) -> bool {
+        self.parsed().public_key().subject_public_key.data == key.der_bytes()
     }
 
     pub(super) fn parsed(&self) -> X509Certificate<'_> {

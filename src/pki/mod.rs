@@ -3,16 +3,25 @@
 mod authority;
 mod certificate;
 mod identity;
+mod import;
 mod lineage;
+mod names;
 mod profile;
 mod request;
 
-pub use self::authority::{Authority, Usage};
+pub use self::authority::{Authority, Serial, Terms, Usage};
 pub use self::certificate::{Certificate, bundle};
 pub use self::identity::Identity;
-pub use self::lineage::Lineage;
-pub use self::profile::{KeyAlgorithm, Profile};
+pub use self::import::find_authority;
+pub use self::lineage::{Clients, INDEX_FILE, Lineage, Role};
+pub use self::profile::{KeyAlgorithm, Profile, Subject};
 pub use self::request::{VerifiedRequest, new_request};
+
+/// The first half of a SHA-256.
+pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
+    std::array::from_fn(|index| digest.as_ref()[index])
+}
 
 #[cfg(test)]
 pub mod tests;

@@ -23,13 +23,8 @@ fn request_pem() -> String {
 }
 
 pub fn sign(authority: &Authority, request: &str, lifetime: Duration, at: Timestamp) -> anyhow::Result<Certificate> {
-    authority.sign_request(
-        &VerifiedRequest::from_pem(request.as_bytes())?,
-        "developer",
-        lifetime,
-        &Profile::default(),
-        at,
-    )
+    let terms = Terms { name: "developer", serial: Serial::random()?, now: at, not_after: at + lifetime };
+    authority.sign_request(&VerifiedRequest::from_pem(request.as_bytes())?, terms, &Profile::default())
 }
 
 #[test]
@@ -120,7 +115,7 @@ fn a_stored_ca_comes_back_whole_or_not_at_all() {
         files.insert(name.into(), bytes.into());
         format!("{:#}", Lineage::from_files(&files).err().unwrap())
     };
-    assert!(fault("ca-1.key", authority().key_pem().as_bytes()).contains("does not match"));
+    assert!(fault("ca-1.key", authority().key_pem.as_bytes()).contains("does not match"));
     assert!(fault("generations.json", br#"{"format": 2, "generations": []}"#).contains("newer tillerguard"));
 }
 

@@ -14,6 +14,7 @@ use serde_json::Value;
 pub use self::finding::{Action, Finding, Rule};
 pub use self::mode::{Mode, NamespaceSettings};
 pub use self::patch::{is_token_mount, uses_our_certificates, with_account_and_storage};
+pub use self::probes::http_port as probe_port;
 pub use self::refusal::{pasteable, refusal};
 use crate::tiller::{self, Malformed};
 
@@ -25,7 +26,7 @@ pub struct Context<'a> {
     pub settings: NamespaceSettings,
     pub stage: Stage,
     /// Whether a namespace (`None`: any namespace) holds release ConfigMaps that `setup` has not moved.
-    pub has_unmoved_releases: &'a dyn Fn(Option<&str>) -> bool,
+    pub has_unmoved_releases: &'a (dyn Fn(Option<&str>) -> bool + Sync),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

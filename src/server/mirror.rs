@@ -60,6 +60,10 @@ impl<V: PartialEq + Send + Sync + 'static> Mirror<V> {
         self.state.borrow().as_ref().map(read)
     }
 
+    pub fn each(&self, mut visit: impl FnMut(&(String, String), &V)) {
+        self.state.borrow().iter().flatten().for_each(|(key, value)| visit(key, value));
+    }
+
     pub async fn wait_until(&self, condition: impl Fn(&Objects<V>) -> bool) {
         let mut state = self.state.clone();
         if state.wait_for(|objects| objects.as_ref().is_some_and(&condition)).await.is_err() {

@@ -1,6 +1,7 @@
 //! What both services share: the TLS listener, probes, shutdown, watches and the serving certificate.
 
 mod body;
+mod client;
 mod health;
 mod listener;
 mod mirror;
@@ -9,6 +10,7 @@ mod serving;
 mod tls;
 
 pub use self::body::{BodyError, read_body};
+pub use self::client::{connect_tls, fetch};
 pub use self::health::Health;
 pub use self::listener::{Listener, Peer};
 pub use self::mirror::{Mirror, named};

@@ -19,7 +19,6 @@ use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
 use crate::pki::{Authority, Certificate, Identity, Profile, Usage, bundle};
 
 const RETRY: Duration = Duration::from_secs(1);
-const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
 /// An object through which the API server learns whom to trust.
 pub struct CaBundleTarget {
@@ -88,7 +87,7 @@ impl ServingCertificate {
             let wait = async {
                 tokio::time::sleep(RETRY).await;
                 while Timestamp::now() < due {
-                    tokio::time::sleep(CLOCK_CHECK).await;
+                    tokio::time::sleep(RETRY).await;
                 }
             };
             let any_change = futures::future::select_all(changes.iter_mut().map(|mirror| Box::pin(mirror.changed())));
@@ -195,7 +194,7 @@ impl Material {
     fn files(&self) -> secret::Files {
         [
             ("ca.crt", bundle(&self.trusted)),
-            ("ca.key", self.authority.key_pem()),
+            ("ca.key", self.authority.key_pem.clone()),
             ("tls.crt", self.identity.certificate.pem()),
             ("tls.key", self.identity.key_pem.clone()),
         ]

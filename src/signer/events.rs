@@ -1,13 +1,16 @@
 //! Events: Helm 2 shows no admission warnings, so this is where its users read what we did.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 
+use super::record::Record;
+use super::resource::{API_VERSION, KIND};
 use crate::names::PRODUCT;
+use crate::pki::fingerprint;
+use crate::server::within_timeout;
 
 pub struct Notice<'a> {
     pub about: ObjectReference,
@@ -16,6 +19,33 @@ pub struct Notice<'a> {
     pub message: &'a str,
     /// Tells this occurrence from others with the same words. Replicas that see the same one leave one Event.
     pub occurrence: &'a str,
+}
+
+impl<'a> Notice<'a> {
+    pub fn normal(about: ObjectReference, reason: &'static str, message: &'a str) -> Self {
+        Self { about, is_warning: false, reason, message, occurrence: "" }
+    }
+
+    pub fn warning(about: ObjectReference, reason: &'static str, message: &'a str) -> Self {
+        Self { is_warning: true, ..Self::normal(about, reason, message) }
+    }
+}
+
+/// That it was issued or, if it has been, revoked.
+pub async fn about_certificate(client: &Client, record: &Record) {
+    let Record { serial, username, not_after, door, .. } = record;
+    let (reason, message) = match &record.revoked {
+        None => (
+            "Issued",
+            format!("Certificate {serial} was issued to {username:?} until {not_after}, through the {door} door"),
+        ),
+        Some(revoked) => ("Revoked", format!("Certificate {serial} of {username:?} was revoked by {:?}", revoked.by)),
+    };
+    let about = ObjectReference {
+        api_version: Some(API_VERSION.into()),
+        ..reference(KIND, &record.namespace.name, &record.name, None)
+    };
+    publish(client, Notice::normal(about, reason, &message)).await;
 }
 
 pub fn reference(kind: &str, namespace: &str, name: &str, uid: Option<String>) -> ObjectReference {
@@ -32,8 +62,8 @@ pub fn reference(kind: &str, namespace: &str, name: &str, uid: Option<String>) -
 /// A failure is only logged: no work waits on an Event.
 pub async fn publish(client: &Client, notice: Notice<'_>) {
     let namespace = notice.about.namespace.clone().unwrap_or_default();
-    let identity = format!("{:?} {} {}", notice.about.name, notice.message, notice.occurrence);
-    let name = format!("{PRODUCT}.{}", hex::encode(&digest(&SHA256, identity.as_bytes()).as_ref()[..12]));
+    let identity = format!("{:?} {} {}", notice.about, notice.message, notice.occurrence);
+    let name = format!("{PRODUCT}.{}", hex::encode(fingerprint(identity.as_bytes())));
     let now = Some(Time(Timestamp::now()));
     let event = Event {
         metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
@@ -47,9 +77,11 @@ pub async fn publish(client: &Client, notice: Notice<'_>) {
         last_timestamp: now,
         ..Event::default()
     };
-    match Api::namespaced(client.clone(), &namespace).create(&PostParams::default(), &event).await {
-        Ok(_) => {}
-        Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-        Err(error) => tracing::warn!(namespace, reason = notice.reason, %error, "could not leave an Event"),
+    let api = Api::namespaced(client.clone(), &namespace);
+    match within_timeout(async { Ok(api.create(&PostParams::default(), &event).await?) }).await {
+        Err(error) if !super::store::is_conflict(&error) => {
+            tracing::warn!(namespace, reason = notice.reason, %error, "could not leave an Event")
+        }
+        _ => {}
     }
 }

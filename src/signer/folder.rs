@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
+use walkdir::WalkDir;
 
-use super::authorities::NamespaceId;
 use super::front_proxy::User;
-use super::issue::Backend;
+use super::issue::{Access, Backend};
 use super::record::Record;
+use super::store::NamespaceId;
 use crate::files::write_private;
 use crate::pki::{Lineage, Profile};
 
@@ -60,7 +61,7 @@ impl Backend for Folder {
         &self.profile
     }
 
-    async fn is_allowed(&self, _: &User, _: &str, _: &str) -> Result<bool> {
+    async fn is_allowed(&self, _: &User, _: Access<'_>) -> Result<bool> {
         Ok(true)
     }
 
@@ -77,8 +78,29 @@ impl Backend for Folder {
         Self::open_lineage(&self.authority_folder(namespace), &namespace.name, &self.profile)
     }
 
-    async fn record(&self, namespace: &NamespaceId, record: &Record) -> Result<()> {
-        let folder = self.root.join(&namespace.name).join("certificates");
-        write_private(&folder, &[(&format!("{}.json", record.serial), &serde_json::to_vec_pretty(record)?)])
+    async fn records(&self, namespace: Option<&NamespaceId>) -> Result<Vec<Record>> {
+        let files = WalkDir::new(&self.root).min_depth(3).into_iter().flatten().map(walkdir::DirEntry::into_path);
+        let mut records: Vec<Record> = files
+            .filter(|path| {
+                path.parent().is_some_and(|folder| folder.ends_with("certificates"))
+                    && path.extension() == Some("json".as_ref())
+            })
+            .map(|path| {
+                serde_json::from_slice(&fs::read(&path)?).with_context(|| format!("{} is damaged", path.display()))
+            })
+            .collect::<Result<_>>()?;
+        records.retain(|record| namespace.is_none_or(|wanted| record.namespace == *wanted));
+        records.sort_by_key(|record| record.issued);
+        Ok(records)
+    }
+
+    async fn add_record(&self, record: Record) -> Result<Record> {
+        let folder = self.root.join(&record.namespace.name).join("certificates");
+        write_private(&folder, &[(&format!("{}.json", record.serial), &serde_json::to_vec_pretty(&record)?)])?;
+        Ok(record)
+    }
+
+    async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
+        self.add_record(record.revoked_by(by)).await
     }
 }

@@ -3,29 +3,45 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::{Timestamp, Unit};
+use axum::http::StatusCode;
+use jiff::Timestamp;
 
-use super::authorities::NamespaceId;
 use super::front_proxy::User;
-use super::record::{Door, FORMAT, Record};
-use crate::pki::{Lineage, Profile, VerifiedRequest, bundle};
+use super::record::{Door, FORMAT, Record, whole_second};
+use super::status::Refusal;
+use super::store::NamespaceId;
+use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle};
+
+/// What a user wants to do with `clientcertificates`. An empty namespace or name means all.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub verb: &'static str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
 
 /// Where rights are checked and state is kept: a cluster, or the folder of `dev`.
 pub trait Backend: Send + Sync + 'static {
     fn profile(&self) -> &Profile;
-    fn is_allowed(&self, user: &User, verb: &str, namespace: &str) -> impl Future<Output = Result<bool>> + Send;
+    fn is_allowed(&self, user: &User, access: Access<'_>) -> impl Future<Output = Result<bool>> + Send;
+    /// `None` when the namespace is gone or going.
     fn namespace(&self, name: &str) -> impl Future<Output = Result<Option<NamespaceId>>> + Send;
     fn lineage(&self, namespace: &NamespaceId) -> impl Future<Output = Result<Option<Lineage>>> + Send;
     fn lineage_or_new(&self, namespace: &NamespaceId) -> impl Future<Output = Result<Lineage>> + Send;
-    fn record(&self, namespace: &NamespaceId, record: &Record) -> impl Future<Output = Result<()>> + Send;
+    /// Oldest first. With `None`, those of every namespace that there has been.
+    fn records(&self, namespace: Option<&NamespaceId>) -> impl Future<Output = Result<Vec<Record>>> + Send;
+    /// Returns the record that is stored, which is an earlier one if that has the same serial.
+    fn add_record(&self, record: Record) -> impl Future<Output = Result<Record>> + Send;
+    fn revoke(&self, record: Record, by: &str) -> impl Future<Output = Result<Record>> + Send;
 }
 
 /// A request that has been authenticated, authorized and verified.
 pub struct Order<'a> {
     pub namespace: &'a NamespaceId,
-    pub username: &'a str,
+    pub user: &'a User,
     pub request: &'a VerifiedRequest,
     pub lifetime: Option<Duration>,
+    pub serial: Serial,
     pub name: Option<&'a str>,
     pub door: Door,
 }
@@ -41,23 +57,29 @@ pub async fn issue(backend: &impl Backend, order: &Order<'_>) -> Result<Issued> 
     let profile = backend.profile();
     let lineage = backend.lineage_or_new(order.namespace).await?;
     let lifetime = order.lifetime.unwrap_or(profile.client_lifetime).min(profile.max_client_lifetime);
-    let now = Timestamp::now();
-    let certificate = lineage.client_issuer().sign_request(order.request, order.username, lifetime, profile, now)?;
+    let now = whole_second(Timestamp::now());
+    let terms =
+        Terms { name: &order.user.name, serial: order.serial, now, not_after: lineage.end().min(now + lifetime) };
+    let issuer = lineage.client_issuer();
+    let certificate = issuer.sign_request(order.request, terms, profile)?;
     let serial = certificate.serial();
     let record = Record {
         format: FORMAT,
         name: order.name.unwrap_or(&serial).to_owned(),
-        namespace: order.namespace.name.clone(),
-        username: order.username.to_owned(),
+        namespace: order.namespace.clone(),
+        username: order.user.name.clone(),
+        groups: order.user.groups.clone(),
         serial,
-        issued: now.round(Unit::Second)?,
+        issuer: issuer.certificate.key_id(),
+        issued: now,
         not_after: certificate.not_after,
         door: order.door,
         certificate: certificate.pem(),
+        revoked: None,
     };
-    backend.record(order.namespace, &record).await?;
+    let record = backend.add_record(record).await?;
     tracing::info!(
-        namespace = record.namespace,
+        namespace = record.namespace.name,
         user = record.username,
         serial = record.serial,
         not_after = %record.not_after,
@@ -65,4 +87,9 @@ pub async fn issue(backend: &impl Backend, order: &Order<'_>) -> Result<Issued> 
         "issued a certificate"
     );
     Ok(Issued { record, authorities: bundle(lineage.server_authorities()) })
+}
+
+pub async fn existing_namespace(backend: &impl Backend, name: &str) -> Result<NamespaceId> {
+    let gone = || Refusal::new(StatusCode::NOT_FOUND, format!("namespace {name} does not exist, or is being deleted"));
+    Ok(backend.namespace(name).await?.ok_or_else(gone)?)
 }

@@ -1,18 +1,20 @@
 //! The signer: holds the namespace CAs, writes Tiller's Secret, and signs people's certificate requests.
 
 mod api;
-pub mod authorities;
-mod cluster;
+mod csr;
 mod events;
 mod folder;
 mod front_proxy;
+mod in_cluster;
 mod issue;
 pub mod record;
 pub mod resource;
 mod status;
-mod tiller_secret;
-mod tillers;
+pub mod store;
+pub mod trust;
+pub mod upkeep;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,31 +24,46 @@ use kube::Client;
 use kube::api::ApiResource;
 
 pub use self::api::routes;
-use self::cluster::Cluster;
 pub use self::folder::Folder;
 pub use self::front_proxy::FrontProxy;
+use self::in_cluster::InCluster;
 use crate::pki::Profile;
+use crate::policy::Mode;
 use crate::server::{CaBundleTarget, ClientCertificates, Health, Listener, ServingCertificate};
 
 /// An unready signer takes the webhook beside it out of the Service too, so it waits no longer than this.
 const LONGEST_START: Duration = Duration::from_secs(10);
 
+pub struct Settings {
+    pub profile: Profile,
+    /// The webhook's, by which we foresee what becomes of an evicted Tiller.
+    pub default_mode: Mode,
+    /// Where the webhook beside us listens.
+    pub webhook_address: Option<SocketAddr>,
+    /// The longest that a revocation waits for Tiller's calls to end.
+    pub revocation_wait: Duration,
+    pub secret_labels: Vec<(String, String)>,
+    pub secret_annotations: Vec<(String, String)>,
+}
+
 /// Serves a cluster until `health` stops. What it can't do, it reports and tries again.
-pub async fn run(client: Client, listener: Listener, profile: Profile, health: Health) -> Result<()> {
+pub async fn run(client: Client, listener: Listener, settings: Settings, health: Health) -> Result<()> {
     let target = CaBundleTarget { resource: ApiResource::erase::<APIService>(&()), name: "v1.tillerguard.dev" };
     let certificate = ServingCertificate::new(
         client.clone(),
         "tillerguard-signer-tls",
         vec![target],
         listener.address,
-        profile.clone(),
+        settings.profile.clone(),
     )?;
     let front_proxy = FrontProxy::watch(&client);
-    let cluster = Arc::new(Cluster::new(client, profile));
-    tokio::spawn(tillers::maintain(cluster.clone()));
+    let signer = Arc::new(InCluster::new(client, settings));
+    tokio::spawn(upkeep::maintain(signer.clone()));
+    tokio::spawn(upkeep::prune_records(signer.clone()));
+    tokio::spawn(csr::maintain(signer.clone()));
 
     let serving = listener.serve(
-        routes(cluster, front_proxy.clone()),
+        routes(signer, front_proxy.clone()),
         certificate.slot.clone(),
         ClientCertificates::Optional,
         health.clone(),

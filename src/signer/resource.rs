@@ -3,13 +3,20 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
+
+use super::record::{Door, REVOKED_LABEL, Record};
+use crate::text::printable;
 
 pub const GROUP: &str = "tillerguard.dev";
 pub const API_VERSION: &str = "tillerguard.dev/v1";
 pub const KIND: &str = "ClientCertificate";
 pub const PLURAL: &str = "clientcertificates";
+/// With a namespace after it, the `signerName` of a CertificateSigningRequest.
+pub const SIGNER_PREFIX: &str = "tillerguard.dev/";
+pub const COLUMNS: [&str; 7] = ["NAME", "USER", "SERIAL", "ISSUED", "ENDS", "REVOKED", "DOOR"];
 
 /// kubectl has no schema for this kind, so unknown fields are refused here.
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,9 +55,52 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_after: Option<Timestamp>,
     pub revoked: bool,
+    pub door: Door,
+    /// The id of the key that signed it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub issuer: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+}
+
+impl From<Record> for ClientCertificate {
+    fn from(record: Record) -> Self {
+        let mut object = Self::new(&record.namespace.name, Spec::default());
+        object.metadata.name = Some(record.name);
+        object.metadata.uid = Some(record.serial.clone());
+        object.metadata.creation_timestamp = Some(Time(record.issued));
+        object.metadata.labels =
+            record.revoked.as_ref().map(|_| [(REVOKED_LABEL.to_owned(), "true".to_owned())].into());
+        object.status = Status {
+            certificate: Some(record.certificate).filter(|pem| !pem.is_empty()).map(|pem| ByteString(pem.into())),
+            ca: None,
+            username: record.username,
+            serial: record.serial,
+            not_after: Some(record.not_after),
+            revoked: record.revoked.is_some(),
+            door: record.door,
+            issuer: record.issuer,
+            groups: record.groups,
+        };
+        object
+    }
 }
 
 impl ClientCertificate {
+    /// Its row under `COLUMNS`.
+    pub fn cells(&self) -> [String; 7] {
+        let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
+        [
+            self.metadata.name.clone().unwrap_or_default(),
+            printable(&self.status.username),
+            self.status.serial.clone(),
+            time(self.metadata.creation_timestamp.as_ref().map(|created| created.0)),
+            time(self.status.not_after),
+            self.status.revoked.to_string(),
+            self.status.door.to_string(),
+        ]
+    }
+
     pub fn new(namespace: &str, spec: Spec) -> Self {
         Self {
             api_version: API_VERSION.into(),

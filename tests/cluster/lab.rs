@@ -61,7 +61,7 @@ pub fn folder() -> PathBuf {
 
 /// The kubeconfig of a user with no rights yet.
 pub fn new_user(name: &str) -> String {
-    program("tests/lab/cluster", "user").arg(name).run().ok().stdout.trim().to_owned()
+    Person::new(name, "").kubeconfig
 }
 
 /// With the accounts `default` and `tiller`.
@@ -93,6 +93,65 @@ pub fn tiller_file(namespace: &str, name: &str) -> String {
     decode(&get(&secret)["data"][name])
 }
 
+/// Whether a server with Tiller's `ca.crt` would let this client in, by the rules of Go's `crypto/tls`.
+pub fn is_trusted(namespace: &str, certificate: &str) -> bool {
+    let own = pem::parse(certificate).unwrap();
+    let client = x509_parser::parse_x509_certificate(own.contents()).unwrap().1;
+    let trust = pem::parse_many(tiller_file(namespace, "ca.crt")).unwrap();
+    let trust: Vec<_> =
+        trust.iter().map(|block| x509_parser::parse_x509_certificate(block.contents()).unwrap().1).collect();
+    let is_offered = trust.iter().any(|held| held.subject().as_raw() == client.issuer().as_raw());
+    is_offered
+        && trust
+            .iter()
+            .any(|held| *held == client || (held.is_ca() && client.verify_signature(Some(held.public_key())).is_ok()))
+}
+
+/// A namespace with a hardened Tiller in a Deployment, once it has its Secret.
+pub fn with_tiller(name: &str) -> &str {
+    create(new_namespace(name), &crate::support::workload("Deployment", &crate::support::safe_pod())).ok();
+    tiller_file(name, "ca.crt");
+    name
+}
+
+/// A user with a Helm folder of their own.
+pub struct Person {
+    pub kubeconfig: String,
+    pub home: tempfile::TempDir,
+}
+
+impl Person {
+    pub fn new(name: &str, group: &str) -> Self {
+        let kubeconfig = program("tests/lab/cluster", "user").args([name, group]).run().ok().stdout.trim().to_owned();
+        Self { kubeconfig, home: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn logged_in(name: &str, namespace: &str) -> Self {
+        let person = Self::new(name, "");
+        tillerguard(&format!("grant -n {namespace} --user {name}")).run().ok();
+        eventually("the grant works", || person.run(&format!("login -n {namespace}")).code == 0);
+        person
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = tillerguard(words);
+        command.env("KUBECONFIG", &self.kubeconfig).env("HELM_HOME", self.home.path());
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Output {
+        self.command(words).run()
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        fs::read_to_string(self.home.path().join(name)).unwrap()
+    }
+
+    pub fn is_trusted_in(&self, namespace: &str) -> bool {
+        is_trusted(namespace, &self.file("cert.pem"))
+    }
+}
+
 /// The objects of a kustomization, with the Service pointed at loopback, since no pod runs here.
 pub fn render(kustomization: &str) -> Value {
     let yaml = program(&std::env::var("KUSTOMIZE_KUBECTL").unwrap(), "kustomize").arg(kustomization).run().ok().stdout;
@@ -112,7 +171,8 @@ pub fn render(kustomization: &str) -> Value {
 
 pub fn kustomization() -> &'static str {
     match minor_version() {
-        ..21 => "deploy/overlays/before-1.21",
+        ..19 => "deploy/overlays/before-1.19",
+        19..21 => "deploy/overlays/before-1.21",
         21..28 => "deploy/overlays/before-1.28",
         28.. => "deploy",
     }

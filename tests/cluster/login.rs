@@ -24,8 +24,8 @@ fn writes_helms_files_and_spares_another_tillers() {
         .run();
     assert_eq!(sourced.ok().stdout, format!("{first} true\n{}", read("key.pem")));
 
-    login(&format!("-n {first}")).ok();
     let key = read("key.pem");
+    login(&format!("-n {first}")).ok().says("Already logged in");
     login(&format!("-n {second}")).exits(2).says("another Tiller's files").says("--yes");
     assert_eq!(read("key.pem"), key);
     login(&format!("-n {second} --yes")).ok();
@@ -49,4 +49,40 @@ fn takes_kubectls_flags_and_says_what_is_missing() {
     let mut bare = tillerguard(&format!("login -n default --server {server} --token {token} --certificate-authority"));
     bare.arg(folder().join("ca.crt")).env("KUBECONFIG", "/missing").env("HELM_HOME", home.path());
     bare.run().exits(2).says("system:serviceaccount:tillerguard-system:tillerguard");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn renews_only_a_certificate_that_is_ending_revoked_or_someone_elses() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("login-again");
+    let person = Person::logged_in("returning", namespace);
+    let login = |flags: &str| person.run(&format!("login -n {namespace} -o json {flags}")).ok().json();
+    let first = login("");
+    assert_eq!(login(""), first);
+    assert!(first.as_object().unwrap().values().all(serde_json::Value::is_string), "Terraform takes only strings");
+    assert_eq!(fs::read_to_string(first["client_key_file"].as_str().unwrap()).unwrap(), person.file("key.pem"));
+
+    tillerguard(&format!("revoke -n {namespace} --serial {}", first["serial"])).run().ok();
+    assert_ne!(login("")["serial"], first["serial"]);
+    let short = login("--renew --lifetime 3s --key-algorithm rsa-2048");
+    eventually("it is renewed", || login("")["serial"] != short["serial"]);
+    let as_admin = tillerguard(&format!("login -n {namespace} -o json --home")).arg(person.home.path()).run();
+    assert_eq!(as_admin.ok().json()["username"], "admin");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn writes_a_tls_secret_for_a_client_in_the_cluster() {
+    let _guard = Guard::start();
+    let namespace = with_tiller("login-secret");
+    let login = |name: &str| tillerguard(&format!("login -n {namespace} --secret {name}")).run();
+    login("operator").ok().says("listen=network");
+    let secret = get("-n login-secret secret operator");
+    assert!(secret["type"] == "kubernetes.io/tls" && is_trusted(namespace, &decode(&secret["data"]["tls.crt"])));
+    login("operator").ok();
+    assert_eq!(get("-n login-secret secret operator"), secret);
+    kubectl("-n login-secret create secret generic taken --from-literal a=b").run().ok();
+    login("taken --yes").exits(2).says("left alone");
+    login("tillerguard-tls").exits(2).says("is Tiller's");
 }

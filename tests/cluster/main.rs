@@ -4,12 +4,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod admission;
 mod audit;
+mod ca;
 mod certificates;
+mod csr;
 mod install;
 mod lab;
 mod login;
 mod proxy;
 mod releases;
+mod restart;
 mod setup;

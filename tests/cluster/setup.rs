@@ -84,7 +84,8 @@ fn a_fresh_namespace_takes_a_plain_helm_init() {
     let _guard = Guard::start();
     setup("fresh", "--resource-namespace fresh-apps").ok();
     assert!(tiller_may("fresh", "create services -n fresh-apps"));
-    ["default", "tiller"].iter().for_each(|account| wait_for_account("fresh", account));
+    wait_for_account("fresh", "default");
+    wait_for_account("fresh", "tiller");
     let plain = fs::read_to_string(corpus("helm-init/plain.yaml")).unwrap().replace("kube-system", "fresh");
     eventually("repair mode admits it", || kubectl("apply -f -").feed(&plain).code == 0);
     eventually("a hardened pod", || exists("-n fresh pods -l tillerguard.dev/hardened"));
@@ -257,9 +258,8 @@ fn the_old_accounts_pod_security_policy_comes_along() {
         let spec = json!({"seLinux": any, "runAsUser": any, "fsGroup": any, "supplementalGroups": any});
         create(namespace, &json!({"apiVersion": "policy/v1beta1", "kind": "PodSecurityPolicy", "metadata": {"name": name}, "spec": spec})).ok();
     }
-    kubectl("-n policies create role psp --verb use --resource podsecuritypolicies.policy --resource-name carried")
-        .run()
-        .ok();
+    let rule = json!({"apiGroups": ["policy"], "resources": ["podsecuritypolicies"], "verbs": ["use"], "resourceNames": ["carried"]});
+    create(namespace, &json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "psp"}, "rules": [rule]})).ok();
     kubectl("-n policies create rolebinding psp --role psp --serviceaccount policies:default").run().ok();
     setup(namespace, "").ok();
     assert_eq!(get("-n policies role tiller-policies-pod-security")["rules"][0]["resourceNames"], json!(["carried"]));

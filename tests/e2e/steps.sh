@@ -57,3 +57,36 @@ handshake() { # handshake NAMESPACE CLIENT_FLAG...
 handshake_with() { # handshake_with FOLDER NAMESPACE CLIENT_FLAG...
   handshake "$2" -ca "$1/ca.pem" -cert "$1/cert.pem" -key "$1/key.pem" "${@:3}"
 }
+
+# A hardened Tiller in namespace team.
+start_tiller() {
+  succeeds kubectl create namespace team
+  succeeds kubectl apply -f examples/safe-tiller.yaml
+  succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
+}
+
+join() { # join USER...: each is granted access to team, and logs in
+  new_users "$@"
+  for user; do
+    succeeds tillerguard grant -n team --user "$user"
+    succeeds as "$user" tillerguard login -n team --home "$WORK/$user"
+  done
+}
+
+gets_in() { # gets_in USER...: at once, or as soon as a restarting Tiller is ready
+  for user; do
+    eventually handshake_with "$WORK/$user" team
+    succeeds handshake_with "$WORK/$user" team
+    prints "hello $user"
+  done
+}
+
+is_refused() { # is_refused USER...: by a Tiller that is up
+  for user; do
+    fails handshake_with "$WORK/$user" team
+    prints "tls: bad certificate"
+  done
+}
+
+tiller_pod() { kubectl -n team get pods -l app=helm -o 'jsonpath={.items[*].metadata.name}'; }
+has_restarted_since() { [[ $(tiller_pod) == tiller* && $(tiller_pod) != *"$1"* ]]; }

@@ -26,7 +26,9 @@ fn mend(value: &mut Value, container: &Value) {
     } else if let Value::Object(fields) = value {
         fields.values_mut().for_each(|field| mend(field, container));
     } else if let Value::Array(items) = value {
-        items.iter_mut().for_each(|item| mend(item, container));
+        for item in items {
+            mend(item, container);
+        }
     }
 }
 

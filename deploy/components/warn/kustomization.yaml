@@ -5,6 +5,7 @@ patches:
   - target: {kind: Deployment, name: tillerguard}
     patch: |-
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --default-mode=warn}
+      - {op: add, path: /spec/template/spec/containers/1/args/-, value: --default-mode=warn}
   - target: {kind: ValidatingWebhookConfiguration, name: tillerguard}
     patch: |-
       - {op: add, path: /webhooks/0/namespaceSelector/matchExpressions/-, value: {key: tillerguard.dev/mode, operator: Exists}}

@@ -10,14 +10,14 @@ use serde_json::Value;
 
 use super::report::{Report, Risk};
 use super::survey::Survey;
-use crate::cli::cluster::{Query, kinds, label, name_of, namespace_of};
+use crate::cluster::{Query, kinds, label, name_of, namespace_of};
 use crate::json::items;
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
-use crate::pki::Certificate;
+use crate::pki::{Certificate, Lineage};
 use crate::policy::is_token_mount;
 use crate::server::secret;
-use crate::signer::authorities::{KIND_LABEL, NAMESPACE_LABEL, UID_LABEL};
-use crate::signer::record::Record;
+use crate::signer::record::{Door, Record};
+use crate::signer::store::{KIND_LABEL, NAMESPACE_LABEL, UID_LABEL};
 use crate::text::shell_word;
 
 const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs deployment/tillerguard --all-containers";
@@ -47,8 +47,8 @@ pub async fn check(survey: &Survey, report: &mut Report) {
 }
 
 /// In the last 14 days, or the last seventh of a short life. Our own renewals come before either.
-fn is_near_end(start: Timestamp, end: Timestamp) -> bool {
-    let margin = Duration::from_hours(14 * 24).min(end.duration_since(start).unsigned_abs() / 7);
+fn is_near_end(lifetime: Duration, end: Timestamp) -> bool {
+    let margin = Duration::from_hours(14 * 24).min(lifetime / 7);
     end <= Timestamp::now() + margin
 }
 
@@ -59,11 +59,33 @@ fn ending(stored: &Value, is_wanted: impl Fn(&str) -> bool, fix: &str) -> Option
         .filter(|(name, _)| is_wanted(name))
         .filter_map(|(name, pem)| Some((name, Certificate::from_pem(pem).ok()?)));
     let (file, certificate) = certificates
-        .filter(|(_, found)| is_near_end(found.not_before, found.not_after))
+        .filter(|(_, found)| is_near_end(found.lifetime(), found.not_after))
         .min_by_key(|(_, found)| found.not_after)?;
     let verb = if certificate.not_after < Timestamp::now() { "ended" } else { "ends" };
     let object = format!("Secret {}/{}", namespace_of(stored), name_of(stored));
     Some(Risk::warning("certificate-ending", object, format!("{file} {verb} at {}", certificate.not_after), fix))
+}
+
+/// An old CA beside its successor ends as planned, so only the newest counts.
+fn ending_authority(stored: &Value) -> Option<Risk> {
+    let files = secret::files(&serde_json::from_value::<Secret>(stored.clone()).ok()?);
+    let object = format!("Secret {SYSTEM_NAMESPACE}/{}", name_of(stored));
+    match Lineage::from_files(&files) {
+        Ok(lineage) => {
+            let newest =
+                lineage.server_authorities().pop().filter(|newest| is_near_end(newest.lifetime(), newest.not_after))?;
+            Some(Risk::warning(
+                "certificate-ending",
+                object,
+                format!("the CA ends at {}", newest.not_after),
+                SIGNER_LOG,
+            ))
+        }
+        Err(error) => {
+            let fix = format!("tillerguard ca import -n {} --backup FILE", shell_word(label(stored, NAMESPACE_LABEL)));
+            Some(Risk::error("ca-gone", object, format!("the CA can't be used: {error:#}"), fix))
+        }
+    }
 }
 
 /// Those in the Secrets that a Tiller mounts when it verifies clients by itself.
@@ -105,7 +127,7 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
             risks.extend(ending(secret, |file| file == "tls.crt", SIGNER_LOG));
         } else if is_attached(secret) {
             attached.insert(label(secret, NAMESPACE_LABEL));
-            risks.extend(ending(secret, |_| true, SIGNER_LOG));
+            risks.extend(ending_authority(secret));
         } else if survey.namespaces.is_some() {
             let (namespace, name) = (shell_word(label(secret, NAMESPACE_LABEL)), name_of(secret));
             let message = format!(
@@ -136,14 +158,18 @@ async fn clients(survey: &Survey) -> Result<Vec<Risk>> {
     let selector = format!("{KIND_LABEL}=certificate");
     let visit = |json: &str| {
         let record = Record::from_config_map(&serde_json::from_str(json)?)?;
-        if survey.scope.is_empty() || survey.scope == record.namespace {
-            let span = latest.entry((record.namespace, record.username)).or_default();
+        let is_current =
+            survey.namespace(&record.namespace.name).is_some_and(|found| found.uid == record.namespace.uid);
+        if is_current && record.revoked.is_none() && record.door != Door::Import {
+            let span = latest.entry((record.namespace.name, record.username)).or_default();
             *span = (record.not_after, record.issued).max(*span);
         }
         Ok(())
     };
     survey.cluster.for_each(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector), visit).await?;
-    let ending = latest.into_iter().filter(|(_, (end, start))| Timestamp::now() < *end && is_near_end(*start, *end));
+    let ending = latest.into_iter().filter(|(_, (end, start))| {
+        Timestamp::now() < *end && is_near_end(end.duration_since(*start).unsigned_abs(), *end)
+    });
     let risks = ending.map(|((namespace, user), (end, _))| {
         let (message, fix) = (
             format!("the last certificate of {user} ends at {end}"),

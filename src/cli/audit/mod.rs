@@ -10,9 +10,9 @@ use clap::{Args, ValueEnum};
 
 use self::report::Report;
 use self::survey::Survey;
-use super::cluster::Cluster;
 use super::connection::{Connection, namespace_name};
 use super::{Outcome, terminal};
+use crate::cluster::Cluster;
 
 /// List every Tiller in the cluster, its risks, and what to run next. It changes nothing
 #[derive(Args)]

@@ -7,8 +7,8 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 use super::report::Report;
-use crate::cli::cluster::inventory::{Found, Inventory, labels_of};
-use crate::cli::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
+use crate::cluster::inventory::{Found, Inventory, labels_of};
+use crate::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, MOVED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::policy::{Mode, NamespaceSettings};

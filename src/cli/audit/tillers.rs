@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::report::{Report, Restart, Risk, Row};
 use super::survey::Survey;
-use crate::cli::cluster::inventory::{Found, storage_of};
-use crate::cli::cluster::{kinds, name_of};
+use crate::cluster::inventory::{Found, storage_of};
+use crate::cluster::{kinds, name_of};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};

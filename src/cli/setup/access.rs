@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Plan, Setup, Site};
-use crate::cli::cluster::kinds::{self, Kind};
-use crate::cli::cluster::objects::{Need, Wanted, binding, contains, role_and_binding, rule};
-use crate::cli::cluster::rbac::Account;
-use crate::cli::cluster::{Cluster, annotation, if_found, label, name_of, namespace_of};
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::objects::{Need, Wanted, binding, contains, role_and_binding, rule};
+use crate::cluster::rbac::Account;
+use crate::cluster::{Cluster, annotation, if_found, label, name_of, namespace_of};
 use crate::json::{field_mut, items};
 use crate::names::TILLER_ACCOUNT;
 use crate::tiller::{STORAGE_VERBS, service_account};
@@ -165,11 +165,9 @@ async fn pod_security_policies(site: &Site, plan: &mut Plan) -> BTreeSet<String>
         return in_use;
     }
     let account = Account { namespace: &site.namespace, name: "default" };
-    let may_use = async |name: &str| -> Result<bool> {
-        let attributes = json!({"verb": "use", "group": "policy", "resource": "podsecuritypolicies", "namespace": site.namespace, "name": name});
-        let spec = json!({"user": account.username(), "groups": account.groups(), "resourceAttributes": attributes});
-        let review = kinds::LOCAL_REVIEW.object(&site.namespace, "", json!({"spec": spec}));
-        Ok(site.cluster.create(kinds::LOCAL_REVIEW, &review).await?["status"]["allowed"] == true)
+    let (user, groups) = (account.username(), account.groups());
+    let may_use = async |name: &str| {
+        site.cluster.may_other(&user, &groups, "use", kinds::POD_SECURITY_POLICY, &site.namespace, name).await
     };
     let usable = async {
         let mut usable = BTreeSet::new();

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::access::CHART_RESOURCES;
 use super::records::Move;
-use crate::cli::cluster::Cluster;
+use crate::cluster::Cluster;
 use crate::json::{items, text};
 use crate::names::is_dns_label;
 

@@ -10,9 +10,9 @@ use super::footprint::Footprint;
 use super::records::{Direction, Move};
 use super::workloads::{self, Change};
 use super::{Format, Plan, Setup, Site};
-use crate::cli::cluster::objects::Wanted;
-use crate::cli::cluster::{kinds, name_of};
 use crate::cli::terminal;
+use crate::cluster::objects::Wanted;
+use crate::cluster::{kinds, name_of};
 use crate::names::{HARDENED_LABEL, MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::Mode;
 

@@ -14,11 +14,11 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
-use super::cluster::inventory::{Found, Inventory, storage_of};
-use super::cluster::kinds::{self, Kind};
-use super::cluster::{Cluster, label};
 use super::connection::{Target, namespace_name};
 use super::{Outcome, terminal};
+use crate::cluster::inventory::{Found, Inventory, storage_of};
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, label};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::Mode;
 
@@ -34,10 +34,10 @@ pub struct Setup {
     #[arg(long, conflicts_with = "undo")]
     cluster_admin: bool,
     /// A label for every object that is made; repeat for more
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = super::key_value)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
     labels: Vec<(String, String)>,
     /// An annotation for every object that is made; repeat for more
-    #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = super::key_value)]
+    #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
     annotations: Vec<(String, String)>,
     /// Delete the records that have been moved, unless they have changed since
     #[arg(long)]

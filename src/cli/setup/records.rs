@@ -14,10 +14,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 
 use super::Plan;
-use crate::cli::cluster::inventory::labels_of;
-use crate::cli::cluster::kinds::{self, Kind};
-use crate::cli::cluster::{Cluster, annotation, label, name_of, parse};
 use crate::cli::terminal;
+use crate::cluster::inventory::labels_of;
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, annotation, label, name_of, parse};
 use crate::json::text;
 use crate::names::MOVED_LABEL;
 use crate::server::secret::Files;

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::records::{Direction, Move};
 use super::{Plan, Setup, Site};
-use crate::cli::cluster::inventory::{Found, has_ended, storage_of};
-use crate::cli::cluster::{Cluster, annotation, kinds, refusal_code, wait_for};
 use crate::cli::terminal;
+use crate::cluster::inventory::{Found, has_ended, storage_of};
+use crate::cluster::{Cluster, annotation, kinds, refusal_code, wait_for};
 use crate::json::{field_mut, items};
 use crate::policy::{self, Action, Mode};
 use crate::tiller::service_account;

@@ -1,4 +1,4 @@
-//! The API as raw JSON, with the user's own rights. Raw, because a typed model would drop the fields that it does
+//! The API as raw JSON, and what the commands and the signer read through it. Raw, because a typed model would drop the fields that it does
 //! not know from the objects that we write back.
 
 pub mod inventory;
@@ -38,7 +38,10 @@ pub struct Refused {
 
 /// The HTTP code with which the API server refused, if that is what happened.
 pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refused>().map(|refused| refused.code)
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(status.code),
+        _ => error.downcast_ref::<Refused>().map(|refused| refused.code),
+    }
 }
 
 /// Turns "not found" into `None`.
@@ -109,20 +112,24 @@ impl Cluster {
         parse(&self.send(Method::GET, path, JSON, None).await?)
     }
 
+    pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+        parse(&self.send(method, path, JSON, Some(body)).await?)
+    }
+
     pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value> {
-        parse(&self.send(Method::POST, &kind.path(namespace_of(object), ""), JSON, Some(object)).await?)
+        self.call(Method::POST, &kind.path(namespace_of(object), ""), object).await
     }
 
     /// Fails if the object has changed since its `resourceVersion` was read.
     pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value> {
-        parse(&self.send(Method::PUT, &kind.path(namespace_of(object), name_of(object)), JSON, Some(object)).await?)
+        self.call(Method::PUT, &kind.path(namespace_of(object), name_of(object)), object).await
     }
 
     /// Sends a new object, or a change to a stored one, through admission without storing it.
     pub async fn try_out(&self, kind: Kind, object: &Value) -> Result<Value> {
         let is_stored = object["metadata"]["resourceVersion"].is_string();
         let (method, name) = if is_stored { (Method::PUT, name_of(object)) } else { (Method::POST, "") };
-        parse(&self.send(method, &(kind.path(namespace_of(object), name) + "?dryRun=All"), JSON, Some(object)).await?)
+        self.call(method, &(kind.path(namespace_of(object), name) + "?dryRun=All"), object).await
     }
 
     pub async fn merge(&self, kind: Kind, namespace: &str, name: &str, change: &Value) -> Result<()> {
@@ -140,8 +147,7 @@ impl Cluster {
 
     /// Whether the user may do this.
     pub async fn may(&self, verb: &str, kind: Kind, namespace: &str, name: &str) -> Result<bool> {
-        let attributes =
-            json!({"verb": verb, "group": kind.group(), "resource": kind.plural, "namespace": namespace, "name": name});
+        let attributes = attributes(verb, kind, namespace, name);
         let review = kinds::SELF_REVIEW.object("", "", json!({"spec": {"resourceAttributes": attributes}}));
         Ok(self.create(kinds::SELF_REVIEW, &review).await?["status"]["allowed"] == true)
     }
@@ -153,19 +159,46 @@ impl Cluster {
         minor.with_context(|| format!("the API server's version, {}, can't be read", version["gitVersion"]))
     }
 
-    pub async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        let request = Request::builder().method(method).uri(url).header(header::ACCEPT, accept);
-        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        self.0.request_text(request.header(header::CONTENT_TYPE, content_type).body(body)?).await.map_err(|error| {
-            match error {
-                kube::Error::Api(status) => {
-                    Refused { code: status.code, message: status.message.trim().to_owned() }.into()
-                }
-                other => anyhow::Error::new(other).context("the API server did not answer"),
-            }
-        })
+    /// Whether someone else may do this in a namespace.
+    pub async fn may_other(
+        &self,
+        user: &str,
+        groups: &[String],
+        verb: &str,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<bool> {
+        let spec =
+            json!({"user": user, "groups": groups, "resourceAttributes": attributes(verb, kind, namespace, name)});
+        let review = kinds::LOCAL_REVIEW.object(namespace, "", json!({"spec": spec}));
+        Ok(self.create(kinds::LOCAL_REVIEW, &review).await?["status"]["allowed"] == true)
     }
+
+    async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let mut pauses = [1, 2, 4, 8].map(Duration::from_secs).into_iter();
+        loop {
+            let request = Request::builder().method(&method).uri(url).header(header::ACCEPT, accept);
+            let status =
+                match self.0.request_text(request.header(header::CONTENT_TYPE, content_type).body(body.clone())?).await
+                {
+                    Ok(reply) => return Ok(reply),
+                    Err(kube::Error::Api(status)) => status,
+                    Err(other) => return Err(other).context("the API server did not answer"),
+                };
+            // To an eviction, 429 is a disruption budget's answer, not a busy server's.
+            match pauses.next().filter(|_| status.code == 429 && !url.ends_with("/eviction")) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => bail!(Refused { code: status.code, message: status.message.trim().to_owned() }),
+            }
+        }
+    }
+}
+
+fn attributes(verb: &str, kind: Kind, namespace: &str, name: &str) -> Value {
+    json!({"verb": verb, "group": kind.group(), "resource": kind.plural, "namespace": namespace, "name": name})
 }
 
 /// Asks until `check` says yes. `what` completes "gave up waiting for".

@@ -71,3 +71,7 @@ pub const LOCAL_REVIEW: Kind = kind("authorization.k8s.io/v1", "LocalSubjectAcce
 pub const POD_SECURITY_POLICY: Kind = kind("policy/v1beta1", "PodSecurityPolicy", "podsecuritypolicies");
 pub const VALIDATING_WEBHOOKS: Kind =
     kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+pub const MUTATING_WEBHOOKS: Kind =
+    kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const CSR: Kind = kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
+pub const CLIENT_CERTIFICATE: Kind = kind("tillerguard.dev/v1", "ClientCertificate", "clientcertificates");

@@ -88,6 +88,12 @@ pub fn has_ended(object: &Value) -> bool {
     ["Succeeded", "Failed"].contains(&text(&status["phase"])) || items(&status["conditions"]).iter().any(is_final)
 }
 
+pub fn is_ready(pod: &Value) -> bool {
+    items(&pod["status"]["conditions"])
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
 impl Found {
     pub fn namespace(&self) -> &str {
         namespace_of(&self.object)

@@ -1,0 +1,48 @@
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::connection::Target;
+use super::ledger::Ledger;
+use super::terminal::Report;
+use super::{Outcome, terminal};
+use crate::cluster::Cluster;
+use crate::signer::resource::{COLUMNS, ClientCertificate};
+
+/// List who has a certificate for a Tiller, and whose was revoked
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard certs -n team")]
+pub struct Certs {
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Report,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Certs {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, namespace) = self.target.connect().await?;
+        let certificates = Ledger::open(&Cluster(client), &namespace).await?.list().await?;
+        match self.output {
+            Report::Json => {
+                terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?
+            }
+            Report::Text if certificates.is_empty() => terminal::line(&format!("No certificate in {namespace}."))?,
+            Report::Text => {
+                let [_, header @ ..] = COLUMNS;
+                terminal::table(
+                    header,
+                    certificates.iter().map(ClientCertificate::cells).map(|[_, cells @ ..]| cells),
+                )?;
+            }
+        }
+        Ok(Outcome::Fine)
+    }
+}
+
+fn entry(ClientCertificate { metadata, status, .. }: &ClientCertificate) -> Value {
+    json!({
+        "name": metadata.name, "namespace": metadata.namespace, "username": status.username, "serial": status.serial,
+        "issued": metadata.creation_timestamp, "notAfter": status.not_after, "revoked": status.revoked, "door": status.door,
+    })
+}

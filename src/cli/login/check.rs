@@ -1,0 +1,205 @@
+//! `login --check`. For every TLS fault Helm prints only "context deadline exceeded"; this names the cause.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::client::UpgradeConnectionError;
+use rustls::CertificateError;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::doors;
+use super::home::{Credentials, Home, read_if_there};
+use crate::cli::Outcome;
+use crate::cli::terminal::{self, Report};
+use crate::cluster::inventory::is_ready;
+use crate::cluster::{Cluster, kinds, name_of, refusal_code};
+use crate::pki::{Certificate, Identity};
+use crate::policy::uses_our_certificates;
+use crate::server::connect_tls;
+use crate::text::shell_word;
+use crate::tiller::{self, GRPC_PORT};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Cause {
+    name: &'static str,
+    message: String,
+}
+
+fn cause(name: &'static str, message: impl Into<String>) -> anyhow::Error {
+    Cause { name, message: message.into() }.into()
+}
+
+pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, output: Report) -> Result<Outcome> {
+    let (Cause { name, message }, outcome) = match diagnose(cluster, namespace, home).await {
+        Ok(user) => {
+            (Cause { name: "ok", message: format!("the Tiller of {namespace} accepts you as {user}") }, Outcome::Fine)
+        }
+        Err(error) => (error.downcast()?, Outcome::Findings),
+    };
+    match output {
+        Report::Text => terminal::line(&format!("{name}: {message}"))?,
+        Report::Json => terminal::json(&json!({"namespace": namespace, "cause": name, "message": message}))?,
+    }
+    Ok(outcome)
+}
+
+/// In the order in which Helm meets them. Returns the name by which Tiller knows the user.
+async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<String> {
+    let login = format!("run tillerguard login -n {namespace}");
+    let files = files_that_helm_reads(home).await?;
+    let authorities = Certificate::all_from_pem(&files.ca).unwrap_or_default();
+    let (Ok(certificate), false) = (files.certificate(), authorities.is_empty() || files.key.is_empty()) else {
+        return Err(cause("not-logged-in", format!("Helm's three files are missing or damaged: {login}")));
+    };
+    let identity = Identity::from_pem(&files.certificate, &files.key);
+    let identity =
+        identity.map_err(|_| cause("key-mismatch", format!("key.pem is not the key of cert.pem: {login}")))?;
+    if certificate.not_after < Timestamp::now() {
+        return Err(cause("expired", format!("your certificate expired at {}: {login}", certificate.not_after)));
+    }
+
+    let pod = ready_pod(cluster, namespace).await?;
+    let mut forwarder = Api::<Pod>::namespaced(cluster.0.clone(), namespace)
+        .portforward(name_of(&pod), &[GRPC_PORT])
+        .await
+        .map_err(|error| match error {
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) if code == 403 => {
+                no_right("port-forward", namespace)
+            }
+            other => anyhow::Error::new(other).context("could not open a port-forward"),
+        })?;
+    let stream = forwarder.take_stream(GRPC_PORT).context("the port-forward has no stream")?;
+    let shaken = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, &authorities, &identity)).await;
+    if let Err(error) = shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        return Err(explain(cluster, namespace, &pod, &files, &error).await);
+    }
+
+    let is_on =
+        |name: &str| std::env::var(name).is_ok_and(|value| ["1", "t", "true"].contains(&value.to_lowercase().as_str()));
+    let source = format!("run . {}", shell_word(&format!("{home}/env")));
+    if !is_on("HELM_TLS_ENABLE") && !is_on("HELM_TLS_VERIFY") {
+        return Err(cause(
+            "tls-off-in-shell",
+            format!("your files work, but TLS is not switched on in this shell: {source}"),
+        ));
+    }
+    if std::env::var("TILLER_NAMESPACE").unwrap_or("kube-system".into()) != namespace {
+        return Err(cause(
+            "other-namespace-in-shell",
+            format!("your files work, but TILLER_NAMESPACE sends Helm elsewhere: {source}"),
+        ));
+    }
+    Ok(certificate.common_name().unwrap_or_default())
+}
+
+async fn files_that_helm_reads(home: &Home) -> Result<Credentials> {
+    let mut files = home.read().await?;
+    for (variable, file) in [
+        ("HELM_TLS_KEY", &mut files.key),
+        ("HELM_TLS_CERT", &mut files.certificate),
+        ("HELM_TLS_CA_CERT", &mut files.ca),
+    ] {
+        if let Some(path) = std::env::var_os(variable).filter(|path| !path.is_empty()) {
+            *file = read_if_there(&PathBuf::from(path))?;
+        }
+    }
+    Ok(files)
+}
+
+async fn ready_pod(cluster: &Cluster, namespace: &str) -> Result<Value> {
+    let pods = match cluster.list(kinds::POD.all_in(namespace).labelled("app=helm,name=tiller")).await {
+        Err(error) if refusal_code(&error) == Some(403) => return Err(no_right("list pods", namespace)),
+        pods => pods?,
+    };
+    let message = format!(
+        "{namespace} has no ready pod labelled app=helm,name=tiller: see kubectl -n {namespace} get pods,events"
+    );
+    pods.into_iter()
+        .find(|pod| is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null())
+        .ok_or_else(|| cause("no-ready-pod", message))
+}
+
+/// With TLS 1.3 a server's refusal arrives only at the first read, so this waits for gRPC's first byte.
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    authorities: &[Certificate],
+    identity: &Identity,
+) -> io::Result<()> {
+    let mut stream = connect_tls(stream, authorities, Some(identity)).await?;
+    // If the server has hung up already, the read tells why.
+    let _ = stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await;
+    stream.read_u8().await.map(drop)
+}
+
+async fn explain(
+    cluster: &Cluster,
+    namespace: &str,
+    pod: &Value,
+    files: &Credentials,
+    error: &io::Error,
+) -> anyhow::Error {
+    let tillers = tiller::find(pod).unwrap_or_default();
+    if !uses_our_certificates(pod, &tillers) {
+        if tillers
+            .iter()
+            .any(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)))
+        {
+            return cause(
+                "own-certificates",
+                "this Tiller has certificates of its own, not tillerguard's: ask its owner for one",
+            );
+        }
+        return cause(
+            "not-hardened",
+            format!("this Tiller does not use tillerguard's certificates: see tillerguard audit -n {namespace}"),
+        );
+    }
+    let login = format!("run tillerguard login -n {namespace}");
+    let preview = doors::preview(cluster, namespace, files.certificate().ok().as_ref()).await.ok();
+    let knows_the_ca = preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&super::authorities(preview)));
+    let is_live = preview.as_ref().is_some_and(|preview| !preview.serial.is_empty() && !preview.revoked);
+    let not_restarted = || {
+        cause(
+            "restart-pending",
+            format!("Tiller has not restarted since its certificates changed: see kubectl -n {namespace} get events"),
+        )
+    };
+    let is_foreign = || {
+        files.certificate().is_ok_and(|own| {
+            !Certificate::all_from_pem(&files.ca).unwrap_or_default().iter().any(|ca| own.names_as_issuer(ca))
+        })
+    };
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => not_restarted(),
+        Some(rustls::Error::InvalidCertificate(_)) if knows_the_ca => not_restarted(),
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            cause("other-ca", format!("ca.pem is another namespace's CA, or one that was replaced: {login}"))
+        }
+        Some(rustls::Error::AlertReceived(_)) if is_live => not_restarted(),
+        Some(rustls::Error::AlertReceived(_)) if is_foreign() => {
+            cause("other-ca", format!("cert.pem is from another namespace's CA: {login}"))
+        }
+        Some(rustls::Error::AlertReceived(_)) => {
+            cause("revoked", format!("your certificate has been revoked. If you still have the right, {login}"))
+        }
+        _ => {
+            cause("no-answer", format!("Tiller did not finish a handshake on port {GRPC_PORT} ({error}): see its log"))
+        }
+    }
+}
+
+fn no_right(verb: &str, namespace: &str) -> anyhow::Error {
+    cause(
+        "no-right",
+        format!("you may not {verb} in {namespace}: ask its admin to run tillerguard grant -n {namespace}"),
+    )
+}

@@ -1,0 +1,200 @@
+//! Where a login is kept: Helm's folder, or a Secret.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::{Value, json};
+
+use crate::cli::options::namespaced;
+use crate::cluster::{Cluster, annotation, kinds};
+use crate::files::write_private;
+use crate::names::TLS_SECRET;
+use crate::pki::Certificate;
+use crate::server::secret;
+use crate::text::shell_word;
+
+const TILLER_ANNOTATION: &str = "tillerguard.dev/tiller-namespace";
+
+/// In PEM. A missing file is empty.
+#[derive(Clone, Default, PartialEq)]
+pub struct Credentials {
+    pub key: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub ca: Vec<u8>,
+}
+
+pub enum Home {
+    Folder(PathBuf),
+    Secret { cluster: Cluster, namespace: String, name: String },
+}
+
+impl Credentials {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn certificate(&self) -> Result<Certificate> {
+        Certificate::from_pem(&self.certificate)
+    }
+
+    pub fn shares_a_ca_with(&self, authorities: &[u8]) -> bool {
+        let parse = |pem: &[u8]| Certificate::all_from_pem(pem).unwrap_or_default();
+        let theirs = parse(authorities);
+        parse(&self.ca).iter().any(|authority| theirs.contains(authority))
+    }
+}
+
+impl Home {
+    pub fn choose(
+        folder: Option<PathBuf>,
+        secret: Option<&str>,
+        cluster: &Cluster,
+        tiller_namespace: &str,
+    ) -> Result<Self> {
+        if let Some((namespace, name)) = secret.map(|secret| namespaced(secret, tiller_namespace)) {
+            ensure!(
+                !name.is_empty() && name != TLS_SECRET,
+                "give the client's Secret a name of its own: {TLS_SECRET} is Tiller's"
+            );
+            return Ok(Self::Secret { cluster: cluster.clone(), namespace: namespace.into(), name: name.into() });
+        }
+        let folder = folder
+            .or_else(|| Some(std::env::home_dir()?.join(".helm")))
+            .context("there is no home folder: give --home")?;
+        Ok(Self::Folder(std::path::absolute(folder)?))
+    }
+
+    pub async fn read(&self) -> Result<Credentials> {
+        let [key, certificate, ca] = match self {
+            Self::Folder(folder) => {
+                let [key, certificate, ca] =
+                    ["key.pem", "cert.pem", "ca.pem"].map(|name| read_if_there(&folder.join(name)));
+                [key?, certificate?, ca?]
+            }
+            Self::Secret { .. } => {
+                let stored: Secret = serde_json::from_value(self.stored_secret().await?.unwrap_or(json!({})))?;
+                let is_usable = stored.type_.as_deref().is_none_or(|kind| kind == "kubernetes.io/tls");
+                ensure!(is_usable, "{self} is not of type kubernetes.io/tls, and was left alone: choose another name");
+                ["tls.key", "tls.crt", "ca.crt"].map(|name| secret::file(&stored, name).to_vec())
+            }
+        };
+        Ok(Credentials { key, certificate, ca })
+    }
+
+    pub async fn was_written_for(&self, namespace: &str) -> bool {
+        match self {
+            Self::Folder(folder) => {
+                std::fs::read_to_string(folder.join("env")).is_ok_and(|env| env == env_file(namespace, folder))
+            }
+            Self::Secret { .. } => {
+                matches!(self.stored_secret().await, Ok(Some(stored)) if annotation(&stored, TILLER_ANNOTATION) == namespace)
+            }
+        }
+    }
+
+    /// Writes only if something would change, such as a CA that has been renewed.
+    pub async fn refresh(&self, namespace: &str, held: &Credentials, current: &Credentials) -> Result<()> {
+        if held == current && self.was_written_for(namespace).await {
+            Ok(())
+        } else {
+            self.write(namespace, current).await
+        }
+    }
+
+    pub async fn write(
+        &self,
+        tiller_namespace: &str,
+        Credentials { key, certificate, ca }: &Credentials,
+    ) -> Result<()> {
+        match self {
+            Self::Folder(folder) => {
+                let env = env_file(tiller_namespace, folder);
+                write_private(
+                    folder,
+                    &[("key.pem", key), ("cert.pem", certificate), ("ca.pem", ca), ("env", env.as_bytes())],
+                )
+            }
+            Self::Secret { cluster, namespace, name } => {
+                let files = [("tls.key", key), ("tls.crt", certificate), ("ca.crt", ca)]
+                    .map(|(name, file)| (name.into(), file.clone()));
+                let mut secret = kinds::SECRET.object(
+                    namespace,
+                    name,
+                    json!({"type": "kubernetes.io/tls", "data": secret::data(files.into())}),
+                );
+                secret["metadata"]["annotations"] = json!({TILLER_ANNOTATION: tiller_namespace});
+                match self.stored_secret().await? {
+                    Some(_) => cluster.merge(kinds::SECRET, namespace, name, &secret).await,
+                    None => cluster.create(kinds::SECRET, &secret).await.map(drop),
+                }
+            }
+        }
+    }
+
+    /// Paths, never contents: the output may land in a log.
+    pub fn locations(&self) -> Value {
+        match self {
+            Self::Folder(folder) => {
+                let files = [
+                    ("ca_certificate", "ca.pem"),
+                    ("client_certificate", "cert.pem"),
+                    ("client_key", "key.pem"),
+                    ("env", "env"),
+                ];
+                files
+                    .into_iter()
+                    .map(|(key, name)| (format!("{key}_file"), folder.join(name).to_string_lossy().into_owned()))
+                    .collect()
+            }
+            Self::Secret { namespace, name, .. } => json!({"secret": format!("{namespace}/{name}")}),
+        }
+    }
+
+    pub fn next_steps(&self, tiller_namespace: &str) -> Vec<String> {
+        match self {
+            Self::Folder(folder) => vec![
+                "Next, run:".into(),
+                format!("  . {}", shell_word(&folder.join("env").to_string_lossy())),
+                "  helm list".into(),
+            ],
+            Self::Secret { .. } => vec![
+                format!("Mount {self} in the client. To let it dial Tiller's Service, run this and restart Tiller:"),
+                format!("  kubectl label namespace {tiller_namespace} tillerguard.dev/listen=network"),
+            ],
+        }
+    }
+
+    async fn stored_secret(&self) -> Result<Option<Value>> {
+        let Self::Secret { cluster, namespace, name } = self else { return Ok(None) };
+        cluster.get(kinds::SECRET, namespace, name).await
+    }
+}
+
+impl fmt::Display for Home {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(formatter),
+            Self::Secret { namespace, name, .. } => write!(formatter, "Secret {namespace}/{name}"),
+        }
+    }
+}
+
+pub fn read_if_there(path: &Path) -> Result<Vec<u8>> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.with_context(|| format!("{} can't be read", path.display())),
+    }
+}
+
+fn env_file(namespace: &str, folder: &Path) -> String {
+    let file = |name: &str| shell_word(&folder.join(name).to_string_lossy());
+    format!(
+        "export TILLER_NAMESPACE={namespace}\nexport HELM_TLS_ENABLE=true\nexport HELM_TLS_VERIFY=true\n\
+         export HELM_TLS_CA_CERT={}\nexport HELM_TLS_CERT={}\nexport HELM_TLS_KEY={}\n",
+        file("ca.pem"),
+        file("cert.pem"),
+        file("key.pem")
+    )
+}

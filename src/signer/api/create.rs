@@ -1,0 +1,86 @@
+//! `create`: the first door to a certificate.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use k8s_openapi::ByteString;
+
+use super::{Call, MAX_BODY_BYTES, Shared};
+use crate::names::is_dns_label;
+use crate::pki::{Serial, VerifiedRequest, bundle};
+use crate::server::read_body;
+use crate::signer::issue::{Backend, Order, existing_namespace, issue};
+use crate::signer::record::Door;
+use crate::signer::resource::{API_VERSION, ClientCertificate, KIND, Status};
+use crate::signer::status::Refusal;
+use crate::signer::store::NamespaceId;
+
+pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
+    let body = read_body(body, MAX_BODY_BYTES).await;
+    let work = async {
+        let object = parse(&body.map_err(Refusal::from)?, &call.namespace)?;
+        Ok((StatusCode::CREATED, Json(sign(&*api.backend, &call, object).await?)))
+    };
+    call.answer(&*api.backend, "create", work).await
+}
+
+/// Faults are 400, not 422, for which kubectl would print "is invalid" in place of our words.
+fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
+    let mut object: ClientCertificate = serde_json::from_slice(body)
+        .map_err(|error| Refusal::bad_request(format!("this is not a {KIND} in JSON: {error}")))?;
+    object.metadata.name.take_if(|name| name.is_empty());
+    let is_name = |name: &String| name.len() <= 253 && name.split('.').all(is_dns_label);
+    let fault = if object.api_version != API_VERSION || object.kind != KIND {
+        format!("apiVersion must be {API_VERSION} and kind must be {KIND}")
+    } else if object.metadata.namespace.as_ref().is_some_and(|own| !own.is_empty() && own != namespace) {
+        format!("metadata.namespace differs from {namespace}, the namespace of the request")
+    } else if !object.metadata.name.iter().all(is_name) {
+        "metadata.name must be a lower-case DNS name; leave it out to get the serial".into()
+    } else if object.spec.expiration_seconds.is_some_and(|seconds| seconds <= 0) {
+        "spec.expirationSeconds must be above zero; leave it out to get the default".into()
+    } else {
+        return Ok(object);
+    };
+    Err(Refusal::bad_request(fault))
+}
+
+async fn sign(backend: &impl Backend, call: &Call, mut object: ClientCertificate) -> Result<ClientCertificate> {
+    let pem = object.spec.request_pem();
+    let pem = pem.ok_or_else(|| Refusal::bad_request("spec.request is not base64: encode the whole PEM file"))?;
+    let request =
+        VerifiedRequest::from_pem(&pem).map_err(|error| Refusal::bad_request(format!("spec.request: {error}")))?;
+    let namespace = existing_namespace(backend, &call.namespace).await?;
+    if call.options.dry_run.is_some() {
+        object.status = preview(backend, call, &namespace, object.metadata.name.as_deref()).await?;
+        return Ok(object);
+    }
+    let order = Order {
+        namespace: &namespace,
+        user: &call.user,
+        request: &request,
+        lifetime: object.spec.expiration_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
+        serial: Serial::random()?,
+        name: object.metadata.name.as_deref(),
+        door: Door::Api,
+    };
+    let issued = issue(backend, &order).await?;
+    let mut reply = ClientCertificate { spec: object.spec, ..issued.record.into() };
+    reply.status.ca = Some(ByteString(issued.authorities.into()));
+    Ok(reply)
+}
+
+/// A dry run tells a user with no other right who they are, which CA serves and, if it is named after the serial of
+/// one of their own certificates, how that one stands.
+async fn preview(backend: &impl Backend, call: &Call, namespace: &NamespaceId, serial: Option<&str>) -> Result<Status> {
+    let ca = backend.lineage(namespace).await?.map(|lineage| ByteString(bundle(lineage.server_authorities()).into()));
+    let records = if serial.is_some() { backend.records(Some(namespace)).await? } else { Vec::new() };
+    let own =
+        records.into_iter().find(|record| Some(record.serial.as_str()) == serial && record.username == call.user.name);
+    let status = own.map(|record| ClientCertificate::from(record).status).unwrap_or_default();
+    Ok(Status { ca, username: call.user.name.clone(), ..status })
+}

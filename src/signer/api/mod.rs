@@ -1,0 +1,131 @@
+//! The `tillerguard.dev/v1` API, which the API server's aggregation layer forwards to us.
+
+mod create;
+mod read;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, RequestPartsExt, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::front_proxy::{FrontProxy, User};
+use super::issue::{Access, Backend};
+use super::resource::{API_VERSION, GROUP, KIND, PLURAL, collection_path};
+use super::status::Refusal;
+use crate::names::is_dns_label;
+use crate::server::{Peer, within_timeout};
+
+const MAX_BODY_BYTES: usize = 256 * 1024;
+
+struct Api<B> {
+    backend: Arc<B>,
+    front_proxy: FrontProxy,
+}
+
+type Shared<B> = State<Arc<Api<B>>>;
+
+/// An authenticated request. An empty namespace or name means all.
+struct Call {
+    user: User,
+    namespace: String,
+    name: String,
+    options: Options,
+    wants_table: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Options {
+    dry_run: Option<String>,
+    watch: Option<String>,
+    label_selector: String,
+    field_selector: String,
+}
+
+pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
+    let refuse = |code: StatusCode, message: &'static str| async move || Refusal::new(code, message);
+    Router::new()
+        // A 404 here would hang the deletion of namespaces on Kubernetes 1.27.0 to 1.28.1.
+        .route("/apis", get(refuse(StatusCode::NOT_ACCEPTABLE, "aggregated discovery is not served")))
+        .route(&format!("/apis/{API_VERSION}"), get(discovery))
+        .route(&format!("/apis/{API_VERSION}/{PLURAL}"), get(read::list::<B>))
+        .route(&collection_path("{namespace}"), get(read::list::<B>).post(create::create::<B>))
+        .route(&(collection_path("{namespace}") + "/{name}"), get(read::get::<B>).delete(read::delete::<B>))
+        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "the signer does not serve this verb"))
+        .fallback(refuse(StatusCode::NOT_FOUND, "the signer does not serve this path"))
+        .with_state(Arc::new(Api { backend, front_proxy }))
+}
+
+/// Open to all: it is also the aggregator's availability probe, which comes with no groups.
+///
+/// With `watch` among the verbs, the garbage collector would call too.
+async fn discovery() -> Json<Value> {
+    let verbs = ["create", "delete", "get", "list"];
+    let resource =
+        json!({"name": PLURAL, "singularName": "clientcertificate", "kind": KIND, "namespaced": true, "verbs": verbs});
+    Json(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": [resource]}))
+}
+
+impl<B: Backend> FromRequestParts<Arc<Api<B>>> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api<B>>) -> Result<Self, Refusal> {
+        let user = api
+            .front_proxy
+            .authenticate(&parts.extensions.get().cloned().unwrap_or(Peer([].into())), &parts.headers)?;
+        let path = parts.extract::<Path<HashMap<String, String>>>().await;
+        let mut path = path.map_err(|error| Refusal::bad_request(error.body_text()))?.0;
+        if !path.get("namespace").is_none_or(|name| is_dns_label(name)) {
+            return Err(Refusal::bad_request("the path does not hold a valid namespace name"));
+        }
+        let accept = parts.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(Self {
+            user,
+            namespace: path.remove("namespace").unwrap_or_default(),
+            name: path.remove("name").unwrap_or_default(),
+            wants_table: accept.contains("as=Table;v=v1;"),
+            options: Query::try_from_uri(&parts.uri).map_err(|error| Refusal::bad_request(error.body_text()))?.0,
+        })
+    }
+}
+
+impl Call {
+    /// Runs `work` only for a user with the right: the API server has checked too, but we must not rely on that.
+    async fn answer(
+        &self,
+        backend: &impl Backend,
+        verb: &'static str,
+        work: impl Future<Output = Result<impl IntoResponse>>,
+    ) -> Response {
+        let Self { user, namespace, name, .. } = self;
+        let answered = within_timeout(async {
+            if !backend.is_allowed(user, Access { verb, namespace, name }).await? {
+                let message = format!(
+                    "user {:?} may not {verb} {PLURAL}.{GROUP} here: ask an admin to run tillerguard grant",
+                    user.name
+                );
+                return Err(Refusal::new(StatusCode::FORBIDDEN, message).into());
+            }
+            work.await
+        });
+        let report = |refusal: &Refusal| {
+            tracing::warn!(
+                verb,
+                namespace,
+                user = user.name,
+                code = refusal.code.as_u16(),
+                reason = refusal.message,
+                "refused a request"
+            );
+        };
+        answered.await.map_err(Refusal::from).inspect_err(report).into_response()
+    }
+}

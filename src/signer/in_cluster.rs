@@ -1,0 +1,139 @@
+//! The signer's backend in a cluster: rights from RBAC, state in our namespace.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::PostParams;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client};
+
+use super::front_proxy::User;
+use super::issue::{Access, Backend};
+use super::record::Record;
+use super::resource::{GROUP, PLURAL};
+use super::store::{KIND_LABEL, NamespaceId, Store};
+use super::trust::{self, Size};
+use super::{Settings, events};
+use crate::pki::{Certificate, Lineage, Profile};
+use crate::server::Mirror;
+
+pub struct InCluster {
+    pub client: Client,
+    pub store: Store,
+    pub settings: Settings,
+    /// For limits, and to see when something has changed. Trust is never computed from it.
+    pub summaries: Mirror<Summary>,
+}
+
+/// What is kept in memory of each record.
+#[derive(Clone, PartialEq)]
+pub struct Summary {
+    pub namespace: NamespaceId,
+    pub issuer: String,
+    pub not_after: Timestamp,
+    pub is_revoked: bool,
+    username: String,
+    size: Size,
+}
+
+impl InCluster {
+    pub fn new(client: Client, settings: Settings) -> Self {
+        let store = Store(client.clone());
+        let records = Config::default().labels(&format!("{KIND_LABEL}=certificate"));
+        let summaries = Mirror::spawn("records", store.config_maps(), records, |stored: &ConfigMap| {
+            Record::from_config_map(stored).ok().map(Summary::of)
+        });
+        Self { client, store, settings, summaries }
+    }
+
+    async fn check_room(&self, record: &Record) -> Result<()> {
+        self.summaries.synced().await;
+        let (new, now) = (Summary::of(record.clone()), Timestamp::now());
+        let prefix = record.namespace.record_name("");
+        let own_name = record.namespace.record_name(&record.serial);
+        let checked = self.summaries.read(|all| {
+            let held = all
+                .range((crate::names::SYSTEM_NAMESPACE.to_owned(), prefix.clone())..)
+                .take_while(|((_, name), _)| name.starts_with(&prefix));
+            let live = held
+                .filter(|((_, name), held)| *name != own_name && !held.is_revoked && now <= held.not_after)
+                .map(|(_, held)| held);
+            let live: Vec<(&str, Size)> = live.chain([&new]).map(|held| (held.username.as_str(), held.size)).collect();
+            trust::check_room(&live, &record.username)
+        });
+        Ok(checked.context("the records have not been read yet")??)
+    }
+}
+
+impl Summary {
+    fn of(record: Record) -> Self {
+        let size =
+            Certificate::from_pem(&record.certificate).map(|certificate| Size::of(&certificate)).unwrap_or_default();
+        let Record { namespace, issuer, not_after, username, revoked, .. } = record;
+        Self { namespace, issuer, not_after, is_revoked: revoked.is_some(), username, size }
+    }
+}
+
+impl Backend for InCluster {
+    fn profile(&self) -> &Profile {
+        &self.settings.profile
+    }
+
+    async fn is_allowed(&self, user: &User, access: Access<'_>) -> Result<bool> {
+        let attributes = ResourceAttributes {
+            group: Some(GROUP.into()),
+            version: Some("v1".into()),
+            resource: Some(PLURAL.into()),
+            verb: Some(access.verb.into()),
+            namespace: Some(access.namespace.into()),
+            name: Some(access.name.into()),
+            ..ResourceAttributes::default()
+        };
+        let spec = SubjectAccessReviewSpec {
+            user: Some(user.name.clone()),
+            uid: user.uid.clone(),
+            groups: Some(user.groups.clone()),
+            extra: Some(user.extra.clone()),
+            resource_attributes: Some(attributes),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let answer = Api::all(self.client.clone()).create(&PostParams::default(), &review).await;
+        Ok(answer
+            .context("could not ask the API server about your rights")?
+            .status
+            .is_some_and(|status| status.allowed))
+    }
+
+    async fn namespace(&self, name: &str) -> Result<Option<NamespaceId>> {
+        NamespaceId::find(&self.client, name).await
+    }
+
+    async fn lineage(&self, namespace: &NamespaceId) -> Result<Option<Lineage>> {
+        Ok(self.store.lineage(namespace).await?.map(|stored| stored.lineage))
+    }
+
+    async fn lineage_or_new(&self, namespace: &NamespaceId) -> Result<Lineage> {
+        Ok(self.store.lineage_or_new(namespace, self.profile()).await?.lineage)
+    }
+
+    async fn records(&self, namespace: Option<&NamespaceId>) -> Result<Vec<Record>> {
+        match namespace {
+            Some(namespace) => self.store.records(namespace).await,
+            None => self.store.records_where("").await,
+        }
+    }
+
+    async fn add_record(&self, record: Record) -> Result<Record> {
+        self.check_room(&record).await?;
+        let record = self.store.add_record(record).await?;
+        let (client, issued) = (self.client.clone(), record.clone());
+        tokio::spawn(async move { events::about_certificate(&client, &issued).await });
+        Ok(record)
+    }
+
+    async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
+        self.store.revoke(record, by).await
+    }
+}

@@ -1,0 +1,55 @@
+//! A pod that carries the `hardened` label and bears it out.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Client, ResourceExt};
+
+use crate::names::TLS_SECRET;
+use crate::policy;
+use crate::signer::events::{self, Notice};
+use crate::tiller::{self, Address, Tiller};
+
+#[derive(Clone, PartialEq)]
+pub struct HardenedPod {
+    name: String,
+    uid: Option<String>,
+    pub created: Timestamp,
+    pub uses_our_certificates: bool,
+    is_on_loopback: bool,
+}
+
+impl HardenedPod {
+    /// Anyone can set the label, so the pod itself must show that it is a Tiller.
+    pub fn confirm(pod: &Pod) -> Option<Self> {
+        let json = serde_json::to_value(pod).ok()?;
+        let tillers = tiller::find(&json).ok().filter(|tillers| !tillers.is_empty())?;
+        let on_loopback = |tiller: &Tiller<'_>| {
+            tiller
+                .settings()
+                .and_then(|settings| Address::parse(&settings.listen))
+                .is_some_and(|address| address.is_loopback)
+        };
+        Some(Self {
+            name: pod.name_any(),
+            uid: pod.uid(),
+            created: pod.creation_timestamp()?.0,
+            uses_our_certificates: policy::uses_our_certificates(&json, &tillers),
+            is_on_loopback: tillers.iter().all(on_loopback),
+        })
+    }
+
+    pub async fn announce(&self, client: &Client, namespace: &str) {
+        let mut facts = Vec::new();
+        if self.is_on_loopback {
+            facts.push("Tiller listens on loopback only".to_owned());
+        }
+        if self.uses_our_certificates {
+            facts.push(format!("Tiller requires mutual TLS, with the certificates in Secret {TLS_SECRET}"));
+            facts.extend(policy::login_notice(namespace));
+        }
+        if !facts.is_empty() {
+            let about = events::reference("Pod", namespace, &self.name, self.uid.clone());
+            events::publish(client, Notice::normal(about, "Hardened", &facts.join(". "))).await;
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Tiller reads its files only at start, so each change to its Secret is followed by one eviction of its pod.
+//!
+//! Which pods are stale is decided by order, not by clocks: they are listed after the Secret was written, so a pod
+//! that is not on the list was created later.
+
+mod calls;
+mod replacement;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::http::Method;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::cluster::inventory::{has_ended, is_ready};
+use crate::cluster::{Cluster, kinds, name_of, parse, refusal_code};
+use crate::json::{items, text};
+use crate::names::TLS_SECRET;
+use crate::signer::events::{self, Notice};
+use crate::signer::in_cluster::InCluster;
+
+pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
+/// Changes that follow each other this closely, as when a user's certificates are revoked, share one restart.
+const QUIET: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_secs(1);
+const POLL_WHEN_BLOCKED: Duration = Duration::from_secs(5);
+
+/// Kept on the Secret for as long as a pod may run with older files.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    since: Timestamp,
+    /// When we stop waiting for calls in flight.
+    deadline: Timestamp,
+    /// The UIDs of the stale pods. `None` until they have been listed.
+    pub pods: Option<Vec<String>>,
+    /// Why they can't be evicted.
+    pub blocked: Option<String>,
+}
+
+impl Restart {
+    pub fn read(annotation: &str) -> Option<Self> {
+        serde_json::from_str(annotation).ok()
+    }
+
+    pub(super) fn after_change(secret: &Secret, patience: Duration) -> Self {
+        let since = Timestamp::now();
+        let deadline = Self::of(secret).map_or(Timestamp::MAX, |earlier| earlier.deadline).min(since + patience);
+        Self { since, deadline, pods: None, blocked: None }
+    }
+
+    /// For a Secret that is about to be created. A pod that is still waiting for it has read nothing.
+    pub(super) async fn after_loss(signer: &InCluster, namespace: &str) -> Result<Self> {
+        let pods = pods_with_our_secret(&Cluster(signer.client.clone()), namespace).await?;
+        let started = pods.iter().filter(|pod| has_started(pod)).map(uid).collect();
+        let since = Timestamp::now();
+        Ok(Self { since, deadline: since + signer.settings.revocation_wait, pods: Some(started), blocked: None })
+    }
+
+    /// With no stale pod left, this takes the annotation away.
+    pub(super) fn write_to(&self, secret: &mut Secret) {
+        if self.pods.as_ref().is_some_and(Vec::is_empty) {
+            secret.annotations_mut().remove(RESTART_ANNOTATION);
+        } else {
+            secret.annotations_mut().insert(RESTART_ANNOTATION.into(), json!(self).to_string());
+        }
+    }
+
+    fn of(secret: &Secret) -> Option<Self> {
+        Self::read(secret.annotations().get(RESTART_ANNOTATION)?)
+    }
+}
+
+/// Takes the next step towards restarting the stale pods. Returns when to look again.
+pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) -> Result<Timestamp> {
+    let Some(before) = Restart::of(&secret) else { return Ok(Timestamp::MAX) };
+    let cluster = Cluster(signer.client.clone());
+    let pods = pods_with_our_secret(&cluster, namespace).await?;
+    let stale: Vec<&Value> =
+        pods.iter().filter(|pod| before.pods.as_ref().is_none_or(|uids| uids.contains(&uid(pod)))).collect();
+    let mut restart =
+        Restart { pods: Some(stale.iter().map(|pod| uid(pod)).collect()), blocked: None, ..before.clone() };
+
+    let now = Timestamp::now();
+    // Only once the list is stored, or the other replica could put the replacement on it.
+    if before.pods.is_some() && now >= restart.since + QUIET {
+        let is_in_flux = |pod: &Value| is_leaving(pod) || (!stale.contains(&pod) && !is_ready(pod));
+        let is_overdue = now >= restart.deadline;
+        for pod in stale.iter().filter(|pod| !is_leaving(pod)) {
+            match replacement::obstacle(signer, &cluster, pod).await? {
+                Some(obstacle) => restart.blocked = Some(report(signer, pod, &obstacle, &before).await),
+                None if !is_overdue && (pods.iter().any(is_in_flux) || is_busy(signer, pod, &restart).await) => {}
+                None => match evict(signer, &cluster, pod).await? {
+                    Some(obstacle) => restart.blocked = Some(report(signer, pod, &obstacle, &before).await),
+                    None => break,
+                },
+            }
+        }
+    }
+    if restart != before {
+        restart.write_to(&mut secret);
+        let written = Api::namespaced(signer.client.clone(), namespace)
+            .replace(TLS_SECRET, &PostParams::default(), &secret)
+            .await;
+        written.with_context(|| format!("could not write Secret {namespace}/{TLS_SECRET}"))?;
+    }
+    Ok(now + if restart.blocked.is_some() { POLL_WHEN_BLOCKED } else { POLL })
+}
+
+/// Every pod that mounts Tiller's Secret and has not ended, whatever its labels.
+pub async fn pods_with_our_secret(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
+    let is_ours = |volume: &Value| {
+        volume["secret"]["secretName"] == TLS_SECRET
+            || items(&volume["projected"]["sources"]).iter().any(|source| source["secret"]["name"] == TLS_SECRET)
+    };
+    let mut pods = Vec::new();
+    let visit = |json: &str| {
+        let pod = json.contains(TLS_SECRET).then(|| parse(json)).transpose()?;
+        pods.extend(pod.filter(|pod| !has_ended(pod) && items(&pod["spec"]["volumes"]).iter().any(is_ours)));
+        Ok(())
+    };
+    cluster.for_each(kinds::POD.all_in(namespace), visit).await?;
+    Ok(pods)
+}
+
+/// Where the calls can't be counted, we wait as long as a revocation would.
+async fn is_busy(signer: &InCluster, pod: &Value, restart: &Restart) -> bool {
+    if !is_ready(pod) {
+        return false;
+    }
+    let in_flight = calls::in_flight(pod).await;
+    in_flight.map_or(Timestamp::now() < restart.since + signer.settings.revocation_wait, |count| count > 0)
+}
+
+/// Returns what stood in the way, if anything.
+async fn evict(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Result<Option<String>> {
+    let (namespace, name) = (crate::cluster::namespace_of(pod), name_of(pod));
+    let version = if cluster.minor_version().await? < 22 { "policy/v1beta1" } else { "policy/v1" };
+    let eviction = json!({
+        "apiVersion": version, "kind": "Eviction", "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": {"preconditions": {"uid": uid(pod)}},
+    });
+    match cluster.call(Method::POST, &format!("{}/eviction", kinds::POD.path(namespace, name)), &eviction).await {
+        Err(error) if matches!(refusal_code(&error), Some(404 | 409)) => Ok(None),
+        Err(error) if refusal_code(&error).is_some() => Ok(Some(format!("its eviction was refused: {error}"))),
+        Err(error) => Err(error),
+        Ok(_) => {
+            tracing::info!(namespace, pod = name, "evicted a Tiller, so that it reads its new certificates");
+            let about = events::reference("Pod", namespace, name, Some(uid(pod)));
+            events::publish(
+                &signer.client,
+                Notice::normal(about, "Restarted", "Evicted, so that Tiller reads its new certificates"),
+            )
+            .await;
+            Ok(None)
+        }
+    }
+}
+
+async fn report(signer: &InCluster, pod: &Value, obstacle: &str, before: &Restart) -> String {
+    let (namespace, name) = (crate::cluster::namespace_of(pod), name_of(pod));
+    let message = format!("pod {name} must restart to read its new certificates, but {obstacle}");
+    if before.blocked.is_none() {
+        tracing::warn!(namespace, reason = message, "could not restart a Tiller");
+        let notice =
+            Notice::warning(events::reference("Pod", namespace, name, Some(uid(pod))), "RestartBlocked", &message);
+        events::publish(&signer.client, Notice { occurrence: &before.since.to_string(), ..notice }).await;
+    }
+    message
+}
+
+fn uid(pod: &Value) -> String {
+    text(&pod["metadata"]["uid"]).to_owned()
+}
+
+fn is_leaving(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn has_started(pod: &Value) -> bool {
+    pod["status"]["phase"] != "Pending"
+        || items(&pod["status"]["initContainerStatuses"]).iter().any(|status| status["state"]["waiting"].is_null())
+}

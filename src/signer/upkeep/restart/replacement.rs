@@ -1,0 +1,86 @@
+//! Whether an evicted Tiller would come back, and come back hardened.
+//!
+//! A dry run would be surer, but it takes the right to create pods, which we must not hold.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use tokio::net::TcpStream;
+
+use crate::cluster::inventory::labels_of;
+use crate::cluster::{Cluster, kinds, namespace_of};
+use crate::json::{items, text};
+use crate::names::{PRODUCT, unmoved_releases_selector};
+use crate::pki::Certificate;
+use crate::policy::{self, Action, NamespaceSettings};
+use crate::server::{connect_tls, fetch};
+use crate::signer::in_cluster::InCluster;
+use crate::tiller::{self, ReleaseNamespace};
+
+/// Why the pod must be left alone, if it must.
+pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Result<Option<String>> {
+    let namespace = namespace_of(pod);
+    let owner = items(&pod["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+    let known = [kinds::REPLICA_SET, kinds::STATEFUL_SET, kinds::DAEMON_SET, kinds::REPLICATION_CONTROLLER];
+    let owner = match owner
+        .and_then(|owner| Some((known.into_iter().find(|kind| owner["kind"] == kind.name)?, text(&owner["name"]))))
+    {
+        Some((kind, name)) => cluster.get(kind, namespace, name).await?,
+        None => None,
+    };
+    let Some(owner) = owner else {
+        return Ok(Some("no controller would replace it: delete it and create it again".into()));
+    };
+    let mut next = owner["spec"]["template"].clone();
+
+    let labels = labels_of(&cluster.get(kinds::NAMESPACE, "", namespace).await?.unwrap_or_default());
+    let settings = NamespaceSettings::from_labels(&labels, signer.settings.default_mode);
+    let has_unmoved = has_unmoved_releases(cluster, namespace, &next).await?;
+    let context =
+        policy::Context { has_unmoved_releases: &|_| has_unmoved, ..policy::Context::new(namespace, settings) };
+    let Some(verdict) = policy::judge(&next, &context)? else {
+        return Ok(Some("it is no Tiller: restart it yourself".into()));
+    };
+    if let Some(finding) = verdict.findings.iter().find(|finding| finding.action == Action::Reject) {
+        return Ok(Some(format!("its replacement would be refused for {}: {}", finding.rule, finding.fix)));
+    }
+    json_patch::patch(&mut next, &verdict.patch)?;
+    if !policy::uses_our_certificates(&next, &tiller::find(&next)?) {
+        return Ok(Some(format!("in {} mode its replacement would not be hardened", settings.mode)));
+    }
+    let unreachable = webhook_answers(cluster, signer.settings.webhook_address).await.err();
+    Ok(unreachable.map(|error| format!("its replacement needs the webhook: {error:#}")))
+}
+
+async fn has_unmoved_releases(cluster: &Cluster, namespace: &str, template: &Value) -> Result<bool> {
+    let mut namespaces = vec![namespace.to_owned()];
+    namespaces.extend(tiller::find(template)?.into_iter().filter_map(|tiller| match tiller.releases_in {
+        ReleaseNamespace::Own => None,
+        ReleaseNamespace::Named(name) => Some(name),
+        ReleaseNamespace::Unknown => Some(String::new()),
+    }));
+    let (selector, mut found) = (unmoved_releases_selector(), false);
+    for namespace in &namespaces {
+        let note = |_: &str| {
+            found = true;
+            Ok(())
+        };
+        cluster.for_each(kinds::CONFIG_MAP.all_in(namespace).labelled(&selector).metadata(), note).await?;
+    }
+    Ok(found)
+}
+
+/// It is registered and, if we know where it listens, ready under a certificate that the API server trusts.
+async fn webhook_answers(cluster: &Cluster, address: Option<SocketAddr>) -> Result<()> {
+    let registered = cluster.get(kinds::MUTATING_WEBHOOKS, "", PRODUCT).await?.context("it is not registered")?;
+    let bundle = BASE64_STANDARD.decode(text(&registered["webhooks"][0]["clientConfig"]["caBundle"]))?;
+    let authorities = Certificate::all_from_pem(bundle)?;
+    anyhow::ensure!(!authorities.is_empty(), "it has no caBundle");
+    if let Some(address) = address {
+        let stream = async { connect_tls(TcpStream::connect(address).await?, &authorities, None).await };
+        fetch(stream, "/readyz").await.context("it does not answer")?;
+    }
+    Ok(())
+}
