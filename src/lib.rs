@@ -20,3 +20,6 @@ mod names;
 mod text;
 
 pub use cli::main;
+
+#[cfg(fuzzing)]
+pub mod fuzzing;

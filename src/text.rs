@@ -25,3 +25,20 @@ pub fn printable(text: &str) -> String {
 pub fn shell_word(text: &str) -> String {
     shlex::try_quote(&printable(text)).map(Cow::into_owned).unwrap_or_default()
 }
+
+/// An error and its causes, on one line.
+pub fn explain(error: &anyhow::Error) -> String {
+    let mut message = String::new();
+    for cause in error.chain() {
+        // kube would add a dump of the whole Status.
+        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            return message + status.message.trim();
+        }
+        // Some libraries repeat a cause's words in their own.
+        let words = cause.to_string();
+        if !message.contains(&words) {
+            message += &(words + ": ");
+        }
+    }
+    message.trim_end_matches(": ").to_owned()
+}

@@ -39,6 +39,11 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [tillerguard]
     verbs: [get, list, watch, update]
+  # The guard against deleting our namespace, which must outlive an uninstall.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [tillerguard-keep-cas]
+    verbs: [get, list, watch, create, patch, update]
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     resourceNames: [v1.tillerguard.dev]

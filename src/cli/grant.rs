@@ -7,7 +7,7 @@ use super::login::Via;
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::{Need, Wanted, binding, rule};
+use crate::cluster::objects::{Wanted, binding, rule};
 use crate::cluster::rbac::Account;
 use crate::json::field_mut;
 use crate::pki::fingerprint;
@@ -59,7 +59,7 @@ impl Grant {
         }
         let in_system =
             "In kube-system the right to port-forward reaches every pod there, and amounts to cluster-admin.";
-        if namespace == "kube-system" && wanted.iter().any(|wanted| wanted.need != Need::Nothing) {
+        if namespace == "kube-system" && wanted.iter().any(|wanted| wanted.step().is_some()) {
             terminal::note(in_system);
             terminal::confirm("Grant it all the same?", self.yes || self.dry_run)?;
         }

@@ -104,6 +104,7 @@ fn judge_file(source: &Source, mode: Mode) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
     for (index, (line, value)) in parsed.into_iter().enumerate() {
         if source.is_from_folder && ["kind", "spec", "items"].iter().all(|field| value[field].is_null()) {
+            terminal::note(&format!("{}:{line}: passed over, since it is no Kubernetes object", source.path.display()));
             continue;
         }
         let mut search = Search { mode, line, found: Vec::new() };
@@ -150,8 +151,8 @@ fn parse_yaml(source: &str) -> Result<Vec<(u64, Value)>> {
         emit_comments: false,
         budget: serde_saphyr::budget! {
             max_documents: usize::MAX,
-            max_nodes: 4_000_000,
-            max_events: 8_000_000,
+            max_nodes: 1_000_000,
+            max_events: 2_000_000,
             enforce_alias_anchor_ratio: false,
         },
     };

@@ -8,10 +8,12 @@ use tokio::time::Instant;
 use super::connection::Target;
 use super::ledger::Ledger;
 use super::{Outcome, grant, options, terminal};
+use crate::cluster::inventory::Inventory;
 use crate::cluster::objects::describe;
 use crate::cluster::{Cluster, annotation, kinds, name_of, refusal_code, wait_for};
 use crate::names::TLS_SECRET;
 use crate::pki::Certificate;
+use crate::policy::uses_our_certificates;
 use crate::server::secret;
 use crate::signer::record::Door;
 use crate::signer::resource::Status;
@@ -68,11 +70,12 @@ impl Revoke {
             )?;
         }
         // The grant goes first, or the person could ask again in between.
-        let had_grant =
-            if let Some(user) = &user { self.remove_grant(&cluster, &namespace, user).await? } else { false };
-        if let Some(user) = user.as_ref().filter(|_| targets.is_empty() && !had_grant) {
+        if let Some(user) = &user {
+            self.remove_grant(&cluster, &namespace, user).await?;
+        }
+        if let Some(user) = user.as_ref().filter(|_| targets.is_empty()) {
             terminal::note(&format!(
-                "warning: {user} has no certificate and no grant in {namespace}; is the name right? See tillerguard certs"
+                "warning: {user} has no certificate on record in {namespace}; is the name right? See tillerguard certs"
             ));
         }
         if self.dry_run {
@@ -136,8 +139,7 @@ impl Revoke {
         Ok(all.into_iter().filter(|status| is_named(status) || goes_along(status)).collect())
     }
 
-    async fn remove_grant(&self, cluster: &Cluster, namespace: &str, user: &str) -> Result<bool> {
-        let mut had_grant = false;
+    async fn remove_grant(&self, cluster: &Cluster, namespace: &str, user: &str) -> Result<()> {
         for name in ["user", "account"].map(|sort| grant::binding_name(namespace, sort, user)) {
             for (kind, scope) in [(kinds::ROLE_BINDING, namespace), (kinds::CLUSTER_ROLE_BINDING, "")] {
                 let binding = match cluster.get(kind, scope, &name).await {
@@ -154,10 +156,9 @@ impl Revoke {
                     if self.dry_run { "would delete" } else { "deleted" },
                     describe(kind, &binding)
                 ))?;
-                had_grant = true;
             }
         }
-        Ok(had_grant)
+        Ok(())
     }
 }
 
@@ -203,6 +204,9 @@ async fn wait_until_in_force(cluster: &Cluster, namespace: &str, revoked: &[Stat
 
 /// Why a revoked certificate may still open Tiller, and whether the signer has given up for now.
 async fn obstacle(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Result<Option<(String, bool)>> {
+    if let Some(reason) = out_of_our_hands(cluster, namespace, revoked).await {
+        return Ok(Some((reason, true)));
+    }
     let stored = cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?;
     let pods = pods_with_our_secret(cluster, namespace).await?;
     let unwritten = || {
@@ -233,4 +237,24 @@ async fn obstacle(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Res
         Some(reason) => (reason.clone(), true),
         None => (format!("pod {} still runs with the old trust", stale.join(", ")), false),
     }))
+}
+
+/// A Tiller that does not read our Secret, and that a revoked client could open all the same.
+async fn out_of_our_hands(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Option<String> {
+    let shares_a_ca = revoked.iter().any(|target| target.door == Door::Import);
+    Inventory::of_kinds(cluster, namespace, &[kinds::POD]).await.tillers.iter().find_map(|found| {
+        let tillers = found.tillers();
+        let verifies = tillers
+            .iter()
+            .all(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
+        if !verifies {
+            return Some(format!("pod {} obeys any client: see tillerguard audit -n {namespace}", found.name()));
+        }
+        (shares_a_ca && !uses_our_certificates(found.template(), &tillers)).then(|| {
+            format!(
+                "pod {} has certificates of its own: remove its TLS settings, so that tillerguard's take over",
+                found.name()
+            )
+        })
+    })
 }

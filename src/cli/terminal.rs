@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::text::{explain, printable};
 
 /// The forms of a report.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -55,14 +55,7 @@ pub fn note(text: &str) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    // Some libraries repeat a cause's words in their own.
-    let mut message = String::from("error");
-    for cause in error.chain().map(ToString::to_string) {
-        if !message.contains(&cause) {
-            message = format!("{message}: {cause}");
-        }
-    }
-    message.lines().for_each(note);
+    format!("error: {}", explain(error)).lines().for_each(note);
 }
 
 /// Fails unless the user agrees, now or beforehand with `--yes`.

@@ -70,7 +70,12 @@ impl Inventory {
         let root = match owner.map(|owner| roots.get(text(&owner["uid"]))) {
             Some(Some(root)) => *root,
             // An old revision of a workload that no longer holds a Tiller.
-            Some(None) if found.object["spec"]["replicas"] == 0 => return,
+            Some(None)
+                if [kinds::REPLICA_SET, kinds::REPLICATION_CONTROLLER].contains(&kind)
+                    && found.object["spec"]["replicas"] == 0 =>
+            {
+                return;
+            }
             _ => {
                 self.tillers.push(found);
                 self.tillers.len() - 1

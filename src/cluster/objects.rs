@@ -18,6 +18,8 @@ pub enum Need {
     Create,
     Update,
     Nothing,
+    /// It is someone else's, and will do as it is.
+    Leave,
 }
 
 impl Wanted {
@@ -29,7 +31,7 @@ impl Wanted {
             None => Need::Create,
             Some(stored) if contains(&stored, &object) => Need::Nothing,
             Some(stored) if label(&stored, owner_label) == label(&object, owner_label) => Need::Update,
-            Some(stored) if contains(&stored, &content) || kind == kinds::SERVICE_ACCOUNT => Need::Nothing,
+            Some(stored) if contains(&stored, &content) || kind == kinds::SERVICE_ACCOUNT => Need::Leave,
             Some(_) => bail!(
                 "{} exists with other content, and tillerguard did not make it: rename or delete it",
                 describe(kind, &object)
@@ -43,7 +45,7 @@ impl Wanted {
         let verb = match self.need {
             Need::Create => "create",
             Need::Update => "update",
-            Need::Nothing => return None,
+            Need::Nothing | Need::Leave => return None,
         };
         Some(format!("{verb} {}", describe(self.kind, &self.object)))
     }
@@ -54,7 +56,7 @@ impl Wanted {
             Need::Update => {
                 cluster.merge(self.kind, namespace_of(&self.object), name_of(&self.object), &self.object).await
             }
-            Need::Nothing => Ok(()),
+            Need::Nothing | Need::Leave => Ok(()),
         };
         made.with_context(|| format!("could not make {}", describe(self.kind, &self.object)))
     }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, kinds, name_of, namespace_of};
 use crate::json::{items, text};
+use crate::names::SYSTEM_NAMESPACE;
 use crate::text::shell_word;
 
 pub struct Rbac {
@@ -130,6 +131,11 @@ impl Grant<'_> {
                 any(&["create"], "", &["pods", "pods/exec", "serviceaccounts/token"], system)
                     || any(&["create"], "apps", &["deployments", "daemonsets", "statefulsets", "replicasets"], system)
                     || any(&["create"], "batch", &["jobs", "cronjobs"], system),
+            ),
+            (
+                "may read every namespace's CA or act as tillerguard",
+                any(&["get", "list"], "", &["secrets"], SYSTEM_NAMESPACE)
+                    || any(&["create"], "", &["pods"], SYSTEM_NAMESPACE),
             ),
         ];
         ways.into_iter().find(|(_, is_open)| *is_open).map(|(way, _)| way)

@@ -203,7 +203,7 @@ impl Lineage {
         self.settle(clients, profile, now)
     }
 
-    /// Takes the place of `earlier`. Its CAs stay trusted only while they have clients, and no retired key comes back.
+    /// Takes the place of `earlier`. Its recorded clients are kept, and no retired key comes back.
     pub fn replace(&mut self, earlier: Self, clients: &Clients) {
         let subject = |generation: &Generation| generation.authority.certificate.subject();
         let own: BTreeSet<Vec<u8>> = self.generations.iter().map(subject).collect();
@@ -211,7 +211,9 @@ impl Lineage {
             .generations
             .into_iter()
             .filter(|old| !own.contains(&subject(old)) && clients.live_issuers.contains(&subject(old)));
-        self.generations.splice(..0, in_use.map(|old| Generation { serves_until: None, ..old }));
+        let in_use: Vec<Generation> = in_use.map(|old| Generation { serves_until: None, ..old }).collect();
+        self.retired.extend(in_use.iter().map(|old| old.authority.certificate.key_id()));
+        self.generations.splice(..0, in_use);
         self.retired.extend(earlier.retired);
     }
 

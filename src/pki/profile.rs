@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use rcgen::{CertificateParams, DistinguishedName, DnType, DnValue, KeyPair, RsaKeySize};
+use rustls::pki_types::ServerName;
 
 #[derive(Clone, Debug)]
 pub struct Profile {
@@ -59,7 +60,7 @@ impl Profile {
         let is_code = |code: &String| code.len() == 2 && code.bytes().all(|byte| byte.is_ascii_uppercase());
         ensure!(self.subject.country.iter().all(is_code), "--country must be two capital letters, such as DE");
         for name in self.tiller_names("a") {
-            let is_name = rustls::pki_types::ServerName::try_from(name.strip_prefix("*.").unwrap_or(&name)).is_ok();
+            let is_name = ServerName::try_from(name.strip_prefix("*.").unwrap_or(&name)).is_ok();
             ensure!(
                 is_name && CertificateParams::new([name.clone()]).is_ok(),
                 "--tiller-name {name:?} is no DNS name or IP address"
@@ -91,6 +92,8 @@ impl Profile {
     /// The names by which clients reach the Tiller of a namespace. Helm dials 127.0.0.1, through a port-forward.
     pub fn tiller_names(&self, namespace: &str) -> Vec<String> {
         let service = ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("tiller-deploy.{namespace}{suffix}"));
+        // A name that ends in a number, as in namespace 2024, is no DNS name.
+        let service = service.into_iter().filter(|name| ServerName::try_from(name.as_str()).is_ok());
         let extra = self.extra_names.iter().map(|name| name.replace("{namespace}", namespace));
         ["127.0.0.1", "::1", "localhost", "tiller-deploy"]
             .map(String::from)

@@ -78,6 +78,27 @@ fn a_server_certificate_serves_its_names_and_a_client_certificate_none() {
 }
 
 #[test]
+fn a_namespace_whose_name_is_a_number_gets_a_certificate_that_serves() {
+    let (authority, profile) = (authority(), Profile::default());
+    for names in ["2024", "0xab"].map(|namespace| profile.tiller_names(namespace)) {
+        let server = authority.new_identity("tiller", Usage::Server { names: &names }, &profile, now()).unwrap();
+        assert!(server.serves(&names, [&authority.certificate], now()), "{names:?}");
+    }
+}
+
+#[test]
+fn a_replaced_ca_is_trusted_no_longer_even_if_it_has_clients() {
+    let (old, new) = (authority(), Authority::generate("imported", &Profile::default(), now()).unwrap());
+    let clients = Clients { live_issuers: [old.certificate.subject()].into(), ..Clients::default() };
+    let mut lineage = Lineage::of(new.clone());
+    lineage.replace(Lineage::of(old.clone()), &clients);
+    lineage.settle(&clients, &Profile::default(), now()).unwrap();
+    let [stand_in, imported] = lineage.client_authorities()[..] else { panic!() };
+    assert!(stand_in.subject() == old.certificate.subject() && stand_in.key_id() != old.certificate.key_id());
+    assert_eq!([imported, &lineage.client_issuer().certificate], [&new.certificate; 2]);
+}
+
+#[test]
 fn reads_requests_as_people_save_them() {
     let pem = request_pem();
     let utf16: Vec<u8> = format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -116,7 +116,8 @@ impl Check<'_> {
             Stage::BeforePatch => "the webhook patches each new Pod; tillerguard harden FILE does so in a manifest",
             Stage::Final => "this Pod was not patched: create it again, or run tillerguard harden FILE on its manifest",
         };
-        if settings.verifies_clients != Some(true) {
+        // With no file to trust, Go accepts any certificate from a public CA.
+        if settings.verifies_clients != Some(true) || settings.trusted_file.is_empty() {
             self.report(Rule::NoClientAuth, "Tiller obeys any client, with no login", fix);
         }
         let address = Address::parse(&settings.listen);

@@ -153,6 +153,12 @@ fn a_tiller_with_its_own_certificates_on_loopback_passes_untouched() {
 }
 
 #[test]
+fn verifying_against_no_file_is_no_client_check() {
+    let pod = with(&json!({"args": ["--tls-verify", "--tls-ca-cert=", "--listen=localhost:1"]}));
+    assert_eq!(rules(&pod, &context(Mode::Enforce), Action::Patch), ["no-client-auth"]);
+}
+
+#[test]
 fn hardens_every_tiller_of_a_pod_with_one_volume() {
     let tiller = |name: &str| json!([{"name": name, "image": IMAGE, "args": ["--storage=secret"]}]);
     let patched = hardened(

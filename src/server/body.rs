@@ -5,13 +5,18 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
 use futures::StreamExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Ordinary reviews are smaller than this, and never wait for large ones.
+const SMALL_BODY: usize = 64 * 1024;
+/// One permit for each byte of the larger bodies that are in memory.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(32 * 1024 * 1024);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
     #[error("the body is larger than the limit of {} KiB", .0 / 1024)]
-    TooLarge(usize),
+    TooLarge(u32),
     #[error("the body did not arrive within {BODY_TIMEOUT:?}")]
     TooSlow,
     #[error("the body was cut short")]
@@ -28,19 +33,30 @@ impl BodyError {
     }
 }
 
-pub async fn read_body(body: Body, limit: usize) -> Result<Vec<u8>, BodyError> {
-    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+/// A body, which counts against the memory for large bodies until it is dropped.
+pub struct Received {
+    pub bytes: Vec<u8>,
+    _room: Option<SemaphorePermit<'static>>,
+}
+
+pub async fn read_body(body: Body, limit: u32) -> Result<Received, BodyError> {
+    let announced = body.size_hint().exact().map(|size| u32::try_from(size).unwrap_or(u32::MAX));
     let mut chunks = body.into_data_stream();
     let read = async {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut room) = (Vec::new(), None);
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|_| BodyError::Broken)?;
-            if announced.max(bytes.len() + chunk.len()) > limit {
+            let size = announced.map_or(bytes.len() + chunk.len(), |size| size as usize);
+            if size > limit as usize {
                 return Err(BodyError::TooLarge(limit));
             }
+            if size > SMALL_BODY && room.is_none() {
+                room = LARGE_BODIES.acquire_many(announced.unwrap_or(limit)).await.ok();
+            }
+            bytes.reserve(size.saturating_sub(bytes.len()));
             bytes.extend_from_slice(&chunk);
         }
-        Ok(bytes)
+        Ok(Received { bytes, _room: room })
     };
     let result = tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or(Err(BodyError::TooSlow));
     if matches!(result, Err(BodyError::TooLarge(_))) {

@@ -50,7 +50,11 @@ impl Health {
             Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the first sync with the API server\n"),
             Phase::Draining | Phase::Stopped => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
         };
-        Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).with_state(self.clone())
+        Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(super::metrics::scrape))
+            .with_state(self.clone())
     }
 
     pub(super) fn phase(&self) -> Phase {

@@ -19,10 +19,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::connections::{Connections, Seat};
 use super::health::Phase;
 use super::{CertificateSlot, ClientCertificates, Health, tls};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room for a user with a thousand groups.
+const MAX_HEADER_BYTES: usize = 128 * 1024;
+const MAX_HEADERS: usize = 2000;
 /// Longer than the API server's 90 s, so that it closes first and never sends a call into a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,7 +50,7 @@ impl Listener {
     pub async fn serve(self, routes: Router, slot: Arc<CertificateSlot>, clients: ClientCertificates, health: Health) {
         let acceptor = TlsAcceptor::from(Arc::new(tls::config(slot, clients)));
         let routes = routes.merge(health.routes());
-        let graceful = GracefulShutdown::new();
+        let (graceful, connections) = (GracefulShutdown::new(), Arc::new(Connections::default()));
         loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,
@@ -55,13 +58,11 @@ impl Listener {
             };
             match accepted {
                 Ok((stream, _)) => {
-                    tokio::spawn(connection(
-                        stream,
-                        acceptor.clone(),
-                        routes.clone(),
-                        health.clone(),
-                        graceful.watcher(),
-                    ));
+                    let (seat, watcher) = (connections.admit(), graceful.watcher());
+                    let (acceptor, routes, health) = (acceptor.clone(), routes.clone(), health.clone());
+                    tokio::spawn(async move {
+                        tokio::select! { () = connection(stream, &seat, acceptor, routes, health, watcher) => {}, () = seat.lost() => {} }
+                    });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "could not accept a connection");
@@ -74,16 +75,23 @@ impl Listener {
     }
 }
 
-async fn connection(stream: TcpStream, acceptor: TlsAcceptor, routes: Router, health: Health, watcher: Watcher) {
+async fn connection(
+    stream: TcpStream,
+    seat: &Seat,
+    acceptor: TlsAcceptor,
+    routes: Router,
+    health: Health,
+    watcher: Watcher,
+) {
     let _ = stream.set_nodelay(true);
-    let stream = match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-        Ok(Ok(stream)) => stream,
-        Ok(Err(error)) => return tracing::debug!(%error, "TLS handshake failed"),
-        Err(_) => return,
+    let stream = match acceptor.accept(stream).await {
+        Ok(stream) => stream,
+        Err(error) => return tracing::debug!(%error, "TLS handshake failed"),
     };
     let peer = Peer(stream.get_ref().1.peer_certificates().unwrap_or_default().into());
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(|mut request: Request<Incoming>| {
+        seat.note_request();
         request.extensions_mut().insert(peer.clone());
         let (response, health) = (routes.call(request), &health);
         async move {
@@ -95,10 +103,13 @@ async fn connection(stream: TcpStream, acceptor: TlsAcceptor, routes: Router, he
             Ok::<_, Infallible>(response)
         }
     });
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service);
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    // Each group is a header, and hyper stops at 100. Raising that costs an allocation, which reviews are spared.
+    if !peer.0.is_empty() {
+        builder.max_headers(MAX_HEADERS);
+    }
+    let connection = builder.serve_connection(TokioIo::new(stream), service);
     if let Err(error) = watcher.watch(connection).await {
         tracing::debug!(%error, "connection ended");
     }

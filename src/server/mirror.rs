@@ -11,6 +11,8 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::METRICS;
+
 /// By namespace (empty for an object with none) and name.
 pub type Objects<V> = BTreeMap<(String, String), V>;
 
@@ -40,15 +42,23 @@ impl<V: PartialEq + Send + Sync + 'static> Mirror<V> {
         tokio::spawn(async move {
             let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
             let mut listed = Objects::new();
+            let synced = METRICS.watch_synced.get_or_create_owned(&[("watch", what)]);
+            let errors = METRICS.watch_errors.get_or_create_owned(&[("watch", what)]);
             let mut events = pin!(watcher(api, config).default_backoff());
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => listed.clear(),
                     Ok(Event::InitApply(object)) => listed.extend(project(&object).map(|value| (key(&object), value))),
-                    Ok(Event::InitDone) => drop(sender.send_replace(Some(std::mem::take(&mut listed)))),
+                    Ok(Event::InitDone) => {
+                        sender.send_replace(Some(std::mem::take(&mut listed)));
+                        synced.set(1);
+                    }
                     Ok(Event::Apply(object)) => update(&sender, key(&object), project(&object)),
                     Ok(Event::Delete(object)) => update(&sender, key(&object), None),
-                    Err(error) => tracing::warn!(watch = what, %error, "a watch failed, and will be tried again"),
+                    Err(error) => {
+                        errors.inc();
+                        tracing::warn!(watch = what, %error, "a watch failed, and will be tried again");
+                    }
                 }
             }
         });

@@ -2,8 +2,10 @@
 
 mod body;
 mod client;
+mod connections;
 mod health;
 mod listener;
+mod metrics;
 mod mirror;
 pub mod secret;
 mod serving;
@@ -13,6 +15,7 @@ pub use self::body::{BodyError, read_body};
 pub use self::client::{connect_tls, fetch};
 pub use self::health::Health;
 pub use self::listener::{Listener, Peer};
+pub use self::metrics::METRICS;
 pub use self::mirror::{Mirror, named};
 pub use self::serving::{CaBundleTarget, ServingCertificate};
 pub use self::tls::{CertificateSlot, ClientCertificates};

@@ -13,10 +13,11 @@ use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{CertificateSlot, Mirror, named, secret, within_timeout};
+use super::{CertificateSlot, METRICS, Mirror, named, secret, within_timeout};
 use crate::json::{field_mut, list_mut};
 use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
 use crate::pki::{Authority, Certificate, Identity, Profile, Usage, bundle};
+use crate::text::explain;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -80,7 +81,7 @@ impl ServingCertificate {
         }
         loop {
             let due = within_timeout(self.reconcile(&on_serving)).await.unwrap_or_else(|error| {
-                tracing::warn!(error = format!("{error:#}"), "the serving certificate is not in order; trying again");
+                tracing::warn!(error = explain(&error), "the serving certificate is not in order; trying again");
                 Timestamp::now() + RETRY
             });
             // Short sleeps, since a paused machine's timers fall behind the wall clock.
@@ -101,6 +102,7 @@ impl ServingCertificate {
         // Announce first: the API server must trust a CA before it sees a certificate from it.
         let announced = self.announce(&bundle(&material.trusted)).await;
         self.slot.replace(&material.identity)?;
+        METRICS.set_end(SYSTEM_NAMESPACE, "serving", material.identity.certificate.not_after);
         on_serving();
         announced.map(|()| material.identity_due(&self.profile).min(material.authority_due(&self.profile)))
     }
@@ -114,7 +116,7 @@ impl ServingCertificate {
                 let report = |error: &_| {
                     tracing::warn!(
                         secret = self.secret_name,
-                        error = format!("{error:#}"),
+                        error = explain(error),
                         "replacing a damaged serving certificate"
                     );
                 };

@@ -24,6 +24,7 @@ use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest};
 use crate::server::{Mirror, within_timeout};
+use crate::text::explain;
 
 /// A request that waits is looked at again this often, since its sender may have been given the right.
 const RECHECK: Duration = Duration::from_secs(15);
@@ -56,7 +57,7 @@ pub async fn maintain(signer: Arc<InCluster>) {
             match within_timeout(handle(signer, api, &name)).await {
                 // A conflict means that the other replica has done the work.
                 Err(error) if refusal_code(&error) != Some(409) => {
-                    tracing::warn!(csr = name, error = format!("{error:#}"), "could not handle a request; trying again")
+                    tracing::warn!(csr = name, error = explain(&error), "could not handle a request; trying again")
                 }
                 _ => {}
             }
@@ -90,6 +91,7 @@ async fn handle(signer: &InCluster, api: &Api<Csr>, name: &str) -> Result<()> {
         Err(error) => {
             let refusal: Refusal = error.downcast()?;
             tracing::warn!(csr = name, user = csr.spec.username, reason = refusal.message, "refused a request");
+            refusal.count(Door::Csr);
             add_condition(&mut csr, "Failed", refusal.reason(), &refusal.message);
         }
     }

@@ -16,6 +16,7 @@ use rustls::server::WebPkiClientVerifier;
 use super::status::Refusal;
 use crate::pki::Certificate;
 use crate::server::{Mirror, Peer, named};
+use crate::text::explain;
 
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
 
@@ -49,7 +50,7 @@ impl FrontProxy {
     pub fn watch(client: &Client) -> Self {
         let api = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
         Self::Watched(Mirror::spawn("front-proxy", api, named(CONFIG_MAP), |config_map| {
-            let trust = Trust::read(config_map).map(Arc::new).map_err(|error| format!("{error:#}"));
+            let trust = Trust::read(config_map).map(Arc::new).map_err(|error| explain(&error));
             Some(trust.inspect_err(|error| tracing::error!(error, "ConfigMap kube-system/{CONFIG_MAP} is of no use")))
         }))
     }

@@ -11,6 +11,7 @@ use super::record::{Door, FORMAT, Record, whole_second};
 use super::status::Refusal;
 use super::store::NamespaceId;
 use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle};
+use crate::server::METRICS;
 
 /// What a user wants to do with `clientcertificates`. An empty namespace or name means all.
 #[derive(Clone, Copy)]
@@ -78,6 +79,7 @@ pub async fn issue(backend: &impl Backend, order: &Order<'_>) -> Result<Issued> 
         revoked: None,
     };
     let record = backend.add_record(record).await?;
+    METRICS.issued.get_or_create(&[("door", record.door.into())]).inc();
     tracing::info!(
         namespace = record.namespace.name,
         user = record.username,

@@ -5,7 +5,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::server::BodyError;
+use super::record::Door;
+use crate::server::{BodyError, METRICS};
+use crate::text::explain;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -21,6 +23,11 @@ impl Refusal {
 
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// For a request that asked for a certificate.
+    pub fn count(&self, door: Door) {
+        METRICS.refused.get_or_create(&[("door", door.into()), ("reason", self.reason())]).inc();
     }
 
     pub fn reason(&self) -> &'static str {
@@ -47,7 +54,7 @@ impl From<BodyError> for Refusal {
 
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
-        error.downcast().unwrap_or_else(|error| Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")))
+        error.downcast().unwrap_or_else(|error| Self::new(StatusCode::INTERNAL_SERVER_ERROR, explain(&error)))
     }
 }
 

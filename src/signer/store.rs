@@ -13,6 +13,7 @@ use super::status::Refusal;
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Lineage, Profile};
 use crate::server::secret;
+use crate::text::explain;
 
 pub const KIND_LABEL: &str = "tillerguard.dev/kind";
 pub const NAMESPACE_LABEL: &str = "tillerguard.dev/namespace";
@@ -133,7 +134,7 @@ impl Store {
                 .list(&params)
                 .await
                 .with_context(|| format!("could not list the records in {SYSTEM_NAMESPACE}"))?;
-            let report = |error: &anyhow::Error| tracing::error!(error = format!("{error:#}"), "passing over a record");
+            let report = |error: &anyhow::Error| tracing::error!(error = explain(error), "passing over a record");
             records.extend(
                 page.items.iter().filter_map(|stored| Record::from_config_map(stored).inspect_err(report).ok()),
             );

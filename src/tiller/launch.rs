@@ -123,7 +123,18 @@ fn may_start_tiller(words: &[String], image: &Image, depth: usize) -> bool {
             may_start_tiller(wrapped, image, depth + 1)
                 || wrapped.iter().any(|word| word.starts_with('/') && is_tiller_program(word))
         }
-        None => image.is_tiller && !is_stock_tool(program),
+        // Any other program that is handed Tiller's path, and then one of its flags, may well start it.
+        None if arguments
+            .windows(2)
+            .any(|pair| pair[0].starts_with('/') && is_tiller_program(&pair[0]) && flags::is_flag(&pair[1])) =>
+        {
+            basename(program) != "helm"
+        }
+        None => {
+            let is_handed_tiller = !FILE_TOOLS.contains(&basename(program))
+                && arguments.iter().any(|word| word.starts_with('/') && is_tiller_program(word));
+            image.is_tiller && (is_handed_tiller || !is_stock_tool(program))
+        }
     }
 }
 
@@ -199,4 +210,9 @@ const MAX_DEPTH: usize = 4;
 const WRAPPERS: &[&str] = &[
     "busybox", "catatonit", "chroot", "dumb-init", "env", "eval", "gosu", "nice", "nohup", "setsid", "source", "stdbuf",
     "su-exec", "sudo", "timeout", "tini", "tini-static", "xargs",
+];
+/// These take a path without running it.
+#[rustfmt::skip]
+const FILE_TOOLS: &[&str] = &[
+    "[", "cat", "chmod", "chown", "cp", "echo", "helm", "install", "ln", "ls", "mkdir", "mv", "rm", "sha256sum", "stat", "test",
 ];

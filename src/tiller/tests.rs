@@ -133,6 +133,8 @@ fn goes_by_the_program_that_runs() {
         (IMAGE, json!(["/helm", "list"]), "no tiller"),
         (IMAGE, json!(["cp", "/tiller", "/shared/"]), "no tiller"),
         (IMAGE, json!(["/start.sh"]), "unreadable"),
+        (IMAGE, json!(["flock", "/lock", "/tiller"]), "unreadable"),
+        ("toolbox", json!(["chamber", "exec", "--", "/tiller", "-v=2"]), "unreadable"),
         (IMAGE, json!(["sh", "/start.sh"]), "unreadable"),
         (IMAGE, json!(["bash", "-euo", "pipefail", "-c", "/tiller -storage secret"]), "secret"),
         (IMAGE, json!(["bash", "-lc", "/tiller"]), "unreadable"),

@@ -1,17 +1,19 @@
 //! From an admission request to a decision.
 
-use std::borrow::Cow;
-
+use anyhow::{Result, ensure};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Namespaces;
+use super::lean::{self, Keep};
 use super::review::{Decision, Operation, Request};
+use super::{Namespaces, keep};
 use crate::json::{items, text};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::workload::pod_pointer;
 use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
+use crate::server::METRICS;
 use crate::text::printable;
-use crate::tiller::{self, Malformed};
+use crate::tiller;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -20,91 +22,136 @@ pub enum Door {
     Validate,
 }
 
+/// An object that holds a Tiller, as far as we read it.
+struct Subject {
+    /// Its kind, namespace and name.
+    name: String,
+    pod: Value,
+    is_template: bool,
+    is_mirror_pod: bool,
+}
+
 /// `None` when the answer depends on a namespace that we have not read yet.
-pub async fn decide(door: Door, request: &Request, namespaces: &Namespaces) -> Option<Decision> {
-    let kind = request.kind.kind.as_str();
+pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) -> Option<Decision> {
     let is_ours_to_judge = match (door, request.operation) {
-        (Door::Mutate, operation) => operation == Operation::Create && kind == "Pod",
-        (Door::Validate, operation) => matches!(operation, Operation::Create | Operation::Update),
+        (Door::Mutate, operation) => operation == Operation::Create && request.kind.kind == "Pod",
+        (Door::Validate, Operation::Delete) => {
+            return Some(keep::refusal(request).map(|message| denial(403, message)).unwrap_or_default());
+        }
+        (Door::Validate, operation) => operation != Operation::Connect,
     };
-    if !is_ours_to_judge || request.namespace == SYSTEM_NAMESPACE {
-        return Some(Decision::default());
-    }
-    if !request.object.is_object() {
-        return Some(denial(400, format!("the review of this {} carries no object", printable(kind))));
-    }
-    let Some(pod) = pod_of(kind, &request.object) else { return Some(Decision::default()) };
-    let old_pod = pod_of(kind, &request.old_object).filter(|_| request.operation == Operation::Update);
-    let is_unchanged = old_pod.as_ref().is_some_and(|old| old["spec"] == pod["spec"]);
-    if is_unchanged || tiller::find(&pod).is_ok_and(|tillers| tillers.is_empty()) {
-        return Some(Decision::default());
-    }
+    let is_gated = is_ours_to_judge && request.namespace != SYSTEM_NAMESPACE;
+    let Some(subject) = is_gated.then(|| read(request).transpose()).flatten() else { return Some(Decision::default()) };
 
     let mut settings = namespaces.settings(&request.namespace).await?;
-    if settings.mode != Mode::Off && is_mirror_pod(request) {
-        settings.mode = Mode::Warn;
-    }
-    let is_template = pod_pointer(kind).is_some_and(|pointer| !pointer.is_empty());
-    let context = Context {
-        namespace: &request.namespace,
-        settings,
-        stage: if door == Door::Mutate || is_template { Stage::BeforePatch } else { Stage::Final },
-        has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
-    };
-    Some(match judge(&pod, old_pod.as_deref().filter(|_| !is_template), &context) {
-        Ok(Some(verdict)) => conclude(door, request, &context, verdict),
-        Ok(None) => Decision::default(),
-        Err(error) => denial(400, format!("{}: {error}", describe(request))),
-    })
+    let judged = subject.and_then(|subject| {
+        if subject.is_mirror_pod && settings.mode != Mode::Off {
+            settings.mode = Mode::Warn;
+        }
+        let context = Context {
+            namespace: &request.namespace,
+            settings,
+            stage: if door == Door::Mutate || subject.is_template { Stage::BeforePatch } else { Stage::Final },
+            has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
+        };
+        let verdict = policy::judge(&subject.pod, &context)?;
+        Ok(verdict.map(|verdict| conclude(door, request, &subject.name, &context, verdict)).unwrap_or_default())
+    });
+    Some(judged.unwrap_or_else(|error| {
+        let message = printable(&format!("this {} may hold a Tiller, and can't be read: {error}", request.kind.kind));
+        tracing::warn!(uid = request.uid, namespace = request.namespace, reason = message, "could not judge an object");
+        match settings.mode {
+            Mode::Warn | Mode::Off => Decision { warnings: vec![message], ..Decision::default() },
+            Mode::Enforce | Mode::Repair => denial(400, message),
+        }
+    }))
 }
 
-fn pod_of<'a>(kind: &str, object: &'a Value) -> Option<Cow<'a, Value>> {
-    if kind == "EphemeralContainers" {
-        // Up to 1.21 these arrive without their pod, so its account can't be judged.
-        let spec = json!({"serviceAccountName": "unknown", "ephemeralContainers": object["ephemeralContainers"]});
-        return Some(Cow::Owned(json!({"spec": spec})));
-    }
-    object.pointer(pod_pointer(kind)?).map(Cow::Borrowed)
-}
-
-/// A running Pod may be debugged or given a toleration, as long as its Tillers stay as they are.
-fn judge(pod: &Value, running: Option<&Value>, context: &Context<'_>) -> Result<Option<Verdict>, Malformed> {
-    fn tillers(pod: &Value) -> Result<Vec<&Value>, Malformed> {
-        Ok(tiller::find(pod)?.iter().map(|tiller| tiller.container).collect())
-    }
-    if let Some(running) = running
-        && tillers(running)? == tillers(pod)?
-        && tiller::service_account(running) == tiller::service_account(pod)
-    {
+/// `None` when there is no Tiller, or the request leaves it as it was.
+fn read(request: &Request<'_>) -> Result<Option<Subject>> {
+    let kind = request.kind.kind.as_str();
+    let object = request.object.unwrap_or(RawValue::NULL);
+    ensure!(object.get().starts_with('{'), "the review carries no object");
+    // Every Tiller has this word somewhere, unless a letter of it is escaped.
+    if !["tiller", "\\u006", "\\u007"].iter().any(|word| object.get().contains(word)) {
         return Ok(None);
     }
-    policy::judge(pod, context)
+    let pointer = if kind == EPHEMERAL { Some("") } else { pod_pointer(kind) };
+    let Some((pointer, pod)) = pointer.and_then(|pointer| Some((pointer, lean::find(object, pointer)?))) else {
+        return Ok(None);
+    };
+    let is_template = !pointer.is_empty();
+
+    let old =
+        request.old_object.filter(|_| request.operation == Operation::Update).and_then(|old| lean::find(old, pointer));
+    let spec_text = |pod| lean::find(pod, "/spec").map(RawValue::get);
+    if old.is_some_and(|old| kind != EPHEMERAL && spec_text(old) == spec_text(pod)) {
+        return Ok(None);
+    }
+    let keep = if old.is_some() { &POD_WITH_WHOLE_SPEC } else { &POD };
+    let (pod, old) = (parse_pod(kind, pod, keep)?, old.map(|old| parse_pod(kind, old, keep)).transpose()?);
+    let is_as_it_was = match &old {
+        Some(old) if is_template => old["spec"] == pod["spec"],
+        // A running Pod may be debugged or given a toleration, as long as its Tillers stay as they are.
+        Some(old) => tillers(old)? == tillers(&pod)? && tiller::service_account(old) == tiller::service_account(&pod),
+        None => false,
+    };
+    if is_as_it_was || tillers(&pod)?.is_empty() {
+        return Ok(None);
+    }
+    let owner = if is_template { &lean::parse(object, &Keep::Only(&[("metadata", &METADATA)]))? } else { &pod };
+    let metadata = &owner["metadata"];
+    let name = metadata["name"].as_str().filter(|name| !name.is_empty()).unwrap_or(text(&metadata["generateName"]));
+    let name = printable(&format!("{kind} {}/{name}", request.namespace));
+    let is_mirror_pod = kind == "Pod" && is_mirror(metadata, &request.user_info.username);
+    Ok(Some(Subject { name, pod, is_template, is_mirror_pod }))
+}
+
+fn parse_pod(kind: &str, json: &RawValue, keep: &Keep) -> Result<Value> {
+    if kind != EPHEMERAL {
+        return Ok(lean::parse(json, keep)?);
+    }
+    // Up to 1.21 these arrive without their pod, so its account can't be judged.
+    let mut spec = lean::parse(json, &Keep::Only(&[("ephemeralContainers", &Keep::All)]))?;
+    *crate::json::field_mut(&mut spec, &["serviceAccountName"]) = json!("unknown");
+    Ok(json!({"spec": spec}))
+}
+
+fn tillers(pod: &Value) -> Result<Vec<&Value>> {
+    Ok(tiller::find(pod)?.iter().map(|tiller| tiller.container).collect())
 }
 
 /// A mirror pod only reflects a static pod: a patch would not reach the node, and a denial would hide it.
 /// No kubelet runs a Pod with this annotation, so forging one gains nothing.
-fn is_mirror_pod(request: &Request) -> bool {
-    let metadata = &request.object["metadata"];
-    request.kind.kind == "Pod"
-        && metadata["annotations"]["kubernetes.io/config.mirror"].is_string()
-        && (request.user_info.username.starts_with("system:node:")
+fn is_mirror(metadata: &Value, username: &str) -> bool {
+    metadata["annotations"][MIRROR].is_string()
+        && (username.starts_with("system:node:")
             || items(&metadata["ownerReferences"]).iter().any(|owner| owner["kind"] == "Node"))
 }
 
-fn conclude(door: Door, request: &Request, context: &Context<'_>, verdict: Verdict) -> Decision {
-    let object = describe(request);
+fn conclude(door: Door, request: &Request<'_>, object: &str, context: &Context<'_>, verdict: Verdict) -> Decision {
     let allowed = verdict.is_allowed();
     let Verdict { findings, patch } = verdict;
-    let rules: Vec<&str> = findings.iter().map(|finding| finding.rule.into()).collect();
+    let (door_name, mode): (&'static str, &'static str) = (door.into(), context.settings.mode.into());
+    METRICS
+        .decisions
+        .get_or_create(&[("door", door_name), ("mode", mode), ("allowed", if allowed { "true" } else { "false" })])
+        .inc();
+    for finding in &findings {
+        METRICS
+            .findings
+            .get_or_create(&[("rule", finding.rule.into()), ("mode", mode), ("action", finding.action.into())])
+            .inc();
+    }
     tracing::info!(
-        door = <&str>::from(door),
+        door = door_name,
         uid = request.uid,
         namespace = request.namespace,
         object,
         user = request.user_info.username,
-        mode = %context.settings.mode,
+        mode,
         allowed,
-        rules = rules.join(","),
+        rules = findings.iter().map(|finding| finding.rule.into()).collect::<Vec<&str>>().join(","),
         "judged a Tiller"
     );
     // The mutator never denies: the validator, which sees what every mutator did, has the last word.
@@ -116,7 +163,7 @@ fn conclude(door: Door, request: &Request, context: &Context<'_>, verdict: Verdi
         Door::Validate if allowed => {
             Decision { warnings: warnings(&findings, &[Action::Patch, Action::Warn], context), ..Decision::default() }
         }
-        Door::Validate => denial(403, policy::refusal(&object, context.namespace, &findings)),
+        Door::Validate => denial(403, policy::refusal(object, context.namespace, &findings)),
     }
 }
 
@@ -133,15 +180,33 @@ fn warnings(findings: &[Finding], actions: &[Action], context: &Context<'_>) -> 
     warnings
 }
 
-fn describe(request: &Request) -> String {
-    let metadata = &request.object["metadata"];
-    let name = metadata["name"].as_str().filter(|name| !name.is_empty()).unwrap_or(text(&metadata["generateName"]));
-    printable(&format!("{} {}/{name}", request.kind.kind, request.namespace))
-}
-
 fn denial(code: u16, message: String) -> Decision {
     Decision { denial: Some((code, message)), ..Decision::default() }
 }
 
 /// The API server drops what passes 4,096 characters in all.
 const MAX_WARNINGS: usize = 16;
+const EPHEMERAL: &str = "EphemeralContainers";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+const ALL: &Keep = &Keep::All;
+const METADATA: Keep = Keep::Only(&[
+    ("name", ALL),
+    ("generateName", ALL),
+    ("labels", ALL),
+    ("annotations", &Keep::Only(&[(MIRROR, ALL)])),
+    ("ownerReferences", &Keep::Only(&[("kind", ALL)])),
+]);
+/// What `policy` reads. A list that the patch may shorten must be kept whole, or its items would be mixed up.
+const SPEC: Keep = Keep::Only(&[
+    ("containers", ALL),
+    ("initContainers", ALL),
+    ("ephemeralContainers", ALL),
+    ("volumes", ALL),
+    ("serviceAccount", ALL),
+    ("serviceAccountName", ALL),
+    ("automountServiceAccountToken", ALL),
+    ("hostNetwork", ALL),
+]);
+const POD: Keep = Keep::Only(&[("metadata", &METADATA), ("spec", &SPEC)]);
+const POD_WITH_WHOLE_SPEC: Keep = Keep::Only(&[("metadata", &METADATA), ("spec", ALL)]);

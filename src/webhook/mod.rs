@@ -1,10 +1,13 @@
 //! The admission webhook. It decides from memory and has no side effects.
 
 mod decide;
+mod keep;
+mod lean;
 mod namespaces;
 mod review;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use axum::body::Body;
@@ -23,10 +26,10 @@ use self::review::Review;
 use crate::names::PRODUCT;
 use crate::pki::Profile;
 use crate::policy::Mode;
-use crate::server::{CaBundleTarget, ClientCertificates, Health, Listener, ServingCertificate, read_body};
+use crate::server::{CaBundleTarget, ClientCertificates, Health, Listener, METRICS, ServingCertificate, read_body};
 
 /// An object may be 3 MiB, and an UPDATE carries two.
-const MAX_REVIEW_BYTES: usize = 8 * 1024 * 1024;
+const MAX_REVIEW_BYTES: u32 = 8 * 1024 * 1024;
 
 /// Serves a cluster until `health` stops.
 pub async fn run(
@@ -36,11 +39,11 @@ pub async fn run(
     profile: Profile,
     health: Health,
 ) -> Result<()> {
-    let targets = [
-        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
-        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
-    ];
-    let targets = targets.map(|resource| CaBundleTarget { resource, name: PRODUCT }).into();
+    let mutating = ApiResource::erase::<MutatingWebhookConfiguration>(&());
+    let validating = ApiResource::erase::<ValidatingWebhookConfiguration>(&());
+    let targets = [(mutating, PRODUCT), (validating.clone(), PRODUCT), (validating, keep::CONFIGURATION)];
+    let targets = targets.map(|(resource, name)| CaBundleTarget { resource, name }).into();
+    tokio::spawn(keep::maintain(client.clone()));
     let certificate =
         ServingCertificate::new(client.clone(), "tillerguard-webhook-tls", targets, listener.address, profile)?;
     let namespaces = Namespaces::watch(&client, default_mode);
@@ -60,7 +63,12 @@ pub async fn run(
 
 pub fn routes(namespaces: Namespaces) -> Router {
     let door = |door: Door| {
-        post(async move |State(namespaces): State<Arc<Namespaces>>, body: Body| admit(door, &namespaces, body).await)
+        post(async move |State(namespaces): State<Arc<Namespaces>>, body: Body| {
+            let start = Instant::now();
+            let response = admit(door, &namespaces, body).await;
+            METRICS.admission_seconds.get_or_create(&[("door", door.into())]).observe(start.elapsed().as_secs_f64());
+            response
+        })
     };
     Router::new()
         .route("/mutate", door(Door::Mutate))
@@ -73,7 +81,7 @@ async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Response {
         Ok(body) => body,
         Err(error) => return (error.status(), format!("{error}\n")).into_response(),
     };
-    let review = match Review::parse(&body) {
+    let review = match Review::parse(&body.bytes) {
         Ok(review) => review,
         Err(error) => {
             let message = format!("this is not an admission.k8s.io/v1 or v1beta1 AdmissionReview: {error}\n");

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
-use crate::names::unmoved_releases_selector;
+use crate::names::{SYSTEM_NAMESPACE, unmoved_releases_selector};
 use crate::policy::{Mode, NamespaceSettings};
-use crate::server::Mirror;
+use crate::server::{METRICS, Mirror};
 
 /// A pod can arrive before the watch has delivered its brand-new namespace.
 const NEW_NAMESPACE_WAIT: Duration = Duration::from_millis(500);
@@ -29,17 +30,23 @@ impl Namespaces {
     pub fn watch(client: &Client, default_mode: Mode) -> Self {
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
         let config_maps = Api::<PartialObjectMeta<ConfigMap>>::all(client.clone());
+        let settings = Mirror::spawn("namespaces", namespaces, Config::default(), move |namespace| {
+            Some(NamespaceSettings::from_labels(namespace.labels(), default_mode))
+        });
+        let counted = settings.clone();
+        METRICS.before_each_scrape(move || {
+            for mode in Mode::value_variants() {
+                let mut count = 0;
+                counted
+                    .each(|(_, name), settings| count += i64::from(settings.mode == *mode && name != SYSTEM_NAMESPACE));
+                METRICS.namespaces.get_or_create(&[("mode", mode.into())]).set(count);
+            }
+        });
+        let unmoved = Config::default().labels(&unmoved_releases_selector());
         Self::Watched {
             default_mode,
-            settings: Mirror::spawn("namespaces", namespaces, Config::default(), move |namespace| {
-                Some(NamespaceSettings::from_labels(namespace.labels(), default_mode))
-            }),
-            unmoved_releases: Mirror::spawn(
-                "releases",
-                config_maps,
-                Config::default().labels(&unmoved_releases_selector()),
-                |_| Some(()),
-            ),
+            settings,
+            unmoved_releases: Mirror::spawn("releases", config_maps, unmoved, |_| Some(())),
         }
     }
 
@@ -55,6 +62,9 @@ impl Namespaces {
             Self::Fixed(mode) => Some((*mode).into()),
             Self::Watched { default_mode, settings, .. } => {
                 let key = (String::new(), namespace.to_owned());
+                if let Some(Some(known)) = settings.read(|all| all.get(&key).copied()) {
+                    return Some(known);
+                }
                 let _ =
                     tokio::time::timeout(NEW_NAMESPACE_WAIT, settings.wait_until(|all| all.contains_key(&key))).await;
                 settings.read(|all| all.get(&key).copied().unwrap_or((*default_mode).into()))

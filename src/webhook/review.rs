@@ -3,14 +3,16 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Review {
+pub struct Review<'a> {
     api_version: ApiVersion,
     kind: Kind,
-    pub request: Request,
+    #[serde(borrow)]
+    pub request: Request<'a>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -28,7 +30,7 @@ enum Kind {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request {
+pub struct Request<'a> {
     pub uid: String,
     pub kind: ObjectKind,
     pub operation: Operation,
@@ -36,10 +38,11 @@ pub struct Request {
     pub namespace: String,
     #[serde(default)]
     pub user_info: UserInfo,
-    #[serde(default)]
-    pub object: Value,
-    #[serde(default)]
-    pub old_object: Value,
+    /// Left as text: most objects hold no Tiller, and need not be parsed.
+    #[serde(borrow)]
+    pub object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub old_object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -70,8 +73,8 @@ pub struct Decision {
     pub warnings: Vec<String>,
 }
 
-impl Review {
-    pub fn parse(body: &[u8]) -> serde_json::Result<Self> {
+impl<'a> Review<'a> {
+    pub fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
         serde_json::from_slice(body)
     }
 

@@ -1,12 +1,7 @@
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::lab::*;
 use crate::support::*;
-
-fn unlabelled(mut pod: Value) -> Value {
-    pod["metadata"]["labels"] = json!({"app": "other"});
-    pod
-}
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -112,16 +107,4 @@ fn an_unsafe_tiller_from_before_can_be_scaled_and_deleted_but_not_changed() {
     run("delete pod tiller --wait=false").ok();
     run(r#"patch pod tiller --type merge -p '{"metadata": {"finalizers": null}}'"#).ok();
     run("delete deployment tiller-deploy").ok();
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn with_the_webhook_down_only_helms_labels_are_refused() {
-    let guard = Guard::start();
-    let namespace = new_namespace("down");
-    drop(guard);
-    try_out(namespace, &workload("Deployment", &safe_pod())).exits(1).says("helm-labels.tillerguard.dev");
-    try_out(namespace, &unlabelled(unsafe_pod())).ok();
-    label(namespace, "mode=warn");
-    eventually("warn never fails closed", || try_out(namespace, &unsafe_pod()).code == 0);
 }

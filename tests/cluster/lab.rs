@@ -173,7 +173,8 @@ pub fn kustomization() -> &'static str {
     match minor_version() {
         ..19 => "deploy/overlays/before-1.19",
         19..21 => "deploy/overlays/before-1.21",
-        21..28 => "deploy/overlays/before-1.28",
+        21..25 => "deploy/overlays/before-1.25",
+        25..28 => "deploy/overlays/before-1.28",
         28.. => "deploy",
     }
 }
@@ -221,7 +222,7 @@ pub fn measure_memory(words: &str) -> (Output, u64) {
 
 /// One container of one replica.
 pub struct Service {
-    _process: Process,
+    pub process: Process,
     name: &'static str,
     port: u16,
 }
@@ -231,7 +232,7 @@ impl Service {
         let mut command = tillerguard(&format!("{name} --addr 127.0.0.1:{port} {flags} --kubeconfig"));
         let log = File::create(folder().join(format!("{port}.log"))).unwrap();
         Self {
-            _process: Process(command.arg(folder().join("tillerguard.conf")).stderr(log).spawn().unwrap()),
+            process: Process(command.arg(folder().join("tillerguard.conf")).stderr(log).spawn().unwrap()),
             name,
             port,
         }
@@ -256,6 +257,18 @@ impl Service {
         self.client(None).try_send("GET", "/readyz", "", b"").is_ok_and(|reply| reply.code == 200)
     }
 
+    pub fn signal(&self, signal: &str) {
+        program("sh", "-c").arg(format!("kill -{signal} {}", self.process.0.id())).run().ok();
+    }
+
+    /// The sum of the samples whose line holds all of `parts`.
+    pub fn metric(&self, parts: &[&str]) -> i64 {
+        let metrics = self.client(None).get("/metrics").body;
+        let samples =
+            metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<i64>().unwrap()).sum()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(folder().join(format!("{}.log", self.port))).unwrap()
     }
@@ -273,7 +286,7 @@ impl Drop for Service {
 
 /// One replica, ready and reachable from the API server.
 pub struct Guard {
-    _webhook: Service,
+    pub webhook: Service,
     pub signer: Service,
 }
 
@@ -290,9 +303,9 @@ impl Guard {
         wait_for_the_api();
         eventually("the API server calls the webhook", || {
             let output = try_out("default", &crate::support::unsafe_pod());
-            output.stderr.contains("denied the request") || (output.code == 0 && !webhook_flags.is_empty())
+            output.stderr.contains("denied the request") || (output.code == 0 && webhook_flags.contains("warn"))
         });
-        Self { _webhook: webhook, signer }
+        Self { webhook, signer }
     }
 }
 

@@ -1,19 +1,19 @@
 //! The API over plain HTTP on loopback: quick to call from a test, and easy to cut short.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::lab::kubectl;
+use crate::lab::{folder, kubectl};
 use crate::support::{Process, tillerguard};
 
-/// `kubectl proxy`, as the administrator.
+/// `kubectl proxy`.
 pub struct Proxy {
     _process: Process,
     pub address: String,
@@ -21,8 +21,18 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start() -> Arc<Self> {
-        let mut process =
-            Process(kubectl("proxy --port 0").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        Self::start_with("")
+    }
+
+    /// With the rights of tillerguard's own account.
+    pub fn as_tillerguard() -> Arc<Self> {
+        Self::start_with(&format!("--kubeconfig {}", folder().join("tillerguard.conf").display()))
+    }
+
+    fn start_with(flags: &str) -> Arc<Self> {
+        let mut process = Process(
+            kubectl(&format!("proxy --port 0 {flags}")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
+        );
         let mut line = String::new();
         BufReader::new(process.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
         Arc::new(Self { _process: process, address: line.split_whitespace().last().unwrap().to_owned() })
@@ -63,35 +73,94 @@ impl Proxy {
 
     /// Runs a command, and kills it once the API server has stored its `nth` write. False if it ended first.
     pub fn kill_after_write(&self, nth: usize, words: &str) -> bool {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, upstream) = (listener.local_addr().unwrap(), self.address.clone());
-        let (sender, stored) = mpsc::channel();
-        let (writes, done) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-        let is_done = done.clone();
-        thread::spawn(move || {
-            for client in listener.incoming().take_while(|_| !is_done.load(Ordering::SeqCst)) {
-                relay(client.unwrap(), TcpStream::connect(&upstream).unwrap(), nth, writes.clone(), sender.clone());
-            }
-        });
-        let mut command = tillerguard(&format!("{words} --server http://{address}"));
+        let tap = Tap::new(self, nth);
+        let mut command = tillerguard(&format!("{words} {}", tap.flag));
         let mut process = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-        let was_killed = loop {
-            if stored.recv_timeout(Duration::from_millis(20)).is_ok() {
-                break true;
-            }
+        while !tap.has_cut() {
             if let Some(status) = process.0.try_wait().unwrap() {
                 assert!(status.success(), "{words} failed before write {nth}");
-                break false;
+                return false;
             }
-        };
-        done.store(true, Ordering::SeqCst);
-        drop((process, TcpStream::connect(address)));
-        was_killed
+        }
+        true
+    }
+}
+
+/// Stands between a program and a `Proxy`, to cut it off or turn it away.
+pub struct Tap {
+    /// Sends a program through it.
+    pub flag: String,
+    address: SocketAddr,
+    stored: mpsc::Receiver<()>,
+    state: Arc<TapState>,
+}
+
+#[derive(Default)]
+struct TapState {
+    writes: AtomicUsize,
+    word: Mutex<String>,
+    is_busy: AtomicBool,
+    is_closed: AtomicBool,
+    clients: Mutex<Vec<TcpStream>>,
+}
+
+impl Tap {
+    /// Nothing is heard after write number `nth`.
+    pub fn new(proxy: &Proxy, nth: usize) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, upstream) = (listener.local_addr().unwrap(), proxy.address.clone());
+        let (sender, stored) = mpsc::channel();
+        let state = Arc::new(TapState::default());
+        let shared = state.clone();
+        thread::spawn(move || {
+            for mut client in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(Ordering::SeqCst)) {
+                if shared.is_busy.load(Ordering::SeqCst) {
+                    let _ = client.read(&mut [0; 8192]);
+                    let _ = client
+                        .write_all(b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+                } else {
+                    shared.clients.lock().unwrap().push(client.try_clone().unwrap());
+                    relay(client, TcpStream::connect(&upstream).unwrap(), nth, shared.clone(), sender.clone());
+                }
+            }
+        });
+        Self { flag: format!("--server http://{address}"), address, stored, state }
+    }
+
+    /// Passes over the writes that don't name `word`.
+    pub fn counting_only(self, word: &str) -> Self {
+        word.clone_into(&mut self.state.word.lock().unwrap());
+        self
+    }
+
+    /// Whether the last write has been stored. It waits a moment.
+    pub fn has_cut(&self) -> bool {
+        self.stored.recv_timeout(Duration::from_millis(20)).is_ok()
+    }
+
+    pub fn writes(&self) -> usize {
+        self.state.writes.load(Ordering::SeqCst)
+    }
+
+    /// While busy, every call gets a 429. Open connections, watches among them, are dropped.
+    pub fn set_busy(&self, is_busy: bool) {
+        self.state.is_busy.store(is_busy, Ordering::SeqCst);
+        for client in self.state.clients.lock().unwrap().drain(..) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.state.is_closed.store(true, Ordering::SeqCst);
+        self.set_busy(true);
+        let _ = TcpStream::connect(self.address);
     }
 }
 
 /// Passes one connection through. The reply to write number `nth` is held back, and no later write is sent.
-fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, writes: Arc<AtomicUsize>, stored: mpsc::Sender<()>) {
+fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, state: Arc<TapState>, stored: mpsc::Sender<()>) {
     let (mut from_client, mut from_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
     let is_last = Arc::new(AtomicBool::new(false));
     let holds_reply = is_last.clone();
@@ -101,8 +170,12 @@ fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, writes: Arc<A
             let text = String::from_utf8_lossy(&buffer[..length]);
             let line = text.lines().next().unwrap_or_default();
             let changes = ["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|method| line.starts_with(method));
-            if changes && !line.contains("dryRun") && !line.contains("accessreviews") {
-                match writes.fetch_add(1, Ordering::SeqCst) + 1 {
+            if changes
+                && text.contains(&*state.word.lock().unwrap())
+                && !line.contains("dryRun")
+                && !line.contains("accessreviews")
+            {
+                match state.writes.fetch_add(1, Ordering::SeqCst) + 1 {
                     count if count > nth => return,
                     count => is_last.store(count == nth, Ordering::SeqCst),
                 }

@@ -47,6 +47,15 @@ fn a_pod_that_would_not_come_back_hardened_is_left_and_revoke_says_why() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn revoke_claims_no_success_while_a_tiller_obeys_anyone() {
+    let _guard = Guard::start();
+    label(new_namespace("wide-open"), "mode=off");
+    eventually("it is admitted", || create("wide-open", &unsafe_pod()).code == 0);
+    revoke_one("wide-open").exits(2).says("obeys any client");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn no_pod_is_evicted_while_the_webhook_is_down() {
     let _guard = Guard::start_with("", "--webhook-addr 127.0.0.1:1");
     revoke_one(with_tiller("unguarded")).exits(2).says("needs the webhook");

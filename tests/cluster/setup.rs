@@ -180,6 +180,38 @@ fn an_upgrade_and_a_purge_outlive_a_second_run_an_undo_and_a_third_run() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn an_old_tiller_that_is_started_by_hand_loses_and_resurrects_nothing() {
+    let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "by-hand");
+    let _kubelet = Kubelet::start(&proxy);
+    old_install(&proxy, namespace, "warn", 1, &corpus_records());
+    let run = |words: &str| kubectl(&format!("-n {namespace} {words}")).run().ok();
+    run(
+        r#"patch deployment tiller-deploy --type json -p '[{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": ["--storage=configmap"]}]'"#,
+    );
+    // Five objects, the stop, and seven copies: killed before the first mark.
+    assert!(proxy.kill_after_write(13, "setup -n by-hand --yes"));
+    run("scale deployment tiller-deploy --replicas 1");
+    run("delete configmaps -l NAME=broken");
+    kubectl("-n by-hand replace -f -").feed(record("shop", 4, "SUPERSEDED", "default", "").to_string()).ok();
+    let truth = records(&proxy, namespace, "configmaps");
+    setup(namespace, "").ok();
+    assert_eq!(records(&proxy, namespace, "secrets"), truth);
+    setup(namespace, "--undo").ok();
+    setup(namespace, "").ok();
+
+    label(namespace, "mode=warn");
+    eventually("it is rolled back", || kubectl("-n by-hand rollout undo deployment tiller-deploy").run().code == 0);
+    run("rollout status deployment tiller-deploy");
+    run("delete secrets -l OWNER=TILLER");
+    run("annotate deployment tiller-deploy tillerguard.dev/undo-");
+    for flags in ["--undo", "--prune"] {
+        setup(namespace, flags).exits(2).says("marked as moved");
+    }
+    assert_eq!(records(&proxy, namespace, "configmaps"), truth);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn what_would_go_wrong_stops_it_before_it_stops_tiller() {
     let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "refusals");
     let _kubelet = Kubelet::start(&proxy);
@@ -239,6 +271,11 @@ fn says_what_the_releases_need_and_keeps_an_account_of_tillers_own() {
     assert_eq!(tiller(namespace)["spec"]["template"]["spec"]["serviceAccountName"], "own");
     assert_eq!(records(&proxy, namespace, "secrets").len(), 2);
     assert!(!tiller_may(namespace, "create pods -n kube-system"));
+
+    old_install(&proxy, "narrow", "warn", 0, &[record("shop", 1, "DEPLOYED", "default", "")]);
+    setup("narrow", "--resource-namespace narrow").ok();
+    setup("narrow", "--prune").ok();
+    assert!(!tiller_may("narrow", "create pods -n default"), "a later run widens nothing");
 
     kubectl("apply -f -").feed(setup("gitops", "--dry-run -o yaml").ok().stdout).ok();
     setup("gitops", "").ok().says("Nothing to do");

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::limits::capped;
 use crate::support::https::{Client, Reply};
 use crate::support::{Process, Run, program, tillerguard};
 
@@ -28,7 +29,7 @@ impl Dev {
 
     pub fn start_in(folder: Rc<TempDir>, flags: &str) -> Self {
         let mut command =
-            tillerguard(&format!("dev --webhook-addr 127.0.0.1:0 --signer-addr 127.0.0.1:0 {flags} --dir"));
+            capped(&tillerguard(&format!("dev --webhook-addr 127.0.0.1:0 --signer-addr 127.0.0.1:0 {flags} --dir")));
         let mut process =
             Process(command.arg(folder.path()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let lines = BufReader::new(process.0.stdout.take().unwrap()).lines().map(Result::unwrap);

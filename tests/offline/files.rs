@@ -92,7 +92,7 @@ fn names_the_file_document_and_line_of_a_fault_and_goes_on() {
         fs::write(folder.path().join(name), text).unwrap();
     }
     let output = tillerguard("check missing.yaml .").current_dir(&folder).run().exits(2);
-    assert!(output.stderr.lines().count() == 5 && !output.stderr.contains("hunter2"), "{}", output.stderr);
+    assert!(output.stderr.matches("error:").count() == 5 && !output.stderr.contains("hunter2"), "{}", output.stderr);
     output
         .says("missing.yaml: can't be opened")
         .says("a.yaml: document 2, line 5")

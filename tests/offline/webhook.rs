@@ -1,14 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::dev::Dev;
-use crate::support::{IMAGE, WORKLOAD_KINDS, decode, safe_pod, unsafe_pod, workload};
-
-pub fn review(object: &Value, old: Option<&Value>) -> Value {
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
-        "uid": "the-uid", "kind": {"kind": object["kind"]}, "namespace": "team", "userInfo": {"username": "developer"},
-        "operation": if old.is_some() { "UPDATE" } else { "CREATE" }, "object": object, "oldObject": old,
-    }})
-}
+use crate::support::{IMAGE, WORKLOAD_KINDS, decode, review, safe_pod, unsafe_pod, workload};
 
 fn ask(dev: &Dev, path: &str, review: &Value) -> Value {
     let reply = dev.webhook.post(path, "", review.to_string());

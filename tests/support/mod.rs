@@ -129,6 +129,18 @@ pub fn safe_pod() -> Value {
     pod
 }
 
+pub fn unlabelled(mut pod: Value) -> Value {
+    pod["metadata"]["labels"] = json!({"app": "other"});
+    pod
+}
+
+pub fn review(object: &Value, old: Option<&Value>) -> Value {
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": "the-uid", "kind": {"kind": object["kind"]}, "namespace": "team", "userInfo": {"username": "developer"},
+        "operation": if old.is_some() { "UPDATE" } else { "CREATE" }, "object": object, "oldObject": old,
+    }})
+}
+
 pub const WORKLOAD_KINDS: [&str; 7] =
     ["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController", "Job", "CronJob"];
 

@@ -3,4 +3,5 @@ kind: Kustomization
 resources: [../../base]
 components:
   - ../../components/before-1.28
+  - ../../components/before-1.25
   - ../../components/before-1.21

@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use super::report::{Report, Risk};
 use super::survey::Survey;
-use super::tillers::effective_pod;
+use super::tillers::next_pod;
 use crate::cluster::inventory::{Found, storage_of};
 use crate::cluster::kinds;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::json::items;
+use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::is_token_mount;
 use crate::tiller::{STORAGE_VERBS, containers, service_account};
 
@@ -21,23 +22,32 @@ pub async fn check(survey: &Survey, report: &mut Report) {
         return;
     }
     let stores: Vec<String> = survey.tillers.iter().filter_map(Found::release_namespace).collect();
-    let relevant: BTreeSet<&str> =
-        homes.iter().copied().chain(stores.iter().map(String::as_str)).chain(["kube-system"]).collect();
+    let relevant: BTreeSet<&str> = homes
+        .iter()
+        .copied()
+        .chain(stores.iter().map(String::as_str))
+        .chain(["kube-system", SYSTEM_NAMESPACE])
+        .collect();
     let rbac = report.known("what accounts may do", Rbac::read(&survey.cluster, relevant).await);
 
     for (index, found) in survey.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
-        let pod = effective_pod(survey, found);
-        let account = Account { namespace: found.namespace(), name: service_account(&pod) };
-        let stored = survey.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await;
-        let mut risks = Vec::new();
-        if let Some(stored) = report.known("ServiceAccounts", stored) {
-            risks.extend(missing_identity(survey, found, &pod, stored.as_ref()));
+        // A rollout that is stuck leaves the old pod on one account and the template on another.
+        let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(survey, found)]).collect();
+        pods.sort_by(|a, b| service_account(a).cmp(service_account(b)));
+        pods.dedup_by(|a, b| service_account(a) == service_account(b));
+        for pod in &pods {
+            let account = Account { namespace: found.namespace(), name: service_account(pod) };
+            let stored = survey.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await;
+            let mut risks = Vec::new();
+            if let Some(stored) = report.known("ServiceAccounts", stored) {
+                risks.extend(missing_identity(survey, found, pod, stored.as_ref()));
+            }
+            if let Some(rbac) = &rbac {
+                risks.extend(too_much(rbac, found, &account));
+                risks.extend(too_little(rbac, found, &account, pod));
+            }
+            report.tillers[index].findings.extend(risks);
         }
-        if let Some(rbac) = &rbac {
-            risks.extend(too_much(rbac, found, &account));
-            risks.extend(too_little(rbac, found, &account, &pod));
-        }
-        report.tillers[index].findings.extend(risks);
     }
     if let Some(rbac) = &rbac {
         report.findings.extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace)));

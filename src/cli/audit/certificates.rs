@@ -18,7 +18,7 @@ use crate::policy::is_token_mount;
 use crate::server::secret;
 use crate::signer::record::{Door, Record};
 use crate::signer::store::{KIND_LABEL, NAMESPACE_LABEL, UID_LABEL};
-use crate::text::shell_word;
+use crate::text::{explain, shell_word};
 
 const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs deployment/tillerguard --all-containers";
 
@@ -83,7 +83,7 @@ fn ending_authority(stored: &Value) -> Option<Risk> {
         }
         Err(error) => {
             let fix = format!("tillerguard ca import -n {} --backup FILE", shell_word(label(stored, NAMESPACE_LABEL)));
-            Some(Risk::error("ca-gone", object, format!("the CA can't be used: {error:#}"), fix))
+            Some(Risk::error("ca-gone", object, format!("the CA can't be used: {}", explain(&error)), fix))
         }
     }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::cli::sarif::{self, Level};
 use crate::cli::{Outcome, terminal};
 use crate::policy::Mode;
+use crate::text::explain;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -76,7 +77,7 @@ impl Risk {
 impl Report {
     /// The value, or else `None` and a line under "unknown": what was not read is never called clean.
     pub fn known<T>(&mut self, topic: &str, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.unknown.push(format!("{topic}: {error:#}"))).ok()
+        result.map_err(|error| self.unknown.push(format!("{topic}: {}", explain(&error)))).ok()
     }
 
     pub fn outcome(&self) -> Outcome {

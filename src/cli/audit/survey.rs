@@ -1,6 +1,6 @@
 //! The facts that several of the audit's checks share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -12,6 +12,7 @@ use crate::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, MOVED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::policy::{Mode, NamespaceSettings};
+use crate::text::explain;
 
 pub struct Survey {
     pub cluster: Cluster,
@@ -46,7 +47,7 @@ impl Survey {
         let minor_version = cluster.minor_version().await?;
         let Inventory { tillers, errors } = Inventory::take(&cluster, &scope).await?;
         let has_every_tiller = errors.is_empty();
-        report.unknown.extend(errors.iter().map(|error| format!("Tillers: {error:#}")));
+        report.unknown.extend(errors.iter().map(|error| format!("Tillers: {}", explain(error))));
 
         let webhooks = cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await;
         report.installed = report.known("whether tillerguard is installed", webhooks).map(|found| found.is_some());
@@ -58,7 +59,16 @@ impl Survey {
             report.known("namespace modes", namespaces(&cluster, &scope, default_mode.unwrap_or_default()).await);
 
         let mut records: BTreeMap<String, Records> = BTreeMap::new();
-        for kind in [kinds::CONFIG_MAP, kinds::SECRET] {
+        let mut stores = BTreeSet::from([scope.clone()]);
+        for found in &tillers {
+            let store = found
+                .release_namespace()
+                .context("TILLER_NAMESPACE may come from a source that can't be seen; write it into env");
+            stores.extend(
+                report.known(&format!("the releases of {}", found.describe()), store).filter(|_| !scope.is_empty()),
+            );
+        }
+        for (store, kind) in stores.iter().flat_map(|store| [(store, kinds::CONFIG_MAP), (store, kinds::SECRET)]) {
             let count = |json: &str| {
                 let record = parse(json)?;
                 let counts = records.entry(namespace_of(&record).to_owned()).or_default();
@@ -71,7 +81,7 @@ impl Survey {
             };
             report.known(
                 "release records",
-                cluster.for_each(kind.all_in(&scope).labelled("OWNER=TILLER").metadata(), count).await,
+                cluster.for_each(kind.all_in(store).labelled("OWNER=TILLER").metadata(), count).await,
             );
         }
         Ok(Self { cluster, scope, minor_version, tillers, has_every_tiller, default_mode, namespaces, records })

@@ -22,11 +22,10 @@ pub async fn check(survey: &Survey, report: &mut Report) {
     unguarded_namespaces(survey, report);
 }
 
-/// The pod that the Tiller runs as now, or else would at its next start.
-pub fn effective_pod(survey: &Survey, found: &Found) -> Value {
-    let mut pod = found.pods.first().unwrap_or(found.template()).clone();
-    if found.pods.is_empty()
-        && survey.mode(found.namespace()) == Some(Mode::Repair)
+/// The Tiller's template, with the account and storage that repair mode would give it.
+pub fn next_pod(survey: &Survey, found: &Found) -> Value {
+    let mut pod = found.template().clone();
+    if survey.mode(found.namespace()) == Some(Mode::Repair)
         && let Some(verdict) = judge(survey, found, &pod, Stage::BeforePatch).filter(policy::Verdict::is_allowed)
     {
         // A patch made for this very pod applies, and a failure would leave the pod as it was.
@@ -78,7 +77,7 @@ fn row(survey: &Survey, found: &Found) -> Row {
         let fix = "give Tiller a namespace of its own: tillerguard setup -n tiller";
         risks.push(Risk::warning("kube-system", found.describe(), message, fix));
     }
-    let pod = effective_pod(survey, found);
+    let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(survey, found));
     Row {
         kind: if found.is_static() { "StaticPod" } else { found.kind.name },
         namespace: found.namespace().to_owned(),

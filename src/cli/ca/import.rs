@@ -91,7 +91,10 @@ impl Import {
             terminal::confirm(&question, self.yes)?;
         }
         // Records first: with the CA in place and its revocations missing, Tiller would trust too much.
-        for mut record in incoming {
+        let is_own = |record: &&Record| {
+            record.namespace != namespace && lineage.roles().any(|role| role.certificate.key_id() == record.issuer)
+        };
+        for mut record in incoming.into_iter().chain(known.iter().filter(is_own).cloned()) {
             let revoked_since =
                 known.iter().filter(|other| other.serial == record.serial).find_map(|other| other.revoked.clone());
             record.revoked = record.revoked.or(revoked_since);
@@ -102,6 +105,11 @@ impl Import {
         }
         if present.is_none_or(|present| present.to_files() != lineage.to_files()) {
             store.save_lineage(&namespace, &lineage, stored).await?;
+        }
+        if self.backup.is_some() {
+            terminal::note(
+                "A certificate issued since the backup works, but can't be revoked if its record is lost. tillerguard ca rotate cuts those off.",
+            );
         }
         let is_gone = |record: &Record| lineage.roles().all(|role| role.certificate.key_id() != record.issuer);
         for record in held.into_iter().filter(|record| record.door == Door::Import && is_gone(record)) {

@@ -40,9 +40,9 @@ impl Rotate {
         // With the old CA gone, no old ca.pem can verify Tiller, so its certificates are of no use.
         let cuts_all = self.revoke_all || present.is_none();
         let is_cut = |record: &Record| record.is_live(now) && (cuts_all || record.door == Door::Import);
-        let cut: Vec<Record> = records.iter().filter(|record| is_cut(record)).cloned().collect();
+        let cuts_some = records.iter().any(is_cut);
         records.retain(|record| !is_cut(record));
-        let effect = match (cuts_all, cut.is_empty()) {
+        let effect = match (cuts_all, !cuts_some) {
             (true, _) => "Every certificate stops working, and everyone must run tillerguard login again.",
             (false, true) => "Everyone's files keep working until their certificate ends.",
             (false, false) => {
@@ -65,13 +65,13 @@ impl Rotate {
 
         // The CA first: its write fails if the signer got there before us, and then nothing has changed.
         store.save_lineage(&namespace, &lineage, stored).await?;
-        for record in cut {
+        // Read again, since more may have been issued while the question was open.
+        let new_key = lineage.client_issuer().certificate.key_id();
+        for record in
+            store.records(&namespace).await?.into_iter().filter(|record| is_cut(record) && record.issuer != new_key)
+        {
             store.revoke(record, "ca rotate").await?;
         }
-        terminal::line(&format!(
-            "{} has a new CA key, {}. {effect}",
-            namespace.name,
-            lineage.client_issuer().certificate.key_id()
-        ))
+        terminal::line(&format!("{} has a new CA key, {new_key}. {effect}", namespace.name))
     }
 }

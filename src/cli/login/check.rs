@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::client::UpgradeConnectionError;
 use rustls::CertificateError;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -72,9 +71,7 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
         .portforward(name_of(&pod), &[GRPC_PORT])
         .await
         .map_err(|error| match error {
-            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) if code == 403 => {
-                no_right("port-forward", namespace)
-            }
+            kube::Error::Api(status) if status.code == 403 => no_right("port-forward", namespace),
             other => anyhow::Error::new(other).context("could not open a port-forward"),
         })?;
     let stream = forwarder.take_stream(GRPC_PORT).context("the port-forward has no stream")?;

@@ -12,6 +12,7 @@ use crate::cluster::rbac::Account;
 use crate::cluster::{Cluster, annotation, if_found, label, name_of, namespace_of};
 use crate::json::{field_mut, items};
 use crate::names::TILLER_ACCOUNT;
+use crate::text::explain;
 use crate::tiller::{STORAGE_VERBS, service_account};
 
 /// Marks what `setup` made. Its value is the Tiller's namespace.
@@ -65,7 +66,7 @@ impl Access {
         accounts.insert(TILLER_ACCOUNT);
         let subject = |name: &&str| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
         let subjects: Vec<Value> = accounts.iter().map(subject).collect();
-        let name = |purpose: &str| format!("tiller-{namespace}-{purpose}");
+        let name = |purpose: &str| object_name(namespace, purpose);
 
         let namespaces: BTreeSet<&String> = resource_namespaces.iter().chain([namespace, &site.store]).collect();
         let mut objects: Vec<(Kind, Value)> =
@@ -80,12 +81,6 @@ impl Access {
             };
             objects.push((kinds::SERVICE_ACCOUNT, kinds::SERVICE_ACCOUNT.object(namespace, account, fields)));
         }
-        objects.extend(role_and_binding(
-            &site.store,
-            &name("releases"),
-            &[rule("", &["secrets"], &STORAGE_VERBS)],
-            &subjects,
-        ));
         let mut rules: Vec<Value> =
             CHART_RESOURCES.iter().map(|(group, resources)| rule(group, resources, &CHART_VERBS)).collect();
         // Tiller looks for the namespace before each install, and reads the logs of test pods.
@@ -102,6 +97,13 @@ impl Access {
         if setup.cluster_admin {
             objects.push(binding("", &name("cluster-admin"), kinds::CLUSTER_ROLE, "cluster-admin", &subjects));
         }
+        // Last, so that its binding shows that all the others were made.
+        objects.extend(role_and_binding(
+            &site.store,
+            &name("releases"),
+            &[rule("", &["secrets"], &STORAGE_VERBS)],
+            &subjects,
+        ));
 
         let mut wanted = Vec::new();
         for (kind, mut object) in objects {
@@ -134,6 +136,10 @@ impl Access {
         }
         Ok(())
     }
+}
+
+pub fn object_name(tiller_namespace: &str, purpose: &str) -> String {
+    format!("tiller-{tiller_namespace}-{purpose}")
 }
 
 /// The `default` account's pull secrets: those for the new account, and those for the pod template instead.
@@ -171,20 +177,28 @@ async fn pod_security_policies(site: &Site, plan: &mut Plan) -> BTreeSet<String>
     };
     let usable = async {
         let mut usable = BTreeSet::new();
-        if site.object.is_some() && site.cluster.minor_version().await? < 25 && !may_use("").await? {
-            for policy in if_found(site.cluster.list(kinds::POD_SECURITY_POLICY.all_in("").metadata()).await)?
-                .into_iter()
-                .flatten()
-            {
-                if may_use(name_of(&policy)).await? {
-                    usable.insert(name_of(&policy).to_owned());
-                }
+        if site.object.is_none() || site.cluster.minor_version().await? >= 25 {
+            return Ok(usable);
+        }
+        let policies =
+            if_found(site.cluster.list(kinds::POD_SECURITY_POLICY.all_in("").metadata()).await)?.unwrap_or_default();
+        if may_use("").await? {
+            let has_pods = site.tillers.iter().any(|found| !found.pods.is_empty());
+            anyhow::ensure!(
+                has_pods || policies.is_empty(),
+                "default may use all of them and no pod shows which; bind one to tiller yourself"
+            );
+            return Ok(usable);
+        }
+        for policy in policies {
+            if may_use(name_of(&policy)).await? {
+                usable.insert(name_of(&policy).to_owned());
             }
         }
         anyhow::Ok(usable)
     };
     usable.await.unwrap_or_else(|error| {
-        plan.warnings.push(format!("could not tell which PodSecurityPolicies Tiller needs: {error:#}"));
+        plan.warnings.push(format!("could not tell which PodSecurityPolicies Tiller needs: {}", explain(&error)));
         BTreeSet::new()
     })
 }

@@ -15,6 +15,7 @@ use super::records::Move;
 use crate::cluster::Cluster;
 use crate::json::{items, text};
 use crate::names::is_dns_label;
+use crate::text::explain;
 
 const MAX_RELEASE_BYTES: u64 = 32 * 1024 * 1024;
 
@@ -66,14 +67,13 @@ impl Footprint {
         let mut served: HashMap<String, Value> = HashMap::new();
         for record in records.current() {
             let Some(stored) = records.content(record).await? else { continue };
-            let (release, objects) = match read(stored.get("release").map_or(&[], Vec::as_slice)) {
-                Ok(read) => read,
-                Err(error) => {
-                    footprint.unreadable.push(format!("{}: {error:#}", record.name));
-                    continue;
-                }
-            };
-            footprint.deploys_to(&release.namespace, &release.name);
+            let read = unpack(stored.get("release").map_or(&[], Vec::as_slice)).and_then(|release| {
+                footprint.deploys_to(&release.namespace, &release.name);
+                Ok((objects(&release)?, release))
+            });
+            let report =
+                |error: anyhow::Error| footprint.unreadable.push(format!("{}: {}", record.name, explain(&error)));
+            let Ok((objects, release)) = read.map_err(report) else { continue };
             for object in objects {
                 if !served.contains_key(&object.api_version) {
                     served.insert(object.api_version.clone(), discover(cluster, &object.api_version).await);
@@ -122,7 +122,7 @@ async fn discover(cluster: &Cluster, api_version: &str) -> Value {
 }
 
 /// A record is base64 text of a protobuf, which all but the oldest Tillers gzip.
-fn read(record: &[u8]) -> Result<(Release, Vec<Object>)> {
+fn unpack(record: &[u8]) -> Result<Release> {
     let mut bytes = BASE64_STANDARD.decode(record.trim_ascii()).context("its record is not base64")?;
     if bytes.starts_with(&[0x1f, 0x8b]) {
         let packed = std::mem::take(&mut bytes);
@@ -136,7 +136,10 @@ fn read(record: &[u8]) -> Result<(Release, Vec<Object>)> {
             MAX_RELEASE_BYTES >> 20
         );
     }
-    let release = Release::decode(bytes.as_slice()).context("its record is not a Helm 2 release")?;
+    Release::decode(bytes.as_slice()).context("its record is not a Helm 2 release")
+}
+
+fn objects(release: &Release) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for manifest in release.hooks.iter().map(|hook| &hook.manifest).chain([&release.manifest]) {
         let options = serde_saphyr::options! {
@@ -149,7 +152,7 @@ fn read(record: &[u8]) -> Result<(Release, Vec<Object>)> {
         objects.extend(parsed.into_iter().flat_map(|mut object| object.items.take().unwrap_or_else(|| vec![object])));
     }
     objects.retain(|object| !object.kind.is_empty());
-    Ok((release, objects))
+    Ok(objects)
 }
 
 #[rustfmt::skip]

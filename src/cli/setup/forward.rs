@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::access::Access;
+use super::access::{Access, object_name};
 use super::footprint::Footprint;
 use super::records::{Direction, Move};
 use super::workloads::{self, Change};
 use super::{Format, Plan, Setup, Site};
 use crate::cli::terminal;
-use crate::cluster::objects::Wanted;
+use crate::cluster::objects::{Need, Wanted};
 use crate::cluster::{kinds, name_of};
 use crate::names::{HARDENED_LABEL, MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::Mode;
@@ -23,7 +23,7 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
             "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a namespace of Tiller's own".into(),
         );
     }
-    let records = Move::read(&site.cluster, &site.store, Direction::ToSecrets).await?;
+    let records = Move::read(site, Direction::ToSecrets).await?;
     let footprint = Footprint::of(&site.cluster, &records).await?;
     let resource_namespaces = resource_namespaces(setup, site, &footprint, &mut plan).await?;
     let access = Access::design(setup, site, &resource_namespaces, &mut plan).await?;
@@ -34,6 +34,7 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
 
     let changes: Vec<Change<'_>> =
         site.tillers.iter().map(|found| Change::mend(found, &access.pull_secrets_for_pods)).collect::<Result<_>>()?;
+    records.refuse_if_marks_are_in_use(site)?;
     let restarts = workloads::plan_restarts(&changes, records.has_work(), &mut plan)?;
     if records.has_work() {
         site.refuse_outside_writers("configmap", &mut plan).await?;
@@ -55,7 +56,7 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
         change.wait_until_ready(&site.cluster, setup.timeout).await?;
     }
     if setup.prune {
-        Move::read(&site.cluster, &site.store, Direction::ToSecrets).await?.prune().await?;
+        Move::prune(site, Direction::ToSecrets).await?;
     }
     site.set_mode(Mode::Repair).await?;
     print_next_steps(site).await
@@ -72,9 +73,20 @@ async fn resource_namespaces(
     if chosen.is_empty() && !setup.cluster_admin {
         let implied: Vec<&String> =
             if footprint.namespaces.is_empty() { vec![&site.namespace] } else { footprint.namespaces.keys().collect() };
+        let has_binding = async |namespace: &str, purpose: &str| {
+            anyhow::Ok(
+                site.cluster
+                    .get(kinds::ROLE_BINDING, namespace, &object_name(&site.namespace, purpose))
+                    .await?
+                    .is_some(),
+            )
+        };
+        // A later run, such as one to prune, must not add the namespaces that the first left out on purpose.
+        let is_first_run = !has_binding(&site.store, "releases").await?;
         // Rights in these two amount to cluster-admin, which is given only when asked for.
         for name in implied.into_iter().filter(|name| !["kube-system", SYSTEM_NAMESPACE].contains(&name.as_str())) {
-            if *name == site.namespace || site.cluster.get(kinds::NAMESPACE, "", name).await?.is_some() {
+            let exists = *name == site.namespace || site.cluster.get(kinds::NAMESPACE, "", name).await?.is_some();
+            if exists && (is_first_run || has_binding(name, "resources").await?) {
                 chosen.insert(name.clone());
             }
         }
@@ -107,7 +119,11 @@ fn print_objects(site: &Site, objects: &[Wanted], format: Format, plan: &Plan) -
         terminal::note(&format!("warning: {warning}"));
     }
     terminal::note("These objects move no release. If there are any in ConfigMaps, run setup itself as well.");
-    for Wanted { kind, object, .. } in objects {
+    for Wanted { kind, object, need } in objects {
+        // With our label on it, an undo would delete what setup did not make.
+        if *need == Need::Leave && *kind != kinds::NAMESPACE {
+            continue;
+        }
         let mut object = object.clone();
         if *kind == kinds::NAMESPACE && name_of(&object) == site.namespace {
             object["metadata"]["labels"][MODE_LABEL] = json!(Mode::Repair);

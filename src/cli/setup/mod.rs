@@ -18,7 +18,7 @@ use super::connection::{Target, namespace_name};
 use super::{Outcome, terminal};
 use crate::cluster::inventory::{Found, Inventory, storage_of};
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, label};
+use crate::cluster::{Cluster, annotation, label};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::Mode;
 
@@ -79,6 +79,8 @@ struct Site {
     tillers: Vec<Found>,
     /// The namespace of the release records: nearly always the same.
     store: String,
+    /// Names this run, or the unfinished one that it goes on with.
+    run: String,
 }
 
 /// What will be done, in the user's words, and the rights that it takes.
@@ -165,7 +167,10 @@ impl Site {
             );
         }
         let store = stores.pop().unwrap_or_else(|| namespace.clone());
-        Ok(Self { cluster, namespace, object, tillers, store })
+        let unfinished =
+            tillers.iter().map(|found| annotation(&found.object, records::RUN_ANNOTATION)).find(|run| !run.is_empty());
+        let run = unfinished.map_or_else(|| jiff::Timestamp::now().to_string(), str::to_owned);
+        Ok(Self { cluster, namespace, object, tillers, store, run })
     }
 
     /// A Tiller elsewhere that writes these records would go on doing so during the move.

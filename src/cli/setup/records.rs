@@ -3,6 +3,9 @@
 //! Both directions follow one rule. A record with no mark is the truth. Once its copy has been read back, it is marked
 //! as moved, with its hash; from then on it is only a stale copy, which is never copied again and may be replaced or
 //! deleted while it is unchanged. Tiller rewrites a record whole, so one that it touches loses the mark.
+//!
+//! A copy also names the run that made it. Until its source is marked, and while Tiller's workload shows that run as
+//! unfinished, it is stale too: someone may have started the old Tiller again, and upgraded or purged that release.
 
 use std::collections::BTreeMap;
 
@@ -13,15 +16,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 
-use super::Plan;
+use super::{Plan, Site};
 use crate::cli::terminal;
-use crate::cluster::inventory::labels_of;
+use crate::cluster::inventory::{labels_of, storage_of};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, annotation, label, name_of, parse};
 use crate::json::text;
 use crate::names::MOVED_LABEL;
 use crate::server::secret::Files;
 
+pub const RUN_ANNOTATION: &str = "tillerguard.dev/run";
 const HASH_ANNOTATION: &str = "tillerguard.dev/moved-sha256";
 /// Each record in flight takes several times its size, which may be 1 MiB.
 const AT_ONCE: usize = 6;
@@ -40,11 +44,14 @@ pub struct Entry {
     revision: u64,
     status: String,
     is_moved: bool,
+    /// Copied by a run that is not finished. With an unmarked source it counts as moved.
+    is_provisional: bool,
 }
 
 pub struct Move {
     cluster: Cluster,
     namespace: String,
+    run: String,
     from: Kind,
     to: Kind,
     sources: BTreeMap<String, Entry>,
@@ -60,7 +67,8 @@ struct Stored {
 }
 
 impl Move {
-    pub async fn read(cluster: &Cluster, namespace: &str, direction: Direction) -> Result<Self> {
+    pub async fn read(site: &Site, direction: Direction) -> Result<Self> {
+        let Site { cluster, store: namespace, run, .. } = site;
         let (from, to) = match direction {
             Direction::ToSecrets => (kinds::CONFIG_MAP, kinds::SECRET),
             Direction::ToConfigMaps => (kinds::SECRET, kinds::CONFIG_MAP),
@@ -70,7 +78,7 @@ impl Move {
             let visit = |json: &str| {
                 let object = parse(json)?;
                 if label(&object, "OWNER") == "TILLER" {
-                    entries.insert(name_of(&object).to_owned(), Entry::of(kind, &object));
+                    entries.insert(name_of(&object).to_owned(), Entry::of(kind, &object, run));
                 } else if kind == to {
                     namesakes.push(name_of(&object).to_owned());
                 }
@@ -81,11 +89,26 @@ impl Move {
                 .await
                 .context("can't list the release records")?;
         }
-        Ok(Self { cluster: cluster.clone(), namespace: namespace.to_owned(), from, to, sources, targets, namesakes })
+        let (config_maps, secrets): (&BTreeMap<String, Entry>, _) =
+            if from == kinds::SECRET { (&targets, &mut sources) } else { (&sources, &mut targets) };
+        for copy in secrets.values_mut() {
+            copy.is_provisional &= !config_maps.get(&copy.name).is_some_and(|source| source.is_moved);
+            copy.is_moved |= copy.is_provisional;
+        }
+        Ok(Self {
+            cluster: cluster.clone(),
+            namespace: namespace.clone(),
+            run: run.clone(),
+            from,
+            to,
+            sources,
+            targets,
+            namesakes,
+        })
     }
 
     pub fn has_work(&self) -> bool {
-        self.unmoved().next().is_some() || self.purged().next().is_some()
+        self.unmoved().chain(self.purged()).next().is_some()
     }
 
     pub fn has_marks(&self) -> bool {
@@ -103,8 +126,30 @@ impl Move {
         Ok(self.get(entry.kind, &entry.name).await?.map(|stored| stored.content))
     }
 
-    /// Fails on what must stop a move before it starts.
-    pub async fn check(&self, ignore_pending: bool) -> Result<()> {
+    /// A Tiller that was put back by hand has made the stale copies its truth again, and may hold the only ones.
+    pub fn refuse_if_marks_are_in_use(&self, site: &Site) -> Result<()> {
+        let running = site
+            .tillers
+            .iter()
+            .flat_map(|found| &found.pods)
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let in_use: Vec<&str> = running.filter_map(storage_of).collect();
+        let is_in_use = |entry: &&Entry| {
+            entry.is_moved && !entry.is_provisional && in_use.contains(&entry.kind.plural.trim_end_matches('s'))
+        };
+        let Some(Entry { kind, name, .. }) = self.sources.values().chain(self.targets.values()).find(is_in_use) else {
+            return Ok(());
+        };
+        bail!(
+            "Tiller is running on {}s that are marked as moved, such as {name}, so nothing was changed. If they are right, delete their \
+             copies and run: kubectl -n {} label {} -l {MOVED_LABEL} {MOVED_LABEL}-. If the copies are right, scale Tiller to 0",
+            kind.name,
+            self.namespace,
+            kind.plural
+        )
+    }
+
+    pub fn check_pending(&self, ignore_pending: bool) -> Result<()> {
         let pending: Vec<&str> = newest(self.live())
             .filter(|entry| entry.status.starts_with("PENDING"))
             .map(|entry| entry.name.as_str())
@@ -114,6 +159,12 @@ impl Move {
             "Tiller is still working on {}, which is PENDING. Wait for it to finish; if it is stuck, add --ignore-pending",
             pending.join(", ")
         );
+        Ok(())
+    }
+
+    /// Fails on what must stop a move before it starts.
+    pub async fn check(&self, ignore_pending: bool) -> Result<()> {
+        self.check_pending(ignore_pending)?;
         let contested = self
             .unmoved()
             .filter(|entry| self.targets.contains_key(&entry.name) || self.namesakes.contains(&entry.name));
@@ -122,7 +173,7 @@ impl Move {
             anyhow::Ok(
                 source
                     .zip(target)
-                    .is_some_and(|(source, target)| !target.may_give_way_to(&source))
+                    .is_some_and(|(source, target)| !target.may_give_way_to(&source, &self.run))
                     .then(|| entry.name.clone()),
             )
         };
@@ -153,8 +204,8 @@ impl Move {
     }
 
     /// Marks nothing until every copy has been verified.
-    pub async fn carry_out(&self) -> Result<()> {
-        let marks = each("Copying", self.unmoved(), async |entry| self.copy(&entry.name).await).await?;
+    pub async fn carry_out(&self, run: Option<&str>) -> Result<()> {
+        let marks = each("Copying", self.unmoved(), async |entry| self.copy(&entry.name, run).await).await?;
         self.delete_unchanged(self.purged()).await?;
         let mark = async |(name, change): &(String, Value)| {
             let marked = self.cluster.merge(self.from, &self.namespace, name, change).await;
@@ -173,21 +224,26 @@ impl Move {
         Ok(())
     }
 
-    pub async fn prune(&self) -> Result<()> {
-        self.delete_unchanged(self.sources.values().filter(|entry| entry.is_moved)).await
+    pub async fn prune(site: &Site, direction: Direction) -> Result<()> {
+        let records = Self::read(site, direction).await?;
+        records.delete_unchanged(records.sources.values().filter(|entry| entry.is_moved && !entry.is_provisional)).await
     }
 
     /// Returns the record's name, and the patch that marks it if it is still the one that was copied.
-    async fn copy(&self, name: &str) -> Result<(String, Value)> {
+    async fn copy(&self, name: &str, run: Option<&str>) -> Result<(String, Value)> {
         let source = self
             .get(self.from, name)
             .await?
             .with_context(|| format!("{} {name} vanished; is another Tiller running?", self.from.name))?;
         let mut copy = source.as_kind(self.to, &self.namespace)?;
+        if let Some(run) = run.filter(|_| self.to == kinds::SECRET) {
+            copy["metadata"]["annotations"][RUN_ANNOTATION] = json!(run);
+            copy["metadata"]["annotations"][HASH_ANNOTATION] = json!(source.hash());
+        }
         let existing = if self.targets.contains_key(name) { self.get(self.to, name).await? } else { None };
         let written = match existing {
             None => self.cluster.create(self.to, &copy).await,
-            Some(target) if target.may_give_way_to(&source) => {
+            Some(target) if target.may_give_way_to(&source, &self.run) => {
                 copy["metadata"]["resourceVersion"] = target.object["metadata"]["resourceVersion"].clone();
                 self.cluster.replace(self.to, &copy).await
             }
@@ -207,7 +263,7 @@ impl Move {
 
     async fn delete_unchanged(&self, entries: impl Iterator<Item = &Entry>) -> Result<()> {
         let delete = async |entry: &Entry| match self.get(entry.kind, &entry.name).await? {
-            Some(stored) if stored.is_stale_copy() => {
+            Some(stored) if stored.is_stale_copy(&self.run) => {
                 self.cluster.delete(entry.kind, &stored.object).await.map(|()| None)
             }
             Some(_) => Ok(Some(format!("{} {}/{}", entry.kind.name, self.namespace, entry.name))),
@@ -234,9 +290,10 @@ impl Move {
         self.sources.values().filter(|entry| !entry.is_moved)
     }
 
-    /// Stale copies of records that no longer exist. Left alone, they would bring a purged release back.
+    /// Stale copies of records that no longer exist, or from a run that is being undone. Left alone, they would bring a purged release back.
     fn purged(&self) -> impl Iterator<Item = &Entry> {
-        self.targets.values().filter(|entry| entry.is_moved && !self.sources.contains_key(&entry.name))
+        let orphans = self.targets.values().filter(|entry| entry.is_moved && !self.sources.contains_key(&entry.name));
+        orphans.chain(self.sources.values().filter(|entry| entry.is_provisional))
     }
 
     fn live(&self) -> impl Iterator<Item = &Entry> {
@@ -275,7 +332,7 @@ async fn each<I, T>(
 }
 
 impl Entry {
-    fn of(kind: Kind, object: &Value) -> Self {
+    fn of(kind: Kind, object: &Value, run: &str) -> Self {
         Self {
             kind,
             name: name_of(object).to_owned(),
@@ -283,6 +340,9 @@ impl Entry {
             revision: label(object, "VERSION").parse().unwrap_or_default(),
             status: label(object, "STATUS").to_owned(),
             is_moved: !label(object, MOVED_LABEL).is_empty(),
+            is_provisional: kind == kinds::SECRET
+                && label(object, MOVED_LABEL).is_empty()
+                && annotation(object, RUN_ANNOTATION) == run,
         }
     }
 }
@@ -309,7 +369,8 @@ impl Stored {
             serde_json::from_value::<Option<_>>(self.object["metadata"]["annotations"].clone())?.unwrap_or_default();
         // kubectl's annotation holds the record's values once more, in the old kind's form.
         annotations.retain(|key, _| {
-            ![HASH_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration"].contains(&key.as_str())
+            ![HASH_ANNOTATION, RUN_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration"]
+                .contains(&key.as_str())
         });
         copy["metadata"]["annotations"] = annotations.into();
         for (key, bytes) in &self.content {
@@ -322,12 +383,13 @@ impl Stored {
         Ok(copy)
     }
 
-    fn may_give_way_to(&self, source: &Self) -> bool {
-        self.content == source.content || self.is_stale_copy()
+    fn may_give_way_to(&self, source: &Self, run: &str) -> bool {
+        self.content == source.content || self.is_stale_copy(run)
     }
 
-    fn is_stale_copy(&self) -> bool {
-        !label(&self.object, MOVED_LABEL).is_empty() && annotation(&self.object, HASH_ANNOTATION) == self.hash()
+    fn is_stale_copy(&self, run: &str) -> bool {
+        (!label(&self.object, MOVED_LABEL).is_empty() || annotation(&self.object, RUN_ANNOTATION) == run)
+            && annotation(&self.object, HASH_ANNOTATION) == self.hash()
     }
 
     /// Over each key, its length in bytes and its value.

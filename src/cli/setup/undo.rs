@@ -1,6 +1,6 @@
 //! The steps of `setup --undo`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::access::{MADE_KINDS, SETUP_LABEL};
@@ -12,14 +12,13 @@ use crate::cli::terminal;
 use crate::cluster::inventory::storage_of;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::describe;
-use crate::cluster::{namespace_of, refusal_code};
-use crate::names::TILLER_ACCOUNT;
+use crate::cluster::{name_of, namespace_of, refusal_code};
 use crate::policy::Mode;
 use crate::tiller::service_account;
 
 pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
     let mut plan = Plan::default();
-    let records = Move::read(&site.cluster, &site.store, Direction::ToConfigMaps).await?;
+    let records = Move::read(site, Direction::ToConfigMaps).await?;
     let mut made = made_objects(setup, site, &records, &mut plan).await?;
     let changes: Vec<Change<'_>> = site.tillers.iter().map(Change::revert).collect::<Result<_>>()?;
     if made.is_empty()
@@ -35,13 +34,20 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
     if keeps_secrets {
         plan.warnings.push("Tiller's own manifest asks for Secret storage, so the releases stay in Secrets".into());
     }
-    if keeps_secrets || changes.iter().any(|change| service_account(&change.template) == TILLER_ACCOUNT) {
+    ensure!(
+        !keeps_secrets || changes.iter().all(|change| storage_of(&change.template) != Some("configmap")),
+        "one Tiller here would stay on Secrets and another go back to ConfigMaps, so nothing was changed. Delete one of them first"
+    );
+    let is_in_use =
+        |account: &Value| changes.iter().any(|change| service_account(&change.template) == name_of(account));
+    if keeps_secrets || made.iter().any(|(kind, object)| *kind == kinds::SERVICE_ACCOUNT && is_in_use(object)) {
         plan.warnings
             .push("Tiller's own manifest still needs the account and rights that setup made, so they stay".into());
         made.clear();
     }
     let moves_records = !keeps_secrets && records.has_work();
     site.plan_mode(Mode::Warn, &mut plan);
+    records.refuse_if_marks_are_in_use(site)?;
     let restarts = workloads::plan_restarts(&changes, moves_records, &mut plan)?;
     if !keeps_secrets {
         site.refuse_outside_writers("secret", &mut plan).await?;
@@ -70,7 +76,7 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
         change.wait_until_ready(&site.cluster, setup.timeout).await?;
     }
     if setup.prune && !keeps_secrets {
-        Move::read(&site.cluster, &site.store, Direction::ToConfigMaps).await?.prune().await?;
+        Move::prune(site, Direction::ToConfigMaps).await?;
     }
     for (kind, object) in &made {
         site.cluster.delete(*kind, object).await?;

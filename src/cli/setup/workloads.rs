@@ -8,12 +8,12 @@ use json_patch::{Patch, PatchOperation, TestOperation};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
-use super::records::{Direction, Move};
+use super::records::{Direction, Move, RUN_ANNOTATION};
 use super::{Plan, Setup, Site};
 use crate::cli::terminal;
 use crate::cluster::inventory::{Found, has_ended, storage_of};
 use crate::cluster::{Cluster, annotation, kinds, refusal_code, wait_for};
-use crate::json::{field_mut, items};
+use crate::json::{field_mut, items, text};
 use crate::policy::{self, Action, Mode};
 use crate::tiller::service_account;
 
@@ -40,6 +40,9 @@ impl<'a> Change<'a> {
             && !pull_secrets.is_empty()
         {
             *field_mut(&mut template, &["spec", "imagePullSecrets"]) = json!(pull_secrets);
+        }
+        if template != *before {
+            drop_empty_lists(&mut template);
         }
         let verdict = policy::judge(&template, &policy::Context::new(found.namespace(), Mode::Enforce.into()))?;
         if let Some(finding) =
@@ -109,19 +112,16 @@ impl<'a> Change<'a> {
         settled.await.or(last).with_context(|| format!("the new pod of {} would be refused", self.found.describe()))
     }
 
-    async fn stop(&self, cluster: &Cluster, timeout: Duration) -> Result<()> {
+    async fn stop(&self, cluster: &Cluster, run: &str) -> Result<()> {
         terminal::note(&format!("Stopping {}", self.found.describe()));
         self.update(cluster, |mut object| {
             if annotation(&object, REPLICAS_ANNOTATION).is_empty() {
                 *field_mut(&mut object, &["metadata", "annotations", REPLICAS_ANNOTATION]) =
                     json!(object["spec"]["replicas"].to_string());
             }
+            *field_mut(&mut object, &["metadata", "annotations", RUN_ANNOTATION]) = json!(run);
             object["spec"]["replicas"] = json!(0);
             object
-        })
-        .await?;
-        wait_for(&format!("the pods of {} to end", self.found.describe()), timeout, async || {
-            self.is_stopped(cluster).await
         })
         .await
     }
@@ -130,7 +130,13 @@ impl<'a> Change<'a> {
     async fn is_stopped(&self, cluster: &Cluster) -> Result<bool> {
         let object = self.read(cluster).await?;
         let selector = selector(&object).context("the workload has no selector")?;
-        let pods = cluster.list(kinds::POD.all_in(self.found.namespace()).labelled(&selector)).await?;
+        let mut pods = cluster.list(kinds::POD.all_in(self.found.namespace()).labelled(&selector)).await?;
+        // Others may share the labels. A Deployment's ReplicaSets are named after it.
+        pods.retain(|pod| {
+            items(&pod["metadata"]["ownerReferences"])
+                .iter()
+                .any(|owner| text(&owner["name"]).starts_with(self.found.name()))
+        });
         Ok(object["spec"]["replicas"] == 0
             && is_observed(&object)
             && count(&object["status"]["replicas"]) == 0
@@ -143,7 +149,7 @@ impl<'a> Change<'a> {
             object["spec"]["replicas"] = json!(replicas);
         }
         object["spec"]["template"] = self.template.clone();
-        let annotations = json!({REPLICAS_ANNOTATION: null, UNDO_ANNOTATION: self.undo});
+        let annotations = json!({REPLICAS_ANNOTATION: null, RUN_ANNOTATION: null, UNDO_ANNOTATION: self.undo});
         json_patch::merge(&mut object, &json!({"metadata": {"annotations": annotations}}));
         object
     }
@@ -235,15 +241,25 @@ pub fn plan_starts(restarts: &[&Change<'_>], plan: &mut Plan) {
 /// Moves the records while no Tiller can write to them, then starts the Tillers as they should be.
 pub async fn while_stopped(setup: &Setup, site: &Site, restarts: &[&Change<'_>], direction: Direction) -> Result<()> {
     let cluster = &site.cluster;
+    if !restarts.is_empty() {
+        // An upgrade may have begun while the question was open.
+        Move::read(site, direction).await?.check_pending(setup.ignore_pending).context("Tiller was not stopped")?;
+    }
     let moving = async {
         for change in restarts {
-            change.stop(cluster, setup.timeout).await?;
+            change.stop(cluster, &site.run).await?;
+        }
+        for change in restarts {
+            wait_for(&format!("the pods of {} to end", change.found.describe()), setup.timeout, async || {
+                change.is_stopped(cluster).await
+            })
+            .await?;
         }
         // Tiller may have written up to its last moment.
-        let records = Move::read(cluster, &site.store, direction).await?;
+        let records = Move::read(site, direction).await?;
         if records.has_work() {
             records.check(setup.ignore_pending).await?;
-            records.carry_out().await?;
+            records.carry_out(Some(site.run.as_str()).filter(|_| !restarts.is_empty())).await?;
         }
         for change in restarts {
             ensure!(
@@ -286,6 +302,18 @@ fn guarded_patch(from: &Value, to: &Value) -> Patch {
         Some(PatchOperation::Test(TestOperation { path: change.path().to_buf(), value }))
     });
     Patch(guards.chain(changes.iter().cloned()).collect())
+}
+
+/// As the API server will, so that the undo patch fits what it stores.
+fn drop_empty_lists(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.as_array().is_some_and(Vec::is_empty));
+            fields.values_mut().for_each(drop_empty_lists);
+        }
+        Value::Array(list) => list.iter_mut().for_each(drop_empty_lists),
+        _ => {}
+    }
 }
 
 fn is_observed(workload: &Value) -> bool {

@@ -23,7 +23,7 @@ use crate::signer::store::NamespaceId;
 pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
     let work = async {
-        let object = parse(&body.map_err(Refusal::from)?, &call.namespace)?;
+        let object = parse(&body.map_err(Refusal::from)?.bytes, &call.namespace)?;
         Ok((StatusCode::CREATED, Json(sign(&*api.backend, &call, object).await?)))
     };
     call.answer(&*api.backend, "create", work).await

@@ -18,12 +18,13 @@ use serde_json::{Value, json};
 
 use super::front_proxy::{FrontProxy, User};
 use super::issue::{Access, Backend};
+use super::record::Door;
 use super::resource::{API_VERSION, GROUP, KIND, PLURAL, collection_path};
 use super::status::Refusal;
 use crate::names::is_dns_label;
 use crate::server::{Peer, within_timeout};
 
-const MAX_BODY_BYTES: usize = 256 * 1024;
+const MAX_BODY_BYTES: u32 = 256 * 1024;
 
 struct Api<B> {
     backend: Arc<B>,
@@ -78,9 +79,9 @@ impl<B: Backend> FromRequestParts<Arc<Api<B>>> for Call {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api<B>>) -> Result<Self, Refusal> {
-        let user = api
-            .front_proxy
-            .authenticate(&parts.extensions.get().cloned().unwrap_or(Peer([].into())), &parts.headers)?;
+        let user =
+            api.front_proxy.authenticate(&parts.extensions.get().cloned().unwrap_or(Peer([].into())), &parts.headers);
+        let user = user.inspect_err(|refusal| refusal.count(Door::Api))?;
         let path = parts.extract::<Path<HashMap<String, String>>>().await;
         let mut path = path.map_err(|error| Refusal::bad_request(error.body_text()))?.0;
         if !path.get("namespace").is_none_or(|name| is_dns_label(name)) {
@@ -117,6 +118,9 @@ impl Call {
             work.await
         });
         let report = |refusal: &Refusal| {
+            if verb == "create" {
+                refusal.count(Door::Api);
+            }
             tracing::warn!(
                 verb,
                 namespace,

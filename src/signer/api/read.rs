@@ -62,7 +62,7 @@ pub async fn get<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
 pub async fn delete<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
     let work = async {
-        let body = body.map_err(Refusal::from)?;
+        let body = body.map_err(Refusal::from)?.bytes;
         let options: Value = if body.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&body) }
             .map_err(|error| Refusal::bad_request(format!("the delete options are not JSON: {error}")))?;
         let records = visible(&*api.backend, &call.namespace).await?;

@@ -22,7 +22,8 @@ use super::in_cluster::InCluster;
 use super::store::{KIND_LABEL, NAMESPACE_LABEL};
 use crate::names::{HARDENED_LABEL, TLS_SECRET};
 use crate::pki::{Certificate, Lineage};
-use crate::server::{Mirror, named, secret, within_timeout};
+use crate::server::{METRICS, Mirror, named, secret, within_timeout};
+use crate::text::explain;
 
 const TICK: Duration = Duration::from_secs(1);
 const AT_ONCE: usize = 8;
@@ -68,6 +69,7 @@ pub async fn maintain(signer: Arc<InCluster>) {
             }
         }
         visits.extend(futures::stream::iter(work).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+        METRICS.failing_namespaces.set(visits.values().map(|visit| i64::from(!visit.failure.is_empty())).sum());
         tokio::select! {
             () = watches.pods.changed() => {}
             () = watches.secrets.changed() => {}
@@ -76,7 +78,9 @@ pub async fn maintain(signer: Arc<InCluster>) {
             () = tokio::time::sleep(TICK) => continue,
         }
         namespaces = watches.observe(&signer);
-        visits.retain(|namespace, _| namespaces.contains_key(namespace));
+        for (gone, _) in visits.extract_if(.., |namespace, _| !namespaces.contains_key(namespace)) {
+            METRICS.forget_ends(&gone);
+        }
     }
 }
 
@@ -93,7 +97,7 @@ pub async fn prune_records(signer: Arc<InCluster>) {
         });
         for name in old.unwrap_or_default() {
             if let Err(error) = within_timeout(signer.store.delete_record(&name)).await {
-                tracing::warn!(error = format!("{error:#}"), "could not delete an old record");
+                tracing::warn!(error = explain(&error), "could not delete an old record");
                 break;
             }
         }

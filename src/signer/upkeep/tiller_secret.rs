@@ -1,6 +1,6 @@
 //! Secret `tillerguard-tls`: what it should hold, and making it so.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -9,6 +9,7 @@ use kube::{Api, ResourceExt};
 use super::restart::Restart;
 use crate::names::{PRODUCT, TLS_SECRET};
 use crate::pki::{Certificate, Identity, Lineage, Usage, bundle, fingerprint};
+use crate::server::METRICS;
 use crate::server::secret::{self, Files};
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
@@ -123,6 +124,13 @@ fn server_files(
         Some(held) => held,
         None => issuer.new_identity("tiller", Usage::Server { names: &names }, profile, now)?,
     };
+    // One that we would not keep would be written again without end.
+    ensure!(
+        identity.serves(&names, [&issuer.certificate], identity.certificate.not_after),
+        "the CA can't vouch for all of Tiller's names ({}): check --tiller-name",
+        names.join(", ")
+    );
+    METRICS.set_end(namespace, "tiller", identity.certificate.not_after);
     let chain = bundle([&identity.certificate].into_iter().chain(issuer.chain()));
     Ok(([("tls.crt".into(), chain.into()), ("tls.key".into(), identity.key_pem.clone().into())].into(), due(&identity)))
 }

@@ -10,11 +10,12 @@ use kube::Api;
 use super::{Observed, restart, tiller_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::Lineage;
-use crate::server::within_timeout;
+use crate::server::{METRICS, within_timeout};
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
 use crate::signer::record::{self, Door, Record};
 use crate::signer::store::{NamespaceId, StoredLineage, is_conflict};
+use crate::text::explain;
 
 const RETRY: Duration = Duration::from_secs(5);
 /// A safety net: the watches and the next renewal are what normally bring a visit.
@@ -28,7 +29,7 @@ pub struct Visit {
     pub next: Timestamp,
     /// The serials of the recent revocations that we have reported.
     reported: Vec<String>,
-    failure: String,
+    pub failure: String,
 }
 
 pub async fn visit(signer: &InCluster, namespace: String, observed: Observed, last: Option<Visit>) -> (String, Visit) {
@@ -42,7 +43,7 @@ pub async fn visit(signer: &InCluster, namespace: String, observed: Observed, la
         Ok(due) => (due.min(now + RECHECK), String::new()),
         // The other replica wrote first.
         Err(error) if is_conflict(&error) => (now, String::new()),
-        Err(error) => (now + RETRY, format!("{error:#}")),
+        Err(error) => (now + RETRY, explain(&error)),
     };
     if !failure.is_empty() && failure != last_failure {
         tracing::error!(namespace, error = failure, "could not look after a Tiller; trying again");
@@ -59,12 +60,18 @@ async fn reconcile(
     observed: &Observed,
     reported: &mut Vec<String>,
 ) -> Result<Timestamp> {
-    let Some(namespace) = NamespaceId::find(&signer.client, name).await? else { return Ok(Timestamp::MAX) };
+    let Some(namespace) = NamespaceId::find(&signer.client, name).await? else {
+        METRICS.forget_ends(name);
+        return Ok(Timestamp::MAX);
+    };
     // Read before the records, and written only if unchanged: so a replica that is behind can't undo a revocation.
     let secrets = Api::<Secret>::namespaced(signer.client.clone(), name);
     let existing =
         secrets.get_opt(TLS_SECRET).await.with_context(|| format!("could not read Secret {name}/{TLS_SECRET}"))?;
     let needs_secret = existing.is_some() || observed.pods.iter().any(|pod| pod.uses_our_certificates);
+    if !needs_secret {
+        METRICS.forget_ends(name);
+    }
     let profile = &signer.settings.profile;
     let stored = if needs_secret {
         Some(signer.store.lineage_or_new(&namespace, profile).await?)
@@ -75,6 +82,7 @@ async fn reconcile(
     let records = signer.store.records(&namespace).await?;
     let lineage = settle(signer, &namespace, stored, &records).await?;
     report_revocations(signer, &records, reported);
+    METRICS.set_end(name, "ca", lineage.end());
     let mut next = lineage.next_change(profile);
     if needs_secret {
         let (secret, renewal) = tiller_secret::reconcile(signer, name, existing, &lineage, &records).await?;

@@ -17,6 +17,7 @@ use crate::pki::Certificate;
 use crate::policy::{self, Action, NamespaceSettings};
 use crate::server::{connect_tls, fetch};
 use crate::signer::in_cluster::InCluster;
+use crate::text::explain;
 use crate::tiller::{self, ReleaseNamespace};
 
 /// Why the pod must be left alone, if it must.
@@ -51,7 +52,7 @@ pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Res
         return Ok(Some(format!("in {} mode its replacement would not be hardened", settings.mode)));
     }
     let unreachable = webhook_answers(cluster, signer.settings.webhook_address).await.err();
-    Ok(unreachable.map(|error| format!("its replacement needs the webhook: {error:#}")))
+    Ok(unreachable.map(|error| format!("its replacement needs the webhook: {}", explain(&error))))
 }
 
 async fn has_unmoved_releases(cluster: &Cluster, namespace: &str, template: &Value) -> Result<bool> {
