@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 use walkdir::WalkDir;
@@ -15,6 +16,8 @@ use crate::policy::workload::pod_pointer;
 use crate::policy::{self, Mode, Verdict};
 
 const MAX_FILE_BYTES: u64 = 64 * 1024 * 1024;
+const MAX_ALIASED_VALUES: usize = 100_000;
+const MAX_ALIASED_BYTES: usize = 16 * 1024 * 1024;
 
 pub struct Document {
     pub value: Value,
@@ -143,30 +146,34 @@ fn parse_json(source: &str) -> Result<Vec<(u64, Value)>> {
 }
 
 fn parse_yaml(source: &str) -> Result<Vec<(u64, Value)>> {
-    let options = serde_saphyr::options! {
-        // Kubernetes reads YAML 1.1, where `defaultMode: 0400` is octal.
-        legacy_octal_numbers: true,
-        // A snippet could show a Secret's value.
-        with_snippet: false,
-        emit_comments: false,
-        budget: serde_saphyr::budget! {
-            max_documents: usize::MAX,
-            max_nodes: 1_000_000,
-            max_events: 2_000_000,
-            enforce_alias_anchor_ratio: false,
-        },
+    let options = || {
+        serde_saphyr::options! {
+            // Kubernetes reads YAML 1.1, where `defaultMode: 0400` is octal.
+            legacy_octal_numbers: true,
+            // A snippet could show a Secret's value.
+            with_snippet: false,
+            emit_comments: false,
+            // Aliases may add only so much to what the file itself could hold.
+            budget: serde_saphyr::budget! {
+                max_nodes: source.len() / 2 + MAX_ALIASED_VALUES,
+                max_total_scalar_bytes: source.len() + MAX_ALIASED_BYTES,
+                max_documents: usize::MAX,
+                max_events: usize::MAX,
+                enforce_alias_anchor_ratio: false,
+            },
+        }
     };
-    let mut documents = Vec::new();
-    let mut reader = source.as_bytes();
-    for document in serde_saphyr::read_with_options::<_, Spanned<Value>>(&mut reader, options) {
-        let document = document.map_err(|error| {
+    let documents: Vec<Spanned<Value>> =
+        serde_saphyr::from_str_multiple_with_options(source, options()).map_err(|error| {
+            let mut reader = source.as_bytes();
+            let sound = serde_saphyr::read_with_options::<_, IgnoredAny>(&mut reader, options())
+                .take_while(Result::is_ok)
+                .count();
             let line = error.location().map_or(1, |location| location.line());
             let fault = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            anyhow!("document {}, line {line}: not valid YAML: {fault}", documents.len() + 1)
+            anyhow!("document {}, line {line}: can't be read as YAML: {fault}", sound + 1)
         })?;
-        documents.push((document.referenced.line(), document.value));
-    }
-    Ok(documents)
+    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }
 
 struct Search {

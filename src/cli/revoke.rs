@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::connection::Target;
 use super::ledger::Ledger;
 use super::{Outcome, grant, options, terminal};
-use crate::cluster::inventory::Inventory;
+use crate::cluster::inventory::{Inventory, is_leaving};
 use crate::cluster::objects::describe;
 use crate::cluster::{Cluster, annotation, kinds, name_of, refusal_code, wait_for};
 use crate::names::TLS_SECRET;
@@ -242,19 +242,24 @@ async fn obstacle(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Res
 /// A Tiller that does not read our Secret, and that a revoked client could open all the same.
 async fn out_of_our_hands(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Option<String> {
     let shares_a_ca = revoked.iter().any(|target| target.door == Door::Import);
-    Inventory::of_kinds(cluster, namespace, &[kinds::POD]).await.tillers.iter().find_map(|found| {
-        let tillers = found.tillers();
-        let verifies = tillers
-            .iter()
-            .all(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
-        if !verifies {
-            return Some(format!("pod {} obeys any client: see tillerguard audit -n {namespace}", found.name()));
-        }
-        (shares_a_ca && !uses_our_certificates(found.template(), &tillers)).then(|| {
-            format!(
-                "pod {} has certificates of its own: remove its TLS settings, so that tillerguard's take over",
-                found.name()
-            )
+    Inventory::of_kinds(cluster, namespace, &[kinds::POD])
+        .await
+        .tillers
+        .iter()
+        .filter(|found| !is_leaving(&found.object))
+        .find_map(|found| {
+            let tillers = found.tillers();
+            let verifies = tillers
+                .iter()
+                .all(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
+            if !verifies {
+                return Some(format!("pod {} obeys any client: see tillerguard audit -n {namespace}", found.name()));
+            }
+            (shares_a_ca && !uses_our_certificates(found.template(), &tillers)).then(|| {
+                format!(
+                    "pod {} has certificates of its own: remove its TLS settings, so that tillerguard's take over",
+                    found.name()
+                )
+            })
         })
-    })
 }

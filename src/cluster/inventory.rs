@@ -93,6 +93,10 @@ pub fn has_ended(object: &Value) -> bool {
     ["Succeeded", "Failed"].contains(&text(&status["phase"])) || items(&status["conditions"]).iter().any(is_final)
 }
 
+pub fn is_leaving(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
 pub fn is_ready(pod: &Value) -> bool {
     items(&pod["status"]["conditions"])
         .iter()

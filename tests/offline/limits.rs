@@ -98,7 +98,12 @@ fn a_file_that_would_explode_is_refused() {
     for input in [aliases, text, nested("kind: A\na: "), nested("{\"kind\": "), "#".repeat(65 << 20)] {
         for command in ["check -", "harden -"] {
             let output = capped(&tillerguard(command)).feed(&input).exits(2);
-            assert!(output.stderr.contains("limit") && output.stderr.len() < 1000, "{}", output.stderr);
+            assert!(
+                ["limit", "too large or too complex"].iter().any(|cause| output.stderr.contains(cause))
+                    && output.stderr.len() < 1000,
+                "{}",
+                output.stderr
+            );
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::report::{Report, Restart, Risk, Row};
 use super::survey::Survey;
-use crate::cluster::inventory::{Found, storage_of};
+use crate::cluster::inventory::{Found, is_leaving, storage_of};
 use crate::cluster::{kinds, name_of};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
@@ -63,7 +63,7 @@ fn row(survey: &Survey, found: &Found) -> Row {
     let is_guarded = matches!(mode, Some(Mode::Enforce | Mode::Repair)) && !found.is_static();
     let mut risks: Vec<Risk> = template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
 
-    for pod in found.pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
+    for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
         let broken = findings(pod, Stage::Final).into_iter().filter(|finding| finding.action == Action::Reject);
         // Where no webhook patches, the template's findings have said it all.
         let is_news = |finding: &Finding| is_guarded || template.iter().all(|known| known.rule != finding.rule);

@@ -16,7 +16,7 @@ use super::doors;
 use super::home::{Credentials, Home, read_if_there};
 use crate::cli::Outcome;
 use crate::cli::terminal::{self, Report};
-use crate::cluster::inventory::is_ready;
+use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::pki::{Certificate, Identity};
 use crate::policy::uses_our_certificates;
@@ -120,9 +120,7 @@ async fn ready_pod(cluster: &Cluster, namespace: &str) -> Result<Value> {
     let message = format!(
         "{namespace} has no ready pod labelled app=helm,name=tiller: see kubectl -n {namespace} get pods,events"
     );
-    pods.into_iter()
-        .find(|pod| is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null())
-        .ok_or_else(|| cause("no-ready-pod", message))
+    pods.into_iter().find(|pod| is_ready(pod) && !is_leaving(pod)).ok_or_else(|| cause("no-ready-pod", message))
 }
 
 /// With TLS 1.3 a server's refusal arrives only at the first read, so this waits for gRPC's first byte.

@@ -11,6 +11,7 @@ use super::records::{Direction, Move};
 use super::workloads::{self, Change};
 use super::{Format, Plan, Setup, Site};
 use crate::cli::terminal;
+use crate::cluster::inventory::is_leaving;
 use crate::cluster::objects::{Need, Wanted};
 use crate::cluster::{kinds, name_of};
 use crate::names::{HARDENED_LABEL, MODE_LABEL, SYSTEM_NAMESPACE};
@@ -146,7 +147,12 @@ async fn print_next_steps(site: &Site) -> Result<()> {
     for found in &site.tillers {
         let selector = workloads::selector(&found.object).map(|selector| format!("{selector},{unpatched}"));
         if let Some(selector) = selector
-            && !site.cluster.list(kinds::POD.all_in(namespace).labelled(&selector).metadata()).await?.is_empty()
+            && !site
+                .cluster
+                .list(kinds::POD.all_in(namespace).labelled(&selector).metadata())
+                .await?
+                .iter()
+                .all(is_leaving)
         {
             terminal::line(&format!("  {}   # with tillerguard installed, for mutual TLS", found.restart_command()))?;
         }

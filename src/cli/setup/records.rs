@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Plan, Site};
 use crate::cli::terminal;
-use crate::cluster::inventory::{labels_of, storage_of};
+use crate::cluster::inventory::{is_leaving, labels_of, storage_of};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, annotation, label, name_of, parse};
 use crate::json::text;
@@ -128,11 +128,7 @@ impl Move {
 
     /// A Tiller that was put back by hand has made the stale copies its truth again, and may hold the only ones.
     pub fn refuse_if_marks_are_in_use(&self, site: &Site) -> Result<()> {
-        let running = site
-            .tillers
-            .iter()
-            .flat_map(|found| &found.pods)
-            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let running = site.tillers.iter().flat_map(|found| &found.pods).filter(|pod| !is_leaving(pod));
         let in_use: Vec<&str> = running.filter_map(storage_of).collect();
         let is_in_use = |entry: &&Entry| {
             entry.is_moved && !entry.is_provisional && in_use.contains(&entry.kind.plural.trim_end_matches('s'))

@@ -17,7 +17,7 @@ use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::inventory::{has_ended, is_ready};
+use crate::cluster::inventory::{has_ended, is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, parse, refusal_code};
 use crate::json::{items, text};
 use crate::names::TLS_SECRET;
@@ -175,10 +175,6 @@ async fn report(signer: &InCluster, pod: &Value, obstacle: &str, before: &Restar
 
 fn uid(pod: &Value) -> String {
     text(&pod["metadata"]["uid"]).to_owned()
-}
-
-fn is_leaving(pod: &Value) -> bool {
-    !pod["metadata"]["deletionTimestamp"].is_null()
 }
 
 fn has_started(pod: &Value) -> bool {
