@@ -70,8 +70,11 @@ webhooks:
       - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1, v1beta1], resources: [jobs, cronjobs]}
     matchConditions:
       - name: may-hold-a-tiller
+        # The first line leaves out what the other two entries see.
         expression: >-
-          has(object.spec)
+          !(request.operation == 'CREATE' && has(object.metadata.labels) && has(object.metadata.labels.app) && has(object.metadata.labels.name)
+            && object.metadata.labels.app == 'helm' && object.metadata.labels.name == 'tiller')
+          && has(object.spec)
           && [has(object.spec.jobTemplate) ? object.spec.jobTemplate : object].exists(owner, has(owner.spec)
           && [has(owner.spec.template) ? owner.spec.template : owner].exists(pod,
           (has(pod.metadata) && has(pod.metadata.labels) && 'name' in pod.metadata.labels && pod.metadata.labels['name'] == 'tiller')
@@ -81,3 +84,21 @@ webhooks:
               || (has(c.command) && c.command.exists(word, word.contains('tiller')))
               || (has(c.args) && c.args.exists(word, word.contains('tiller')))
               || (has(c.env) && c.env.exists(e, has(e.value) && e.value.contains('tiller')))))))
+  # As the first entry, for the namespaces where nothing may be refused.
+  - name: helm-labels-warn.tillerguard.dev
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1, v1beta1]
+    clientConfig:
+      service: {namespace: tillerguard-system, name: tillerguard, path: /validate}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [tillerguard-system]}
+        - {key: tillerguard.dev/mode, operator: In, values: [warn]}
+    objectSelector:
+      matchLabels: {app: helm, name: tiller}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods, replicationcontrollers]}
+      - {operations: [CREATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets]}
+      - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1, v1beta1], resources: [jobs, cronjobs]}

@@ -22,7 +22,7 @@ pub enum Door {
     Validate,
 }
 
-/// An object that holds a Tiller, as far as we read it.
+/// An object with a pod in it, as far as we read it.
 struct Subject {
     /// Its kind, namespace and name.
     name: String,
@@ -41,10 +41,12 @@ pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) 
         (Door::Validate, operation) => operation != Operation::Connect,
     };
     let is_gated = is_ours_to_judge && request.namespace != SYSTEM_NAMESPACE;
-    let Some(subject) = is_gated.then(|| read(request).transpose()).flatten() else { return Some(Decision::default()) };
-
+    if !is_gated || !may_hold_a_tiller(request) {
+        return Some(Decision::default());
+    }
     let mut settings = namespaces.settings(&request.namespace).await?;
-    let judged = subject.and_then(|subject| {
+    let judged = read(request, settings.mode).and_then(|subject| {
+        let Some(subject) = subject else { return Ok(Decision::default()) };
         if subject.is_mirror_pod && settings.mode != Mode::Off {
             settings.mode = Mode::Warn;
         }
@@ -67,15 +69,17 @@ pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) 
     }))
 }
 
-/// `None` when there is no Tiller, or the request leaves it as it was.
-fn read(request: &Request<'_>) -> Result<Option<Subject>> {
+/// Every Tiller has this word somewhere, unless a letter of it is escaped. What is no object is left to `read`.
+fn may_hold_a_tiller(request: &Request<'_>) -> bool {
+    let text = request.object.map_or("", RawValue::get);
+    !text.starts_with('{') || ["tiller", "\\u006", "\\u007"].iter().any(|word| text.contains(word))
+}
+
+/// `None` when there is no pod, or the request leaves it as it was.
+fn read(request: &Request<'_>, mode: Mode) -> Result<Option<Subject>> {
     let kind = request.kind.kind.as_str();
     let object = request.object.unwrap_or(RawValue::NULL);
     ensure!(object.get().starts_with('{'), "the review carries no object");
-    // Every Tiller has this word somewhere, unless a letter of it is escaped.
-    if !["tiller", "\\u006", "\\u007"].iter().any(|word| object.get().contains(word)) {
-        return Ok(None);
-    }
     let pointer = if kind == EPHEMERAL { Some("") } else { pod_pointer(kind) };
     let Some((pointer, pod)) = pointer.and_then(|pointer| Some((pointer, lean::find(object, pointer)?))) else {
         return Ok(None);
@@ -88,7 +92,8 @@ fn read(request: &Request<'_>) -> Result<Option<Subject>> {
     if old.is_some_and(|old| kind != EPHEMERAL && spec_text(old) == spec_text(pod)) {
         return Ok(None);
     }
-    let keep = if old.is_some() { &POD_WITH_WHOLE_SPEC } else { &POD };
+    // Repair mode may take items out of a list, and a patch for that needs each item whole.
+    let keep = if old.is_some() || mode == Mode::Repair { &POD_WITH_WHOLE_SPEC } else { &POD };
     let (pod, old) = (parse_pod(kind, pod, keep)?, old.map(|old| parse_pod(kind, old, keep)).transpose()?);
     let is_as_it_was = match &old {
         Some(old) if is_template => old["spec"] == pod["spec"],
@@ -96,7 +101,7 @@ fn read(request: &Request<'_>) -> Result<Option<Subject>> {
         Some(old) => tillers(old)? == tillers(&pod)? && tiller::service_account(old) == tiller::service_account(&pod),
         None => false,
     };
-    if is_as_it_was || tillers(&pod)?.is_empty() {
+    if is_as_it_was {
         return Ok(None);
     }
     let owner = if is_template { &lean::parse(object, &Keep::Only(&[("metadata", &METADATA)]))? } else { &pod };
@@ -197,12 +202,26 @@ const METADATA: Keep = Keep::Only(&[
     ("annotations", &Keep::Only(&[(MIRROR, ALL)])),
     ("ownerReferences", &Keep::Only(&[("kind", ALL)])),
 ]);
-/// What `policy` reads. A list that the patch may shorten must be kept whole, or its items would be mixed up.
+const PROBE: &Keep = &Keep::Only(&[("tcpSocket", ALL), ("grpc", ALL)]);
+const CONTAINER: &Keep = &Keep::Only(&[
+    ("name", ALL),
+    ("image", ALL),
+    ("command", ALL),
+    ("args", ALL),
+    ("env", ALL),
+    ("envFrom", ALL),
+    ("ports", &Keep::Only(&[("name", ALL), ("containerPort", ALL)])),
+    ("volumeMounts", ALL),
+    ("livenessProbe", PROBE),
+    ("readinessProbe", PROBE),
+    ("startupProbe", PROBE),
+]);
+/// What `policy` reads.
 const SPEC: Keep = Keep::Only(&[
-    ("containers", ALL),
-    ("initContainers", ALL),
-    ("ephemeralContainers", ALL),
-    ("volumes", ALL),
+    ("containers", CONTAINER),
+    ("initContainers", CONTAINER),
+    ("ephemeralContainers", CONTAINER),
+    ("volumes", &Keep::Only(&[("name", ALL), ("secret", ALL)])),
     ("serviceAccount", ALL),
     ("serviceAccountName", ALL),
     ("automountServiceAccountToken", ALL),

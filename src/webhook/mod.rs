@@ -89,7 +89,9 @@ async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Response {
         }
     };
     match decide::decide(door, &review.request, namespaces).await {
-        Some(decision) => Json(review.reply(&decision)).into_response(),
+        Some(decision) => {
+            review.reply(&decision).map(Json).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+        }
         None => (StatusCode::SERVICE_UNAVAILABLE, "tillerguard has not read the namespaces yet\n").into_response(),
     }
 }

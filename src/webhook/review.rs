@@ -79,19 +79,42 @@ impl<'a> Review<'a> {
     }
 
     /// The API server takes a reply for a failed call unless it repeats the request's uid, version and kind.
-    pub fn reply(&self, decision: &Decision) -> Value {
-        let mut response = json!({"uid": self.request.uid, "allowed": decision.denial.is_none()});
-        if let Some((code, message)) = &decision.denial {
-            let reason = if *code == 403 { "Forbidden" } else { "BadRequest" };
-            response["status"] = json!({"status": "Failure", "code": code, "reason": reason, "message": message});
-        }
-        if !decision.patch.is_empty() {
-            response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(BASE64_STANDARD.encode(decision.patch.to_string()));
-        }
-        if !decision.warnings.is_empty() {
-            response["warnings"] = json!(decision.warnings);
-        }
-        json!({"apiVersion": self.api_version, "kind": self.kind, "response": response})
+    pub fn reply<'b>(&'b self, decision: &'b Decision) -> serde_json::Result<Reply<'b>> {
+        let status = decision.denial.as_ref().map(|(code, message)| {
+            json!({"status": "Failure", "code": code, "reason": if *code == 403 { "Forbidden" } else { "BadRequest" }, "message": message})
+        });
+        let patch = (!decision.patch.is_empty()).then(|| serde_json::to_vec(&decision.patch)).transpose()?;
+        let response = Response {
+            uid: &self.request.uid,
+            allowed: status.is_none(),
+            status,
+            patch_type: patch.as_ref().map(|_| "JSONPatch"),
+            patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
+            warnings: &decision.warnings,
+        };
+        Ok(Reply { api_version: self.api_version, kind: self.kind, response })
     }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reply<'a> {
+    api_version: ApiVersion,
+    kind: Kind,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    warnings: &'a [String],
 }

@@ -70,7 +70,7 @@ fn down_hung_or_untrusted_it_stops_only_new_tillers_with_helms_labels() {
         kubectl(&format!("-n {namespace} delete deployment tiller-deploy")).run().ok();
         assert!(audited(namespace).contains(&"slipped-past".to_owned()));
         label(namespace, "mode=off");
-        eventually("off never fails closed", || try_out(namespace, &unsafe_pod()).code == 0);
+        eventually("off never fails closed", || try_out(namespace, &workload("Deployment", &unsafe_pod())).code == 0);
     }
 }
 

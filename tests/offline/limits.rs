@@ -12,8 +12,7 @@ use crate::support::{Run, certificate_request, program, review, safe_pod, tiller
 /// `command`, with the 256 MiB that a container gets and 60 s of processor time.
 pub fn capped(command: &Command) -> Command {
     let mut capped = program("sh", r#"-c 'ulimit -d 262144; ulimit -t 60; exec "$@"' sh"#);
-    // Each worker's stack counts against the cap, and there is one for each core.
-    capped.arg(command.get_program()).args(command.get_args()).env("TOKIO_WORKER_THREADS", "2");
+    capped.arg(command.get_program()).args(command.get_args());
     capped
 }
 

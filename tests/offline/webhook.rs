@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::dev::Dev;
-use crate::support::{IMAGE, WORKLOAD_KINDS, decode, review, safe_pod, unsafe_pod, workload};
+use crate::support::{IMAGE, Run, WORKLOAD_KINDS, decode, review, safe_pod, tillerguard, unsafe_pod, workload};
 
 fn ask(dev: &Dev, path: &str, review: &Value) -> Value {
     let reply = dev.webhook.post(path, "", review.to_string());
@@ -62,6 +62,23 @@ fn a_pod_passes_only_once_it_is_patched_and_is_patched_only_once() {
     let warnings = ask(&dev, "/mutate", &review(&safe_pod(), None))["warnings"].take();
     assert!(warnings.to_string().contains("tillerguard login -n team"));
     assert!(warnings.as_array().unwrap().iter().all(|warning| warning.as_str().unwrap().len() <= 120));
+}
+
+#[test]
+fn reading_less_of_a_pod_changes_nothing_about_its_patch() {
+    let mut pod = safe_pod();
+    let token = json!({"name": "t", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
+    pod["spec"]["volumes"] = json!([{"name": "t", "secret": {"secretName": "default-token-a"}}, {"name": "b", "emptyDir": {"medium": "Memory"}}]);
+    let container = json!({
+        "volumeMounts": [token], "resources": {}, "ports": [{"name": "a", "containerPort": 44134, "protocol": "TCP"}],
+        "livenessProbe": {"grpc": {"port": 44134}, "periodSeconds": 3}, "startupProbe": {"tcpSocket": {"port": "a"}},
+    });
+    json_patch::merge(&mut pod["spec"]["containers"][0], &container);
+    for (mode, account) in [("enforce", "tiller"), ("repair", "default")] {
+        pod["spec"]["serviceAccountName"] = json!(account);
+        let from_file = tillerguard(&format!("harden --mode {mode} -o json -")).feed(pod.to_string()).ok().json();
+        assert_eq!(mutate(&Dev::start(&format!("--default-mode {mode}")), &pod), from_file);
+    }
 }
 
 #[test]

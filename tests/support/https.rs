@@ -1,4 +1,4 @@
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,6 +52,7 @@ impl Client {
 
     pub fn connect(&self) -> std::io::Result<StreamOwned<ClientConnection, TcpStream>> {
         let socket = TcpStream::connect(&self.address)?;
+        socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_mins(1)))?;
         Ok(StreamOwned::new(
             ClientConnection::new(self.config.clone(), "127.0.0.1".try_into().unwrap()).unwrap(),
@@ -60,20 +61,7 @@ impl Client {
     }
 
     pub fn try_send(&self, method: &str, path: &str, headers: &str, body: &[u8]) -> std::io::Result<Reply> {
-        let mut stream = self.connect()?;
-        let head = format!("{method} {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
-        stream.write_all(&[head.as_bytes(), body].concat())?;
-        let mut head = Vec::new();
-        while !head.ends_with(b"\r\n\r\n") {
-            let mut byte = [0];
-            stream.read_exact(&mut byte)?;
-            head.push(byte[0]);
-        }
-        let head = String::from_utf8(head).unwrap();
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
-        let mut body = vec![0; length];
-        stream.read_exact(&mut body)?;
-        Ok(Reply { code: head[9..12].parse().unwrap(), body: String::from_utf8(body).unwrap() })
+        Connection::new(self.connect()?).send(method, path, headers, body)
     }
 
     pub fn get(&self, path: &str) -> Reply {
@@ -83,5 +71,48 @@ impl Client {
     /// `headers` is empty or ends in CRLF.
     pub fn post(&self, path: &str, headers: &str, body: impl AsRef<[u8]>) -> Reply {
         self.try_send("POST", path, headers, body.as_ref()).unwrap()
+    }
+}
+
+/// HTTP/1.1, kept alive.
+pub struct Connection<S>(BufReader<S>);
+
+impl<S: Read + Write> Connection<S> {
+    pub fn new(stream: S) -> Self {
+        Self(BufReader::new(stream))
+    }
+
+    pub fn send(&mut self, method: &str, path: &str, headers: &str, body: &[u8]) -> std::io::Result<Reply> {
+        let fixed = "Host: test\r\nContent-Type: application/json\r\n";
+        let head = format!("{method} {path} HTTP/1.1\r\n{fixed}{headers}Content-Length: {}\r\n\r\n", body.len());
+        self.0.get_mut().write_all(&[head.as_bytes(), body].concat())?;
+        let code = self.line()?[9..12].parse().unwrap();
+        let mut length = None;
+        while let line = self.line()?.to_lowercase()
+            && !line.is_empty()
+        {
+            length = length.or(line.strip_prefix("content-length: ").map(|length| length.parse().unwrap()));
+        }
+        let mut body = String::new();
+        loop {
+            let size = match length {
+                Some(length) => length,
+                None => u64::from_str_radix(&self.line()?, 16).unwrap(),
+            };
+            let mut chunk = Vec::new();
+            self.0.by_ref().take(size).read_to_end(&mut chunk)?;
+            body += &String::from_utf8_lossy(&chunk);
+            if length.is_some() || (self.line()?.is_empty() && size == 0) {
+                return Ok(Reply { code, body });
+            }
+        }
+    }
+
+    fn line(&mut self) -> std::io::Result<String> {
+        let mut line = String::new();
+        if self.0.read_line(&mut line)? == 0 {
+            return Err(std::io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(line.trim_end().to_owned())
     }
 }

@@ -9,3 +9,4 @@ patches:
   - target: {kind: ValidatingWebhookConfiguration, name: tillerguard}
     patch: |-
       - {op: add, path: /webhooks/0/namespaceSelector/matchExpressions/-, value: {key: tillerguard.dev/mode, operator: Exists}}
+      - {op: replace, path: /webhooks/2/namespaceSelector/matchExpressions/1, value: {key: tillerguard.dev/mode, operator: NotIn, values: ["off", enforce, repair]}}

@@ -1,0 +1,42 @@
+//! tillerguard beside its peers. `benches/run` starts the cluster and runs this. Every answer that is timed is checked.
+#![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout, clippy::cast_precision_loss, reason = "a benchmark")]
+
+#[path = "../../tests/cluster/lab.rs"]
+#[allow(dead_code, reason = "shared with the tests")]
+mod lab;
+#[path = "../../tests/cluster/proxy.rs"]
+#[allow(dead_code, reason = "shared with the tests")]
+mod proxy;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod admission;
+mod certificates;
+mod files;
+mod measure;
+mod peers;
+mod reviews;
+mod scale;
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
+    println!("| measure | tillerguard | beside | ratio | goal |\n|---|---|---|---|---|");
+    let guard = lab::Guard::start();
+    let peers = peers::Peers::start(&guard);
+    if wants("reviews") {
+        reviews::run(&guard, &peers);
+    }
+    if wants("admission") {
+        admission::run(&guard);
+    }
+    if wants("certificates") {
+        certificates::run(&guard, &peers);
+    }
+    if wants("files") {
+        files::run();
+    }
+    if wants("scale") {
+        scale::run(guard);
+    }
+}

@@ -1,0 +1,71 @@
+//! Clocks, gauges and the table's rows.
+
+use std::fs;
+use std::time::Instant;
+
+use crate::support::Process;
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    AtMost(f64),
+    None,
+}
+
+pub fn row(measure: &str, unit: &str, ours: f64, (peer, theirs): (&str, f64), goal: Goal) {
+    let ratio = ours / theirs;
+    let goal = match goal {
+        Goal::AtMost(limit) => format!("≤ {limit:.3}: {}", if ratio <= limit { "met" } else { "**missed**" }),
+        Goal::None => String::new(),
+    };
+    let figure =
+        |value: f64| format!("{value:.*} {unit}", if value < 100.0 { if value < 10.0 { 2 } else { 1 } } else { 0 });
+    println!("| {measure} | {} | {peer} {} | {ratio:.3} | {goal} |", figure(ours), figure(theirs));
+}
+
+/// The microseconds of processor time that `process` spends for each of the `count` operations in `work`.
+pub fn cpu_each(process: &Process, count: usize, work: impl FnOnce()) -> f64 {
+    let spent = || {
+        let threads = fs::read_dir(format!("/proc/{}/task", process.0.id())).unwrap();
+        let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
+    };
+    let before = spent();
+    work();
+    (spent() - before) / 1000.0 / count as f64
+}
+
+pub fn peak_megabytes(process: &Process) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
+    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn milliseconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+/// Takes `rounds` samples of each contender, in an order that turns, so that drift and noise fall on all alike.
+pub fn interleave<const COUNT: usize>(rounds: usize, mut sample: impl FnMut(usize) -> f64) -> [Samples; COUNT] {
+    let mut samples = [(); COUNT].map(|()| Vec::new());
+    for turn in 0..rounds * COUNT {
+        let contender = (turn + turn / COUNT) % COUNT;
+        samples[contender].push(sample(contender));
+    }
+    samples.map(|mut samples| {
+        samples.sort_by(f64::total_cmp);
+        Samples(samples)
+    })
+}
+
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    pub fn percentile(&self, percent: usize) -> f64 {
+        self.0[self.0.len() * percent / 100]
+    }
+
+    pub fn median(&self) -> f64 {
+        self.percentile(50)
+    }
+}
