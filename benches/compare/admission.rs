@@ -1,6 +1,6 @@
 //! The time to create a Pod through the API server, as a dry run.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::lab::{Guard, WEBHOOK_PORT, apply, get, kubectl, label, new_namespace};
 use crate::measure::{Goal, interleave, milliseconds, row};

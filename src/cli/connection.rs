@@ -90,7 +90,7 @@ impl Connection {
             config.cluster_url = server.clone();
         }
         if let Some(path) = &self.certificate_authority {
-            let read = || Certificate::all_from_pem(super::manifests::read_text(path)?);
+            let read = || Certificate::all_from_pem(super::documents::read_text(path)?);
             let authorities = read().with_context(|| format!("--certificate-authority {}", path.display()))?;
             anyhow::ensure!(!authorities.is_empty(), "--certificate-authority {} holds no certificate", path.display());
             config.root_cert = Some(authorities.iter().map(|authority| authority.der().to_vec()).collect());

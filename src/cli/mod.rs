@@ -4,8 +4,10 @@ mod audit;
 mod ca;
 mod certs;
 mod check;
+mod completions;
 mod connection;
 mod dev;
+mod documents;
 mod grant;
 mod harden;
 mod ledger;
@@ -18,10 +20,11 @@ mod serve;
 mod setup;
 mod terminal;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Makes Helm 2's Tiller safe: an admission webhook, a certificate signer, and the commands around them.
 #[derive(Parser)]
@@ -46,6 +49,8 @@ enum Command {
     Revoke(revoke::Revoke),
     Certs(certs::Certs),
     Ca(ca::Ca),
+    Manifests(manifests::Manifests),
+    Completions(completions::Completions),
     Webhook(serve::Webhook),
     Signer(Box<serve::Signer>),
 }
@@ -64,11 +69,26 @@ enum Outcome {
 pub fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let outcome = Cli::parse().command.run().unwrap_or_else(|error| {
+    let outcome = Cli::from_command_line().command.run().unwrap_or_else(|error| {
         terminal::error(&error);
         Outcome::Failed
     });
     ExitCode::from(outcome as u8)
+}
+
+impl Cli {
+    /// Linked as `kubectl-tillerguard`, it is a kubectl plugin, and its help says so.
+    fn from_command_line() -> Self {
+        fn as_plugin(command: clap::Command) -> clap::Command {
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            command.after_help(examples.replace(" tillerguard ", " kubectl tillerguard ")).mut_subcommands(as_plugin)
+        }
+        let program = std::env::args_os().next().unwrap_or_default();
+        let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-tillerguard");
+        let command =
+            if is_plugin { as_plugin(Self::command()).bin_name("kubectl tillerguard") } else { Self::command() };
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
 }
 
 impl Command {
@@ -76,6 +96,8 @@ impl Command {
         match self {
             Self::Check(command) => command.run(),
             Self::Harden(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Manifests(command) => block_on(command.run()),
             Self::Dev(command) => block_on(command.run()),
             Self::Audit(command) => block_on(command.run()),
             Self::Setup(command) => block_on(command.run()),

@@ -152,9 +152,13 @@ impl Person {
     }
 }
 
+pub fn kustomize(kustomization: &str) -> String {
+    program(&std::env::var("KUSTOMIZE_KUBECTL").unwrap(), "kustomize").arg(kustomization).run().ok().stdout
+}
+
 /// The objects of a kustomization, with the Service pointed at loopback, since no pod runs here.
 pub fn render(kustomization: &str) -> Value {
-    let yaml = program(&std::env::var("KUSTOMIZE_KUBECTL").unwrap(), "kustomize").arg(kustomization).run().ok().stdout;
+    let yaml = kustomize(kustomization);
     let mut objects: Vec<Value> = serde_saphyr::from_str_multiple(&yaml).unwrap();
     for object in &mut objects {
         match object["kind"].as_str().unwrap() {

@@ -11,6 +11,7 @@ mod ca;
 mod certificates;
 mod csr;
 mod faults;
+mod habits;
 mod install;
 mod lab;
 mod login;

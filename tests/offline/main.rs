@@ -7,6 +7,7 @@ mod support;
 mod corpus;
 mod dev;
 mod files;
+mod habits;
 mod limits;
 mod request_tools;
 mod signer;

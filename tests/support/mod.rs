@@ -103,6 +103,13 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// What follows `prefix` on the README's lines, up to a comment or the next command.
+pub fn readme_commands(prefix: &str) -> Vec<String> {
+    let blocks = include_str!("../../README.md").split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let lines = blocks.flat_map(str::lines).filter_map(|line| line.strip_prefix(prefix));
+    lines.map(|line| line.split(['#', '|', '&']).next().unwrap().trim().to_owned()).collect()
+}
+
 pub fn corpus(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus").join(path)
 }

@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 
 use super::backup::Backup;
 use crate::cli::connection::Target;
-use crate::cli::manifests::read_text;
+use crate::cli::documents::read_text;
 use crate::cli::options::namespaced;
 use crate::cli::terminal;
 use crate::pki::{Certificate, Clients, INDEX_FILE, Lineage, find_authority};

@@ -49,6 +49,7 @@ succeeds kubectl -n team get events --field-selector reason=Restarted -o name
 [ "$(wc -l <<<"$output")" = 3 ] || fail "three changes should take three restarts"
 
 say "login --check names each cause"
+succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
 export HELM_TLS_ENABLE=true TILLER_NAMESPACE=team
 diagnosis() { # diagnosis CAUSE USER FOLDER
   attempt as "$2" tillerguard login --check --home "$WORK/$3"

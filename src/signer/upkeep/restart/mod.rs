@@ -127,13 +127,12 @@ pub async fn pods_with_our_secret(cluster: &Cluster, namespace: &str) -> Result<
     Ok(pods)
 }
 
-/// Where the calls can't be counted, we wait as long as a revocation would.
+/// Where the calls of a ready pod can't be counted, we wait as long as a revocation would.
 async fn is_busy(signer: &InCluster, pod: &Value, restart: &Restart) -> bool {
-    if !is_ready(pod) {
-        return false;
+    match calls::in_flight(pod).await {
+        Some(count) => count > 0,
+        None => is_ready(pod) && Timestamp::now() < restart.since + signer.settings.revocation_wait,
     }
-    let in_flight = calls::in_flight(pod).await;
-    in_flight.map_or(Timestamp::now() < restart.since + signer.settings.revocation_wait, |count| count > 0)
 }
 
 /// Returns what stood in the way, if anything.

@@ -1,0 +1,67 @@
+//! What people expect of any command line, and of a README.
+
+use std::process::Stdio;
+
+use crate::support::{Run, program, readme_commands, tillerguard};
+
+#[test]
+fn every_command_shows_an_example() {
+    for parent in ["", "ca"] {
+        let help = tillerguard(&format!("{parent} --help")).run().ok().stdout;
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let names: Vec<&str> = listed
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+            .filter(|name| !["", "help"].contains(name))
+            .collect();
+        assert!(names.len() >= 4);
+        for name in names {
+            let help = tillerguard(&format!("{parent} {name} --help")).run().ok().says("Example").stdout;
+            assert!(!help.contains('\u{1b}'), "no colour off a terminal");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn as_a_kubectl_plugin_it_goes_by_that_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("kubectl-tillerguard");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_tillerguard"), &link).unwrap();
+    program(link.to_str().unwrap(), "ca show --help")
+        .run()
+        .ok()
+        .says("Usage: kubectl tillerguard ca show")
+        .says("  kubectl tillerguard ca show -n");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    for words in ["completions bash", "manifests --kube-version 1.34 --image a", "harden examples/safe-tiller.yaml"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert!(tillerguard(words).stdout(writer).stderr(Stdio::null()).status().unwrap().success(), "{words}");
+    }
+}
+
+#[test]
+fn manifests_take_an_image_and_a_mode_and_need_no_checkout() {
+    let print =
+        |flags: &str| tillerguard(&format!("manifests {flags}")).current_dir("/").env("KUBECONFIG", "/missing").run();
+    let yaml = print("--kube-version v1.17.5 --image a.example/b:1 --default-mode repair").ok().stdout;
+    assert_eq!([yaml.matches("image: a.example/b:1").count(), yaml.matches("--default-mode=repair").count()], [2, 2]);
+    assert!(!yaml.contains("certificatesigningrequests") && !yaml.contains("matchConditions"));
+    print("--kube-version 1.34")
+        .ok()
+        .says("no image is published")
+        .says(concat!("tillerguard:", env!("CARGO_PKG_VERSION")));
+    print("--kube-version 1.16").exits(2).says("1.17 or later");
+    print("").exits(2).says("give --kube-version");
+}
+
+#[test]
+fn the_readmes_first_commands_work() {
+    let commands = readme_commands("cargo run -- ");
+    assert_eq!(commands[0], "dev", "the other tests start this one");
+    let transcript = tillerguard(&commands[1]).run().exits(1).stdout;
+    assert!(include_str!("../../README.md").contains(&transcript), "{transcript}");
+}
