@@ -21,7 +21,7 @@ webhooks:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     matchConditions:
       - name: may-hold-a-tiller
-        expression: >-
+        expression: |-
           (has(object.metadata.labels) && 'name' in object.metadata.labels && object.metadata.labels['name'] == 'tiller')
           || has(object.spec) && ['containers', 'initContainers', 'ephemeralContainers'].exists(list,
             list in object.spec && object.spec[list] != null && object.spec[list].exists(c,
@@ -71,7 +71,7 @@ webhooks:
     matchConditions:
       - name: may-hold-a-tiller
         # The first line leaves out what the other two entries see.
-        expression: >-
+        expression: |-
           !(request.operation == 'CREATE' && has(object.metadata.labels) && has(object.metadata.labels.app) && has(object.metadata.labels.name)
             && object.metadata.labels.app == 'helm' && object.metadata.labels.name == 'tiller')
           && has(object.spec)
