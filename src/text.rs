@@ -34,8 +34,9 @@ pub fn explain(error: &anyhow::Error) -> String {
         if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
             return message + status.message.trim();
         }
+        // A parser's further lines quote its input, which in a kubeconfig may be a token or a key.
+        let words = cause.to_string().lines().next().unwrap_or_default().to_owned();
         // Some libraries repeat a cause's words in their own.
-        let words = cause.to_string();
         if !message.contains(&words) {
             message += &(words + ": ");
         }

@@ -65,3 +65,11 @@ fn the_readmes_first_commands_work() {
     let transcript = tillerguard(&commands[1]).run().exits(1).stdout;
     assert!(include_str!("../../README.md").contains(&transcript), "{transcript}");
 }
+
+#[test]
+fn a_damaged_kubeconfig_is_never_quoted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "users:\n- name: a\n  user:\n    token: hunter2\n   x: [\n").unwrap();
+    let output = tillerguard("audit --kubeconfig").arg(file.path()).run().exits(2).says("line 5");
+    assert!(!output.stderr.contains("hunter2"), "{}", output.stderr);
+}
