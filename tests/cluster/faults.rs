@@ -53,6 +53,7 @@ fn down_hung_or_untrusted_it_stops_only_new_tillers_with_helms_labels() {
         });
 
         let mut ordinary = unlabelled(unsafe_pod());
+        ordinary["metadata"]["name"] = json!("ordinary");
         ordinary["spec"]["containers"][0]["image"] = json!("nginx");
         let ours = list(&format!("-n {SYSTEM} pods"))[0]["spec"].take();
         std::thread::scope(|scope| {
