@@ -39,7 +39,8 @@ struct Call {
     namespace: String,
     name: String,
     options: Options,
-    wants_table: bool,
+    /// The version of `Table` that kubectl asks for, if it does. Up to 1.17 it knows only v1beta1.
+    table_version: Option<&'static str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,7 +93,9 @@ impl<B: Backend> FromRequestParts<Arc<Api<B>>> for Call {
             user,
             namespace: path.remove("namespace").unwrap_or_default(),
             name: path.remove("name").unwrap_or_default(),
-            wants_table: accept.contains("as=Table;v=v1;"),
+            table_version: ["v1", "v1beta1"]
+                .into_iter()
+                .find(|version| accept.contains(&format!("as=Table;v={version};"))),
             options: Query::try_from_uri(&parts.uri).map_err(|error| Refusal::bad_request(error.body_text()))?.0,
         })
     }

@@ -45,7 +45,7 @@ pub async fn list<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
         let objects: Vec<ClientCertificate> = records.into_iter().map(Into::into).collect();
         let list =
             || json!({"apiVersion": API_VERSION, "kind": format!("{KIND}List"), "metadata": {}, "items": objects});
-        Ok(Json(if call.wants_table { table(&objects) } else { list() }))
+        Ok(Json(call.table_version.map_or_else(list, |version| table(version, &objects))))
     };
     call.answer(&*api.backend, "list", work).await
 }
@@ -54,7 +54,7 @@ pub async fn get<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
     let work = async {
         let records = visible(&*api.backend, &call.namespace).await?;
         let newest: Vec<ClientCertificate> = named(&records, &call.name)?.pop().map(Into::into).into_iter().collect();
-        Ok(Json(if call.wants_table { table(&newest) } else { json!(newest[0]) }))
+        Ok(Json(call.table_version.map_or_else(|| json!(newest[0]), |version| table(version, &newest))))
     };
     call.answer(&*api.backend, "get", work).await
 }
@@ -117,15 +117,15 @@ fn named(records: &[Record], name: &str) -> Result<Vec<Record>, Refusal> {
     }
 }
 
-fn table(objects: &[ClientCertificate]) -> Value {
+fn table(version: &str, objects: &[ClientCertificate]) -> Value {
+    let api_version = format!("meta.k8s.io/{version}");
     let column = |name: &&str| json!({"name": name, "type": "string", "format": if *name == "NAME" { "name" } else { "" }, "description": "", "priority": 0});
     let row = |object: &ClientCertificate| {
-        let metadata =
-            json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": object.metadata});
+        let metadata = json!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": object.metadata});
         json!({"cells": object.cells(), "object": metadata})
     };
     json!({
-        "apiVersion": "meta.k8s.io/v1", "kind": "Table", "metadata": {},
+        "apiVersion": api_version, "kind": "Table", "metadata": {},
         "columnDefinitions": COLUMNS.iter().map(column).collect::<Value>(), "rows": objects.iter().map(row).collect::<Value>(),
     })
 }
