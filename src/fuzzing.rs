@@ -29,13 +29,13 @@ pub fn certificate_request(bytes: &[u8]) {
 fn what_is_admitted_is_safe(container: &Value) {
     let mut pod = json!({"spec": {"containers": [container]}});
     let context = Context::new("team", Mode::Repair.into());
-    let Some(verdict) = policy::judge(&pod, &context).unwrap() else { return };
+    let Some(verdict) = policy::judge(&(&pod).into(), &context).unwrap() else { return };
     json_patch::patch(&mut pod, &verdict.patch).unwrap();
     if verdict.is_allowed() {
         assert!(
-            policy::judge(&pod, &Context { stage: Stage::Final, ..context }).unwrap().unwrap().is_allowed(),
+            policy::judge(&(&pod).into(), &Context { stage: Stage::Final, ..context }).unwrap().unwrap().is_allowed(),
             "{pod}"
         );
-        assert!(policy::judge(&pod, &context).unwrap().unwrap().patch.is_empty(), "{pod}");
+        assert!(policy::judge(&(&pod).into(), &context).unwrap().unwrap().patch.is_empty(), "{pod}");
     }
 }

@@ -11,6 +11,8 @@ pub const TILLER_ACCOUNT: &str = "tiller";
 
 pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
+/// On the API server's copy of a static pod.
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 pub const HARDENED_LABEL: &str = "tillerguard.dev/hardened";
 /// On a release ConfigMap whose copy in a Secret has been verified.
 pub const MOVED_LABEL: &str = "tillerguard.dev/moved";

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
-use super::documents::{self, Document};
+use super::documents::{self, Document, Wanted};
 use super::{Outcome, terminal};
 use crate::policy::Mode;
 
@@ -29,7 +29,7 @@ enum Format {
 
 impl Harden {
     pub fn run(self) -> Result<Outcome> {
-        documents::judge_all(&self.files, self.mode, |source, documents| {
+        documents::judge_all(&self.files, self.mode, Wanted::WholeDocuments, |source, documents| {
             for Document { mut value, workloads } in documents {
                 for workload in workloads {
                     let pod = value.pointer_mut(&workload.pointer).context("the pod has moved")?;

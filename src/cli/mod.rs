@@ -114,5 +114,5 @@ impl Command {
 
 fn block_on(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     // More threads would only cost memory on a node with many cores.
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(Box::pin(work))
+    tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?.block_on(Box::pin(work))
 }

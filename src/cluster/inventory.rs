@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::kinds::{self, Kind};
 use super::{Cluster, annotation, if_found, name_of, namespace_of, parse};
 use crate::json::{items, text};
+use crate::names::MIRROR_ANNOTATION;
 use crate::policy::workload::pod_pointer;
 use crate::tiller::{self, ReleaseNamespace, Tiller};
 
@@ -113,7 +114,7 @@ impl Found {
     }
 
     pub fn is_static(&self) -> bool {
-        self.kind == kinds::POD && !annotation(&self.object, "kubernetes.io/config.mirror").is_empty()
+        self.kind == kinds::POD && !annotation(&self.object, MIRROR_ANNOTATION).is_empty()
     }
 
     pub fn describe(&self) -> String {
@@ -124,8 +125,8 @@ impl Found {
         pod_pointer(self.kind.name).and_then(|pointer| self.object.pointer(pointer)).unwrap_or(&Value::Null)
     }
 
-    pub fn tillers(&self) -> Vec<Tiller<'_>> {
-        tiller::find(self.template()).unwrap_or_default()
+    pub fn tillers(&self) -> Vec<Tiller> {
+        tiller::find(&self.template().into()).unwrap_or_default()
     }
 
     pub fn restart_command(&self) -> String {
@@ -155,7 +156,7 @@ impl Found {
 
 /// The `--storage` of a pod's first Tiller, if it is one that Tiller knows.
 pub fn storage_of(pod: &Value) -> Option<&'static str> {
-    let tillers = tiller::find(pod).ok()?;
+    let tillers = tiller::find(&pod.into()).ok()?;
     let storage = &tillers.first()?.settings()?.storage;
     ["configmap", "secret", "sql", "memory"].into_iter().find(|known| known == storage)
 }

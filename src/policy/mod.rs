@@ -1,5 +1,6 @@
 //! The rules: a pod and its namespace's settings in; findings and a JSON Patch out.
 
+pub mod fields;
 mod finding;
 mod mode;
 mod patch;
@@ -9,13 +10,13 @@ mod rules;
 pub mod workload;
 
 use json_patch::Patch;
-use serde_json::Value;
 
 pub use self::finding::{Action, Finding, Rule};
 pub use self::mode::{Mode, NamespaceSettings};
-pub use self::patch::{is_token_mount, uses_our_certificates, with_account_and_storage};
+pub use self::patch::{account_and_storage, is_token_mount, uses_our_certificates};
 pub use self::probes::http_port as probe_port;
 pub use self::refusal::{pasteable, refusal};
+use crate::json::Node;
 use crate::tiller::{self, Malformed};
 
 /// What the rules know beyond the pod.
@@ -45,7 +46,7 @@ pub struct Verdict {
 }
 
 /// Judges a Pod or a pod template. `None` when it holds no Tiller.
-pub fn judge(pod: &Value, context: &Context<'_>) -> Result<Option<Verdict>, Malformed> {
+pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, Malformed> {
     let tillers = tiller::find(pod)?;
     if tillers.is_empty() {
         return Ok(None);
@@ -57,7 +58,7 @@ pub fn judge(pod: &Value, context: &Context<'_>) -> Result<Option<Verdict>, Malf
     let findings: Vec<Vec<Finding>> =
         tillers.iter().enumerate().map(|(index, tiller)| rules::check(pod, tiller, index == 0, context)).collect();
     if context.stage == Stage::BeforePatch && context.settings.mode != Mode::Warn {
-        verdict.patch = json_patch::diff(pod, &patch::harden(pod, &tillers, &findings));
+        verdict.patch = patch::harden(pod, &tillers, &findings);
     }
     verdict.findings = findings.into_iter().flatten().collect();
     Ok(Some(verdict))

@@ -5,8 +5,8 @@ use std::process::Command;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::tests::{context, hardened, pod, seeded};
-use super::{Mode, judge};
+use super::Mode;
+use super::tests::{context, hardened, judge, pod, seeded, set_up};
 use crate::json::{items, text};
 use crate::tiller::{self, Address};
 
@@ -77,7 +77,7 @@ proptest! {
     #[ignore = "needs the Go stand-in; .ci/run runs it"]
     fn we_read_what_go_reads_and_the_patch_closes_every_door(container in containers()) {
         let pod = pod(&container, &json!({}));
-        let tillers = tiller::find(&pod).unwrap();
+        let tillers = tiller::find(&(&pod).into()).unwrap();
         let (ours, theirs) = (&tillers[0].command_line, run(&pod));
         prop_assert_eq!(ours.is_ok(), theirs.is_some(), "{:?}", ours);
         let (Ok(ours), Some(before)) = (ours, theirs) else { return Ok(()) };
@@ -91,7 +91,7 @@ proptest! {
         if before["storage"] == "configmap" {
             let mut expected = before.clone();
             expected["storage"] = json!("secret");
-            prop_assert_eq!(run(&super::with_account_and_storage(&pod, &tillers)), Some(expected));
+            prop_assert_eq!(run(&set_up(&pod)), Some(expected));
         }
 
         let context = context(Mode::Repair);

@@ -1,90 +1,92 @@
-//! The hardened form of a pod.
+//! The patch that hardens a pod.
 
 use std::collections::HashSet;
 
+use json_patch::Patch;
 use serde_json::{Value, json};
 
 use super::probes::{self, Breakage};
 use super::{Action, Finding, Rule};
-use crate::json::{field_mut, items, list_mut, text};
+use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
-use crate::tiller::{Address, CONTAINER_LISTS, CommandLine, GRPC_PORT, Tiller, containers, service_account};
+use crate::tiller::{Address, CommandLine, GRPC_PORT, Tiller, containers, service_account};
 
 const MOUNT_PATH: &str = "/etc/tillerguard-tls";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// The pod with every finding mended whose action is `Patch`. `findings` has one list for each Tiller.
-pub fn harden(pod: &Value, tillers: &[Tiller<'_>], findings: &[Vec<Finding>]) -> Value {
-    let mut hardened = pod.clone();
+/// Mends every finding whose action is `Patch`. `findings` has one list for each Tiller.
+pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Finding>]) -> Patch {
+    let (root, mut edits) = (Place::root(pod), Edits::default());
+    let spec = root.field("spec");
     let mut volume = None;
     for (tiller, findings) in tillers.iter().zip(findings) {
         let takes_flags =
             !findings.iter().any(|finding| matches!(finding.rule, Rule::OldTiller | Rule::UnreadableCommand));
         let (Ok(line), true) = (&tiller.command_line, takes_flags) else { continue };
         if is_patched(findings, Rule::NoClientAuth) && volume.is_none() {
-            volume = Some(add_volume(&mut hardened));
+            volume = Some(add_volume(&spec, &mut edits));
         }
-        if let Some(container) = tiller.slot.get_mut(&mut hardened) {
-            harden_container(container, line, findings, volume.as_deref().unwrap_or_default());
-        }
+        harden_container(&tiller.slot.place(&spec), line, findings, volume.as_deref().unwrap_or_default(), &mut edits);
     }
     if findings.iter().any(|findings| is_patched(findings, Rule::DefaultServiceAccount)) {
-        replace_default_account(&mut hardened);
+        replace_default_account(&root, &mut edits);
     }
     // Without the label the signer would never write the Secret that the pod waits for.
-    if hardened != *pod || uses_our_certificates(pod, tillers) {
-        *field_mut(&mut hardened, &["metadata", "labels", HARDENED_LABEL]) = json!("true");
+    if pod["metadata"]["labels"][HARDENED_LABEL] != "true" && (!edits.is_empty() || uses_our_certificates(pod, tillers))
+    {
+        edits.set(&root, &["metadata", "labels", HARDENED_LABEL], json!("true"));
     }
-    hardened
+    edits.into_patch()
 }
 
 /// What `setup` writes into a workload: the account and the storage. The rest is left to the webhook.
-pub fn with_account_and_storage(pod: &Value, tillers: &[Tiller<'_>]) -> Value {
-    let mut mended = pod.clone();
+pub fn account_and_storage(pod: &Node<'_>, tillers: &[Tiller]) -> Patch {
+    let (root, mut edits) = (Place::root(pod), Edits::default());
+    let spec = root.field("spec");
     for tiller in tillers {
-        if let (Ok(line), Some(container)) = (&tiller.command_line, tiller.slot.get_mut(&mut mended))
+        if let Ok(line) = &tiller.command_line
             && line.settings().storage == "configmap"
         {
-            line.use_secret_storage(container);
+            line.use_secret_storage(&tiller.slot.place(&spec), &mut edits);
         }
     }
     if service_account(pod) == "default" {
-        replace_default_account(&mut mended);
+        replace_default_account(&root, &mut edits);
         // The API server would fill the alias in, and it would then outlive an undo.
-        *field_mut(&mut mended, &["spec", "serviceAccount"]) = json!(TILLER_ACCOUNT);
+        edits.set(&spec, &["serviceAccount"], json!(TILLER_ACCOUNT));
     }
-    mended
+    edits.into_patch()
 }
 
 /// Whether one of the pod's Tillers verifies clients against our Secret.
-pub fn uses_our_certificates(pod: &Value, tillers: &[Tiller<'_>]) -> bool {
+pub fn uses_our_certificates(pod: &impl Json, tillers: &[Tiller]) -> bool {
     let volumes: HashSet<&str> = items(&pod["spec"]["volumes"])
         .iter()
-        .filter(|volume| volume["secret"]["secretName"] == TLS_SECRET)
+        .filter(|volume| text(&volume["secret"]["secretName"]) == TLS_SECRET)
         .map(|volume| text(&volume["name"]))
         .collect();
     tillers.iter().any(|tiller| {
         let Some(settings) = tiller.settings() else { return false };
         settings.verifies_clients == Some(true)
-            && items(&tiller.container["volumeMounts"]).iter().any(|mount| {
+            && items(&tiller.slot.container(pod)["volumeMounts"]).iter().any(|mount| {
                 volumes.contains(text(&mount["name"]))
                     && settings.trusted_file == format!("{}/ca.crt", mount_path(mount))
             })
     })
 }
 
-pub fn is_token_mount(mount: &Value) -> bool {
+pub fn is_token_mount(mount: &impl Json) -> bool {
     mount_path(mount) == TOKEN_PATH
 }
 
-fn harden_container(container: &mut Value, line: &CommandLine, findings: &[Finding], volume: &str) {
+fn harden_container(container: &Place<'_>, line: &CommandLine, findings: &[Finding], volume: &str, edits: &mut Edits) {
     let settings = line.settings();
     let mut flags = Vec::new();
     if is_patched(findings, Rule::ConfigmapStorage) {
         flags.push("--storage=secret".to_owned());
     }
     if is_patched(findings, Rule::NoClientAuth) {
-        let folder = add_mount(container, volume);
+        let folder = add_mount(container, volume, edits);
         flags.extend([
             "--tls-verify".to_owned(),
             format!("--tls-key={folder}/tls.key"),
@@ -100,10 +102,10 @@ fn harden_container(container: &mut Value, line: &CommandLine, findings: &[Findi
         flags.push("--trace=false".to_owned());
     }
     if !flags.is_empty() {
-        line.add_flags(container, &flags);
+        line.add_flags(container, flags, edits);
     }
     if let (Some(broken), Some(port)) = (Breakage::of(settings, findings), probes::http_port(settings)) {
-        broken.move_to(port, container);
+        broken.move_to(port, container, edits);
     }
 }
 
@@ -112,32 +114,33 @@ fn is_patched(findings: &[Finding], rule: Rule) -> bool {
 }
 
 /// Returns the volume's name. Its default mode stays, since Tiller runs as a user that owns nothing.
-fn add_volume(pod: &mut Value) -> String {
-    let volumes = list_mut(pod, &["spec", "volumes"]);
-    let source = json!({"secretName": TLS_SECRET});
-    let as_defaulted = json!({"secretName": TLS_SECRET, "defaultMode": 0o644});
-    if let Some(ours) = volumes.iter().find(|volume| volume["secret"] == source || volume["secret"] == as_defaulted) {
+fn add_volume(spec: &Place<'_>, edits: &mut Edits) -> String {
+    let volumes = items(&spec.node["volumes"]);
+    let is_ours = |source: &Node<'_>| {
+        source["secretName"] == TLS_SECRET
+            && source.keys().all(|key| key == "secretName" || (key == "defaultMode" && source[key] == 0o644))
+    };
+    if let Some(ours) = volumes.iter().find(|volume| is_ours(&volume["secret"])) {
         return text(&ours["name"]).to_owned();
     }
     let name = unused(TLS_SECRET, &volumes.iter().map(|volume| text(&volume["name"])).collect());
-    volumes.push(json!({"name": name, "secret": source}));
+    edits.append(spec.field("volumes"), json!({"name": name, "secret": {"secretName": TLS_SECRET}}));
     name
 }
 
 /// Returns the folder in which the container will find the volume.
-fn add_mount(container: &mut Value, volume: &str) -> String {
-    let mounts = list_mut(container, &["volumeMounts"]);
+fn add_mount(container: &Place<'_>, volume: &str, edits: &mut Edits) -> String {
+    let mounts = items(&container.node["volumeMounts"]);
     let ours = |folder: &str| json!({"name": volume, "mountPath": folder, "readOnly": true});
-    if mounts.contains(&ours(MOUNT_PATH))
-        && mounts.iter().filter(|m| mount_path(m).starts_with(MOUNT_PATH)).count() == 1
-    {
+    let mut nearby = mounts.iter().filter(|mount| mount_path(*mount).starts_with(MOUNT_PATH));
+    if nearby.next().is_some_and(|mount| Value::from(mount) == ours(MOUNT_PATH)) && nearby.next().is_none() {
         return MOUNT_PATH.to_owned();
     }
     // A mount below ours would shadow one of our files, so it takes the whole folder.
     let folders =
         mounts.iter().map(mount_path).map(|path| path.match_indices('/').nth(2).map_or(path, |(end, _)| &path[..end]));
     let folder = unused(MOUNT_PATH, &folders.collect());
-    mounts.push(ours(&folder));
+    edits.append(container.field("volumeMounts"), ours(&folder));
     folder
 }
 
@@ -152,7 +155,7 @@ fn unused(name: &str, taken: &HashSet<&str>) -> String {
     candidate
 }
 
-fn mount_path(mount: &Value) -> &str {
+fn mount_path(mount: &impl Json) -> &str {
     text(&mount["mountPath"]).trim_end_matches('/')
 }
 
@@ -160,39 +163,36 @@ fn mount_path(mount: &Value) -> &str {
 ///
 /// Before Kubernetes 1.21 the pod arrives with the old account's token Secret mounted, and the API server adds the
 /// new account's only where nothing is mounted.
-fn replace_default_account(pod: &mut Value) {
-    *field_mut(pod, &["spec", "serviceAccountName"]) = json!(TILLER_ACCOUNT);
-    if !pod["spec"]["serviceAccount"].is_null() {
-        *field_mut(pod, &["spec", "serviceAccount"]) = json!(TILLER_ACCOUNT);
+fn replace_default_account(pod: &Place<'_>, edits: &mut Edits) {
+    let spec = pod.field("spec");
+    edits.set(&spec, &["serviceAccountName"], json!(TILLER_ACCOUNT));
+    if !spec.node["serviceAccount"].is_null() {
+        edits.set(&spec, &["serviceAccount"], json!(TILLER_ACCOUNT));
     }
-    let at_token_path: HashSet<&str> = containers(pod)
+    let at_token_path: HashSet<&str> = containers(pod.node)
         .flat_map(|(_, container)| items(&container["volumeMounts"]))
-        .filter(|mount| is_token_mount(mount))
+        .filter(|mount| is_token_mount(*mount))
         .map(|mount| text(&mount["name"]))
         .collect();
-    let stale: HashSet<String> = items(&pod["spec"]["volumes"])
+    let stale: HashSet<&str> = items(&spec.node["volumes"])
         .iter()
         .filter(|volume| text(&volume["secret"]["secretName"]).starts_with("default-token-"))
-        .map(|volume| text(&volume["name"]).to_owned())
-        .filter(|name| at_token_path.contains(name.as_str()))
+        .map(|volume| text(&volume["name"]))
+        .filter(|name| at_token_path.contains(name))
         .collect();
     if stale.is_empty() {
         return;
     }
-    let drop_stale = |list: Option<&mut Value>| {
-        if let Some(Value::Array(list)) = list {
-            list.retain(|item| !stale.contains(text(&item["name"])));
-        }
-    };
-    let spec = field_mut(pod, &["spec"]);
-    drop_stale(spec.get_mut("volumes"));
-    for list in CONTAINER_LISTS {
-        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            drop_stale(container.get_mut("volumeMounts"));
+    let mounts = containers(pod.node).map(|(slot, _)| slot.place(&spec).field("volumeMounts"));
+    for list in mounts.chain([spec.field("volumes")]) {
+        for (index, item) in items(list.node).iter().enumerate().rev() {
+            if stale.contains(text(&item["name"])) {
+                edits.remove(list.item(index));
+            }
         }
     }
     // A token that was mounted by hand has no automatic successor unless we ask for one.
-    if spec["automountServiceAccountToken"] == false {
-        *field_mut(spec, &["automountServiceAccountToken"]) = json!(true);
+    if spec.node["automountServiceAccountToken"] == false {
+        edits.set(&spec, &["automountServiceAccountToken"], json!(true));
     }
 }

@@ -1,9 +1,9 @@
 //! Probes of the gRPC port, which the kubelet can no longer pass once Tiller is hardened.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Finding, Rule};
-use crate::json::{field_mut, items};
+use crate::json::{Edits, Json, Node, Place, items};
 use crate::tiller::{Address, GRPC_PORT, Settings};
 
 const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
@@ -34,25 +34,27 @@ impl Breakage {
         Some(Self { port, handlers })
     }
 
-    pub fn affects(self, container: &Value) -> bool {
+    pub fn affects(self, container: &Node<'_>) -> bool {
         PROBES.into_iter().any(|probe| self.breaks(container, probe))
     }
 
     /// Turns each broken probe into a TCP probe of `port`, and keeps its timing.
-    pub fn move_to(self, port: u16, container: &mut Value) {
-        for name in PROBES {
-            if self.breaks(container, name) {
-                let probe = field_mut(container, &[name]);
-                probe.as_object_mut().map(|probe| probe.shift_remove("grpc"));
-                *field_mut(probe, &["tcpSocket", "port"]) = json!(port);
+    pub fn move_to(self, port: u16, container: &Place<'_>, edits: &mut Edits) {
+        for name in PROBES.into_iter().filter(|name| self.breaks(container.node, name)) {
+            let probe = container.field(name);
+            if !probe.node["grpc"].is_null() {
+                edits.remove(probe.field("grpc"));
             }
+            edits.set(&probe, &["tcpSocket", "port"], json!(port));
         }
     }
 
-    fn breaks(self, container: &Value, probe: &str) -> bool {
-        self.handlers.iter().map(|handler| &container[probe][handler]["port"]).any(|target| {
-            let is_named = |port: &Value| port["name"] == *target && port["containerPort"] == self.port;
-            *target == self.port || (target.is_string() && items(&container["ports"]).iter().any(is_named))
+    fn breaks(self, container: &Node<'_>, probe: &str) -> bool {
+        self.handlers.iter().map(|handler| &container[probe][*handler]["port"]).any(|target| {
+            let is_named = |name: &str| {
+                items(&container["ports"]).iter().any(|port| port["name"] == name && port["containerPort"] == self.port)
+            };
+            *target == self.port || target.as_text().is_some_and(is_named)
         })
     }
 }

@@ -1,9 +1,7 @@
 //! When each rule is broken, and what mends it.
 
-use serde_json::Value;
-
 use super::{Action, Context, Finding, Rule, Stage, pasteable, patch, probes};
-use crate::json::items;
+use crate::json::{Node, items};
 use crate::tiller::{
     self, Address, CommandLine, ReleaseNamespace, Settings, Tiller, Unreadable, Version, excerpt, is_hidden,
 };
@@ -11,8 +9,8 @@ use crate::tiller::{
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
 
 /// The findings for one Tiller. Those about the whole pod go to its first Tiller.
-pub fn check(pod: &Value, tiller: &Tiller<'_>, is_first: bool, context: &Context<'_>) -> Vec<Finding> {
-    let mut check = Check { tiller, context, findings: Vec::new() };
+pub fn check(pod: &Node<'_>, tiller: &Tiller, is_first: bool, context: &Context<'_>) -> Vec<Finding> {
+    let mut check = Check { tiller, container: tiller.slot.container(pod), context, findings: Vec::new() };
     if is_first {
         check.pod(pod);
     }
@@ -30,13 +28,14 @@ pub fn check(pod: &Value, tiller: &Tiller<'_>, is_first: bool, context: &Context
 }
 
 struct Check<'a> {
-    tiller: &'a Tiller<'a>,
+    tiller: &'a Tiller,
+    container: &'a Node<'a>,
     context: &'a Context<'a>,
     findings: Vec<Finding>,
 }
 
 impl Check<'_> {
-    fn pod(&mut self, pod: &Value) {
+    fn pod(&mut self, pod: &Node<'_>) {
         if tiller::service_account(pod) == "default" {
             let message = "Tiller runs as the default ServiceAccount, whose rights every other pod shares";
             self.report(Rule::DefaultServiceAccount, message, &self.setup());
@@ -47,8 +46,8 @@ impl Check<'_> {
         }
     }
 
-    fn token(&mut self, pod: &Value) {
-        let mounts_one = items(&self.tiller.container["volumeMounts"]).iter().any(patch::is_token_mount);
+    fn token(&mut self, pod: &Node<'_>) {
+        let mounts_one = items(&self.container["volumeMounts"]).iter().any(patch::is_token_mount);
         if pod["spec"]["automountServiceAccountToken"] == false && !mounts_one {
             let message = "Tiller has no ServiceAccount token, so it can't reach the API server";
             self.report(Rule::NoToken, message, "set automountServiceAccountToken: true on the pod");
@@ -136,7 +135,7 @@ impl Check<'_> {
     /// A patch that leaves a probe failing would keep Tiller from ever being ready.
     fn probes(&mut self, settings: &Settings) {
         let broken = probes::Breakage::of(settings, &self.findings);
-        if probes::http_port(settings).is_none() && broken.is_some_and(|broken| broken.affects(self.tiller.container)) {
+        if probes::http_port(settings).is_none() && broken.is_some_and(|broken| broken.affects(self.container)) {
             let reason = "a probe needs the gRPC port, and Tiller's HTTP probe port can't take its place";
             self.report(Rule::UnreadableCommand, reason, "remove --probe=false and --probe-listen, or that probe");
         }
@@ -155,6 +154,6 @@ impl Check<'_> {
             Action::Patch if self.context.stage == Stage::Final => Action::Reject,
             action => action,
         };
-        Finding { rule, action, container: self.tiller.name().into(), message: message.into(), fix: fix.into() }
+        Finding { rule, action, container: self.tiller.name.clone(), message: message.into(), fix: fix.into() }
     }
 }

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::json::field_mut;
+use crate::json::{field_mut, lean};
 
 pub const IMAGE: &str = "ghcr.io/helm/tiller:v2.17.0";
 const TLS_FLAGS: &str = "--tls-verify --tls-key=/etc/tillerguard-tls/tls.key --tls-cert=/etc/tillerguard-tls/tls.crt \
@@ -28,6 +28,20 @@ fn with(container: &Value) -> Value {
 
 pub fn context(mode: Mode) -> Context<'static> {
     Context::new("team", mode.into())
+}
+
+/// Every test also shows that `fields` leaves out nothing that the rules read.
+pub fn judge(pod: &Value, context: &Context<'_>) -> Result<Option<Verdict>, Malformed> {
+    let whole = super::judge(&pod.into(), context);
+    let lean = super::judge(&lean::parse(pod, &fields::OBJECT, usize::MAX).unwrap(), context);
+    assert_eq!(format!("{lean:?}"), format!("{whole:?}"));
+    whole
+}
+
+pub fn set_up(pod: &Value) -> Value {
+    let (mut patched, pod) = (pod.clone(), pod.into());
+    json_patch::patch(&mut patched, &account_and_storage(&pod, &tiller::find(&pod).unwrap())).unwrap();
+    patched
 }
 
 pub fn hardened(pod: &Value, context: &Context<'_>) -> Value {
@@ -137,7 +151,7 @@ fn never_takes_a_volume_or_folder_that_is_in_use() {
     );
     let ours = json!({"name": "tillerguard-tls-2", "mountPath": "/etc/tillerguard-tls-2", "readOnly": true});
     assert_eq!(patched["spec"]["containers"][0]["volumeMounts"][1], ours);
-    assert!(uses_our_certificates(&patched, &tiller::find(&patched).unwrap()));
+    assert!(uses_our_certificates(&patched, &tiller::find(&(&patched).into()).unwrap()));
 }
 
 #[test]
@@ -165,7 +179,7 @@ fn hardens_every_tiller_of_a_pod_with_one_volume() {
         &pod(&json!({}), &json!({"initContainers": tiller("a"), "ephemeralContainers": tiller("b")})),
         &context(Mode::Enforce),
     );
-    assert_eq!(tiller::find(&patched).unwrap().len(), 3);
+    assert_eq!(tiller::find(&(&patched).into()).unwrap().len(), 3);
     assert!(judge(&patched, &context(Mode::Enforce)).unwrap().unwrap().findings.is_empty());
     assert_eq!(patched["spec"]["volumes"].as_array().unwrap().len(), 1);
 }
@@ -248,7 +262,7 @@ fn setup_puts_the_only_storage_flag_into_command() {
         (json!({"args": ["--storage=sql"]}), "/tiller --storage=secret | --storage=sql"),
     ] {
         let pod = with(&container);
-        assert_eq!(command_line(&with_account_and_storage(&pod, &tiller::find(&pod).unwrap())), expected);
+        assert_eq!(command_line(&set_up(&pod)), expected);
     }
 }
 

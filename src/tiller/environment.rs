@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
-
-use crate::json::{items, scalar, text};
+use crate::json::{Node, items, text};
 
 /// Stands for text that only the node will see. No real argument or variable can hold a NUL.
 const HIDDEN: &str = "\0";
@@ -23,14 +21,14 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn of(container: &Value) -> Self {
+    pub fn of(container: &Node<'_>) -> Self {
         let imported_prefix = items(&container["envFrom"])
             .iter()
             .map(|source| text(&source["prefix"]).to_owned())
             .reduce(|a, b| a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect());
         let mut environment = Self { variables: HashMap::new(), imported_prefix, budget: EXPANSION_BUDGET };
         for variable in items(&container["env"]) {
-            let literal = scalar(&variable["value"]);
+            let literal = variable["value"].scalar();
             let value = if literal.is_empty() && !variable["valueFrom"].is_null() {
                 HIDDEN.to_owned()
             } else {

@@ -6,7 +6,7 @@ use super::environment::{Environment, is_hidden};
 use super::flags::{self, Flags, Settings};
 use super::image::{Image, Version, basename, is_tiller_program};
 use super::{Unreadable, shell};
-use crate::json::{field_mut, items, list_mut, scalar};
+use crate::json::{Edits, Node, Place, items, text};
 
 const PROGRAM: &str = "/tiller";
 
@@ -32,12 +32,12 @@ enum Form {
 
 /// `None` when the container starts no Tiller.
 pub fn read(
-    container: &Value,
+    container: &Node<'_>,
     image: &Image,
     environment: &mut Environment,
 ) -> Option<Result<CommandLine, Unreadable>> {
     let command = items(&container["command"]);
-    let written: Vec<_> = command.iter().chain(items(&container["args"])).map(scalar).collect();
+    let written: Vec<_> = command.iter().chain(items(&container["args"])).map(Node::scalar).collect();
     let words: Vec<String> = written.iter().map(|word| environment.expand(word)).collect();
     let first = words.first().map_or("", String::as_str);
 
@@ -157,52 +157,49 @@ impl CommandLine {
     }
 
     /// Leaves `--storage=secret` as the only storage flag, in `command`, which is where helm-2to3 looks for it.
-    pub fn use_secret_storage(&self, container: &mut Value) {
+    pub fn use_secret_storage(&self, container: &Place<'_>, edits: &mut Edits) {
         const FLAG: &str = "--storage=secret";
-        let mut words: Vec<Value> = [items(&container["command"]), items(&container["args"])].concat();
+        let (old_command, old_args) = (&container.node["command"], &container.node["args"]);
+        let mut words: Vec<Value> = items(old_command).iter().chain(items(old_args)).map(Value::from).collect();
         match self.form {
-            Form::Script { .. } => return self.add_flags(container, &[FLAG.to_owned()]),
+            Form::Script { .. } => return self.add_flags(container, vec![FLAG.to_owned()], edits),
             Form::Implicit { .. } => words.insert(0, json!(PROGRAM)),
             Form::Explicit => {}
         }
-        let command_length = items(&container["command"]).len();
         let (mut command, mut args) = (vec![words[0].take(), json!(FLAG)], Vec::new());
         for (index, word) in words.into_iter().enumerate().skip(1) {
             if !self.flags.storage_words.iter().any(|range| range.contains(&(index - 1))) {
-                if index < command_length { &mut command } else { &mut args }.push(word);
+                if index < items(old_command).len() { &mut command } else { &mut args }.push(word);
             }
         }
-        *list_mut(container, &["command"]) = command;
-        if !container["args"].is_null() {
-            *list_mut(container, &["args"]) = args;
+        edits.set(container, &["command"], command.into());
+        if !old_args.is_null() {
+            edits.set(container, &["args"], args.into());
         }
     }
 
     /// Writes `flags` where Tiller will read them last. They must need no quoting in a shell.
-    pub fn add_flags(&self, container: &mut Value, flags: &[String]) {
-        let command_length = items(&container["command"]).len();
-        match self.form {
-            Form::Explicit => insert_words(container, command_length, 1 + self.flags.end, flags),
+    pub fn add_flags(&self, container: &Place<'_>, flags: Vec<String>, edits: &mut Edits) {
+        let command_length = items(&container.node["command"]).len();
+        let (list, index) = match self.form {
+            Form::Explicit if self.flags.end < command_length => ("command", 1 + self.flags.end),
+            Form::Explicit => ("args", 1 + self.flags.end - command_length),
             Form::Implicit { needs_command } => {
                 if needs_command {
-                    *field_mut(container, &["command"]) = json!([PROGRAM]);
+                    edits.set(container, &["command"], json!([PROGRAM]));
                 }
-                insert_words(container, 0, self.flags.end, flags);
+                ("args", self.flags.end)
             }
             Form::Script { word, tail } => {
                 let (list, index) = word.checked_sub(command_length).map_or(("command", word), |index| ("args", index));
-                if let Some(Value::String(script)) = list_mut(container, &[list]).get_mut(index) {
-                    script.insert_str(script.len() - tail, &format!(" {}", flags.join(" ")));
-                }
+                let place = container.field(list).item(index);
+                let script = text(place.node);
+                let (call, rest) = script.split_at(script.len() - tail);
+                return edits.replace(place, format!("{call} {}{rest}", flags.join(" ")).into());
             }
-        }
+        };
+        edits.insert(container.field(list), index, flags.into_iter().map(Value::String));
     }
-}
-
-fn insert_words(container: &mut Value, command_length: usize, at: usize, words: &[String]) {
-    let (list, index) =
-        if command_length > 0 && at <= command_length { ("command", at) } else { ("args", at - command_length) };
-    list_mut(container, &[list]).splice(index..index, words.iter().map(|word| json!(word)));
 }
 
 const MAX_DEPTH: usize = 4;

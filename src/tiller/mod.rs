@@ -8,8 +8,6 @@ mod launch;
 mod pod;
 mod shell;
 
-use serde_json::Value;
-
 pub use self::address::Address;
 use self::environment::Environment;
 pub use self::environment::is_hidden;
@@ -17,8 +15,8 @@ pub use self::flags::{Settings, excerpt};
 use self::image::Image;
 pub use self::image::Version;
 pub use self::launch::CommandLine;
-pub use self::pod::{CONTAINER_LISTS, Malformed, Slot, containers, service_account};
-use crate::json::{items, scalar, text};
+pub use self::pod::{Malformed, Slot, containers, service_account};
+use crate::json::{Node, items, text};
 
 pub const GRPC_PORT: u16 = 44134;
 /// What Tiller does to its release records.
@@ -26,9 +24,10 @@ pub const STORAGE_VERBS: [&str; 5] = ["get", "list", "create", "update", "delete
 
 /// A container that runs Tiller, or may.
 #[derive(Debug)]
-pub struct Tiller<'a> {
+pub struct Tiller {
     pub slot: Slot,
-    pub container: &'a Value,
+    /// The container's.
+    pub name: String,
     pub version: Option<Version>,
     pub releases_in: ReleaseNamespace,
     pub command_line: Result<CommandLine, Unreadable>,
@@ -47,9 +46,9 @@ pub enum ReleaseNamespace {
 pub struct Unreadable(pub String);
 
 /// The Tillers of a Pod or a pod template.
-pub fn find(pod: &Value) -> Result<Vec<Tiller<'_>>, Malformed> {
+pub fn find(pod: &Node<'_>) -> Result<Vec<Tiller>, Malformed> {
     pod::check_shape(pod)?;
-    let mut tillers: Vec<Tiller<'_>> = containers(pod)
+    let mut tillers: Vec<Tiller> = containers(pod)
         .filter(|(_, container)| mentions_tiller(container))
         .filter_map(|(slot, container)| read(slot, container, false))
         .collect();
@@ -59,31 +58,27 @@ pub fn find(pod: &Value) -> Result<Vec<Tiller<'_>>, Malformed> {
     Ok(tillers)
 }
 
-impl Tiller<'_> {
+impl Tiller {
     pub fn settings(&self) -> Option<&Settings> {
         self.command_line.as_ref().ok().map(CommandLine::settings)
-    }
-
-    pub fn name(&self) -> &str {
-        text(&self.container["name"])
     }
 }
 
 /// The match conditions in `deploy/` make this same test, so they pass on every pod that we would act on.
-fn mentions_tiller(container: &Value) -> bool {
+fn mentions_tiller(container: &Node<'_>) -> bool {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));
     let values = items(&container["env"]).iter().map(|variable| &variable["value"]);
     words.chain(values).chain([&container["image"]]).any(|value| text(value).contains("tiller"))
 }
 
-fn has_helm_labels(pod: &Value) -> bool {
+fn has_helm_labels(pod: &Node<'_>) -> bool {
     let labels = &pod["metadata"]["labels"];
     labels["app"] == "helm" && labels["name"] == "tiller"
 }
 
 /// Helm's labels say that one container is Tiller, but not which: take the likeliest and spare its sidecars.
-fn labelled_tiller(pod: &Value) -> Option<Tiller<'_>> {
-    let stands_out = |container: &Value| {
+fn labelled_tiller(pod: &Node<'_>) -> Option<Tiller> {
+    let stands_out = |container: &Node<'_>| {
         container["name"] == "tiller"
             || items(&container["ports"]).iter().any(|port| port["containerPort"] == GRPC_PORT)
     };
@@ -93,18 +88,18 @@ fn labelled_tiller(pod: &Value) -> Option<Tiller<'_>> {
     read(slot, container, true)
 }
 
-fn read(slot: Slot, container: &Value, labelled: bool) -> Option<Tiller<'_>> {
-    let mut image = Image::parse(&scalar(&container["image"]));
+fn read(slot: Slot, container: &Node<'_>, labelled: bool) -> Option<Tiller> {
+    let mut image = Image::parse(&container["image"].scalar());
     image.is_tiller |= labelled;
     // The tag of some other image says nothing about the Tiller inside it.
     image.version = image.version.filter(|_| image.is_tiller);
     let mut environment = Environment::of(container);
     let command_line = launch::read(container, &image, &mut environment)?;
     let releases_in = release_namespace(container, &environment);
-    Some(Tiller { slot, container, version: image.version, releases_in, command_line })
+    Some(Tiller { slot, name: text(&container["name"]).to_owned(), version: image.version, releases_in, command_line })
 }
 
-fn release_namespace(container: &Value, environment: &Environment) -> ReleaseNamespace {
+fn release_namespace(container: &Node<'_>, environment: &Environment) -> ReleaseNamespace {
     const VARIABLE: &str = "TILLER_NAMESPACE";
     let from_own_metadata = items(&container["env"])
         .iter()

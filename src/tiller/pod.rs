@@ -1,10 +1,8 @@
 //! The parts of a pod that we read, and the types that they must have.
 
-use serde_json::Value;
+use crate::json::{Json, Node, Place, items, text};
 
-use crate::json::{items, text};
-
-pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 /// Where a container stands in its pod's spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,19 +16,23 @@ impl Slot {
         self.list == "containers"
     }
 
-    pub fn get_mut(self, pod: &mut Value) -> Option<&mut Value> {
-        pod.get_mut("spec")?.get_mut(self.list)?.get_mut(self.index)
+    pub fn container<J: Json>(self, pod: &J) -> &J {
+        &pod["spec"][self.list][self.index]
+    }
+
+    pub fn place<'a>(self, spec: &Place<'a>) -> Place<'a> {
+        spec.field(self.list).item(self.index)
     }
 }
 
-pub fn containers(pod: &Value) -> impl Iterator<Item = (Slot, &Value)> {
+pub fn containers<J: Json>(pod: &J) -> impl Iterator<Item = (Slot, &J)> {
     CONTAINER_LISTS.into_iter().flat_map(move |list| {
         items(&pod["spec"][list]).iter().enumerate().map(move |(index, container)| (Slot { list, index }, container))
     })
 }
 
 /// The account that the pod runs as. `serviceAccount` is an old alias, which counts only on its own.
-pub fn service_account(pod: &Value) -> &str {
+pub fn service_account(pod: &impl Json) -> &str {
     ["serviceAccountName", "serviceAccount"]
         .into_iter()
         .map(|field| text(&pod["spec"][field]))
@@ -46,7 +48,7 @@ pub struct Malformed {
     expected: &'static str,
 }
 
-pub fn check_shape(pod: &Value) -> Result<(), Malformed> {
+pub fn check_shape(pod: &Node<'_>) -> Result<(), Malformed> {
     let spec = &pod["spec"];
     MAPPING.check(pod, || "template".into())?;
     MAPPING.check(&pod["metadata"], || "metadata".into())?;
@@ -65,11 +67,11 @@ pub fn check_shape(pod: &Value) -> Result<(), Malformed> {
 
 struct Shape {
     name: &'static str,
-    fits: fn(&Value) -> bool,
+    fits: fn(&Node<'_>) -> bool,
 }
 
 impl Shape {
-    fn check(&self, value: &Value, path: impl FnOnce() -> String) -> Result<(), Malformed> {
+    fn check(&self, value: &Node<'_>, path: impl FnOnce() -> String) -> Result<(), Malformed> {
         if value.is_null() || (self.fits)(value) {
             Ok(())
         } else {
@@ -78,12 +80,12 @@ impl Shape {
     }
 }
 
-const MAPPING: Shape = Shape { name: "a mapping", fits: Value::is_object };
+const MAPPING: Shape = Shape { name: "a mapping", fits: |value| value.is_map() };
 const MAPPINGS: Shape =
-    Shape { name: "a list of mappings", fits: |value| value.is_array() && items(value).iter().all(Value::is_object) };
-const STRING: Shape = Shape { name: "a string", fits: |value| !value.is_array() && !value.is_object() };
+    Shape { name: "a list of mappings", fits: |value| value.is_list() && items(value).iter().all(Node::is_map) };
+const STRING: Shape = Shape { name: "a string", fits: |value| !value.is_list() && !value.is_map() };
 const STRINGS: Shape =
-    Shape { name: "a list of strings", fits: |value| value.is_array() && items(value).iter().all(STRING.fits) };
+    Shape { name: "a list of strings", fits: |value| value.is_list() && items(value).iter().all(STRING.fits) };
 const CONTAINER_FIELDS: [(&str, Shape); 6] = [
     ("image", STRING),
     ("command", STRINGS),

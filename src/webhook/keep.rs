@@ -11,9 +11,9 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use super::lean;
 use super::review::Request;
 use crate::cluster::{Cluster, kinds};
+use crate::json::lean;
 use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
 use crate::server::{Mirror, named, within_timeout};
 use crate::text::explain;

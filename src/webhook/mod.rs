@@ -2,9 +2,9 @@
 
 mod decide;
 mod keep;
-mod lean;
 mod namespaces;
 mod review;
+mod subject;
 
 use std::sync::Arc;
 use std::time::Instant;

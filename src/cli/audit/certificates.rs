@@ -96,9 +96,8 @@ async fn own_certificates(survey: &Survey) -> Result<Vec<Risk>> {
         let verifying = tillers
             .iter()
             .filter(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
-        for mount in
-            verifying.flat_map(|tiller| items(&tiller.container["volumeMounts"])).filter(|mount| !is_token_mount(mount))
-        {
+        let mounts = verifying.flat_map(|tiller| items(&tiller.slot.container(found.template())["volumeMounts"]));
+        for mount in mounts.filter(|mount| !is_token_mount(*mount)) {
             let volume =
                 items(&found.template()["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
             let name =

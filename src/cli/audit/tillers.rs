@@ -43,8 +43,11 @@ fn judge(survey: &Survey, found: &Found, pod: &Value, stage: Stage) -> Option<po
         None => survey.records.values().any(|records| records.unmoved_config_maps > 0),
     };
     let settings = NamespaceSettings { mode, ..settings };
-    policy::judge(pod, &Context { namespace: found.namespace(), settings, stage, has_unmoved_releases: &has_unmoved })
-        .ok()?
+    policy::judge(
+        &pod.into(),
+        &Context { namespace: found.namespace(), settings, stage, has_unmoved_releases: &has_unmoved },
+    )
+    .ok()?
 }
 
 fn row(survey: &Survey, found: &Found) -> Row {

@@ -142,7 +142,7 @@ async fn explain(
     files: &Credentials,
     error: &io::Error,
 ) -> anyhow::Error {
-    let tillers = tiller::find(pod).unwrap_or_default();
+    let tillers = tiller::find(&pod.into()).unwrap_or_default();
     if !uses_our_certificates(pod, &tillers) {
         if tillers
             .iter()

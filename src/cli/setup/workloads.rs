@@ -34,7 +34,8 @@ pub struct Change<'a> {
 impl<'a> Change<'a> {
     pub fn mend(found: &'a Found, pull_secrets: &[Value]) -> Result<Self> {
         let before = found.template();
-        let mut template = policy::with_account_and_storage(before, &found.tillers());
+        let mut template = before.clone();
+        json_patch::patch(&mut template, &policy::account_and_storage(&before.into(), &found.tillers()))?;
         if service_account(before) == "default"
             && items(&before["spec"]["imagePullSecrets"]).is_empty()
             && !pull_secrets.is_empty()
@@ -44,7 +45,8 @@ impl<'a> Change<'a> {
         if template != *before {
             drop_empty_lists(&mut template);
         }
-        let verdict = policy::judge(&template, &policy::Context::new(found.namespace(), Mode::Enforce.into()))?;
+        let verdict =
+            policy::judge(&(&template).into(), &policy::Context::new(found.namespace(), Mode::Enforce.into()))?;
         if let Some(finding) =
             verdict.iter().flat_map(|verdict| &verdict.findings).find(|finding| finding.action == Action::Reject)
         {

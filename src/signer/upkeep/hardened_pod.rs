@@ -22,8 +22,8 @@ impl HardenedPod {
     /// Anyone can set the label, so the pod itself must show that it is a Tiller.
     pub fn confirm(pod: &Pod) -> Option<Self> {
         let json = serde_json::to_value(pod).ok()?;
-        let tillers = tiller::find(&json).ok().filter(|tillers| !tillers.is_empty())?;
-        let on_loopback = |tiller: &Tiller<'_>| {
+        let tillers = tiller::find(&(&json).into()).ok().filter(|tillers| !tillers.is_empty())?;
+        let on_loopback = |tiller: &Tiller| {
             tiller
                 .settings()
                 .and_then(|settings| Address::parse(&settings.listen))

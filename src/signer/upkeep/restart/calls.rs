@@ -14,7 +14,7 @@ use crate::tiller;
 pub async fn in_flight(pod: &Value) -> Option<u64> {
     let ip: IpAddr = text(&pod["status"]["podIP"]).parse().ok()?;
     let ports: Vec<u16> =
-        tiller::find(pod).ok()?.iter().map(|tiller| probe_port(tiller.settings()?)).collect::<Option<_>>()?;
+        tiller::find(&pod.into()).ok()?.iter().map(|tiller| probe_port(tiller.settings()?)).collect::<Option<_>>()?;
     let mut total = 0;
     for port in ports {
         total += count(&fetch(TcpStream::connect(SocketAddr::new(ip, port)), "/metrics").await.ok()?)?;

@@ -41,14 +41,14 @@ pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Res
     let has_unmoved = has_unmoved_releases(cluster, namespace, &next).await?;
     let context =
         policy::Context { has_unmoved_releases: &|_| has_unmoved, ..policy::Context::new(namespace, settings) };
-    let Some(verdict) = policy::judge(&next, &context)? else {
+    let Some(verdict) = policy::judge(&(&next).into(), &context)? else {
         return Ok(Some("it is no Tiller: restart it yourself".into()));
     };
     if let Some(finding) = verdict.findings.iter().find(|finding| finding.action == Action::Reject) {
         return Ok(Some(format!("its replacement would be refused for {}: {}", finding.rule, finding.fix)));
     }
     json_patch::patch(&mut next, &verdict.patch)?;
-    if !policy::uses_our_certificates(&next, &tiller::find(&next)?) {
+    if !policy::uses_our_certificates(&next, &tiller::find(&(&next).into())?) {
         return Ok(Some(format!("in {} mode its replacement would not be hardened", settings.mode)));
     }
     let unreachable = webhook_answers(cluster, signer.settings.webhook_address).await.err();
@@ -57,7 +57,7 @@ pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Res
 
 async fn has_unmoved_releases(cluster: &Cluster, namespace: &str, template: &Value) -> Result<bool> {
     let mut namespaces = vec![namespace.to_owned()];
-    namespaces.extend(tiller::find(template)?.into_iter().filter_map(|tiller| match tiller.releases_in {
+    namespaces.extend(tiller::find(&template.into())?.into_iter().filter_map(|tiller| match tiller.releases_in {
         ReleaseNamespace::Own => None,
         ReleaseNamespace::Named(name) => Some(name),
         ReleaseNamespace::Unknown => Some(String::new()),

@@ -1,24 +1,39 @@
 //! Reading and editing Kubernetes objects as raw JSON, which keeps the fields that typed models drop.
 //! As for the API server, `null` and absent are the same. Nothing here panics.
 
-use std::borrow::Cow;
+mod edits;
+pub mod lean;
+mod node;
+
+use std::ops::Index;
 
 use serde_json::{Map, Value};
 
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+pub use self::edits::{Edits, Place};
+pub use self::node::Node;
+
+/// A `Value` or a `Node`. Indexing gives null for what is not there.
+pub trait Json: Sized + Index<usize, Output = Self> + for<'key> Index<&'key str, Output = Self> {
+    fn as_text(&self) -> Option<&str>;
+    fn as_list(&self) -> Option<&[Self]>;
 }
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The text of a scalar. Manifests often leave the quotes off a number that should be a string.
-pub fn scalar(value: &Value) -> Cow<'_, str> {
-    match value {
-        Value::Bool(_) | Value::Number(_) => value.to_string().into(),
-        _ => text(value).into(),
+impl Json for Value {
+    fn as_text(&self) -> Option<&str> {
+        self.as_str()
     }
+
+    fn as_list(&self) -> Option<&[Self]> {
+        self.as_array().map(Vec::as_slice)
+    }
+}
+
+pub fn items<J: Json>(value: &J) -> &[J] {
+    value.as_list().unwrap_or_default()
+}
+
+pub fn text(value: &impl Json) -> &str {
+    value.as_text().unwrap_or_default()
 }
 
 /// The field at `path`, made along with its parents if need be.

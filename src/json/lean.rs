@@ -1,6 +1,4 @@
 //! Parsing only the fields of an object that a decision reads, and only so many of them.
-//!
-//! A few bytes of JSON make some 70 bytes of `Value`, so a review within the size limit could otherwise fill our memory.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -8,10 +6,10 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Number;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
-const MAX_VALUES: usize = 100_000;
+use super::Node;
 
 pub enum Keep {
     All,
@@ -19,8 +17,9 @@ pub enum Keep {
     Only(&'static [(&'static str, &'static Keep)]),
 }
 
-pub fn parse(json: &RawValue, keep: &Keep) -> serde_json::Result<Value> {
-    Seed { keep, room: &Cell::new(MAX_VALUES) }.deserialize(json)
+/// Fails when what is kept has more than `limit` values.
+pub fn parse<'de, D: Deserializer<'de>>(source: D, keep: &Keep, limit: usize) -> Result<Node<'de>, D::Error> {
+    Seed { keep, limit, count: &Cell::new(0) }.deserialize(source)
 }
 
 /// The text at a JSON Pointer, found with nothing built.
@@ -52,56 +51,70 @@ impl<'de> Visitor<'de> for Field<'_> {
 #[derive(Clone, Copy)]
 struct Seed<'a> {
     keep: &'a Keep,
-    room: &'a Cell<usize>,
+    limit: usize,
+    count: &'a Cell<usize>,
 }
 
 impl<'de> DeserializeSeed<'de> for Seed<'_> {
-    type Value = Value;
+    type Value = Node<'de>;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        let too_many = || D::Error::custom(format!("it has more than the limit of {MAX_VALUES} fields and list items"));
-        self.room.set(self.room.get().checked_sub(1).ok_or_else(too_many)?);
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node<'de>, D::Error> {
+        if self.count.replace(self.count.get() + 1) == self.limit {
+            let limit = self.limit;
+            return Err(D::Error::custom(format!("it has more than the limit of {limit} fields and list items")));
+        }
         deserializer.deserialize_any(self)
     }
 }
 
 macro_rules! scalars {
-    ($($method:ident: $type:ty),*) => {$(
-        fn $method<E>(self, value: $type) -> Result<Value, E> {
-            Ok(value.into())
+    ($($method:ident($value:ident: $type:ty) => $node:expr;)*) => {$(
+        fn $method<E>(self, $value: $type) -> Result<Node<'de>, E> {
+            Ok($node)
         }
     )*};
 }
 
 impl<'de> Visitor<'de> for Seed<'_> {
-    type Value = Value;
+    type Value = Node<'de>;
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars! {
+        visit_bool(value: bool) => Node::Bool(value);
+        visit_i64(value: i64) => Node::Number(value.into());
+        visit_u64(value: u64) => Node::Number(value.into());
+        visit_f64(value: f64) => Number::from_f64(value).map_or(Node::Null, Node::Number);
+        visit_str(text: &str) => Node::Text(text.to_owned().into());
+        visit_borrowed_str(text: &'de str) => Node::Text(text.into());
+    }
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("JSON")
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
+    fn visit_unit<E>(self) -> Result<Node<'de>, E> {
+        Ok(Node::Null)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node<'de>, A::Error> {
+        let mut kept = Vec::new();
+        while let Some(item) = items.next_element_seed(self)? {
+            kept.push(item);
+        }
+        Ok(Node::List(kept))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
-        let mut kept = Map::new();
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Node<'de>, A::Error> {
+        let mut kept = Vec::new();
         while let Some(Key(name)) = fields.next_key()? {
             let keep = match self.keep {
                 Keep::All => Some(&Keep::All),
                 Keep::Only(wanted) => wanted.iter().find(|(known, _)| *known == name).map(|(_, keep)| *keep),
             };
             match keep {
-                Some(keep) => drop(kept.insert(name.into_owned(), fields.next_value_seed(Self { keep, ..self })?)),
+                Some(keep) => kept.push((name, fields.next_value_seed(Self { keep, ..self })?)),
                 None => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
-        Ok(kept.into())
+        Ok(Node::Map(kept))
     }
 }
