@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::lab::{Guard, new_namespace};
 use crate::measure::{Goal, cpu_each, interleave, milliseconds, row};
 use crate::peers::{CFSSL_PORT, Peers, api_server, identity};
-use crate::support::https::Connection;
+use crate::pki::{Authority, Profile, Serial, Terms, VerifiedRequest};
+use crate::support::https::{Connection, Reply};
 use crate::support::{certificate_request, decode, safe_pod};
 
 const BATCH: usize = 100;
@@ -21,26 +22,37 @@ pub fn run(guard: &Guard, peers: &Peers) {
     let [certificate, key] = identity("front-proxy");
     let mut signer = Connection::new(guard.signer.client(Some((&certificate, &key))).connect().unwrap());
     let mut cfssl = Connection::new(TcpStream::connect(("127.0.0.1", CFSSL_PORT)).unwrap());
-    let for_cfssl = json!({"certificate_request": decode(&request["spec"]["request"])}).to_string();
+    let pem = decode(&request["spec"]["request"]);
+    let for_cfssl = json!({"certificate_request": pem}).to_string();
     let (issuing, mut user) = (path(new_namespace("issuing")), 0);
-    let [ours, theirs] = interleave(7, |index| {
+    let [ours, theirs, core] = interleave(7, |index| {
         user += 1;
         let headers = format!("X-Remote-User: user-{user}\r\nX-Remote-Group: system:masters\r\n");
-        cpu_each([&guard.signer.process, &peers.cfssl][index], BATCH, || {
-            for _ in 0..BATCH {
-                let reply = match index {
-                    0 => signer.send("POST", &issuing, &headers, request.to_string().as_bytes()),
-                    _ => cfssl.send("POST", "/api/v1/cfssl/sign", "", for_cfssl.as_bytes()),
-                };
-                assert!(reply.unwrap().body.contains("\"certificate\":\""));
-            }
-        })
+        let is_signed = |reply: std::io::Result<Reply>| assert!(reply.unwrap().body.contains("\"certificate\":\""));
+        match index {
+            0 => cpu_each(guard.signer.process.0.id(), BATCH, || {
+                (0..BATCH)
+                    .for_each(|_| is_signed(signer.send("POST", &issuing, &headers, request.to_string().as_bytes())));
+            }),
+            1 => cpu_each(peers.cfssl.0.id(), BATCH, || {
+                (0..BATCH).for_each(|_| is_signed(cfssl.send("POST", "/api/v1/cfssl/sign", "", for_cfssl.as_bytes())));
+            }),
+            _ => check_and_issue(&pem),
+        }
     });
+    let cfssl = ("cfssl", theirs.median());
     row(
-        "CPU for a P-256 request, with its login, rights, record and Event",
+        "CPU to check a P-256 request and issue its certificate, in process",
+        "µs",
+        core.median(),
+        cfssl,
+        Goal::AtMost(0.5),
+    );
+    row(
+        "the same in the signer, with TLS, login, rights, record and Event",
         "µs",
         ours.median(),
-        ("cfssl", theirs.median()),
+        cfssl,
         Goal::AtMost(0.5),
     );
 
@@ -79,6 +91,24 @@ pub fn run(guard: &Guard, peers: &Peers) {
     let built_in = ("built-in signer", built_in.median());
     row("from request to certificate", "ms", ours.median(), built_in, Goal::AtMost(1.0));
     row("from a namespace's first Tiller Pod to its Secret", "ms", secret.median(), built_in, Goal::AtMost(1.0));
+}
+
+/// Ten batches, since a running thread's time is counted only at each tick of the scheduler.
+fn check_and_issue(pem: &str) -> f64 {
+    let (profile, now) = (Profile::default(), jiff::Timestamp::now());
+    let authority = Authority::generate("issuing", &profile, now).unwrap();
+    cpu_each(std::process::id(), 10 * BATCH, || {
+        for _ in 0..10 * BATCH {
+            let request = VerifiedRequest::from_pem(pem.as_bytes()).unwrap();
+            let terms = Terms {
+                name: "user",
+                serial: Serial::random().unwrap(),
+                now,
+                not_after: now + profile.client_lifetime,
+            };
+            assert!(authority.sign_request(&request, terms, &profile).unwrap().pem().contains("BEGIN CERTIFICATE"));
+        }
+    })
 }
 
 fn poll(mut is_done: impl FnMut() -> bool) {

@@ -4,6 +4,9 @@
 #[path = "../../tests/cluster/lab.rs"]
 #[allow(dead_code, reason = "shared with the tests")]
 mod lab;
+#[path = "../../src/pki/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the library exports none of it")]
+mod pki;
 #[path = "../../tests/cluster/proxy.rs"]
 #[allow(dead_code, reason = "shared with the tests")]
 mod proxy;
@@ -24,14 +27,16 @@ fn main() {
     println!("| measure | tillerguard | beside | ratio | goal |\n|---|---|---|---|---|");
     let guard = lab::Guard::start();
     let peers = peers::Peers::start(&guard);
-    if wants("reviews") {
-        reviews::run(&guard, &peers);
-    }
+    let opa_memory = wants("reviews").then(|| reviews::run(&guard, &peers));
     if wants("admission") {
         admission::run(&guard);
     }
     if wants("certificates") {
         certificates::run(&guard, &peers);
+    }
+    if let Some(opa) = opa_memory {
+        let signer = measure::peak_megabytes(&guard.signer.process);
+        measure::row("peak memory after all that, signer", "MB", signer, ("OPA", opa), measure::Goal::AtMost(0.25));
     }
     if wants("files") {
         files::run();

@@ -23,9 +23,9 @@ pub fn row(measure: &str, unit: &str, ours: f64, (peer, theirs): (&str, f64), go
 }
 
 /// The microseconds of processor time that `process` spends for each of the `count` operations in `work`.
-pub fn cpu_each(process: &Process, count: usize, work: impl FnOnce()) -> f64 {
+pub fn cpu_each(process: u32, count: usize, work: impl FnOnce()) -> f64 {
     let spent = || {
-        let threads = fs::read_dir(format!("/proc/{}/task", process.0.id())).unwrap();
+        let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
         let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
         stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>()
     };

@@ -10,7 +10,8 @@ use crate::support::https::Connection;
 
 const CONNECTIONS: usize = 16;
 
-pub fn run(guard: &Guard, peers: &Peers) {
+/// Returns OPA's peak memory under the 4 KB reviews.
+pub fn run(guard: &Guard, peers: &Peers) -> f64 {
     let contenders: [(&Process, u16, &str); 3] = [
         (&guard.webhook.process, WEBHOOK_PORT, "/mutate"),
         (&peers.opa, OPA_PORT, "/"),
@@ -22,7 +23,7 @@ pub fn run(guard: &Guard, peers: &Peers) {
             .map(|(_, port, _)| [(); CONNECTIONS].map(|()| Connection::new(peers.client(port).connect().unwrap())));
         let samples: [_; 3] = interleave(7, |index| {
             let (process, _, path) = contenders[index];
-            cpu_each(process, calls * CONNECTIONS, || {
+            cpu_each(process.0.id(), calls * CONNECTIONS, || {
                 std::thread::scope(|scope| {
                     for connection in &mut pools[index] {
                         scope.spawn(|| {
@@ -52,7 +53,6 @@ pub fn run(guard: &Guard, peers: &Peers) {
         opa_memory,
         Goal::AtMost(0.25),
     );
-    row("the same, signer", "MB", peak_megabytes(&guard.signer.process), opa_memory, Goal::AtMost(0.25));
 
     let mut ordinary: Value = tiller_review().to_string().replace("tiller", "webapp").parse().unwrap();
     for (name, variables, calls) in [("4 KB", 0, 100), ("400 KB", 5000, 2)] {
@@ -73,6 +73,7 @@ pub fn run(guard: &Guard, peers: &Peers) {
         cost(&review, 1, true).0[0]
     });
     row("CPU for a 400 KB Tiller review", "µs", large, ("a tenth the size", usual), Goal::AtMost(12.0));
+    opa_memory.1
 }
 
 /// Each adds 80 bytes.

@@ -15,6 +15,18 @@ pub enum Keep {
     All,
     /// Of a mapping, or of each mapping in a list.
     Only(&'static [(&'static str, &'static Keep)]),
+    /// Of a list: an item for which the test is true is left as null, so that a long list needs little memory.
+    Unless(fn(&Node<'_>) -> bool, &'static Keep),
+}
+
+impl Keep {
+    fn field(&self, name: &str) -> Option<&'static Self> {
+        match self {
+            Self::All => Some(&Self::All),
+            Self::Only(wanted) => wanted.iter().find(|(known, _)| *known == name).map(|(_, keep)| *keep),
+            Self::Unless(_, keep) => keep.field(name),
+        }
+    }
 }
 
 /// Fails when what is kept has more than `limit` values.
@@ -22,9 +34,17 @@ pub fn parse<'de, D: Deserializer<'de>>(source: D, keep: &Keep, limit: usize) ->
     Seed { keep, limit, count: &Cell::new(0) }.deserialize(source)
 }
 
-/// The text at a JSON Pointer, found with nothing built.
-pub fn find<'a>(json: &'a RawValue, pointer: &str) -> Option<&'a RawValue> {
-    pointer.split('/').skip(1).try_fold(json, |json, name| json.deserialize_map(Field(name)).ok()?)
+pub fn parse_json<'a>(json: &'a str, keep: &Keep, limit: usize) -> serde_json::Result<Node<'a>> {
+    let mut source = serde_json::Deserializer::from_str(json);
+    let node = parse(&mut source, keep, limit)?;
+    source.end().map(|()| node)
+}
+
+/// The text at a JSON Pointer, found with nothing built. `None` for a null too.
+pub fn find<'a>(json: &'a str, pointer: &str) -> Option<&'a str> {
+    pointer.split('/').skip(1).try_fold(json, |json, name| {
+        serde_json::Deserializer::from_str(json).deserialize_map(Field(name)).ok()?.map(RawValue::get)
+    })
 }
 
 #[derive(Deserialize)]
@@ -42,7 +62,7 @@ impl<'de> Visitor<'de> for Field<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
         while let Some((Key(name), value)) = fields.next_entry()? {
-            found = if name == self.0 { Some(value) } else { found };
+            found = if name == self.0 { value } else { found };
         }
         Ok(found)
     }
@@ -98,7 +118,7 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(item) = items.next_element_seed(self)? {
-            kept.push(item);
+            kept.push(if matches!(self.keep, Keep::Unless(test, _) if test(&item)) { Node::Null } else { item });
         }
         Ok(Node::List(kept))
     }
@@ -106,11 +126,7 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(Key(name)) = fields.next_key()? {
-            let keep = match self.keep {
-                Keep::All => Some(&Keep::All),
-                Keep::Only(wanted) => wanted.iter().find(|(known, _)| *known == name).map(|(_, keep)| *keep),
-            };
-            match keep {
+            match self.keep.field(&name) {
                 Some(keep) => kept.push((name, fields.next_value_seed(Self { keep, ..self })?)),
                 None => drop(fields.next_value::<IgnoredAny>()?),
             }

@@ -6,7 +6,6 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose
 
 use super::request::RequestError;
 use super::*;
-use crate::policy::tests::seeded;
 
 pub const HOUR: Duration = Duration::from_hours(1);
 
@@ -141,7 +140,7 @@ fn a_stored_ca_comes_back_whole_or_not_at_all() {
 }
 
 proptest! {
-    #![proptest_config(seeded(500))]
+    #![proptest_config(crate::policy::tests::seeded(500))]
 
     #[test]
     fn a_request_changed_anywhere_in_what_was_signed_is_refused(position in any::<prop::sample::Index>(), mask in 1..=255_u8) {

@@ -3,12 +3,11 @@
 use crate::json::lean::Keep;
 use crate::names::{HARDENED_LABEL, MIRROR_ANNOTATION};
 
-/// A Pod, a workload, or a list of them.
-pub static OBJECT: Keep =
-    Keep::Only(&[("kind", ALL), ("metadata", METADATA), ("spec", &SPEC), ("items", &OBJECT), ("objects", &OBJECT)]);
+/// A Pod, a workload or a template.
+pub static OBJECT: Keep = Keep::Only(&[("metadata", METADATA), ("spec", &SPEC)]);
 
 /// Of a pod, or of a workload around one.
-static SPEC: Keep = Keep::Only(&[
+pub static SPEC: Keep = Keep::Only(&[
     ("containers", CONTAINER),
     ("initContainers", CONTAINER),
     ("ephemeralContainers", CONTAINER),
@@ -21,7 +20,7 @@ static SPEC: Keep = Keep::Only(&[
     ("jobTemplate", &OBJECT),
 ]);
 
-const METADATA: &Keep = &Keep::Only(&[
+pub const METADATA: &Keep = &Keep::Only(&[
     ("name", ALL),
     ("generateName", ALL),
     ("namespace", ALL),

@@ -85,20 +85,26 @@ impl Store {
         }
         let tiller_secret =
             Api::<Secret>::namespaced(self.0.clone(), &namespace.name).get_metadata_opt(TLS_SECRET).await;
-        if tiller_secret.with_context(|| format!("could not read Secret {}/{TLS_SECRET}", namespace.name))?.is_none() {
-            let lineage =
-                tokio::task::block_in_place(|| Lineage::generate(&namespace.name, profile, Timestamp::now()))?;
-            match self.save_lineage(namespace, &lineage, None).await {
-                Ok(secret) => {
-                    tracing::info!(namespace = namespace.name, "made a CA");
-                    return Ok(StoredLineage { lineage, secret });
-                }
-                Err(error) if is_conflict(&error) => {}
-                Err(error) => return Err(error),
-            }
+        if tiller_secret.with_context(|| format!("could not read Secret {}/{TLS_SECRET}", namespace.name))?.is_none()
+            && let Some(made) = self.new_lineage(namespace, profile).await?
+        {
+            return Ok(made);
         }
         // The other replica may have written both objects since our first look.
         self.lineage(namespace).await?.ok_or_else(|| lost(namespace).into())
+    }
+
+    /// For a namespace that is known to have no Secret for Tiller. `None` if it has a CA already.
+    pub async fn new_lineage(&self, namespace: &NamespaceId, profile: &Profile) -> Result<Option<StoredLineage>> {
+        let lineage = tokio::task::block_in_place(|| Lineage::generate(&namespace.name, profile, Timestamp::now()))?;
+        match self.save_lineage(namespace, &lineage, None).await {
+            Ok(secret) => {
+                tracing::info!(namespace = namespace.name, "made a CA");
+                Ok(Some(StoredLineage { lineage, secret }))
+            }
+            Err(error) if is_conflict(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn save_lineage(

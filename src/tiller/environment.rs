@@ -1,6 +1,6 @@
 //! A container's environment as far as its spec shows it, and the kubelet's `$(NAME)` expansion.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::json::{Node, items, text};
 
@@ -14,7 +14,7 @@ pub fn is_hidden(text: &str) -> bool {
 }
 
 pub struct Environment {
-    variables: HashMap<String, String>,
+    variables: BTreeMap<String, String>,
     /// What the prefixes of `envFrom` share. Any name that starts with it may be set.
     imported_prefix: Option<String>,
     budget: usize,
@@ -26,7 +26,7 @@ impl Environment {
             .iter()
             .map(|source| text(&source["prefix"]).to_owned())
             .reduce(|a, b| a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect());
-        let mut environment = Self { variables: HashMap::new(), imported_prefix, budget: EXPANSION_BUDGET };
+        let mut environment = Self { variables: BTreeMap::new(), imported_prefix, budget: EXPANSION_BUDGET };
         for variable in items(&container["env"]) {
             let literal = variable["value"].scalar();
             let value = if literal.is_empty() && !variable["valueFrom"].is_null() {

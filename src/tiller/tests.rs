@@ -231,7 +231,7 @@ fn helms_labels_mark_the_likeliest_container_and_spare_sidecars() {
     let found = |containers: Value| {
         let pod =
             json!({"metadata": {"labels": {"app": "helm", "name": "tiller"}}, "spec": {"containers": containers}});
-        find(&pod).unwrap().iter().map(|tiller| tiller.name.clone().to_owned()).collect::<Vec<_>>()
+        find(&pod).unwrap().iter().map(|tiller| tiller.name.clone()).collect::<Vec<_>>()
     };
     let proxy = json!({"name": "proxy", "image": "envoy"});
     assert_eq!(found(json!([{"name": "only", "image": "renamed"}])), ["only"]);

@@ -1,7 +1,7 @@
 //! From an admission request to a decision.
 
-use super::review::{Decision, Operation, Request};
-use super::subject::{Subject, may_hold_a_tiller};
+use super::review::{Decision, Operation, Request, mentions_tiller};
+use super::subject::Subject;
 use super::{Namespaces, keep};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
@@ -18,24 +18,23 @@ pub enum Door {
 /// `None` when the answer depends on a namespace that we have not read yet.
 pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) -> Option<Decision> {
     let is_ours_to_judge = match (door, request.operation) {
-        (Door::Mutate, operation) => operation == Operation::Create && request.kind.kind == "Pod",
+        (Door::Mutate, operation) => operation == Operation::Create && request.kind == "Pod",
         (Door::Validate, Operation::Delete) => {
             return Some(keep::refusal(request).map(|message| denial(403, message)).unwrap_or_default());
         }
         (Door::Validate, operation) => operation != Operation::Connect,
     };
     let is_gated = is_ours_to_judge && request.namespace != SYSTEM_NAMESPACE;
-    if !is_gated || !may_hold_a_tiller(request) {
+    let Some(subject) = is_gated.then(|| Subject::read(request).transpose()).flatten() else {
         return Some(Decision::default());
-    }
-    let mut settings = namespaces.settings(&request.namespace).await?;
-    let judged = Subject::read(request).and_then(|subject| {
-        let Some(subject) = subject else { return Ok(Decision::default()) };
+    };
+    let mut settings = namespaces.settings(request.namespace).await?;
+    let judged = subject.and_then(|subject| {
         if subject.is_mirror_pod(request) && settings.mode != Mode::Off {
             settings.mode = Mode::Warn;
         }
         let context = Context {
-            namespace: &request.namespace,
+            namespace: request.namespace,
             settings,
             stage: if door == Door::Mutate || subject.is_template() { Stage::BeforePatch } else { Stage::Final },
             has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
@@ -45,14 +44,20 @@ pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) 
             .map(|verdict| conclude(door, request, &subject.name(request), &context, verdict))
             .unwrap_or_default())
     });
-    Some(judged.unwrap_or_else(|error| {
-        let message = printable(&format!("this {} may hold a Tiller, and can't be read: {error}", request.kind.kind));
-        tracing::warn!(uid = request.uid, namespace = request.namespace, reason = message, "could not judge an object");
-        match settings.mode {
-            Mode::Warn | Mode::Off => Decision { warnings: vec![message], ..Decision::default() },
-            Mode::Enforce | Mode::Repair => denial(400, message),
-        }
-    }))
+    Some(judged.unwrap_or_else(|error| unreadable(request, settings.mode, &error)))
+}
+
+fn unreadable(request: &Request<'_>, mode: Mode, error: &anyhow::Error) -> Decision {
+    // The word may have stood outside the object, as in the name of Tiller's own account.
+    if request.texts()[0].is_some_and(|object| object.starts_with('{') && !mentions_tiller(object)) {
+        return Decision::default();
+    }
+    let message = printable(&format!("this {} may hold a Tiller, and can't be read: {error}", request.kind));
+    tracing::warn!(uid = request.uid, namespace = request.namespace, reason = message, "could not judge an object");
+    match mode {
+        Mode::Warn | Mode::Off => Decision { warnings: vec![message], ..Decision::default() },
+        Mode::Enforce | Mode::Repair => denial(400, message),
+    }
 }
 
 fn conclude(door: Door, request: &Request<'_>, object: &str, context: &Context<'_>, verdict: Verdict) -> Decision {
@@ -74,7 +79,7 @@ fn conclude(door: Door, request: &Request<'_>, object: &str, context: &Context<'
         uid = request.uid,
         namespace = request.namespace,
         object,
-        user = request.user_info.username,
+        user = request.username,
         mode,
         allowed,
         rules = findings.iter().map(|finding| finding.rule.into()).collect::<Vec<&str>>().join(","),

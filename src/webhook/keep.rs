@@ -22,8 +22,8 @@ pub const CONFIGURATION: &str = "tillerguard-keep-cas";
 const KEEP_LABEL: &str = "tillerguard.dev/keep";
 
 pub fn refusal(request: &Request<'_>) -> Option<String> {
-    let name = lean::find(request.old_object?, "/metadata/name")?;
-    (request.kind.kind == "Namespace" && name.get().trim_matches('"') == SYSTEM_NAMESPACE).then(|| {
+    let name = lean::find(request.texts()[1]?, "/metadata/name")?;
+    (request.kind == "Namespace" && name.trim_matches('"') == SYSTEM_NAMESPACE).then(|| {
         format!(
             "{SYSTEM_NAMESPACE} holds every CA, so it was kept, and a new install will use them. To destroy them, \
              after tillerguard ca export: kubectl label namespace {SYSTEM_NAMESPACE} {KEEP_LABEL}-"

@@ -76,22 +76,14 @@ pub fn routes(namespaces: Namespaces) -> Router {
         .with_state(Arc::new(namespaces))
 }
 
-async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Response {
-    let body = match read_body(body, MAX_REVIEW_BYTES).await {
-        Ok(body) => body,
-        Err(error) => return (error.status(), format!("{error}\n")).into_response(),
+async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Result<Response, (StatusCode, String)> {
+    let body = read_body(body, MAX_REVIEW_BYTES).await.map_err(|error| (error.status(), format!("{error}\n")))?;
+    let bad_request = |error| {
+        (StatusCode::BAD_REQUEST, format!("this is not an admission.k8s.io/v1 or v1beta1 AdmissionReview: {error}\n"))
     };
-    let review = match Review::parse(&body.bytes) {
-        Ok(review) => review,
-        Err(error) => {
-            let message = format!("this is not an admission.k8s.io/v1 or v1beta1 AdmissionReview: {error}\n");
-            return (StatusCode::BAD_REQUEST, message).into_response();
-        }
-    };
-    match decide::decide(door, &review.request, namespaces).await {
-        Some(decision) => {
-            review.reply(&decision).map(Json).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
-        }
-        None => (StatusCode::SERVICE_UNAVAILABLE, "tillerguard has not read the namespaces yet\n").into_response(),
-    }
+    let review = Review::parse(&body.bytes).map_err(bad_request)?;
+    let request = review.request().map_err(bad_request)?;
+    let too_early = || (StatusCode::SERVICE_UNAVAILABLE, "tillerguard has not read the namespaces yet\n".to_owned());
+    let decision = decide::decide(door, &request, namespaces).await.ok_or_else(too_early)?;
+    Ok(request.reply(&decision).map(Json).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response())
 }

@@ -1,68 +1,71 @@
 //! AdmissionReview on the wire. v1 and v1beta1 have the same layout.
 
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+use crate::json::lean::{self, Keep};
+use crate::json::{Json, Node, text};
+use crate::policy::fields;
+
+/// Two bytes of JSON can make a whole `Node`, so a review within the size limit could otherwise fill our memory.
+pub const MAX_VALUES: usize = 100_000;
+const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
+const KIND: &str = "AdmissionReview";
+
+macro_rules! review_with_object {
+    ($object:expr) => {
+        Keep::Only(&[
+            ("apiVersion", &Keep::All),
+            ("kind", &Keep::All),
+            (
+                "request",
+                &Keep::Only(&[
+                    ("uid", &Keep::All),
+                    ("kind", &Keep::Only(&[("kind", &Keep::All)])),
+                    ("operation", &Keep::All),
+                    ("namespace", &Keep::All),
+                    ("userInfo", &Keep::Only(&[("username", &Keep::All)])),
+                    ("object", $object),
+                ]),
+            ),
+        ])
+    };
+}
+static ENVELOPE: Keep = review_with_object!(&Keep::Only(&[]));
+static WITH_POD: Keep = review_with_object!(&fields::OBJECT);
+
+/// A body, read in one pass and no further than the decision needs.
 pub struct Review<'a> {
-    api_version: ApiVersion,
-    kind: Kind,
-    #[serde(borrow)]
-    pub request: Request<'a>,
+    body: &'a str,
+    tree: Node<'a>,
+    mentions_tiller: bool,
+    /// Why the object is not in the tree.
+    fault: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-enum ApiVersion {
-    #[serde(rename = "admission.k8s.io/v1")]
-    V1,
-    #[serde(rename = "admission.k8s.io/v1beta1")]
-    V1Beta1,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-enum Kind {
-    AdmissionReview,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Request<'a> {
-    pub uid: String,
-    pub kind: ObjectKind,
+    api_version: &'a str,
+    pub uid: &'a str,
+    pub kind: &'a str,
     pub operation: Operation,
-    #[serde(default)]
-    pub namespace: String,
-    #[serde(default)]
-    pub user_info: UserInfo,
-    /// Left as text: most objects hold no Tiller, and need not be parsed.
-    #[serde(borrow)]
-    pub object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub old_object: Option<&'a RawValue>,
+    pub namespace: &'a str,
+    pub username: &'a str,
+    pub mentions_tiller: bool,
+    /// Empty when the review does not mention Tiller. An error when it is past a limit.
+    pub object: Result<&'a Node<'a>, &'a str>,
+    body: &'a str,
 }
 
-#[derive(Deserialize)]
-pub struct ObjectKind {
-    pub kind: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Operation {
     Create,
     Update,
     Delete,
     Connect,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct UserInfo {
-    pub username: String,
 }
 
 #[derive(Debug, Default)]
@@ -74,8 +77,44 @@ pub struct Decision {
 }
 
 impl<'a> Review<'a> {
-    pub fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(body)
+    pub fn parse(body: &'a [u8]) -> Result<Self> {
+        let body = str::from_utf8(body)?;
+        let read = |keep| lean::parse_json(body, keep, MAX_VALUES);
+        let mentions_tiller = mentions_tiller(body);
+        let (tree, fault) = match read(if mentions_tiller { &WITH_POD } else { &ENVELOPE }) {
+            Ok(tree) => (tree, None),
+            Err(fault) => (read(&ENVELOPE)?, Some(fault.to_string())),
+        };
+        Ok(Self { body, tree, mentions_tiller, fault })
+    }
+
+    pub fn request(&self) -> Result<Request<'_>> {
+        let (api_version, request) = (text(&self.tree["apiVersion"]), &self.tree["request"]);
+        ensure!(VERSIONS.contains(&api_version) && self.tree["kind"] == KIND, "it has another apiVersion or kind");
+        Ok(Request {
+            api_version,
+            uid: request["uid"].as_text().context("it has no request.uid")?,
+            kind: request["kind"]["kind"].as_text().context("it has no request.kind.kind")?,
+            operation: text(&request["operation"]).parse().ok().context("it has no known request.operation")?,
+            namespace: text(&request["namespace"]),
+            username: text(&request["userInfo"]["username"]),
+            mentions_tiller: self.mentions_tiller,
+            object: self.fault.as_deref().map_or(Ok(&request["object"]), Err),
+            body: self.body,
+        })
+    }
+}
+
+/// Every Tiller has this word somewhere in its JSON, unless a letter of it is escaped.
+pub fn mentions_tiller(json: &str) -> bool {
+    ["tiller", "\\u006", "\\u007"].iter().any(|word| json.contains(word))
+}
+
+impl<'a> Request<'a> {
+    /// The JSON of the `object` and the `oldObject`. Finding them takes more passes over the body.
+    pub fn texts(&self) -> [Option<&'a str>; 2] {
+        let request = lean::find(self.body, "/request");
+        ["/object", "/oldObject"].map(|pointer| lean::find(request?, pointer))
     }
 
     /// The API server takes a reply for a failed call unless it repeats the request's uid, version and kind.
@@ -85,22 +124,22 @@ impl<'a> Review<'a> {
         });
         let patch = (!decision.patch.is_empty()).then(|| serde_json::to_vec(&decision.patch)).transpose()?;
         let response = Response {
-            uid: &self.request.uid,
+            uid: self.uid,
             allowed: status.is_none(),
             status,
             patch_type: patch.as_ref().map(|_| "JSONPatch"),
             patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
             warnings: &decision.warnings,
         };
-        Ok(Reply { api_version: self.api_version, kind: self.kind, response })
+        Ok(Reply { api_version: self.api_version, kind: KIND, response })
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reply<'a> {
-    api_version: ApiVersion,
-    kind: Kind,
+    api_version: &'a str,
+    kind: &'static str,
     response: Response<'a>,
 }
 

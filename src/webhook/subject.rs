@@ -1,53 +1,49 @@
-//! The pod that an admission request is about, read no further than the decision needs.
+//! The pod that an admission request is about.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::review::{Operation, Request};
+use super::review::{MAX_VALUES, Operation, Request};
 use crate::json::lean::{self, Keep};
 use crate::json::{Json, Node, items, text};
 use crate::names::MIRROR_ANNOTATION;
-use crate::policy::fields::OBJECT;
 use crate::policy::workload::pod_pointer;
 use crate::text::printable;
 use crate::tiller;
 
-/// Two bytes of JSON can make a whole `Node`, so a review within the size limit could otherwise fill our memory.
-const MAX_VALUES: usize = 100_000;
 /// Up to Kubernetes 1.21, ephemeral containers arrive under this kind, without their pod.
 const EPHEMERAL: &str = "EphemeralContainers";
 
 pub struct Subject<'a> {
-    object: Node<'a>,
+    object: &'a Node<'a>,
     /// From the object to its pod.
     pointer: &'static str,
-}
-
-/// Every Tiller has this word somewhere, unless a letter of it is escaped. What is no object is left to `read`.
-pub fn may_hold_a_tiller(request: &Request<'_>) -> bool {
-    let text = request.object.map_or("", RawValue::get);
-    !text.starts_with('{') || ["tiller", "\\u006", "\\u007"].iter().any(|word| text.contains(word))
+    /// In place of a pod that did not come.
+    stand_in: Option<Node<'a>>,
 }
 
 impl<'a> Subject<'a> {
-    /// `None` when there is no pod, or the request leaves it as it was.
+    /// `None` when there is no pod that mentions Tiller, or the request leaves it as it was.
     pub fn read(request: &Request<'a>) -> Result<Option<Self>> {
-        let kind = request.kind.kind.as_str();
-        let object = request.object.unwrap_or(RawValue::NULL);
-        ensure!(object.get().starts_with('{'), "the review carries no object");
-        let Some(pointer) = (if kind == EPHEMERAL { Some("") } else { pod_pointer(kind) }) else { return Ok(None) };
-        if let Some(old) = request.old_object.filter(|_| request.operation == Operation::Update)
-            && let (Some(old), Some(new)) = (lean::find(old, pointer), lean::find(object, pointer))
-            && is_as_it_was(kind, old, new)?
-        {
-            return Ok(None);
+        ensure!(request.object.is_err() || request.object.is_ok_and(Node::is_map), "the review carries no object");
+        let kind = request.kind;
+        let pointer = if kind == EPHEMERAL { Some("") } else { pod_pointer(kind) };
+        let Some(pointer) = pointer.filter(|_| request.mentions_tiller) else { return Ok(None) };
+        let mut stand_in = None;
+        if request.operation == Operation::Update || kind == EPHEMERAL {
+            let [new, old] = request.texts().map(|object| lean::find(object?, pointer));
+            if let (Some(old), Some(new), Operation::Update) = (old, new, request.operation)
+                && is_as_it_was(kind, old, new)?
+            {
+                return Ok(None);
+            }
+            stand_in = new.filter(|_| kind == EPHEMERAL).map(|new| whole_pod(kind, new)).transpose()?;
         }
-        Ok(Some(Self { object: parse(kind, object, &OBJECT)?, pointer }))
+        Ok(Some(Self { object: request.object.map_err(|fault| anyhow!("{fault}"))?, pointer, stand_in }))
     }
 
     pub fn pod(&self) -> &Node<'a> {
-        self.object.at(self.pointer)
+        self.stand_in.as_ref().unwrap_or_else(|| self.object.at(self.pointer))
     }
 
     pub fn is_template(&self) -> bool {
@@ -59,27 +55,25 @@ impl<'a> Subject<'a> {
         let metadata = &self.object["metadata"];
         let name = metadata["name"].as_text().filter(|name| !name.is_empty());
         let name = name.unwrap_or(text(&metadata["generateName"]));
-        printable(&format!("{} {}/{name}", request.kind.kind, request.namespace))
+        printable(&format!("{} {}/{name}", request.kind, request.namespace))
     }
 
     /// A mirror pod only reflects a static pod: a patch would not reach the node, and a denial would hide it.
     /// No kubelet runs a Pod with this annotation, so forging one gains nothing.
     pub fn is_mirror_pod(&self, request: &Request<'_>) -> bool {
         let metadata = &self.object["metadata"];
-        request.kind.kind == "Pod"
+        request.kind == "Pod"
             && metadata["annotations"][MIRROR_ANNOTATION].as_text().is_some()
-            && (request.user_info.username.starts_with("system:node:")
+            && (request.username.starts_with("system:node:")
                 || items(&metadata["ownerReferences"]).iter().any(|owner| owner["kind"] == "Node"))
     }
 }
 
-fn is_as_it_was(kind: &str, old: &RawValue, new: &RawValue) -> Result<bool> {
-    const WHOLE_SPEC: Keep = Keep::Only(&[("metadata", &Keep::Only(&[("labels", &Keep::All)])), ("spec", &Keep::All)]);
-    let spec_text = |pod| lean::find(pod, "/spec").map(RawValue::get);
-    if kind != EPHEMERAL && spec_text(old) == spec_text(new) {
+fn is_as_it_was(kind: &str, old: &str, new: &str) -> Result<bool> {
+    if kind != EPHEMERAL && lean::find(old, "/spec") == lean::find(new, "/spec") {
         return Ok(true);
     }
-    let (old, new) = (parse(kind, old, &WHOLE_SPEC)?, parse(kind, new, &WHOLE_SPEC)?);
+    let (old, new) = (whole_pod(kind, old)?, whole_pod(kind, new)?);
     if !["Pod", EPHEMERAL].contains(&kind) {
         return Ok(Value::from(&old["spec"]) == Value::from(&new["spec"]));
     }
@@ -90,11 +84,12 @@ fn is_as_it_was(kind: &str, old: &RawValue, new: &RawValue) -> Result<bool> {
     Ok(tillers(&old)? == tillers(&new)? && tiller::service_account(&old) == tiller::service_account(&new))
 }
 
-fn parse<'a>(kind: &str, json: &'a RawValue, keep: &Keep) -> Result<Node<'a>> {
+fn whole_pod<'a>(kind: &str, json: &'a str) -> Result<Node<'a>> {
+    const POD: Keep = Keep::Only(&[("metadata", &Keep::Only(&[("labels", &Keep::All)])), ("spec", &Keep::All)]);
     if kind != EPHEMERAL {
-        return Ok(lean::parse(json, keep, MAX_VALUES)?);
+        return Ok(lean::parse_json(json, &POD, MAX_VALUES)?);
     }
-    let mut spec = lean::parse(json, &Keep::Only(&[("ephemeralContainers", &Keep::All)]), MAX_VALUES)?;
+    let mut spec = lean::parse_json(json, &Keep::Only(&[("ephemeralContainers", &Keep::All)]), MAX_VALUES)?;
     // With no pod, its account can't be judged.
     if let Node::Map(fields) = &mut spec {
         fields.push(("serviceAccountName".into(), Node::Text("unknown".into())));

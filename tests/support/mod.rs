@@ -172,7 +172,7 @@ pub fn workload(kind: &str, pod: &Value) -> Value {
 
 /// A new key, and a `ClientCertificate` that asks for it to be signed.
 pub fn certificate_request() -> (String, Value) {
-    let key = rcgen::KeyPair::generate().unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let request = rcgen::CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap();
     (key.serialize_pem(), client_certificate(request))
 }

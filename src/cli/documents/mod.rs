@@ -8,17 +8,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use self::parse::parse;
 pub use self::search::Workload;
-use self::search::search;
+use self::search::{Lean, search};
 pub use self::sources::read_text;
 use self::sources::{Source, sources};
 use super::{Outcome, terminal};
-use crate::json::{Node, lean};
-use crate::policy::{Mode, fields};
+use crate::json::Node;
+use crate::policy::Mode;
 
 /// Each holds a whole file in memory.
 const MAX_THREADS: usize = 8;
@@ -58,7 +57,9 @@ pub fn judge_all(
         for file in judged {
             match file {
                 Ok(File { name, documents, notes }) => {
-                    notes.iter().for_each(|note| terminal::note(note));
+                    for note in &notes {
+                        terminal::note(note);
+                    }
                     if documents
                         .iter()
                         .flat_map(|document| &document.workloads)
@@ -95,7 +96,8 @@ impl File {
     }
 
     fn read(&mut self, source: &Source, mode: Mode, wanted: Wanted) -> Result<()> {
-        let text = read_text(&source.path)?;
+        let bytes = sources::read(&source.path)?;
+        let text = sources::decode(&bytes)?;
         let mut judge = |index: usize, line: u64, document: &Node<'_>| {
             if source.is_from_folder && ["kind", "spec", "items"].into_iter().all(|field| document[field].is_null()) {
                 self.notes.push(format!("{}:{line}: passed over, since it is no Kubernetes object", self.name));
@@ -118,14 +120,5 @@ impl File {
             }
         }
         Ok(())
-    }
-}
-
-/// A document with only the fields that the rules read. The limit on a file's size bounds it.
-struct Lean<'a>(Node<'a>);
-
-impl<'de> Deserialize<'de> for Lean<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        lean::parse(deserializer, &fields::OBJECT, usize::MAX).map(Self)
     }
 }

@@ -1,10 +1,12 @@
 //! The Tillers in one document, each with its verdict.
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Deserializer};
 
+use crate::json::lean::{self, Keep};
 use crate::json::{Json, Node, items, text};
 use crate::policy::workload::pod_pointer;
-use crate::policy::{self, Mode, Verdict};
+use crate::policy::{self, Mode, Verdict, fields};
 
 /// An object that holds a Tiller.
 pub struct Workload {
@@ -16,6 +18,27 @@ pub struct Workload {
     /// From the document to the pod.
     pub pointer: String,
     pub verdict: Verdict,
+}
+
+/// A document with only what `search` reads. The limit on a file's size bounds it.
+pub struct Lean<'a>(pub Node<'a>);
+
+impl<'de> Deserialize<'de> for Lean<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        static DOCUMENT: Keep = Keep::Only(&[
+            ("kind", &Keep::All),
+            ("metadata", fields::METADATA),
+            ("spec", &fields::SPEC),
+            ("items", &ITEMS),
+            ("objects", &ITEMS),
+        ]);
+        static ITEMS: Keep = Keep::Unless(is_sound_with_no_tiller, &DOCUMENT);
+        lean::parse(deserializer, &DOCUMENT, usize::MAX).map(Self)
+    }
+}
+
+fn is_sound_with_no_tiller(item: &Node<'_>) -> bool {
+    search(item, 0, Mode::Off).is_ok_and(|found| found.is_empty())
 }
 
 pub fn search(document: &Node<'_>, line: u64, mode: Mode) -> Result<Vec<Workload>> {

@@ -60,26 +60,33 @@ async fn reconcile(
     observed: &Observed,
     reported: &mut Vec<String>,
 ) -> Result<Timestamp> {
-    let Some(namespace) = NamespaceId::find(&signer.client, name).await? else {
+    // Read before the records, and written only if unchanged: so a replica that is behind can't undo a revocation.
+    let secrets = Api::<Secret>::namespaced(signer.client.clone(), name);
+    let (namespace, existing) = tokio::join!(NamespaceId::find(&signer.client, name), secrets.get_opt(TLS_SECRET));
+    let Some(namespace) = namespace? else {
         METRICS.forget_ends(name);
         return Ok(Timestamp::MAX);
     };
-    // Read before the records, and written only if unchanged: so a replica that is behind can't undo a revocation.
-    let secrets = Api::<Secret>::namespaced(signer.client.clone(), name);
-    let existing =
-        secrets.get_opt(TLS_SECRET).await.with_context(|| format!("could not read Secret {name}/{TLS_SECRET}"))?;
+    let existing = existing.with_context(|| format!("could not read Secret {name}/{TLS_SECRET}"))?;
     let needs_secret = existing.is_some() || observed.pods.iter().any(|pod| pod.uses_our_certificates);
     if !needs_secret {
         METRICS.forget_ends(name);
     }
     let profile = &signer.settings.profile;
-    let stored = if needs_secret {
-        Some(signer.store.lineage_or_new(&namespace, profile).await?)
+    // A new Tiller is waiting, and a CA made this moment has no clients whose records we would need to read.
+    let is_first_tiller = needs_secret && existing.is_none() && observed.ca_versions.is_empty();
+    let made = if is_first_tiller { signer.store.new_lineage(&namespace, profile).await? } else { None };
+    let (stored, records) = if let Some(made) = made {
+        (made, Vec::new())
     } else {
-        signer.store.lineage(&namespace).await?
+        let stored = if needs_secret {
+            Some(signer.store.lineage_or_new(&namespace, profile).await?)
+        } else {
+            signer.store.lineage(&namespace).await?
+        };
+        let Some(stored) = stored else { return Ok(Timestamp::MAX) };
+        (stored, signer.store.records(&namespace).await?)
     };
-    let Some(stored) = stored else { return Ok(Timestamp::MAX) };
-    let records = signer.store.records(&namespace).await?;
     let lineage = settle(signer, &namespace, stored, &records).await?;
     report_revocations(signer, &records, reported);
     METRICS.set_end(name, "ca", lineage.end());
