@@ -8,6 +8,8 @@ pub const PRODUCT: &str = "tillerguard";
 pub const TLS_SECRET: &str = "tillerguard-tls";
 /// The ServiceAccount that `setup` makes and `repair` mode assigns.
 pub const TILLER_ACCOUNT: &str = "tiller";
+/// The ConfigMap in kube-system that holds the CAs by which the API server knows its clients.
+pub const CLUSTER_TRUST: &str = "extension-apiserver-authentication";
 
 pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";

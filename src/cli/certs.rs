@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::connection::Target;
 use super::ledger::Ledger;
-use super::terminal::Report;
+use super::terminal::ReportFormat;
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::signer::resource::{COLUMNS, ClientCertificate};
@@ -14,7 +14,7 @@ use crate::signer::resource::{COLUMNS, ClientCertificate};
 #[command(after_help = "Example:\n  tillerguard certs -n team")]
 pub struct Certs {
     #[arg(long, short, value_enum, default_value_t)]
-    output: Report,
+    output: ReportFormat,
     #[command(flatten)]
     target: Target,
 }
@@ -24,11 +24,13 @@ impl Certs {
         let (client, namespace) = self.target.connect().await?;
         let certificates = Ledger::open(&Cluster(client), &namespace).await?.list().await?;
         match self.output {
-            Report::Json => {
+            ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?
             }
-            Report::Text if certificates.is_empty() => terminal::line(&format!("No certificate in {namespace}."))?,
-            Report::Text => {
+            ReportFormat::Text if certificates.is_empty() => {
+                terminal::line(&format!("No certificate in {namespace}."))?
+            }
+            ReportFormat::Text => {
                 let [_, header @ ..] = COLUMNS;
                 terminal::table(
                     header,

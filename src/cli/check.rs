@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::json;
 
 use super::documents::{self, Wanted, Workload};
+use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
 use crate::policy::Mode;
 
@@ -15,18 +16,11 @@ pub struct Check {
     /// Judge as in a namespace with this mode
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
-    #[arg(long, short, value_enum, default_value_t = Format::Text)]
-    output: Format,
+    #[arg(long, short, value_enum, default_value_t = FindingsFormat::Text)]
+    output: FindingsFormat,
     /// YAML or JSON files, folders, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Sarif,
 }
 
 impl Check {
@@ -38,14 +32,16 @@ impl Check {
             Ok(())
         })?;
         match self.output {
-            Format::Text if tillers.is_empty() && outcome == Outcome::Fine => terminal::line("No Tiller found.")?,
-            Format::Text => {
+            FindingsFormat::Text if tillers.is_empty() && outcome == Outcome::Fine => {
+                terminal::line("No Tiller found.")?
+            }
+            FindingsFormat::Text => {
                 tillers
                     .iter()
                     .flat_map(|(source, found)| found.report(source))
                     .try_for_each(|line| terminal::line(&line))?;
             }
-            Format::Sarif => {
+            FindingsFormat::Sarif => {
                 let results = tillers.iter().flat_map(|(source, found)| {
                     found.verdict.findings.iter().map(|finding| sarif::Entry {
                         rule: finding.rule.into(),
@@ -58,7 +54,7 @@ impl Check {
                 });
                 terminal::json(&sarif::log(results, outcome != Outcome::Failed, &[]))?;
             }
-            Format::Json => {
+            FindingsFormat::Json => {
                 let entry = |(source, found): &(String, Workload)| {
                     json!({
                         "source": source, "kind": found.kind, "namespace": found.namespace, "name": found.name,

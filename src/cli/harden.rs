@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use clap::Args;
 
 use super::documents::{self, Document, Wanted};
+use super::terminal::ObjectsFormat;
 use super::{Outcome, terminal};
 use crate::policy::Mode;
 
@@ -14,17 +15,11 @@ pub struct Harden {
     /// Patch as in a namespace with this mode
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
-    #[arg(long, short, value_enum, default_value_t = Format::Yaml)]
-    output: Format,
+    #[arg(long, short, value_enum, default_value_t = ObjectsFormat::Yaml)]
+    output: ObjectsFormat,
     /// YAML or JSON files, folders, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Yaml,
-    Json,
 }
 
 impl Harden {
@@ -38,10 +33,7 @@ impl Harden {
                         workload.report(source).iter().for_each(|line| terminal::note(line));
                     }
                 }
-                match self.output {
-                    Format::Yaml => terminal::yaml(&value)?,
-                    Format::Json => terminal::json(&value)?,
-                }
+                self.output.print(&value)?;
             }
             Ok(())
         })

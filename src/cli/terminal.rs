@@ -9,10 +9,33 @@ use crate::text::{explain, printable};
 
 /// The forms of a report.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Report {
+pub enum ReportFormat {
     #[default]
     Text,
     Json,
+}
+
+/// The forms of a report that a code scanner may read.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum FindingsFormat {
+    Text,
+    Json,
+    Sarif,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum ObjectsFormat {
+    Yaml,
+    Json,
+}
+
+impl ObjectsFormat {
+    pub fn print(self, object: &impl Serialize) -> Result<()> {
+        match self {
+            Self::Yaml => yaml(object),
+            Self::Json => json(object),
+        }
+    }
 }
 
 /// One line of a report. Whatever a manifest or a cluster put into it stays text.

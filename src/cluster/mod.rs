@@ -1,5 +1,5 @@
-//! The API as raw JSON, and what the commands and the signer read through it. Raw, because a typed model would drop the fields that it does
-//! not know from the objects that we write back.
+//! The API as raw JSON, and what the commands and the signer read through it. Raw, because a typed model would drop
+//! the fields that it does not know from the objects that we write back.
 
 pub mod inventory;
 pub mod kinds;

@@ -2,9 +2,7 @@
 
 use super::{Action, Context, Finding, Rule, Stage, pasteable, patch, probes};
 use crate::json::{Node, items};
-use crate::tiller::{
-    self, Address, CommandLine, ReleaseNamespace, Settings, Tiller, Unreadable, Version, excerpt, is_hidden,
-};
+use crate::tiller::{self, Address, CommandLine, Settings, Tiller, Unreadable, Version, excerpt, is_hidden};
 
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
 
@@ -101,13 +99,7 @@ impl Check<'_> {
     }
 
     fn would_hide_releases(&self) -> bool {
-        let has_unmoved = self.context.has_unmoved_releases;
-        has_unmoved(Some(self.context.namespace))
-            || match &self.tiller.releases_in {
-                ReleaseNamespace::Own => false,
-                ReleaseNamespace::Named(namespace) => has_unmoved(Some(namespace)),
-                ReleaseNamespace::Unknown => has_unmoved(None),
-            }
+        self.tiller.releases_in.at_stake(self.context.namespace).into_iter().any(self.context.has_unmoved_releases)
     }
 
     fn exposure(&mut self, settings: &Settings) {

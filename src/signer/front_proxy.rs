@@ -14,11 +14,10 @@ use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
 
 use super::status::Refusal;
+use crate::names::CLUSTER_TRUST;
 use crate::pki::Certificate;
 use crate::server::{Mirror, Peer, named};
 use crate::text::explain;
-
-const CONFIG_MAP: &str = "extension-apiserver-authentication";
 
 /// A person or ServiceAccount whom the API server has authenticated.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,9 +48,11 @@ pub struct Trust {
 impl FrontProxy {
     pub fn watch(client: &Client) -> Self {
         let api = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
-        Self::Watched(Mirror::spawn("front-proxy", api, named(CONFIG_MAP), |config_map| {
+        Self::Watched(Mirror::spawn("front-proxy", api, named(CLUSTER_TRUST), |config_map| {
             let trust = Trust::read(config_map).map(Arc::new).map_err(|error| explain(&error));
-            Some(trust.inspect_err(|error| tracing::error!(error, "ConfigMap kube-system/{CONFIG_MAP} is of no use")))
+            Some(
+                trust.inspect_err(|error| tracing::error!(error, "ConfigMap kube-system/{CLUSTER_TRUST} is of no use")),
+            )
         }))
     }
 
@@ -81,7 +82,7 @@ impl FrontProxy {
                 .flatten()
                 .unwrap_or_else(|| Err("it can't be read".into())),
         };
-        let trust = trust.map_err(|error| unauthorized(&format!("ConfigMap kube-system/{CONFIG_MAP}: {error}")))?;
+        let trust = trust.map_err(|error| unauthorized(&format!("ConfigMap kube-system/{CLUSTER_TRUST}: {error}")))?;
         trust.verify(peer)?;
         trust.user(headers)
     }

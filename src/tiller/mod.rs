@@ -64,6 +64,17 @@ impl Tiller {
     }
 }
 
+impl ReleaseNamespace {
+    /// Where a switch to Secrets could hide releases, for a Tiller that runs in `own`. `None` stands for anywhere.
+    pub fn at_stake<'a>(&'a self, own: &'a str) -> Vec<Option<&'a str>> {
+        match self {
+            Self::Own => vec![Some(own)],
+            Self::Named(name) => vec![Some(own), Some(name)],
+            Self::Unknown => vec![None],
+        }
+    }
+}
+
 /// The match conditions in `deploy/` make this same test, so they pass on every pod that we would act on.
 fn mentions_tiller(container: &Node<'_>) -> bool {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));

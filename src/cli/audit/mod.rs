@@ -6,11 +6,12 @@ mod survey;
 mod tillers;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 
 use self::report::Report;
 use self::survey::Survey;
 use super::connection::{Connection, namespace_name};
+use super::terminal::FindingsFormat;
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 
@@ -21,17 +22,10 @@ pub struct Audit {
     /// Look at one namespace only
     #[arg(long, short, value_parser = namespace_name)]
     namespace: Option<String>,
-    #[arg(long, short, value_enum, default_value_t = Format::Text)]
-    output: Format,
+    #[arg(long, short, value_enum, default_value_t = FindingsFormat::Text)]
+    output: FindingsFormat,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Sarif,
 }
 
 impl Audit {
@@ -44,9 +38,9 @@ impl Audit {
         releases::check(&survey, &mut report);
         certificates::check(&survey, &mut report).await;
         match self.output {
-            Format::Text => report.print()?,
-            Format::Json => terminal::json(&report)?,
-            Format::Sarif => terminal::json(&report.sarif())?,
+            FindingsFormat::Text => report.print()?,
+            FindingsFormat::Json => terminal::json(&report)?,
+            FindingsFormat::Sarif => terminal::json(&report.sarif())?,
         }
         Ok(report.outcome())
     }

@@ -12,6 +12,7 @@ use crate::cli::connection::Target;
 use crate::cli::documents::read_text;
 use crate::cli::options::namespaced;
 use crate::cli::terminal;
+use crate::names::CLUSTER_TRUST;
 use crate::pki::{Certificate, Clients, INDEX_FILE, Lineage, find_authority};
 use crate::server::secret;
 use crate::signer::record::{self, Door, Record};
@@ -159,8 +160,7 @@ async fn refuse_foreign_keys(
     of_server: Vec<Certificate>,
 ) -> Result<()> {
     let parse = |pem: &[u8]| Certificate::all_from_pem(pem).unwrap_or_default();
-    let authentication =
-        Api::<ConfigMap>::namespaced(store.0.clone(), "kube-system").get("extension-apiserver-authentication").await?;
+    let authentication = Api::<ConfigMap>::namespaced(store.0.clone(), "kube-system").get(CLUSTER_TRUST).await?;
     let published = |key: &str| {
         authentication.data.as_ref().and_then(|data| data.get(key)).map(|pem| parse(pem.as_bytes())).unwrap_or_default()
     };

@@ -3,14 +3,14 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use crate::cli::connection::Target;
-use crate::cli::terminal::{self, Report};
+use crate::cli::terminal::{self, ReportFormat};
 
 /// Show a namespace's CAs and what each does. No key is printed
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard ca show -n team")]
 pub struct Show {
     #[arg(long, short, value_enum, default_value_t)]
-    output: Report,
+    output: ReportFormat,
     #[command(flatten)]
     target: Target,
 }
@@ -19,7 +19,7 @@ impl Show {
     pub async fn run(self) -> Result<()> {
         let (store, namespace) = super::open(&self.target).await?;
         let lineage = super::existing_lineage(&store, &namespace).await?.lineage;
-        if self.output == Report::Json {
+        if self.output == ReportFormat::Json {
             let authorities = lineage.roles().map(|role| {
                 json!({
                     "subject": role.certificate.subject_text(), "keyId": role.certificate.key_id(), "notAfter": role.certificate.not_after,

@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::doors;
 use super::home::{Credentials, Home, read_if_there};
 use crate::cli::Outcome;
-use crate::cli::terminal::{self, Report};
+use crate::cli::terminal::{self, ReportFormat};
 use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::pki::{Certificate, Identity};
@@ -37,7 +37,7 @@ fn cause(name: &'static str, message: impl Into<String>) -> anyhow::Error {
     Cause { name, message: message.into() }.into()
 }
 
-pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, output: Report) -> Result<Outcome> {
+pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, output: ReportFormat) -> Result<Outcome> {
     let (Cause { name, message }, outcome) = match diagnose(cluster, namespace, home).await {
         Ok(user) => {
             (Cause { name: "ok", message: format!("the Tiller of {namespace} accepts you as {user}") }, Outcome::Fine)
@@ -45,8 +45,8 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, output: Report
         Err(error) => (error.downcast()?, Outcome::Findings),
     };
     match output {
-        Report::Text => terminal::line(&format!("{name}: {message}"))?,
-        Report::Json => terminal::json(&json!({"namespace": namespace, "cause": name, "message": message}))?,
+        ReportFormat::Text => terminal::line(&format!("{name}: {message}"))?,
+        ReportFormat::Json => terminal::json(&json!({"namespace": namespace, "cause": name, "message": message}))?,
     }
     Ok(outcome)
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::home::{Credentials, Home};
 use super::connection::Target;
-use super::terminal::Report;
+use super::terminal::ReportFormat;
 use super::{Outcome, options, terminal};
 use crate::cluster::Cluster;
 use crate::pki::{Certificate, Identity, KeyAlgorithm, new_request};
@@ -49,7 +49,7 @@ pub struct Login {
     timeout: Duration,
     /// json is a flat map of strings, as Terraform's external data source takes
     #[arg(long, short, value_enum, default_value_t)]
-    output: Report,
+    output: ReportFormat,
     /// Overwrite another Tiller's files without asking
     #[arg(long, short)]
     yes: bool,
@@ -128,7 +128,7 @@ impl Login {
     fn report(&self, namespace: &str, home: &Home, credentials: &Credentials, state: &str) -> Result<Outcome> {
         let certificate = credentials.certificate().context("the signer's reply")?;
         let (user, not_after) = (certificate.common_name().unwrap_or_default(), certificate.not_after);
-        if self.output == Report::Json {
+        if self.output == ReportFormat::Json {
             let mut result = json!({"namespace": namespace, "username": user, "serial": certificate.serial(), "not_after": not_after});
             json_patch::merge(&mut result, &home.locations());
             terminal::json(&result)?;

@@ -9,8 +9,8 @@ use super::access::{Access, object_name};
 use super::footprint::Footprint;
 use super::records::{Direction, Move};
 use super::workloads::{self, Change};
-use super::{Format, Plan, Setup, Site};
-use crate::cli::terminal;
+use super::{Plan, Setup, Site};
+use crate::cli::terminal::{self, ObjectsFormat};
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::objects::{Need, Wanted};
 use crate::cluster::{kinds, name_of};
@@ -115,7 +115,7 @@ async fn resource_namespaces(
 }
 
 /// The workload is left out: applied before the records have moved, it would hide them. Repair mode stands in for it.
-fn print_objects(site: &Site, objects: &[Wanted], format: Format, plan: &Plan) -> Result<()> {
+fn print_objects(site: &Site, objects: &[Wanted], format: ObjectsFormat, plan: &Plan) -> Result<()> {
     for warning in &plan.warnings {
         terminal::note(&format!("warning: {warning}"));
     }
@@ -129,10 +129,7 @@ fn print_objects(site: &Site, objects: &[Wanted], format: Format, plan: &Plan) -
         if *kind == kinds::NAMESPACE && name_of(&object) == site.namespace {
             object["metadata"]["labels"][MODE_LABEL] = json!(Mode::Repair);
         }
-        match format {
-            Format::Yaml => terminal::yaml(&object)?,
-            Format::Json => terminal::json(&object)?,
-        }
+        format.print(&object)?;
     }
     Ok(())
 }

@@ -11,10 +11,11 @@ mod workloads;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde_json::{Value, json};
 
 use super::connection::{Target, namespace_name};
+use super::terminal::ObjectsFormat;
 use super::{Outcome, terminal};
 use crate::cluster::inventory::{Found, Inventory, storage_of};
 use crate::cluster::kinds::{self, Kind};
@@ -56,18 +57,12 @@ pub struct Setup {
     dry_run: bool,
     /// With --dry-run: print the objects, for a GitOps repository
     #[arg(long, short, value_enum, requires = "dry_run", conflicts_with = "undo")]
-    output: Option<Format>,
+    output: Option<ObjectsFormat>,
     /// Do not ask before carrying out the plan
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Yaml,
-    Json,
 }
 
 /// A Tiller's namespace, as it stands.

@@ -18,7 +18,7 @@ use crate::policy::{self, Action, NamespaceSettings};
 use crate::server::{connect_tls, fetch};
 use crate::signer::in_cluster::InCluster;
 use crate::text::explain;
-use crate::tiller::{self, ReleaseNamespace};
+use crate::tiller;
 
 /// Why the pod must be left alone, if it must.
 pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Result<Option<String>> {
@@ -56,19 +56,17 @@ pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Res
 }
 
 async fn has_unmoved_releases(cluster: &Cluster, namespace: &str, template: &Value) -> Result<bool> {
-    let mut namespaces = vec![namespace.to_owned()];
-    namespaces.extend(tiller::find(&template.into())?.into_iter().filter_map(|tiller| match tiller.releases_in {
-        ReleaseNamespace::Own => None,
-        ReleaseNamespace::Named(name) => Some(name),
-        ReleaseNamespace::Unknown => Some(String::new()),
-    }));
+    let tillers = tiller::find(&template.into())?;
+    let at_stake: Vec<_> = tillers.iter().flat_map(|tiller| tiller.releases_in.at_stake(namespace)).collect();
     let (selector, mut found) = (unmoved_releases_selector(), false);
-    for namespace in &namespaces {
+    for namespace in at_stake {
         let note = |_: &str| {
             found = true;
             Ok(())
         };
-        cluster.for_each(kinds::CONFIG_MAP.all_in(namespace).labelled(&selector).metadata(), note).await?;
+        cluster
+            .for_each(kinds::CONFIG_MAP.all_in(namespace.unwrap_or_default()).labelled(&selector).metadata(), note)
+            .await?;
     }
     Ok(found)
 }

@@ -1,26 +1,17 @@
+mod in_force;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
-use k8s_openapi::api::core::v1::Secret;
-use tokio::time::Instant;
 
 use super::connection::Target;
 use super::ledger::Ledger;
 use super::{Outcome, grant, options, terminal};
-use crate::cluster::inventory::{Inventory, is_leaving};
 use crate::cluster::objects::describe;
-use crate::cluster::{Cluster, annotation, kinds, name_of, refusal_code, wait_for};
-use crate::names::TLS_SECRET;
-use crate::pki::Certificate;
-use crate::policy::uses_our_certificates;
-use crate::server::secret;
+use crate::cluster::{Cluster, kinds, refusal_code, wait_for};
 use crate::signer::record::Door;
 use crate::signer::resource::Status;
-use crate::signer::upkeep::{RESTART_ANNOTATION, Restart, pods_with_our_secret};
-
-/// A disruption budget may relent in a moment, so an obstacle must last this long before we give up.
-const LASTING_OBSTACLE: Duration = Duration::from_secs(10);
 
 /// Shut a person or one certificate out of a Tiller. Everyone else's files keep working
 #[derive(Args)]
@@ -96,7 +87,7 @@ impl Revoke {
                 warn_of_remaining_right(&cluster, &namespace, user, &targets).await;
             }
             if !self.no_wait {
-                let waited = wait_until_in_force(&cluster, &namespace, &targets, self.timeout).await;
+                let waited = in_force::wait(&cluster, &namespace, &targets, self.timeout).await;
                 waited.context("the revocation is recorded, but Tiller does not honour it yet")?;
             }
             targets = self.targets(&ledger, user.as_deref()).await?;
@@ -182,84 +173,4 @@ async fn warn_of_remaining_right(cluster: &Cluster, namespace: &str, user: &str,
             groups.join(", ")
         )),
     }
-}
-
-async fn wait_until_in_force(cluster: &Cluster, namespace: &str, revoked: &[Status], timeout: Duration) -> Result<()> {
-    let mut cause = String::new();
-    let mut unblocked_at = Instant::now();
-    let waited = wait_for("Tiller", timeout, async || {
-        let Some((found, is_blocked)) = obstacle(cluster, namespace, revoked).await? else { return Ok(true) };
-        if !is_blocked {
-            unblocked_at = Instant::now();
-        }
-        ensure!(unblocked_at.elapsed() < LASTING_OBSTACLE, "{found}");
-        if found != cause {
-            terminal::note(&format!("Waiting: {found}"));
-            cause = found;
-        }
-        Ok(false)
-    });
-    waited.await.map_err(|error| if error.to_string().contains(&cause) { error } else { error.context(cause) })
-}
-
-/// Why a revoked certificate may still open Tiller, and whether the signer has given up for now.
-async fn obstacle(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Result<Option<(String, bool)>> {
-    if let Some(reason) = out_of_our_hands(cluster, namespace, revoked).await {
-        return Ok(Some((reason, true)));
-    }
-    let stored = cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?;
-    let pods = pods_with_our_secret(cluster, namespace).await?;
-    let unwritten = || {
-        Some((
-            format!("the signer has not written the new trust to Secret {namespace}/{TLS_SECRET}; see its Events"),
-            false,
-        ))
-    };
-    let Some(stored) = stored else { return Ok(unwritten().filter(|_| !pods.is_empty())) };
-
-    let restart = Restart::read(annotation(&stored, RESTART_ANNOTATION));
-    let trust = Certificate::all_from_pem(secret::file(&serde_json::from_value::<Secret>(stored)?, "ca.crt"))
-        .unwrap_or_default();
-    let trusted: Vec<String> =
-        trust.iter().flat_map(|certificate| [certificate.key_id(), certificate.serial()]).collect();
-    let now = jiff::Timestamp::now();
-    let opens = |target: &Status| {
-        target.not_after > Some(now) && (trusted.contains(&target.issuer) || trusted.contains(&target.serial))
-    };
-    if trust.is_empty() || revoked.iter().any(opens) {
-        return Ok(unwritten());
-    }
-    let Some(restart) = restart else { return Ok(None) };
-    let is_stale = |uid: &str| restart.pods.as_ref().is_none_or(|uids| uids.iter().any(|stale| stale == uid));
-    let stale: Vec<&str> =
-        pods.iter().filter(|pod| is_stale(crate::json::text(&pod["metadata"]["uid"]))).map(name_of).collect();
-    Ok((!stale.is_empty()).then(|| match &restart.blocked {
-        Some(reason) => (reason.clone(), true),
-        None => (format!("pod {} still runs with the old trust", stale.join(", ")), false),
-    }))
-}
-
-/// A Tiller that does not read our Secret, and that a revoked client could open all the same.
-async fn out_of_our_hands(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Option<String> {
-    let shares_a_ca = revoked.iter().any(|target| target.door == Door::Import);
-    Inventory::of_kinds(cluster, namespace, &[kinds::POD])
-        .await
-        .tillers
-        .iter()
-        .filter(|found| !is_leaving(&found.object))
-        .find_map(|found| {
-            let tillers = found.tillers();
-            let verifies = tillers
-                .iter()
-                .all(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
-            if !verifies {
-                return Some(format!("pod {} obeys any client: see tillerguard audit -n {namespace}", found.name()));
-            }
-            (shares_a_ca && !uses_our_certificates(found.template(), &tillers)).then(|| {
-                format!(
-                    "pod {} has certificates of its own: remove its TLS settings, so that tillerguard's take over",
-                    found.name()
-                )
-            })
-        })
 }

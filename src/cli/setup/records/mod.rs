@@ -7,21 +7,20 @@
 //! A copy also names the run that made it. Until its source is marked, and while Tiller's workload shows that run as
 //! unfinished, it is stale too: someone may have started the old Tiller again, and upgraded or purged that release.
 
+mod stored;
+mod writes;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use aws_lc_rs::digest;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
+use self::stored::Stored;
 use super::{Plan, Site};
-use crate::cli::terminal;
-use crate::cluster::inventory::{is_leaving, labels_of, storage_of};
+use crate::cluster::inventory::{is_leaving, storage_of};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, annotation, label, name_of, parse};
-use crate::json::text;
 use crate::names::MOVED_LABEL;
 use crate::server::secret::Files;
 
@@ -58,12 +57,6 @@ pub struct Move {
     targets: BTreeMap<String, Entry>,
     /// Objects that are no records, but have the name of one.
     namesakes: Vec<String>,
-}
-
-/// One record, whole.
-struct Stored {
-    object: Value,
-    content: Files,
 }
 
 impl Move {
@@ -199,80 +192,6 @@ impl Move {
         }
     }
 
-    /// Marks nothing until every copy has been verified.
-    pub async fn carry_out(&self, run: Option<&str>) -> Result<()> {
-        let marks = each("Copying", self.unmoved(), async |entry| self.copy(&entry.name, run).await).await?;
-        self.delete_unchanged(self.purged()).await?;
-        let mark = async |(name, change): &(String, Value)| {
-            let marked = self.cluster.merge(self.from, &self.namespace, name, change).await;
-            marked.with_context(|| {
-                format!("could not mark {} {name} as moved; is another Tiller writing to it?", self.from.name)
-            })
-        };
-        each("Marking", marks.iter(), mark).await?;
-        if !marks.is_empty() {
-            terminal::note(&format!(
-                "Moved {} records to {}s, each read back and equal in every byte.",
-                marks.len(),
-                self.to.name
-            ));
-        }
-        Ok(())
-    }
-
-    pub async fn prune(site: &Site, direction: Direction) -> Result<()> {
-        let records = Self::read(site, direction).await?;
-        records.delete_unchanged(records.sources.values().filter(|entry| entry.is_moved && !entry.is_provisional)).await
-    }
-
-    /// Returns the record's name, and the patch that marks it if it is still the one that was copied.
-    async fn copy(&self, name: &str, run: Option<&str>) -> Result<(String, Value)> {
-        let source = self
-            .get(self.from, name)
-            .await?
-            .with_context(|| format!("{} {name} vanished; is another Tiller running?", self.from.name))?;
-        let mut copy = source.as_kind(self.to, &self.namespace)?;
-        if let Some(run) = run.filter(|_| self.to == kinds::SECRET) {
-            copy["metadata"]["annotations"][RUN_ANNOTATION] = json!(run);
-            copy["metadata"]["annotations"][HASH_ANNOTATION] = json!(source.hash());
-        }
-        let existing = if self.targets.contains_key(name) { self.get(self.to, name).await? } else { None };
-        let written = match existing {
-            None => self.cluster.create(self.to, &copy).await,
-            Some(target) if target.may_give_way_to(&source, &self.run) => {
-                copy["metadata"]["resourceVersion"] = target.object["metadata"]["resourceVersion"].clone();
-                self.cluster.replace(self.to, &copy).await
-            }
-            Some(_) => return Err(self.conflict(name)),
-        };
-        drop((copy, written.with_context(|| format!("could not write {} {name}", self.to.name))?));
-        let read_back = self.get(self.to, name).await?;
-        let has_labels =
-            |copy: &Stored| labels_of(&source.object).iter().all(|(key, value)| label(&copy.object, key) == value);
-        if !read_back.is_some_and(|copy| copy.content == source.content && has_labels(&copy)) {
-            bail!("{} {name} did not read back as it was written; does a webhook change it?", self.to.name);
-        }
-        let version = &source.object["metadata"]["resourceVersion"];
-        let metadata = json!({"resourceVersion": version, "labels": {MOVED_LABEL: "true"}, "annotations": {HASH_ANNOTATION: source.hash()}});
-        Ok((name.to_owned(), json!({"metadata": metadata})))
-    }
-
-    async fn delete_unchanged(&self, entries: impl Iterator<Item = &Entry>) -> Result<()> {
-        let delete = async |entry: &Entry| match self.get(entry.kind, &entry.name).await? {
-            Some(stored) if stored.is_stale_copy(&self.run) => {
-                self.cluster.delete(entry.kind, &stored.object).await.map(|()| None)
-            }
-            Some(_) => Ok(Some(format!("{} {}/{}", entry.kind.name, self.namespace, entry.name))),
-            None => Ok(None),
-        };
-        for kept in each("Deleting", entries, delete).await?.into_iter().flatten() {
-            terminal::note(&format!(
-                "warning: {kept} has changed since it was moved, so it was kept; delete it yourself if you don't need it"
-            ));
-        }
-        Ok(())
-    }
-
     fn conflict(&self, names: &str) -> anyhow::Error {
         anyhow::anyhow!(
             "conflict: in {}, a {} with other content has the name of the release record {names}. It was not overwritten. \
@@ -307,26 +226,6 @@ fn newest<'a>(entries: impl Iterator<Item = &'a Entry>) -> impl Iterator<Item = 
     entries.into_iter().map(|entry| (&entry.release, entry)).collect::<BTreeMap<_, _>>().into_values()
 }
 
-/// Works through `items`, several at once, behind a progress bar that shows only on a terminal.
-async fn each<I, T>(
-    verb: &'static str,
-    items: impl Iterator<Item = I>,
-    work: impl AsyncFn(I) -> Result<T>,
-) -> Result<Vec<T>> {
-    let items: Vec<I> = items.collect();
-    let bar = ProgressBar::new(items.len() as u64)
-        .with_style(ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")?)
-        .with_message(verb);
-    let results = stream::iter(items)
-        .map(|item| work(item))
-        .buffer_unordered(AT_ONCE)
-        .inspect(|_| bar.inc(1))
-        .try_collect()
-        .await;
-    bar.finish_and_clear();
-    results
-}
-
 impl Entry {
     fn of(kind: Kind, object: &Value, run: &str) -> Self {
         Self {
@@ -340,61 +239,5 @@ impl Entry {
                 && label(object, MOVED_LABEL).is_empty()
                 && annotation(object, RUN_ANNOTATION) == run,
         }
-    }
-}
-
-impl Stored {
-    fn of(kind: Kind, mut object: Value) -> Result<Self> {
-        let mut content = Files::new();
-        for (field, is_base64) in [("data", kind == kinds::SECRET), ("binaryData", true)] {
-            for (key, value) in object[field].take().as_object().into_iter().flatten() {
-                content.insert(
-                    key.clone(),
-                    if is_base64 { BASE64_STANDARD.decode(text(value))? } else { text(value).into() },
-                );
-            }
-        }
-        Ok(Self { object, content })
-    }
-
-    /// The same name, labels and bytes, as the other kind.
-    fn as_kind(&self, kind: Kind, namespace: &str) -> Result<Value> {
-        let mut copy = kind.object(namespace, name_of(&self.object), json!({"data": {}}));
-        copy["metadata"]["labels"] = self.object["metadata"]["labels"].clone();
-        let mut annotations: Map<String, Value> =
-            serde_json::from_value::<Option<_>>(self.object["metadata"]["annotations"].clone())?.unwrap_or_default();
-        // kubectl's annotation holds the record's values once more, in the old kind's form.
-        annotations.retain(|key, _| {
-            ![HASH_ANNOTATION, RUN_ANNOTATION, "kubectl.kubernetes.io/last-applied-configuration"]
-                .contains(&key.as_str())
-        });
-        copy["metadata"]["annotations"] = annotations.into();
-        for (key, bytes) in &self.content {
-            match str::from_utf8(bytes) {
-                _ if kind == kinds::SECRET => copy["data"][key] = BASE64_STANDARD.encode(bytes).into(),
-                Ok(text) => copy["data"][key] = text.into(),
-                Err(_) => copy["binaryData"][key] = BASE64_STANDARD.encode(bytes).into(),
-            }
-        }
-        Ok(copy)
-    }
-
-    fn may_give_way_to(&self, source: &Self, run: &str) -> bool {
-        self.content == source.content || self.is_stale_copy(run)
-    }
-
-    fn is_stale_copy(&self, run: &str) -> bool {
-        (!label(&self.object, MOVED_LABEL).is_empty() || annotation(&self.object, RUN_ANNOTATION) == run)
-            && annotation(&self.object, HASH_ANNOTATION) == self.hash()
-    }
-
-    /// Over each key, its length in bytes and its value.
-    fn hash(&self) -> String {
-        let mut hash = digest::Context::new(&digest::SHA256);
-        for (key, bytes) in &self.content {
-            hash.update(format!("{key} {}\n", bytes.len()).as_bytes());
-            hash.update(bytes);
-        }
-        hex::encode(hash.finish())
     }
 }
