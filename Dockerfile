@@ -1,10 +1,26 @@
-FROM docker.io/library/rust:1.95-bookworm AS build
+# The compiler runs on the builder's own processor and cross-compiles, which is far quicker than emulation.
+FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
+ARG BUILDARCH
+ARG TARGETARCH
+RUN case $TARGETARCH in \
+      amd64) echo x86_64 >/cpu ;; \
+      arm64) echo aarch64 >/cpu ;; \
+      *) echo "tillerguard builds for amd64 and arm64, not $TARGETARCH" >&2; exit 1 ;; \
+    esac \
+ && if [ "$TARGETARCH" != "$BUILDARCH" ]; then \
+      apt-get update \
+      && apt-get install --yes --no-install-recommends "crossbuild-essential-$TARGETARCH" \
+      && rustup target add "$(cat /cpu)-unknown-linux-gnu"; \
+    fi
 WORKDIR /src
 COPY . .
-RUN cargo rustc --locked --release --bin tillerguard -- -C target-feature=+crt-static
+RUN target=$(cat /cpu)-unknown-linux-gnu \
+ && cargo rustc --locked --release --bin tillerguard --target "$target" -- \
+      -C target-feature=+crt-static -C "linker=$(cat /cpu)-linux-gnu-gcc" \
+ && mv "target/$target/release/tillerguard" /tillerguard
 
 FROM scratch
-COPY --from=build /src/target/release/tillerguard /usr/local/bin/tillerguard
+COPY --from=build /tillerguard /usr/local/bin/tillerguard
 ENV PATH=/usr/local/bin
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/tillerguard"]

@@ -45,6 +45,7 @@ impl Certs {
 fn entry(ClientCertificate { metadata, status, .. }: &ClientCertificate) -> Value {
     json!({
         "name": metadata.name, "namespace": metadata.namespace, "username": status.username, "serial": status.serial,
-        "issued": metadata.creation_timestamp, "notAfter": status.not_after, "revoked": status.revoked, "door": status.door,
+        "issued": metadata.creation_timestamp, "notAfter": status.not_after, "revoked": status.revoked,
+        "door": status.door,
     })
 }

@@ -61,7 +61,10 @@ impl Listener {
                     let (seat, watcher) = (connections.admit(), graceful.watcher());
                     let (acceptor, routes, health) = (acceptor.clone(), routes.clone(), health.clone());
                     tokio::spawn(async move {
-                        tokio::select! { () = connection(stream, &seat, acceptor, routes, health, watcher) => {}, () = seat.lost() => {} }
+                        tokio::select! {
+                            () = connection(stream, &seat, acceptor, routes, health, watcher) => {}
+                            () = seat.lost() => {}
+                        }
                     });
                 }
                 Err(error) => {
@@ -104,7 +107,8 @@ async fn connection(
         }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    builder.max_header_size(MAX_HEADER_BYTES).max_buf_size(MAX_HEADER_BYTES);
     // Each group is a header, and hyper stops at 100. Raising that costs an allocation, which reviews are spared.
     if !peer.0.is_empty() {
         builder.max_headers(MAX_HEADERS);

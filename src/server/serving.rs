@@ -136,7 +136,8 @@ impl ServingCertificate {
             };
             match written {
                 Ok(_) => {
-                    tracing::info!(secret = self.secret_name, not_after = %material.identity.certificate.not_after, "wrote the serving certificate");
+                    let not_after = material.identity.certificate.not_after;
+                    tracing::info!(secret = self.secret_name, %not_after, "wrote the serving certificate");
                     return Ok(material);
                 }
                 Err(kube::Error::Api(status)) if status.code == 409 => {}

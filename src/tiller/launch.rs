@@ -211,5 +211,6 @@ const WRAPPERS: &[&str] = &[
 /// These take a path without running it.
 #[rustfmt::skip]
 const FILE_TOOLS: &[&str] = &[
-    "[", "cat", "chmod", "chown", "cp", "echo", "helm", "install", "ln", "ls", "mkdir", "mv", "rm", "sha256sum", "stat", "test",
+    "[", "cat", "chmod", "chown", "cp", "echo", "helm", "install", "ln", "ls", "mkdir", "mv", "rm", "sha256sum",
+    "stat", "test",
 ];

@@ -120,7 +120,8 @@ impl<'a> Request<'a> {
     /// The API server takes a reply for a failed call unless it repeats the request's uid, version and kind.
     pub fn reply<'b>(&'b self, decision: &'b Decision) -> serde_json::Result<Reply<'b>> {
         let status = decision.denial.as_ref().map(|(code, message)| {
-            json!({"status": "Failure", "code": code, "reason": if *code == 403 { "Forbidden" } else { "BadRequest" }, "message": message})
+            let reason = if *code == 403 { "Forbidden" } else { "BadRequest" };
+            json!({"status": "Failure", "code": code, "reason": reason, "message": message})
         });
         let patch = (!decision.patch.is_empty()).then(|| serde_json::to_vec(&decision.patch)).transpose()?;
         let response = Response {

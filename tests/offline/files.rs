@@ -78,6 +78,31 @@ fn looks_inside_lists_templates_and_json_streams() {
 }
 
 #[test]
+fn a_list_keeps_its_faults_and_positions_whatever_its_other_items_hold() {
+    let ordinary = json!({"kind": "Pod", "spec": {"containers": [{"image": "nginx"}]}});
+    let list = |last: &Value| json!({"items": [ordinary, ordinary, last], "kind": "List"}).to_string();
+    tillerguard("check -").feed(list(&json!({"spec": {}}))).exits(2).says("/items/2 is not a Kubernetes object");
+    let malformed = json!({"kind": "Pod", "spec": {"containers": [{"image": "nginx", "args": "-v"}]}});
+    tillerguard("check -").feed(list(&malformed)).exits(2).says("containers[0].args must be a list");
+    assert_eq!(tillers(list(&unsafe_pod())).len(), 1);
+}
+
+#[test]
+fn a_large_folder_is_reported_in_order() {
+    let folder = tempfile::tempdir().unwrap();
+    let names: Vec<String> = (0..1100).map(|index| format!("./{index:04}.yaml")).collect();
+    // As deep as YAML may go, since a worker's stack is smaller than the main thread's.
+    let deep = format!("{SAFE}---\nkind: Pod\nitems: {}{}\n", "[".repeat(63), "]".repeat(63));
+    for (index, name) in names.iter().enumerate() {
+        fs::write(folder.path().join(name), if index % 100 == 0 { &deep } else { SAFE }).unwrap();
+    }
+    let report = tillerguard("check -o json .").current_dir(&folder).run().ok().json();
+    let sources: Vec<&str> =
+        report["tillers"].as_array().unwrap().iter().map(|found| found["source"].as_str().unwrap()).collect();
+    assert_eq!(sources, names);
+}
+
+#[test]
 fn names_the_file_document_and_line_of_a_fault_and_goes_on() {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in [

@@ -21,6 +21,18 @@ fn every_command_shows_an_example() {
     }
 }
 
+#[test]
+#[ignore = "needs util-linux's script"]
+fn on_a_terminal_help_is_styled_unless_no_color_is_set() {
+    let is_styled = |no_color: &str| {
+        let help = shlex::try_join([env!("CARGO_BIN_EXE_tillerguard"), "--help"]).unwrap();
+        let mut terminal = program("script", "--quiet --return /dev/null --command");
+        terminal.arg(help).env_clear().envs([("TERM", "xterm"), ("NO_COLOR", no_color)]);
+        terminal.run().ok().says("Usage").stdout.contains('\u{1b}')
+    };
+    assert_eq!([is_styled(""), is_styled("1")], [true, false]);
+}
+
 #[cfg(unix)]
 #[test]
 fn as_a_kubectl_plugin_it_goes_by_that_name() {

@@ -32,6 +32,27 @@ fn a_review_with_too_many_or_too_deep_values_is_refused() {
 }
 
 #[test]
+fn a_huge_pod_with_no_tiller_passes_even_when_tiller_creates_it() {
+    let dev = Dev::start("");
+    let pod = json!({"kind": "Pod", "spec": {"containers": [{"image": "nginx", "args": vec![""; 200_000]}]}});
+    for user in ["developer", "system:serviceaccount:team:tiller"] {
+        let mut review = review(&pod, None);
+        review["request"]["userInfo"]["username"] = json!(user);
+        let reply = dev.webhook.post("/validate", "", review.to_string()).json();
+        assert_eq!(reply["response"], json!({"uid": "the-uid", "allowed": true}));
+    }
+}
+
+#[test]
+fn headers_past_the_limit_are_refused() {
+    let dev = Dev::start("");
+    let body = review(&safe_pod(), None).to_string();
+    let with_header =
+        |size: usize| dev.webhook.post("/mutate", &format!("X-Pad: {}\r\n", "x".repeat(size)), &body).code;
+    assert_eq!([with_header(100 << 10), with_header(129 << 10)], [200, 431]);
+}
+
+#[test]
 fn many_large_reviews_at_once_take_turns() {
     let dev = Dev::start("");
     let mut pod = safe_pod();

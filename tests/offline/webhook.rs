@@ -118,6 +118,19 @@ fn nothing_on_a_pod_exempts_it() {
 }
 
 #[test]
+fn an_escaped_letter_or_a_repeated_key_hides_no_tiller() {
+    let dev = Dev::start("");
+    let plain = review(&unsafe_pod(), None).to_string();
+    for body in [
+        plain.replace("tiller", "\\u0074iller"),
+        plain.replace("\"containers\"", "\"c\\u006fntainers\""),
+        plain.replace("\"containers\"", "\"containers\":[],\"containers\""),
+    ] {
+        assert_eq!(dev.webhook.post("/validate", "", &body).json()["response"]["status"]["code"], 403, "{body}");
+    }
+}
+
+#[test]
 fn warn_and_off_admit_an_unsafe_tiller_unchanged() {
     for (mode, warnings) in [("warn", 4), ("off", 0)] {
         let dev = Dev::start(&format!("--default-mode {mode}"));

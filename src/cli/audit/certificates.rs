@@ -20,7 +20,8 @@ use crate::signer::record::{Door, Record};
 use crate::signer::store::{KIND_LABEL, NAMESPACE_LABEL, UID_LABEL};
 use crate::text::{explain, shell_word};
 
-const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs deployment/tillerguard --all-containers";
+const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs \
+                          deployment/tillerguard --all-containers";
 
 pub async fn check(survey: &Survey, report: &mut Report) {
     let cluster = &survey.cluster;
@@ -133,8 +134,8 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
                 "this is the CA of an earlier namespace {namespace}, which was deleted or restored from a backup"
             );
             let fix = format!(
-                "to reattach it: tillerguard ca import -n {namespace} --secret {SYSTEM_NAMESPACE}/{name}; \
-                 to discard it: kubectl -n {SYSTEM_NAMESPACE} delete secret {name}"
+                "to reattach it: tillerguard ca import -n {namespace} --secret {SYSTEM_NAMESPACE}/{name}; to discard \
+                 it: kubectl -n {SYSTEM_NAMESPACE} delete secret {name}"
             );
             risks.push(Risk::warning("orphaned-ca", format!("Secret {SYSTEM_NAMESPACE}/{name}"), message, fix));
         }
@@ -144,7 +145,8 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
     {
         let message = "its CA is gone, so nobody can log in and nothing is renewed";
         let fix = format!(
-            "restore it with tillerguard ca import -n {namespace}, or start afresh with tillerguard ca rotate -n {namespace}"
+            "restore it with tillerguard ca import -n {namespace}, or start afresh with tillerguard ca rotate -n \
+             {namespace}"
         );
         risks.push(Risk::error("ca-gone", format!("Secret {namespace}/{TLS_SECRET}"), message, fix));
     }

@@ -33,7 +33,8 @@ pub fn check(survey: &Survey, report: &mut Report) {
         let live = records.unmoved_config_maps + records.secrets;
         if live > 0 && tiller.is_none() && survey.has_every_tiller {
             let message = format!(
-                "{live} release records belong to no Tiller that we recognise: it is renamed, runs elsewhere, or is gone"
+                "{live} release records belong to no Tiller that we recognise: it is renamed, runs elsewhere, or is \
+                 gone"
             );
             let fix = format!(
                 "see who writes them: kubectl -n {namespace} get configmaps,secrets -l OWNER=TILLER --show-labels"

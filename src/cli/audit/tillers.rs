@@ -76,7 +76,8 @@ fn row(survey: &Survey, found: &Found) -> Row {
         }
     }
     if found.namespace() == "kube-system" {
-        let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its users need both";
+        let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \
+                       users need both";
         let fix = "give Tiller a namespace of its own: tillerguard setup -n tiller";
         risks.push(Risk::warning("kube-system", found.describe(), message, fix));
     }
@@ -99,7 +100,8 @@ fn from_rule(found: &Found, finding: &Finding, is_guarded: bool) -> Option<Risk>
     let is_for_repair = matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
     Some(match finding.action {
         _ if found.is_static() => {
-            let fix = "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from the node";
+            let fix = "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from \
+                       the node";
             Risk::error(rule, object, &finding.message, fix)
         }
         Action::Patch if is_guarded && is_for_repair => {

@@ -86,7 +86,8 @@ impl Import {
         }
         if replaces {
             let question = format!(
-                "{} has another CA. Tiller will restart, and whoever logged in before must run tillerguard login again. Replace it?",
+                "{} has another CA. Tiller will restart, and whoever logged in before must run tillerguard login \
+                 again. Replace it?",
                 namespace.name
             );
             terminal::confirm(&question, self.yes)?;
@@ -109,7 +110,8 @@ impl Import {
         }
         if self.backup.is_some() {
             terminal::note(
-                "A certificate issued since the backup works, but can't be revoked if its record is lost. tillerguard ca rotate cuts those off.",
+                "A certificate issued since the backup works, but can't be revoked if its record is lost. tillerguard \
+                 ca rotate cuts those off.",
             );
         }
         let is_gone = |record: &Record| lineage.roles().all(|role| role.certificate.key_id() != record.issuer);
@@ -181,7 +183,8 @@ async fn refuse_foreign_keys(
                         .any(|own| theirs.roles().any(|role| role.certificate.key_id() == own.certificate.key_id()))
                 {
                     bail!(
-                        "this CA has signed the CA of another namespace, {name}, whose clients could then open this Tiller: use a CA of its own"
+                        "this CA has signed the CA of another namespace, {name}, whose clients could then open this \
+                         Tiller: use a CA of its own"
                     );
                 }
                 foreign.push((
@@ -196,7 +199,8 @@ async fn refuse_foreign_keys(
         for (own, other) in lineage.certificates().flat_map(|own| certificates.iter().map(move |other| (own, other))) {
             if own.key_id() == other.key_id() || (!own.is_root() && own.is_issued_by(other)) {
                 bail!(
-                    "this is the key of {whose}, or of a CA below it, so a Helm certificate would open more than this Tiller: use a CA of its own"
+                    "this is the key of {whose}, or of a CA below it, so a Helm certificate would open more than this \
+                     Tiller: use a CA of its own"
                 );
             }
         }

@@ -22,8 +22,10 @@ impl Show {
         if self.output == ReportFormat::Json {
             let authorities = lineage.roles().map(|role| {
                 json!({
-                    "subject": role.certificate.subject_text(), "keyId": role.certificate.key_id(), "notAfter": role.certificate.not_after,
-                    "trustedForClients": role.is_trusted, "servesUntil": role.serves_until, "certificate": role.certificate.pem(),
+                    "subject": role.certificate.subject_text(), "keyId": role.certificate.key_id(),
+                    "notAfter": role.certificate.not_after,
+                    "trustedForClients": role.is_trusted, "servesUntil": role.serves_until,
+                    "certificate": role.certificate.pem(),
                 })
             });
             return terminal::json(

@@ -71,19 +71,22 @@ pub async fn through_csr(
     );
     let spec = json!({
         "signerName": format!("{SIGNER_PREFIX}{namespace}"), "request": BASE64_STANDARD.encode(request),
-        "usages": ["client auth", "digital signature"], "expirationSeconds": lifetime.map(|lifetime| lifetime.as_secs().min(1 << 30)),
+        "usages": ["client auth", "digital signature"],
+        "expirationSeconds": lifetime.map(|lifetime| lifetime.as_secs().min(1 << 30)),
     });
     let mut csr = kinds::CSR.object("", "", json!({"spec": spec}));
     csr["metadata"]["generateName"] = json!(format!("tillerguard-{namespace}-"));
     let advice = || {
         format!(
-            "could not make the request; a cluster administrator can allow it with: tillerguard grant -n {namespace} --via csr"
+            "could not make the request; a cluster administrator can allow it with: tillerguard grant -n {namespace} \
+             --via csr"
         )
     };
     let created = cluster.create(kinds::CSR, &csr).await.with_context(advice)?;
     let name = name_of(&created);
     terminal::note(&format!(
-        "Waiting for request {name}. If it is not approved at once, an approver must run: kubectl certificate approve {name}"
+        "Waiting for request {name}. If it is not approved at once, an approver must run: kubectl certificate approve \
+         {name}"
     ));
 
     let mut issued = Vec::new();

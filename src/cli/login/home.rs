@@ -89,7 +89,8 @@ impl Home {
                 std::fs::read_to_string(folder.join("env")).is_ok_and(|env| env == env_file(namespace, folder))
             }
             Self::Secret { .. } => {
-                matches!(self.stored_secret().await, Ok(Some(stored)) if annotation(&stored, TILLER_ANNOTATION) == namespace)
+                let stored = self.stored_secret().await;
+                matches!(stored, Ok(Some(stored)) if annotation(&stored, TILLER_ANNOTATION) == namespace)
             }
         }
     }

@@ -129,7 +129,9 @@ impl Login {
         let certificate = credentials.certificate().context("the signer's reply")?;
         let (user, not_after) = (certificate.common_name().unwrap_or_default(), certificate.not_after);
         if self.output == ReportFormat::Json {
-            let mut result = json!({"namespace": namespace, "username": user, "serial": certificate.serial(), "not_after": not_after});
+            let serial = certificate.serial();
+            let mut result =
+                json!({"namespace": namespace, "username": user, "serial": serial, "not_after": not_after});
             json_patch::merge(&mut result, &home.locations());
             terminal::json(&result)?;
         } else {

@@ -169,7 +169,8 @@ async fn warn_of_remaining_right(cluster: &Cluster, namespace: &str, user: &str,
             terminal::note(&format!("warning: could not check whether {user} can log in again: {error}"))
         }
         Err(_) => terminal::note(&format!(
-            "warning: {user} can still log in again, through another binding or one of these groups: {}. Remove that right too",
+            "warning: {user} can still log in again, through another binding or one of these groups: {}. Remove that \
+             right too",
             groups.join(", ")
         )),
     }

@@ -21,7 +21,9 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
     let mut plan = Plan::default();
     if site.namespace == "kube-system" {
         plan.warnings.push(
-            "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a namespace of Tiller's own".into(),
+            "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a namespace \
+             of Tiller's own"
+                .into(),
         );
     }
     let records = Move::read(site, Direction::ToSecrets).await?;

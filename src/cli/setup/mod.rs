@@ -157,7 +157,8 @@ impl Site {
         stores.dedup();
         if stores.len() > 1 {
             bail!(
-                "the Tillers in {namespace} keep releases in different namespaces ({}): give each a namespace of its own",
+                "the Tillers in {namespace} keep releases in different namespaces ({}): give each a namespace of its \
+                 own",
                 stores.join(", ")
             );
         }

@@ -36,7 +36,8 @@ pub async fn run(setup: &Setup, site: &Site) -> Result<()> {
     }
     ensure!(
         !keeps_secrets || changes.iter().all(|change| storage_of(&change.template) != Some("configmap")),
-        "one Tiller here would stay on Secrets and another go back to ConfigMaps, so nothing was changed. Delete one of them first"
+        "one Tiller here would stay on Secrets and another go back to ConfigMaps, so nothing was changed. Delete one \
+         of them first"
     );
     let is_in_use =
         |account: &Value| changes.iter().any(|change| service_account(&change.template) == name_of(account));

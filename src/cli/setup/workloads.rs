@@ -73,7 +73,8 @@ impl<'a> Change<'a> {
             let patch: Result<Patch> = serde_json::from_str(undo).map_err(Into::into);
             patch.and_then(|patch| Ok(json_patch::patch(&mut template, &patch)?)).with_context(|| {
                 format!(
-                    "the account or command of {} was changed after setup. Remove its annotation {UNDO_ANNOTATION} to keep it as it is",
+                    "the account or command of {} was changed after setup. Remove its annotation {UNDO_ANNOTATION} to \
+                     keep it as it is",
                     found.describe()
                 )
             })?;
@@ -213,7 +214,8 @@ pub fn plan_restarts<'a>(
         let tiller = change.found.describe();
         ensure!(
             change.is_scalable(),
-            "{tiller} can't be scaled down, so nothing was changed. Save its manifest, delete it, run this again, and create it anew"
+            "{tiller} can't be scaled down, so nothing was changed. Save its manifest, delete it, run this again, and \
+             create it anew"
         );
         ensure!(
             object["spec"]["paused"] != true,
@@ -221,7 +223,8 @@ pub fn plan_restarts<'a>(
         );
         ensure!(
             storage_of(change.found.template()) != Some("memory") || change.found.pods.is_empty(),
-            "{tiller} keeps its releases in memory, and a restart would lose them. If you accept that, scale it to 0 first"
+            "{tiller} keeps its releases in memory, and a restart would lose them. If you accept that, scale it to 0 \
+             first"
         );
         plan.steps.push(format!("stop {tiller}"));
         plan.need(&["get", "update"], *kind, change.found.namespace(), change.found.name());

@@ -119,13 +119,17 @@ fn named(records: &[Record], name: &str) -> Result<Vec<Record>, Refusal> {
 
 fn table(version: &str, objects: &[ClientCertificate]) -> Value {
     let api_version = format!("meta.k8s.io/{version}");
-    let column = |name: &&str| json!({"name": name, "type": "string", "format": if *name == "NAME" { "name" } else { "" }, "description": "", "priority": 0});
+    let column = |name: &&str| {
+        let format = if *name == "NAME" { "name" } else { "" };
+        json!({"name": name, "type": "string", "format": format, "description": "", "priority": 0})
+    };
     let row = |object: &ClientCertificate| {
         let metadata = json!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": object.metadata});
         json!({"cells": object.cells(), "object": metadata})
     };
     json!({
         "apiVersion": api_version, "kind": "Table", "metadata": {},
-        "columnDefinitions": COLUMNS.iter().map(column).collect::<Value>(), "rows": objects.iter().map(row).collect::<Value>(),
+        "columnDefinitions": COLUMNS.iter().map(column).collect::<Value>(),
+        "rows": objects.iter().map(row).collect::<Value>(),
     })
 }

@@ -130,8 +130,9 @@ impl Move {
             return Ok(());
         };
         bail!(
-            "Tiller is running on {}s that are marked as moved, such as {name}, so nothing was changed. If they are right, delete their \
-             copies and run: kubectl -n {} label {} -l {MOVED_LABEL} {MOVED_LABEL}-. If the copies are right, scale Tiller to 0",
+            "Tiller is running on {}s that are marked as moved, such as {name}, so nothing was changed. If they are \
+             right, delete their copies and run: kubectl -n {} label {} -l {MOVED_LABEL} {MOVED_LABEL}-. If the \
+             copies are right, scale Tiller to 0",
             kind.name,
             self.namespace,
             kind.plural
@@ -145,7 +146,8 @@ impl Move {
             .collect();
         ensure!(
             pending.is_empty() || ignore_pending,
-            "Tiller is still working on {}, which is PENDING. Wait for it to finish; if it is stuck, add --ignore-pending",
+            "Tiller is still working on {}, which is PENDING. Wait for it to finish; if it is stuck, add \
+             --ignore-pending",
             pending.join(", ")
         );
         Ok(())
@@ -175,7 +177,10 @@ impl Move {
     pub fn plan(&self, prunes: bool, plan: &mut Plan) {
         let (from, to, namespace) = (self.from.name, self.to.name, &self.namespace);
         if let count @ 1.. = self.unmoved().count() {
-            plan.steps.push(format!("copy {count} release records in {namespace} from {from}s to {to}s, verify them, and mark the {from}s as moved"));
+            plan.steps.push(format!(
+                "copy {count} release records in {namespace} from {from}s to {to}s, verify them, and mark the {from}s \
+                 as moved"
+            ));
             plan.need(&["get", "patch"], self.from, namespace, "");
             plan.need(&["get", "create"], self.to, namespace, "");
         }
@@ -194,8 +199,8 @@ impl Move {
 
     fn conflict(&self, names: &str) -> anyhow::Error {
         anyhow::anyhow!(
-            "conflict: in {}, a {} with other content has the name of the release record {names}. It was not overwritten. \
-             Save both, delete the one that is wrong, and run this again",
+            "conflict: in {}, a {} with other content has the name of the release record {names}. It was not \
+             overwritten. Save both, delete the one that is wrong, and run this again",
             self.namespace,
             self.to.name
         )
@@ -205,7 +210,8 @@ impl Move {
         self.sources.values().filter(|entry| !entry.is_moved)
     }
 
-    /// Stale copies of records that no longer exist, or from a run that is being undone. Left alone, they would bring a purged release back.
+    /// Stale copies of records that no longer exist, or from a run that is being undone. Left alone, they would
+    /// bring a purged release back.
     fn purged(&self) -> impl Iterator<Item = &Entry> {
         let orphans = self.targets.values().filter(|entry| entry.is_moved && !self.sources.contains_key(&entry.name));
         orphans.chain(self.sources.values().filter(|entry| entry.is_provisional))

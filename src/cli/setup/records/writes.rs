@@ -67,7 +67,8 @@ impl Move {
             bail!("{} {name} did not read back as it was written; does a webhook change it?", self.to.name);
         }
         let version = &source.object["metadata"]["resourceVersion"];
-        let metadata = json!({"resourceVersion": version, "labels": {MOVED_LABEL: "true"}, "annotations": {HASH_ANNOTATION: source.hash()}});
+        let annotations = json!({HASH_ANNOTATION: source.hash()});
+        let metadata = json!({"resourceVersion": version, "labels": {MOVED_LABEL: "true"}, "annotations": annotations});
         Ok((name.to_owned(), json!({"metadata": metadata})))
     }
 
@@ -81,7 +82,8 @@ impl Move {
         };
         for kept in each("Deleting", entries, delete).await?.into_iter().flatten() {
             terminal::note(&format!(
-                "warning: {kept} has changed since it was moved, so it was kept; delete it yourself if you don't need it"
+                "warning: {kept} has changed since it was moved, so it was kept; delete it yourself if you don't need \
+                 it"
             ));
         }
         Ok(())
