@@ -35,8 +35,7 @@ fn main() {
         certificates::run(&guard, &peers);
     }
     if let Some(opa) = opa_memory {
-        let signer = measure::peak_megabytes(&guard.signer.process);
-        measure::row("peak memory after all that, signer", "MB", signer, ("OPA", opa), measure::Goal::AtMost(0.25));
+        measure::memory_rows("signer", &guard.signer.process, opa);
     }
     if wants("files") {
         files::run();

@@ -35,8 +35,22 @@ pub fn cpu_each(process: u32, count: usize, work: impl FnOnce()) -> f64 {
 }
 
 pub fn peak_megabytes(process: &Process) -> f64 {
+    megabytes(process, "VmHWM:")
+}
+
+/// What is resident now, apart from the pages of files, which the kernel can share and take back.
+pub fn private_megabytes(process: &Process) -> f64 {
+    megabytes(process, "RssAnon:")
+}
+
+fn megabytes(process: &Process, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.0.id())).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn memory_rows(container: &str, process: &Process, [peak, private]: [f64; 2]) {
+    row(&format!("peak memory, {container}"), "MB", peak_megabytes(process), ("OPA", peak), Goal::AtMost(0.25));
+    row("the part that is not the program's file", "MB", private_megabytes(process), ("OPA", private), Goal::None);
 }
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -45,12 +59,16 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
     start.elapsed().as_secs_f64() * 1000.0
 }
 
-/// Takes `rounds` samples of each contender, in an order that turns, so that drift and noise fall on all alike.
+/// Takes `rounds` samples of each contender. Each round has another order, so that none always follows the same one,
+/// whose garbage collector may still be running.
 pub fn interleave<const COUNT: usize>(rounds: usize, mut sample: impl FnMut(usize) -> f64) -> [Samples; COUNT] {
     let mut samples = [(); COUNT].map(|()| Vec::new());
-    for turn in 0..rounds * COUNT {
-        let contender = (turn + turn / COUNT) % COUNT;
-        samples[contender].push(sample(contender));
+    let (mut order, mut random) = ((0..COUNT).collect::<Vec<_>>(), fastrand::Rng::with_seed(44134));
+    for _ in 0..rounds {
+        random.shuffle(&mut order);
+        for contender in &order {
+            samples[*contender].push(sample(*contender));
+        }
     }
     samples.map(|mut samples| {
         samples.sort_by(f64::total_cmp);

@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use crate::lab::{Guard, WEBHOOK_PORT};
-use crate::measure::{Goal, cpu_each, interleave, peak_megabytes, row};
+use crate::measure::{Goal, cpu_each, interleave, memory_rows, peak_megabytes, private_megabytes, row};
 use crate::peers::{CANNED_PORT, OPA_PORT, Peers, tiller_review};
 use crate::support::Process;
 use crate::support::https::Connection;
 
 const CONNECTIONS: usize = 16;
 
-/// Returns OPA's peak memory under the 4 KB reviews.
-pub fn run(guard: &Guard, peers: &Peers) -> f64 {
+/// Returns OPA's peak and private memory under the 4 KB reviews.
+pub fn run(guard: &Guard, peers: &Peers) -> [f64; 2] {
     let contenders: [(&Process, u16, &str); 3] = [
         (&guard.webhook.process, WEBHOOK_PORT, "/mutate"),
         (&peers.opa, OPA_PORT, "/"),
@@ -45,14 +45,8 @@ pub fn run(guard: &Guard, peers: &Peers) -> f64 {
     let ([tiller, opa, canned], tiller_size) = cost(&tiller_review(), 150, true);
     row("CPU for a 4 KB Tiller review", "µs", tiller, ("OPA", opa), Goal::AtMost(1.0 / 15.0));
     row("the same", "µs", tiller, ("canned", canned), Goal::None);
-    let opa_memory = ("OPA", peak_megabytes(&peers.opa));
-    row(
-        "peak memory after that, webhook",
-        "MB",
-        peak_megabytes(&guard.webhook.process),
-        opa_memory,
-        Goal::AtMost(0.25),
-    );
+    let opa_memory = [peak_megabytes(&peers.opa), private_megabytes(&peers.opa)];
+    memory_rows("webhook", &guard.webhook.process, opa_memory);
 
     let mut ordinary: Value = tiller_review().to_string().replace("tiller", "webapp").parse().unwrap();
     for (name, variables, calls) in [("4 KB", 0, 100), ("400 KB", 5000, 2)] {
@@ -73,7 +67,7 @@ pub fn run(guard: &Guard, peers: &Peers) -> f64 {
         cost(&review, 1, true).0[0]
     });
     row("CPU for a 400 KB Tiller review", "µs", large, ("a tenth the size", usual), Goal::AtMost(12.0));
-    opa_memory.1
+    opa_memory
 }
 
 /// Each adds 80 bytes.

@@ -1,6 +1,6 @@
 //! Memory and idle writes with 5,000 namespaces, 500 Tillers and 10,000 certificate records.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -40,9 +40,11 @@ pub fn run(guard: Guard) {
     // A start reads everything at once, which may take more than growing did.
     let own = Proxy::as_tillerguard();
     let tap = Tap::new(&own, usize::MAX);
+    let start = Instant::now();
     let started =
         [Service::spawn("webhook", WEBHOOK_PORT, &tap.flag), Service::spawn("signer", SIGNER_PORT, &tap.flag)];
     eventually("both have caught up", || started.iter().all(Service::is_ready) && has_every_tiller(&started[1]));
+    let catching_up = start.elapsed().as_secs_f64();
     std::thread::sleep(Duration::from_secs(3));
     let before = tap.writes();
     std::thread::sleep(Duration::from_secs(20));
@@ -51,5 +53,6 @@ pub fn run(guard: Guard) {
     {
         row(name, "MB", grown[index].max(peak_megabytes(&started[index].process)), ("limit", 50.0), Goal::AtMost(1.0));
     }
+    println!("| from a start there until every Tiller has been looked at | {catching_up:.1} s | | | |");
     println!("| API writes in 20 idle seconds there | {} | | | 0 |", tap.writes() - before);
 }

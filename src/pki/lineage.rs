@@ -187,6 +187,11 @@ impl Lineage {
         Ok(())
     }
 
+    /// Whether it is one CA, with no key retired and no renewal due, so that only a revocation would change it.
+    pub fn is_as_made(&self, profile: &Profile, until: Timestamp) -> bool {
+        self.generations.len() == 1 && self.retired.is_empty() && until < self.renewal_due(profile)
+    }
+
     /// When `settle` will next have something to do by the clock alone.
     pub fn next_change(&self, profile: &Profile) -> Timestamp {
         let ends = self

@@ -43,8 +43,20 @@ impl World {
     }
 
     fn settle(&mut self) {
+        let key = self.lineage.client_issuer().certificate.key_id();
+        let has_no_exception = self.records.iter().all(|record| record.revoked.is_none() && record.issuer == key);
+        let unread =
+            (has_no_exception && self.lineage.is_as_made(&self.profile, self.now)).then(|| self.lineage.clone());
         self.lineage.settle(&clients(&self.records, self.now), &self.profile, self.now).unwrap();
         self.lineage = Lineage::from_files(&self.lineage.to_files()).unwrap();
+        // Where the signer does not list the records, they would have changed nothing.
+        if let Some(unread) = unread {
+            assert!(unread.to_files() == self.lineage.to_files());
+            assert_eq!(
+                compute(&unread, &[], self.now).unwrap(),
+                compute(&self.lineage, &self.records, self.now).unwrap()
+            );
+        }
     }
 
     /// By the rules of Go's `crypto/tls` on both ends.

@@ -4,25 +4,22 @@ mod hardened_pod;
 mod restart;
 mod tiller_secret;
 mod visit;
+mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::PartialObjectMeta;
-use kube::runtime::watcher::Config;
-use kube::{Api, ResourceExt};
 
-use self::hardened_pod::HardenedPod;
 pub use self::restart::{RESTART_ANNOTATION, Restart, pods_with_our_secret};
+use self::visit::{Visit, visit};
+use self::watches::{Observed, Watches};
+use super::LONGEST_START;
 use super::in_cluster::InCluster;
-use super::store::{KIND_LABEL, NAMESPACE_LABEL};
-use crate::names::{HARDENED_LABEL, TLS_SECRET};
-use crate::pki::{Certificate, Lineage};
-use crate::server::{METRICS, Mirror, named, secret, within_timeout};
+use crate::server::{METRICS, within_timeout};
 use crate::text::explain;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -31,56 +28,53 @@ const AT_ONCE: usize = 8;
 const RECORD_RETENTION: Duration = Duration::from_hours(7 * 24);
 const PRUNE_EVERY: Duration = Duration::from_mins(10);
 
-/// What the watches show of one namespace. It is visited again when this changes.
-#[derive(Clone, Default, PartialEq)]
-struct Observed {
-    pods: Vec<HardenedPod>,
-    secret_version: Option<String>,
-    ca_versions: Vec<String>,
-    /// The records that shape Tiller's trust, and whether each is revoked. One from a trusted CA changes nothing.
-    exceptions: BTreeMap<String, bool>,
-}
-
-#[derive(PartialEq)]
-struct AuthoritySummary {
-    namespace: String,
-    version: String,
-    trusted_keys: Vec<String>,
-}
-
-struct Watches {
-    pods: Mirror<HardenedPod>,
-    secrets: Mirror<String>,
-    authorities: Mirror<AuthoritySummary>,
-}
-
 /// Never returns.
 pub async fn maintain(signer: Arc<InCluster>) {
     let mut watches = Watches::spawn(&signer);
-    let mut records = signer.summaries.clone();
-    let mut visits: BTreeMap<String, visit::Visit> = BTreeMap::new();
-    let mut namespaces: BTreeMap<String, Observed> = BTreeMap::new();
+    // Else each namespace would be visited again as each list arrives. A watch that fails must not stop the rest.
+    let _ = tokio::time::timeout(LONGEST_START, watches.synced()).await;
+    let mut namespaces = watches.observe();
+    let mut visits: BTreeMap<String, Visit> = BTreeMap::new();
+    let (mut running, mut busy) = (FuturesUnordered::new(), BTreeSet::new());
     loop {
         let now = Timestamp::now();
-        let mut work = Vec::new();
-        for (namespace, observed) in &namespaces {
-            if visits.get(namespace).is_none_or(|last| last.observed != *observed || last.next <= now) {
-                work.push(visit::visit(&signer, namespace.clone(), observed.clone(), visits.remove(namespace)));
-            }
+        let idle = namespaces.iter().filter(|(name, _)| !busy.contains(*name));
+        let mut due: Vec<_> =
+            idle.filter_map(|(name, seen)| Some((turn(seen, visits.get(name), now)?, name, seen))).collect();
+        due.sort_by_key(|(turn, ..)| *turn);
+        for (_, name, observed) in due.into_iter().take(AT_ONCE - busy.len()) {
+            busy.insert(name.clone());
+            running.push(visit(&signer, name.clone(), observed.clone(), visits.get(name).cloned()));
         }
-        visits.extend(futures::stream::iter(work).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
-        METRICS.failing_namespaces.set(visits.values().map(|visit| i64::from(!visit.failure.is_empty())).sum());
         tokio::select! {
-            () = watches.pods.changed() => {}
-            () = watches.secrets.changed() => {}
-            () = watches.authorities.changed() => {}
-            () = records.changed() => {}
-            () = tokio::time::sleep(TICK) => continue,
+            Some((name, ended)) = running.next() => {
+                busy.remove(&name);
+                visits.insert(name, ended);
+            }
+            () = watches.changed() => namespaces = watches.observe(),
+            () = tokio::time::sleep(TICK) => {}
         }
-        namespaces = watches.observe(&signer);
         for (gone, _) in visits.extract_if(.., |namespace, _| !namespaces.contains_key(namespace)) {
             METRICS.forget_ends(&gone);
         }
+        METRICS.failing_namespaces.set(visits.values().map(|visit| i64::from(!visit.failure.is_empty())).sum());
+    }
+}
+
+/// Whoever is waiting goes before the round of all namespaces that follows a start.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Changed,
+    DueSince(Timestamp),
+    FirstRound,
+}
+
+fn turn(observed: &Observed, last: Option<&Visit>, now: Timestamp) -> Option<Turn> {
+    match last {
+        None if observed.has_waiting_tiller() => Some(Turn::Changed),
+        None => Some(Turn::FirstRound),
+        Some(last) if last.observed != *observed => Some(Turn::Changed),
+        Some(last) => (last.next <= now).then_some(Turn::DueSince(last.next)),
     }
 }
 
@@ -105,52 +99,26 @@ pub async fn prune_records(signer: Arc<InCluster>) {
     }
 }
 
-impl Watches {
-    fn spawn(signer: &InCluster) -> Self {
-        let client = &signer.client;
-        let labelled = |selector: String| Config::default().labels(&selector);
-        let tiller_secrets = Api::<PartialObjectMeta<Secret>>::all(client.clone());
-        Self {
-            pods: Mirror::spawn(
-                "pods",
-                Api::<Pod>::all(client.clone()),
-                labelled(format!("{HARDENED_LABEL}=true")),
-                HardenedPod::confirm,
-            ),
-            secrets: Mirror::spawn("tiller-secrets", tiller_secrets, named(TLS_SECRET), ResourceExt::resource_version),
-            authorities: Mirror::spawn("cas", signer.store.secrets(), labelled(format!("{KIND_LABEL}=ca")), |stored| {
-                let lineage = Lineage::from_files(&secret::files(stored));
-                Some(AuthoritySummary {
-                    namespace: stored.labels().get(NAMESPACE_LABEL)?.clone(),
-                    version: stored.resource_version()?,
-                    trusted_keys: lineage
-                        .iter()
-                        .flat_map(Lineage::client_authorities)
-                        .map(Certificate::key_id)
-                        .collect(),
-                })
-            }),
-        }
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn observe(&self, signer: &InCluster) -> BTreeMap<String, Observed> {
-        let mut namespaces: BTreeMap<String, Observed> = BTreeMap::new();
-        let mut trusted: BTreeSet<String> = BTreeSet::new();
-        self.pods.each(|(namespace, _), pod| namespaces.entry(namespace.clone()).or_default().pods.push(pod.clone()));
-        self.secrets.each(|(namespace, _), version| {
-            namespaces.entry(namespace.clone()).or_default().secret_version = Some(version.clone())
-        });
-        self.authorities.each(|_, authority| {
-            namespaces.entry(authority.namespace.clone()).or_default().ca_versions.push(authority.version.clone());
-            trusted.extend(authority.trusted_keys.iter().cloned());
-        });
-        signer.summaries.each(|(_, name), record| {
-            if (record.is_revoked || !trusted.contains(&record.issuer))
-                && let Some(observed) = namespaces.get_mut(&record.namespace.name)
-            {
-                observed.exceptions.insert(name.clone(), record.is_revoked);
-            }
-        });
-        namespaces
+    #[test]
+    fn a_change_and_then_a_due_step_go_before_the_first_round() {
+        let (before, mut after, now) = (Observed::default(), Observed::default(), Timestamp::now());
+        after.ca_versions.push("2".into());
+        let turn_of = |observed: &Observed, next: Timestamp| {
+            let mut last = Visit::default();
+            last.next = next;
+            turn(observed, Some(&last), now)
+        };
+        assert!(turn_of(&before, now + TICK).is_none());
+        let turns = [
+            turn_of(&after, now + TICK),
+            turn_of(&before, now - TICK),
+            turn_of(&before, now),
+            turn(&before, None, now),
+        ];
+        assert!(turns.map(Option::unwrap).is_sorted_by(|earlier, later| earlier < later));
     }
 }

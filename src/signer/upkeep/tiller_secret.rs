@@ -19,16 +19,26 @@ use crate::signer::trust;
 /// Of the files as we last wrote them. It only chooses the Event's words: the files themselves are always checked.
 const CHECKSUM_ANNOTATION: &str = "tillerguard.dev/checksum";
 
+pub enum Held {
+    Secret(Box<Secret>),
+    /// With the pods that still run on a lost one.
+    Nothing(Restart),
+}
+
 /// Returns the Secret as it now is, and when Tiller's certificate is next due for renewal.
 pub async fn reconcile(
     signer: &InCluster,
     namespace: &str,
-    existing: Option<Secret>,
+    existing: Held,
     lineage: &Lineage,
     records: &[Record],
 ) -> Result<(Secret, Timestamp)> {
     let (settings, now) = (&signer.settings, Timestamp::now());
-    let held = existing.as_ref().map(secret::files).unwrap_or_default();
+    let mut wanted = match &existing {
+        Held::Secret(existing) => Secret::clone(existing),
+        Held::Nothing(_) => Secret { metadata: secret::stored(TLS_SECRET, &[]), ..Secret::default() },
+    };
+    let held = secret::files(&wanted);
     let (mut files, due) = tokio::task::block_in_place(|| server_files(signer, namespace, &held, lineage, now))?;
     let trust = trust::compute(lineage, records, now)?;
     let held_trust = held.get("ca.crt").and_then(|pem| Certificate::all_from_pem(pem).ok()).unwrap_or_default();
@@ -44,8 +54,6 @@ pub async fn reconcile(
         .into(),
     );
 
-    let mut wanted =
-        existing.clone().unwrap_or_else(|| Secret { metadata: secret::stored(TLS_SECRET, &[]), ..Secret::default() });
     wanted.labels_mut().extend(settings.secret_labels.iter().cloned());
     wanted.annotations_mut().extend(settings.secret_annotations.iter().cloned());
     let was_edited =
@@ -55,15 +63,16 @@ pub async fn reconcile(
 
     let api = Api::<Secret>::namespaced(signer.client.clone(), namespace);
     let describe = || format!("could not write Secret {namespace}/{TLS_SECRET}");
-    let Some(existing) = existing else {
-        Restart::after_loss(signer, namespace).await?.write_to(&mut wanted);
-        // RBAC can limit an apply to one name, which it can't do for a create.
-        let written = api
-            .patch(TLS_SECRET, &PatchParams::apply(PRODUCT).force(), &Patch::Apply(&wanted))
-            .await
-            .with_context(describe)?;
-        tracing::info!(namespace, "wrote Tiller's Secret");
-        return Ok((written, due));
+    let existing = match existing {
+        Held::Secret(existing) => *existing,
+        Held::Nothing(restart) => {
+            restart.write_to(&mut wanted);
+            // RBAC can limit an apply to one name, which it can't do for a create.
+            let written = api.patch(TLS_SECRET, &PatchParams::apply(PRODUCT).force(), &Patch::Apply(&wanted)).await;
+            let written = written.with_context(describe)?;
+            tracing::info!(namespace, "wrote Tiller's Secret");
+            return Ok((written, due));
+        }
     };
     if is_changed {
         let shuts_out = was_edited || held_trust.iter().any(|held| now <= held.not_after && !trust.contains(held));

@@ -7,10 +7,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
-use super::{Observed, restart, tiller_secret};
+use super::restart::{self, Restart};
+use super::tiller_secret::Held;
+use super::{Observed, TICK, tiller_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::Lineage;
-use crate::server::{METRICS, within_timeout};
+use crate::server::{API_TIMEOUT, METRICS, within_timeout};
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
 use crate::signer::record::{self, Door, Record};
@@ -23,7 +25,7 @@ const RECHECK: Duration = Duration::from_hours(1);
 /// Events live for an hour. What is older than this got its Event before we last restarted.
 const NEWS_AGE: Duration = Duration::from_mins(30);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Visit {
     pub observed: Observed,
     pub next: Timestamp,
@@ -50,7 +52,7 @@ pub async fn visit(signer: &InCluster, namespace: String, observed: Observed, la
         let about = events::reference("Secret", &namespace, TLS_SECRET, None);
         events::publish(&signer.client, Notice::warning(about, "CertificatesUnavailable", &failure)).await;
     }
-    (namespace, Visit { observed, next, reported, failure })
+    (namespace, Visit { observed, next: next.max(now + TICK), reported, failure })
 }
 
 /// Returns when to look again.
@@ -72,30 +74,57 @@ async fn reconcile(
     if !needs_secret {
         METRICS.forget_ends(name);
     }
-    let profile = &signer.settings.profile;
-    // A new Tiller is waiting, and a CA made this moment has no clients whose records we would need to read.
-    let is_first_tiller = needs_secret && existing.is_none() && observed.ca_versions.is_empty();
-    let made = if is_first_tiller { signer.store.new_lineage(&namespace, profile).await? } else { None };
-    let (stored, records) = if let Some(made) = made {
-        (made, Vec::new())
-    } else {
-        let stored = if needs_secret {
-            Some(signer.store.lineage_or_new(&namespace, profile).await?)
-        } else {
-            signer.store.lineage(&namespace).await?
-        };
-        let Some(stored) = stored else { return Ok(Timestamp::MAX) };
-        (stored, signer.store.records(&namespace).await?)
+    let is_missing = needs_secret && existing.is_none();
+    let held = async {
+        Ok(match existing {
+            Some(secret) => Some(Held::Secret(Box::new(secret))),
+            None if needs_secret => Some(Held::Nothing(Restart::after_loss(signer, name).await?)),
+            None => None,
+        })
     };
+    let (held, stored): (Result<_>, _) =
+        tokio::join!(held, authorities(signer, &namespace, observed, needs_secret, is_missing));
+    let Some((stored, records)) = stored? else { return Ok(Timestamp::MAX) };
     let lineage = settle(signer, &namespace, stored, &records).await?;
     report_revocations(signer, &records, reported);
     METRICS.set_end(name, "ca", lineage.end());
-    let mut next = lineage.next_change(profile);
-    if needs_secret {
-        let (secret, renewal) = tiller_secret::reconcile(signer, name, existing, &lineage, &records).await?;
+    let mut next = lineage.next_change(&signer.settings.profile);
+    if let Some(held) = held? {
+        let (secret, renewal) = tiller_secret::reconcile(signer, name, held, &lineage, &records).await?;
         next = next.min(renewal).min(restart::advance(signer, name, secret).await?);
     }
     Ok(next)
+}
+
+/// The namespace's CAs, with the records that may bear on them.
+///
+/// To list one namespace's records the API server reads those of all, so that is spared where none can matter.
+async fn authorities(
+    signer: &InCluster,
+    namespace: &NamespaceId,
+    observed: &Observed,
+    needs_one: bool,
+    is_secret_missing: bool,
+) -> Result<Option<(StoredLineage, Vec<Record>)>> {
+    let (store, profile) = (&signer.store, &signer.settings.profile);
+    if is_secret_missing
+        && observed.ca_versions.is_empty()
+        && let Some(made) = store.new_lineage(namespace, profile).await?
+    {
+        return Ok(Some((made, Vec::new())));
+    }
+    let stored = if needs_one {
+        Some(store.lineage_or_new(namespace, profile).await?)
+    } else {
+        store.lineage(namespace).await?
+    };
+    let Some(stored) = stored else { return Ok(None) };
+    // A revocation that the watch has yet to deliver brings a visit of its own. One that has been acted on has retired
+    // a key, so it can't be undone from here.
+    let is_plain = stored.lineage.is_as_made(profile, Timestamp::now() + API_TIMEOUT)
+        && observed.has_no_exception_under(&stored.secret);
+    let records = if is_plain { Vec::new() } else { store.records(namespace).await? };
+    Ok(Some((stored, records)))
 }
 
 async fn settle(
