@@ -113,6 +113,7 @@ impl Command {
 }
 
 fn block_on(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
-    // More threads would only cost memory on a node with many cores.
+    // One worker answers thousands of calls a second, and a second would spend its time being woken. This is the
+    // runtime that lets key generation step aside with `block_in_place`.
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?.block_on(Box::pin(work))
 }

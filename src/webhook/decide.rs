@@ -1,11 +1,11 @@
 //! From an admission request to a decision.
 
+use super::report::Report;
 use super::review::{Decision, Operation, Request, mentions_tiller};
 use super::subject::Subject;
 use super::{Namespaces, keep};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
-use crate::server::METRICS;
 use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -40,9 +40,7 @@ pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) 
             has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
         };
         let verdict = policy::judge(subject.pod(), &context)?;
-        Ok(verdict
-            .map(|verdict| conclude(door, request, &subject.name(request), &context, verdict))
-            .unwrap_or_default())
+        Ok(verdict.map(|verdict| conclude(door, request, subject.name(request), &context, verdict)).unwrap_or_default())
     });
     Some(judged.unwrap_or_else(|error| unreadable(request, settings.mode, &error)))
 }
@@ -60,33 +58,11 @@ fn unreadable(request: &Request<'_>, mode: Mode, error: &anyhow::Error) -> Decis
     }
 }
 
-fn conclude(door: Door, request: &Request<'_>, object: &str, context: &Context<'_>, verdict: Verdict) -> Decision {
+fn conclude(door: Door, request: &Request<'_>, object: String, context: &Context<'_>, verdict: Verdict) -> Decision {
     let allowed = verdict.is_allowed();
     let Verdict { findings, patch } = verdict;
-    let (door_name, mode): (&'static str, &'static str) = (door.into(), context.settings.mode.into());
-    METRICS
-        .decisions
-        .get_or_create(&[("door", door_name), ("mode", mode), ("allowed", if allowed { "true" } else { "false" })])
-        .inc();
-    for finding in &findings {
-        METRICS
-            .findings
-            .get_or_create(&[("rule", finding.rule.into()), ("mode", mode), ("action", finding.action.into())])
-            .inc();
-    }
-    tracing::info!(
-        door = door_name,
-        uid = request.uid,
-        namespace = request.namespace,
-        object,
-        user = request.username,
-        mode,
-        allowed,
-        rules = findings.iter().map(|finding| finding.rule.into()).collect::<Vec<&str>>().join(","),
-        "judged a Tiller"
-    );
     // The mutator never denies: the validator, which sees what every mutator did, has the last word.
-    match door {
+    let decision = match door {
         Door::Mutate if allowed => {
             Decision { patch, warnings: warnings(&findings, &[Action::Patch], context), denial: None }
         }
@@ -94,8 +70,11 @@ fn conclude(door: Door, request: &Request<'_>, object: &str, context: &Context<'
         Door::Validate if allowed => {
             Decision { warnings: warnings(&findings, &[Action::Patch, Action::Warn], context), ..Decision::default() }
         }
-        Door::Validate => denial(403, policy::refusal(object, context.namespace, &findings)),
-    }
+        Door::Validate => denial(403, policy::refusal(&object, context.namespace, &findings)),
+    };
+    let (uid, namespace, user) = (request.uid.into(), request.namespace.into(), request.username.into());
+    Report { door, uid, namespace, object, user, mode: context.settings.mode, allowed, findings }.after_the_reply();
+    decision
 }
 
 fn warnings(findings: &[Finding], actions: &[Action], context: &Context<'_>) -> Vec<String> {

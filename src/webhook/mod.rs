@@ -3,6 +3,7 @@
 mod decide;
 mod keep;
 mod namespaces;
+mod report;
 mod review;
 mod subject;
 
