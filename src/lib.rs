@@ -17,6 +17,8 @@ mod tiller;
 mod files;
 mod json;
 mod names;
+#[cfg(test)]
+mod testing;
 mod text;
 
 pub use cli::main;

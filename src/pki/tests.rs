@@ -140,7 +140,7 @@ fn a_stored_ca_comes_back_whole_or_not_at_all() {
 }
 
 proptest! {
-    #![proptest_config(crate::policy::tests::seeded(500))]
+    #![proptest_config(crate::testing::seeded(500))]
 
     #[test]
     fn a_request_changed_anywhere_in_what_was_signed_is_refused(position in any::<prop::sample::Index>(), mask in 1..=255_u8) {

@@ -88,4 +88,4 @@ pub fn login_notice(namespace: &str) -> [String; 2] {
 #[cfg(test)]
 mod oracle;
 #[cfg(test)]
-pub mod tests;
+mod tests;

@@ -6,8 +6,9 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::Mode;
-use super::tests::{context, hardened, judge, pod, seeded, set_up};
+use super::tests::{context, hardened, judge, pod, set_up};
 use crate::json::{items, text};
+use crate::testing::seeded;
 use crate::tiller::{self, Address};
 
 /// What the stand-in reports when it is started as the container would be. `None` if it exits instead.

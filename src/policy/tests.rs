@@ -1,17 +1,12 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::json::{field_mut, lean};
+use crate::testing::{IMAGE, seeded};
 
-pub const IMAGE: &str = "ghcr.io/helm/tiller:v2.17.0";
 const TLS_FLAGS: &str = "--tls-verify --tls-key=/etc/tillerguard-tls/tls.key --tls-cert=/etc/tillerguard-tls/tls.crt \
                          --tls-ca-cert=/etc/tillerguard-tls/ca.crt";
-
-pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(44134), failure_persistence: None, ..ProptestConfig::default() }
-}
 
 /// An admissible Tiller, with `container` and `spec` merged into it.
 pub fn pod(container: &Value, spec: &Value) -> Value {

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::policy::tests::{IMAGE, seeded};
+use crate::testing::{IMAGE, seeded};
 
 fn find(pod: &Value) -> Result<Vec<Tiller>, Malformed> {
     super::find(&pod.into())

@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use super::*;
 use crate::pki::tests::{HOUR, now};
 use crate::pki::{KeyAlgorithm, Profile, Usage, new_request};
-use crate::policy::tests::seeded;
 use crate::signer::record::{Door, clients};
 use crate::signer::store::NamespaceId;
+use crate::testing::seeded;
 
 /// A namespace, with no cluster around it.
 struct World {
