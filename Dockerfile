@@ -1,13 +1,12 @@
 # The compiler runs on the builder's own processor and cross-compiles, which is far quicker than emulation.
 FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
-ARG BUILDARCH
 ARG TARGETARCH
 RUN case $TARGETARCH in \
       amd64) echo x86_64 >/cpu ;; \
       arm64) echo aarch64 >/cpu ;; \
       *) echo "tillerguard builds for amd64 and arm64, not $TARGETARCH" >&2; exit 1 ;; \
     esac \
- && if [ "$TARGETARCH" != "$BUILDARCH" ]; then \
+ && if [ "$(cat /cpu)" != "$(uname -m)" ]; then \
       apt-get update \
       && apt-get install --yes --no-install-recommends "crossbuild-essential-$TARGETARCH" \
       && rustup target add "$(cat /cpu)-unknown-linux-gnu"; \

@@ -1,4 +1,4 @@
-//! What the targets in `fuzz/` run. Each panics when a promise is broken.
+//! What the targets in `.fuzz/` run. Each panics when a promise is broken.
 #![allow(clippy::unwrap_used, clippy::missing_panics_doc, reason = "a panic is how a fuzzer hears of a fault")]
 
 use serde_json::{Value, json};
