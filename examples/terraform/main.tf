@@ -1,5 +1,5 @@
 # From a cluster with tillerguard and no Tiller to a configured helm provider: setup, then Tiller, then a login.
-# It needs tillerguard, kubectl and Helm 2 on PATH. A provider can't wait for a resource, so apply in two steps:
+# It needs tillerguard, kubectl and Helm 2.16 on PATH. A provider can't wait for a resource, so apply in two steps:
 #
 #   terraform apply -target=null_resource.tiller
 #   terraform apply
