@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Number;
 use serde_json::value::RawValue;
 
@@ -13,6 +13,8 @@ use super::Node;
 
 pub enum Keep {
     All,
+    /// Its form is still checked, so that the `{{ .Values.x }}` of an unrendered chart is a fault wherever it stands.
+    Nothing,
     /// Of a mapping, or of each mapping in a list.
     Only(&'static [(&'static str, &'static Keep)]),
     /// Of a list: an item for which the test is true is left as null, so that a long list needs little memory.
@@ -20,10 +22,13 @@ pub enum Keep {
 }
 
 impl Keep {
-    fn field(&self, name: &str) -> Option<&'static Self> {
+    fn field(&self, name: &str) -> &'static Self {
         match self {
-            Self::All => Some(&Self::All),
-            Self::Only(wanted) => wanted.iter().find(|(known, _)| *known == name).map(|(_, keep)| *keep),
+            Self::All => &Self::All,
+            Self::Nothing => &Self::Nothing,
+            Self::Only(wanted) => {
+                wanted.iter().find(|(known, _)| *known == name).map_or(&Self::Nothing, |(_, keep)| keep)
+            }
             Self::Unless(_, keep) => keep.field(name),
         }
     }
@@ -79,6 +84,9 @@ impl<'de> DeserializeSeed<'de> for Seed<'_> {
     type Value = Node<'de>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node<'de>, D::Error> {
+        if matches!(self.keep, Keep::Nothing) {
+            return deserializer.deserialize_ignored_any(self);
+        }
         if self.count.replace(self.count.get() + 1) == self.limit {
             let limit = self.limit;
             return Err(D::Error::custom(format!("it has more than the limit of {limit} fields and list items")));
@@ -118,7 +126,11 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(item) = items.next_element_seed(self)? {
-            kept.push(if matches!(self.keep, Keep::Unless(test, _) if test(&item)) { Node::Null } else { item });
+            match self.keep {
+                Keep::Nothing => {}
+                Keep::Unless(test, _) if test(&item) => kept.push(Node::Null),
+                _ => kept.push(item),
+            }
         }
         Ok(Node::List(kept))
     }
@@ -126,9 +138,10 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(Key(name)) = fields.next_key()? {
-            match self.keep.field(&name) {
-                Some(keep) => kept.push((name, fields.next_value_seed(Self { keep, ..self })?)),
-                None => drop(fields.next_value::<IgnoredAny>()?),
+            let keep = self.keep.field(&name);
+            let value = fields.next_value_seed(Self { keep, ..self })?;
+            if !matches!(keep, Keep::Nothing) {
+                kept.push((name, value));
             }
         }
         Ok(Node::Map(kept))

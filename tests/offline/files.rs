@@ -88,6 +88,15 @@ fn a_list_keeps_its_faults_and_positions_whatever_its_other_items_hold() {
 }
 
 #[test]
+fn an_unrendered_chart_is_a_fault_even_in_a_field_that_no_rule_reads() {
+    for field in ["status: {{ .Values.x }}", "status: {a: [{{ .Values.x }}]}", "status: {~: 1}"] {
+        for command in ["check -", "harden -"] {
+            tillerguard(command).feed(format!("kind: Deployment\n{field}\n")).exits(2).says("line 2");
+        }
+    }
+}
+
+#[test]
 fn a_large_folder_is_reported_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let names: Vec<String> = (0..1100).map(|index| format!("./{index:04}.yaml")).collect();
