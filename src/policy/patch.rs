@@ -117,8 +117,9 @@ fn is_patched(findings: &[Finding], rule: Rule) -> bool {
 fn add_volume(spec: &Place<'_>, edits: &mut Edits) -> String {
     let volumes = items(&spec.node["volumes"]);
     let is_ours = |source: &Node<'_>| {
+        let has_default_mode = source["defaultMode"] == 0o644;
         source["secretName"] == TLS_SECRET
-            && source.keys().all(|key| key == "secretName" || (key == "defaultMode" && source[key] == 0o644))
+            && source.keys().all(|key| key == "secretName" || (key == "defaultMode" && has_default_mode))
     };
     if let Some(ours) = volumes.iter().find(|volume| is_ours(&volume["secret"])) {
         return text(&ours["name"]).to_owned();

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::dev::{CERTIFICATES, Dev};
-use crate::support::{Run, certificate_request, program, review, safe_pod, tillerguard, unsafe_pod};
+use crate::support::{Run, certificate_request, decode, program, review, safe_pod, tillerguard, unsafe_pod};
 
 /// `command`, with the 256 MiB that a container gets and 60 s of processor time.
 pub fn capped(command: &Command) -> Command {
@@ -78,6 +78,16 @@ fn a_pod_with_thousands_of_tillers_is_patched() {
         dev.webhook.post("/mutate", "", review(&pod, None).to_string()).json()["response"]["patchType"],
         "JSONPatch"
     );
+}
+
+#[test]
+fn a_volume_with_thousands_of_repeated_keys_is_still_known_as_ours() {
+    let mut pod = safe_pod();
+    pod["spec"]["volumes"] = json!([{"name": "own", "secret": {"KEYS": 0}}]);
+    let keys = "\"defaultMode\":420,".repeat(45_000) + &vec!["\"secretName\":\"tillerguard-tls\""; 45_000].join(",");
+    let body = review(&pod, None).to_string().replace("\"KEYS\":0", &keys);
+    let patch = decode(&Dev::start("").webhook.post("/mutate", "", body).json()["response"]["patch"]);
+    assert!(patch.contains("\"name\":\"own\"") && !patch.contains("/spec/volumes"), "{patch}");
 }
 
 #[test]
