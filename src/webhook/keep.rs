@@ -50,8 +50,8 @@ async fn create(cluster: &Cluster, api: &Api<ValidatingWebhookConfiguration>) ->
     let webhook = json!({
         // Once we are uninstalled, this name is all that the error shows.
         "name": "remove-the-keep-label-to-destroy-every-ca.tillerguard.dev",
-        "failurePolicy": "Fail", "timeoutSeconds": 5, "sideEffects": "None", "admissionReviewVersions": ["v1",
-        "v1beta1"],
+        "failurePolicy": "Fail", "timeoutSeconds": 5, "sideEffects": "None",
+        "admissionReviewVersions": ["v1", "v1beta1"],
         "clientConfig": main["webhooks"][0]["clientConfig"],
         "objectSelector": {"matchLabels": {KEEP_LABEL: "true"}},
         "rules": [{"operations": ["DELETE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"]}],
