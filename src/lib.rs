@@ -3,11 +3,19 @@
 // Each module may import only those below it.
 mod cli;
 
+mod ops;
+
 mod signer;
 mod webhook;
 
+mod plan;
+
+mod ledger;
+
 mod cluster;
 mod server;
+
+mod release;
 
 mod pki;
 mod policy;

@@ -7,7 +7,7 @@ use super::ledger::Ledger;
 use super::terminal::ReportFormat;
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
-use crate::signer::resource::{COLUMNS, ClientCertificate};
+use crate::ledger::resource::{COLUMNS, ClientCertificate};
 
 /// List who has a certificate for a Tiller, and whose was revoked
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Certs {
 impl Certs {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let certificates = Ledger::open(&Cluster(client), &namespace).await?.list().await?;
+        let certificates = Ledger::open(&Cluster::new(client), &namespace).await?.list().await?;
         match self.output {
             ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::documents::{self, Wanted, Workload};
+use super::documents::{self, Detail, Workload};
 use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
 use crate::policy::Mode;
@@ -26,7 +26,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<Outcome> {
         let mut tillers: Vec<(String, Workload)> = Vec::new();
-        let outcome = documents::judge_all(&self.files, self.mode, Wanted::Verdicts, |source, documents| {
+        let outcome = documents::judge_all(&self.files, self.mode, Detail::Verdicts, |source, documents| {
             let workloads = documents.into_iter().flat_map(|document| document.workloads);
             tillers.extend(workloads.map(|workload| (source.to_owned(), workload)));
             Ok(())

@@ -7,11 +7,11 @@ use super::login::Via;
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::{Wanted, binding, rule};
+use crate::cluster::objects::{DesiredObject, binding, rule};
 use crate::cluster::rbac::Account;
 use crate::json::field_mut;
+use crate::ledger::resource::{GROUP, PLURAL};
 use crate::pki::fingerprint;
-use crate::signer::resource::{GROUP, PLURAL};
 
 /// Marks what `grant` made.
 const GRANT_LABEL: &str = "tillerguard.dev/grant";
@@ -48,14 +48,14 @@ pub struct Grant {
 impl Grant {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let cluster = Cluster(client);
+        let cluster = Cluster::new(client);
         if self.via == Via::Csr {
             ensure!(cluster.minor_version().await? >= 19, "the CSR door needs Kubernetes 1.19: leave --via out");
         }
         let mut wanted = Vec::new();
         for (kind, mut object) in self.objects(&namespace) {
             *field_mut(&mut object, &["metadata", "labels", GRANT_LABEL]) = json!("true");
-            wanted.push(Wanted::compare(&cluster, kind, object, GRANT_LABEL).await?);
+            wanted.push(DesiredObject::compare(&cluster, kind, object, GRANT_LABEL).await?);
         }
         let in_system =
             "In kube-system the right to port-forward reaches every pod there, and amounts to cluster-admin.";

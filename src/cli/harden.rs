@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::documents::{self, Document, Wanted};
+use super::documents::{self, Detail, Document};
 use super::terminal::ObjectsFormat;
 use super::{Outcome, terminal};
 use crate::policy::Mode;
@@ -24,7 +24,7 @@ pub struct Harden {
 
 impl Harden {
     pub fn run(self) -> Result<Outcome> {
-        documents::judge_all(&self.files, self.mode, Wanted::WholeDocuments, |source, documents| {
+        documents::judge_all(&self.files, self.mode, Detail::WholeDocuments, |source, documents| {
             for Document { mut value, workloads } in documents {
                 for workload in workloads {
                     let pod = value.pointer_mut(&workload.pointer).context("the pod has moved")?;

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::cluster::{Cluster, if_found, kinds, refusal_code};
-use crate::signer::record::REVOKED_LABEL;
-use crate::signer::resource::ClientCertificate;
-use crate::signer::store::{NamespaceId, Store};
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::record::REVOKED_LABEL;
+use crate::ledger::resource::ClientCertificate;
+use crate::ledger::store::Store;
 
 pub enum Ledger {
     Signer(Cluster, String),
@@ -19,9 +20,9 @@ impl Ledger {
     pub async fn open(cluster: &Cluster, namespace: &str) -> Result<Self> {
         match cluster.get_path(&format!("/apis/{}", kinds::CLIENT_CERTIFICATE.api_version)).await {
             Err(error) if matches!(refusal_code(&error), Some(404 | 503)) => {
-                let found = NamespaceId::find(&cluster.0, namespace).await?;
+                let found = NamespaceId::find(&cluster.client, namespace).await?;
                 Ok(Self::Direct(
-                    Store(cluster.0.clone()),
+                    Store(cluster.client.clone()),
                     found.with_context(|| format!("namespace {namespace} does not exist"))?,
                 ))
             }

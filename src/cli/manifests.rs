@@ -53,7 +53,7 @@ pub struct Manifests {
 
 impl Manifests {
     pub async fn run(self) -> Result<Outcome> {
-        let asked = async { Cluster(self.connection.connect().await?).minor_version().await };
+        let asked = async { Cluster::new(self.connection.connect().await?).minor_version().await };
         let version = match self.kube_version {
             Some(version) => version,
             None => asked.await.context("give --kube-version, or a cluster to ask")?,

@@ -3,30 +3,11 @@
 use std::collections::BTreeSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::policy::Action;
+pub use crate::policy::Level;
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Error,
-    Warning,
-    Note,
-}
-
-impl From<Action> for Level {
-    fn from(action: Action) -> Self {
-        match action {
-            Action::Reject => Self::Error,
-            Action::Warn => Self::Warning,
-            Action::Patch => Self::Note,
-        }
-    }
-}
 
 pub struct Entry<'a> {
     pub rule: &'static str,

@@ -12,9 +12,8 @@ use tracing_subscriber::prelude::*;
 use super::Outcome;
 use super::connection::Connection;
 use super::options::{self, CertificateOptions, IssuingOptions};
+use crate::ops::services::{Listening, SignerSettings};
 use crate::policy::Mode;
-use crate::server::{Health, Listener};
-use crate::{signer, webhook};
 
 /// Run the admission webhook
 #[derive(Args)]
@@ -72,15 +71,14 @@ struct Service {
 impl Webhook {
     pub async fn run(self) -> Result<Outcome> {
         let profile = self.service.certificates.profile().checked()?;
-        let (client, listener, health) = self.service.start(self.addr).await?;
-        webhook::run(client, listener, self.default_mode, profile, health).await?;
+        self.service.start(self.addr).await?.webhook(self.default_mode, profile).await?;
         Ok(Outcome::Fine)
     }
 }
 
 impl Signer {
     pub async fn run(self) -> Result<Outcome> {
-        let settings = signer::Settings {
+        let settings = SignerSettings {
             profile: self.issuing.apply(&self.service.certificates.profile()).checked()?,
             default_mode: self.default_mode,
             webhook_address: self.webhook_addr,
@@ -88,21 +86,15 @@ impl Signer {
             secret_labels: self.secret_labels,
             secret_annotations: self.secret_annotations,
         };
-        let (client, listener, health) = self.service.start(self.addr).await?;
-        signer::run(client, listener, settings, health).await?;
+        self.service.start(self.addr).await?.signer(settings).await?;
         Ok(Outcome::Fine)
     }
 }
 
 impl Service {
-    async fn start(&self, address: SocketAddr) -> Result<(kube::Client, Listener, Health)> {
+    async fn start(&self, address: SocketAddr) -> Result<Listening> {
         start_logging();
-        let health = Health::default();
-        health.stop_on_signal(self.drain)?;
-        let client = self.connection.client().await?;
-        let listener = Listener::bind(address).await?;
-        tracing::info!(address = %listener.address, version = env!("CARGO_PKG_VERSION"), "listening");
-        Ok((client, listener, health))
+        Listening::start(self.connection.client().await?, address, self.drain).await
     }
 }
 

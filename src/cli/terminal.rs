@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+use crate::plan::Console;
 use crate::text::{explain, printable};
 
 /// The forms of a report.
@@ -35,6 +36,22 @@ impl ObjectsFormat {
             Self::Yaml => yaml(object),
             Self::Json => json(object),
         }
+    }
+}
+
+pub struct Terminal;
+
+impl Console for Terminal {
+    fn line(&self, text: &str) -> Result<()> {
+        line(text)
+    }
+
+    fn note(&self, text: &str) {
+        note(text);
+    }
+
+    fn confirm(&self, question: &str, yes: bool) -> Result<()> {
+        confirm(question, yes)
     }
 }
 

@@ -10,10 +10,10 @@ use super::{Cluster, annotation, if_found, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::MIRROR_ANNOTATION;
 use crate::policy::workload::pod_pointer;
-use crate::tiller::{self, ReleaseNamespace, Tiller};
+use crate::tiller::{self, ReleaseNamespace, Storage, Tiller};
 
 /// A workload, or a pod that none of the listed kinds owns.
-pub struct Found {
+pub struct TillerWorkload {
     pub kind: Kind,
     pub object: Value,
     /// The pods that have not ended. A bare pod is its own.
@@ -22,7 +22,7 @@ pub struct Found {
 
 #[derive(Default)]
 pub struct Inventory {
-    pub tillers: Vec<Found>,
+    pub tillers: Vec<TillerWorkload>,
     /// For each kind that could not be listed.
     pub errors: Vec<anyhow::Error>,
 }
@@ -54,13 +54,13 @@ impl Inventory {
             let listed = cluster.for_each(kind.all_in(namespace), visit).await;
             inventory.errors.extend(listed.err());
         }
-        inventory.tillers.sort_by_cached_key(Found::describe);
+        inventory.tillers.sort_by_cached_key(TillerWorkload::describe);
         inventory
     }
 
     /// `roots` leads from the UID of each object so far to its topmost owner.
     fn add(&mut self, kind: Kind, object: Value, roots: &mut HashMap<String, usize>) {
-        let found = Found { kind, object, pods: Vec::new() };
+        let found = TillerWorkload { kind, object, pods: Vec::new() };
         if found.tillers().is_empty() || has_ended(&found.object) {
             return;
         }
@@ -104,7 +104,7 @@ pub fn is_ready(pod: &Value) -> bool {
         .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
-impl Found {
+impl TillerWorkload {
     pub fn namespace(&self) -> &str {
         namespace_of(&self.object)
     }
@@ -155,10 +155,8 @@ impl Found {
 }
 
 /// The `--storage` of a pod's first Tiller, if it is one that Tiller knows.
-pub fn storage_of(pod: &Value) -> Option<&'static str> {
-    let tillers = tiller::find(&pod.into()).ok()?;
-    let storage = &tillers.first()?.settings()?.storage;
-    ["configmap", "secret", "sql", "memory"].into_iter().find(|known| known == storage)
+pub fn storage_of(pod: &Value) -> Option<Storage> {
+    tiller::find(&pod.into()).ok()?.first()?.settings()?.storage()
 }
 
 pub fn labels_of(object: &Value) -> BTreeMap<String, String> {

@@ -1,8 +1,7 @@
 //! The kinds that the commands read and write, and their paths.
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-
-use super::{Query, escape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
@@ -38,6 +37,32 @@ impl Kind {
         }
         object
     }
+}
+
+/// Which objects to list. An empty namespace means all.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    pub kind: Kind,
+    pub namespace: &'a str,
+    pub labels: &'a str,
+    pub fields: &'a str,
+    pub is_metadata_only: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn labelled(self, labels: &'a str) -> Self {
+        Self { labels, ..self }
+    }
+
+    pub fn metadata(self) -> Self {
+        Self { is_metadata_only: true, ..self }
+    }
+}
+
+/// As one part of a URL.
+pub fn escape(text: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {

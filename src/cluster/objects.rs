@@ -7,7 +7,7 @@ use super::kinds::{self, Kind};
 use super::{Cluster, label, name_of, namespace_of};
 use crate::json::items;
 
-pub struct Wanted {
+pub struct DesiredObject {
     pub kind: Kind,
     pub object: Value,
     pub need: Need,
@@ -22,7 +22,7 @@ pub enum Need {
     Leave,
 }
 
-impl Wanted {
+impl DesiredObject {
     /// Only an object that carries the same `owner_label` as ours is ever changed.
     pub async fn compare(cluster: &Cluster, kind: Kind, object: Value, owner_label: &str) -> Result<Self> {
         let mut content = object.clone();

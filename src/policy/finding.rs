@@ -40,6 +40,25 @@ pub struct Finding {
     pub fix: String,
 }
 
+/// How grave a finding is, in the words of SARIF.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    Warning,
+    Note,
+}
+
+impl From<Action> for Level {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Reject => Self::Error,
+            Action::Warn => Self::Warning,
+            Action::Patch => Self::Note,
+        }
+    }
+}
+
 impl Rule {
     pub fn action(self, mode: Mode) -> Action {
         match (self, mode) {

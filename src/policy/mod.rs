@@ -11,7 +11,7 @@ pub mod workload;
 
 use json_patch::Patch;
 
-pub use self::finding::{Action, Finding, Rule};
+pub use self::finding::{Action, Finding, Level, Rule};
 pub use self::mode::{Mode, NamespaceSettings};
 pub use self::patch::{account_and_storage, is_token_mount, uses_our_certificates};
 pub use self::probes::http_port as probe_port;

@@ -84,7 +84,7 @@ proptest! {
         let (Ok(ours), Some(before)) = (ours, theirs) else { return Ok(()) };
         let ours = ours.settings();
         prop_assert_eq!(
-            json!([ours.storage, ours.listen, ours.verifies_clients, ours.trusted_file, ours.trace, ours.probe, ours.probe_listen]),
+            json!([ours.storage_flag, ours.listen, ours.verifies_clients, ours.trusted_file, ours.trace, ours.probe, ours.probe_listen]),
             Value::from_iter(["storage", "listen", "verify", "ca", "trace", "probe", "probeListen"].map(|key| before[key].clone()))
         );
         prop_assert_eq!(&before["loopback"], Address::parse(&ours.listen).is_some_and(|address| address.is_loopback));

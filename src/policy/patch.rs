@@ -9,7 +9,7 @@ use super::probes::{self, Breakage};
 use super::{Action, Finding, Rule};
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
-use crate::tiller::{Address, CommandLine, GRPC_PORT, Tiller, containers, service_account};
+use crate::tiller::{Address, CommandLine, GRPC_PORT, Storage, Tiller, containers, service_account};
 
 const MOUNT_PATH: &str = "/etc/tillerguard-tls";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -45,7 +45,7 @@ pub fn account_and_storage(pod: &Node<'_>, tillers: &[Tiller]) -> Patch {
     let spec = root.field("spec");
     for tiller in tillers {
         if let Ok(line) = &tiller.command_line
-            && line.settings().storage == "configmap"
+            && line.settings().storage() == Some(Storage::ConfigMap)
         {
             line.use_secret_storage(&tiller.slot.place(&spec), &mut edits);
         }

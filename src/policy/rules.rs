@@ -2,7 +2,7 @@
 
 use super::{Action, Context, Finding, Rule, Stage, pasteable, patch, probes};
 use crate::json::{Node, items};
-use crate::tiller::{self, Address, CommandLine, Settings, Tiller, Unreadable, Version, excerpt, is_hidden};
+use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unreadable, Version, excerpt, is_hidden};
 
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
 
@@ -65,19 +65,20 @@ impl Check<'_> {
 
     fn storage(&mut self, line: &CommandLine) {
         let has_sql = self.tiller.version.is_none_or(|version| version >= Version::SQL_AND_PROBE_FLAGS);
-        match line.settings().storage.as_str() {
-            "secret" => {}
-            "sql" if has_sql => {}
-            "configmap" => self.configmap_storage(line),
-            "memory" => {
+        let value = &line.settings().storage_flag;
+        match line.settings().storage() {
+            Some(Storage::Secret) => {}
+            Some(Storage::Sql) if has_sql => {}
+            Some(Storage::ConfigMap) => self.configmap_storage(line),
+            Some(Storage::Memory) => {
                 let message = "releases are kept in memory, and vanish when Tiller restarts";
                 self.report(Rule::MemoryStorage, message, "write --storage=secret in Tiller's command");
             }
-            value if is_hidden(value) => {
+            None if is_hidden(value) => {
                 let reason = "--storage comes from a variable that can't be seen";
                 self.report(Rule::UnreadableCommand, reason, PLAIN_COMMAND);
             }
-            value => {
+            Some(Storage::Sql) | None => {
                 let message =
                     format!("this Tiller knows no storage {}, and would keep releases in memory", excerpt(value));
                 self.report(Rule::UnknownStorage, &message, "write exactly --storage=secret, as an item of its own");

@@ -7,6 +7,7 @@ mod health;
 mod listener;
 mod metrics;
 mod mirror;
+mod refusal;
 pub mod secret;
 mod serving;
 mod tls;
@@ -17,6 +18,7 @@ pub use self::health::Health;
 pub use self::listener::{Listener, Peer};
 pub use self::metrics::METRICS;
 pub use self::mirror::{Mirror, named};
+pub use self::refusal::Refusal;
 pub use self::serving::{CaBundleTarget, ServingCertificate};
 pub use self::tls::{CertificateSlot, ClientCertificates};
 

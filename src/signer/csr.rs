@@ -17,12 +17,12 @@ use tokio::time::Instant;
 use super::front_proxy::User;
 use super::in_cluster::InCluster;
 use super::issue::{Access, Backend, Order, existing_namespace, issue};
-use super::record::Door;
-use super::resource::SIGNER_PREFIX;
-use super::status::Refusal;
 use crate::cluster::{Cluster, kinds, refusal_code};
+use crate::ledger::record::Origin;
+use crate::ledger::resource::SIGNER_PREFIX;
 use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest};
+use crate::server::Refusal;
 use crate::server::{Mirror, within_timeout};
 use crate::text::explain;
 
@@ -32,7 +32,7 @@ const AT_ONCE: usize = 8;
 
 /// Returns only on a server that is too old.
 pub async fn maintain(signer: Arc<InCluster>) {
-    let cluster = Cluster(signer.client.clone());
+    let cluster = Cluster::new(signer.client.clone());
     loop {
         match within_timeout(cluster.minor_version()).await {
             // On 1.17 there are no signer names, and the cluster CA would sign whatever we approved.
@@ -91,7 +91,7 @@ async fn handle(signer: &InCluster, api: &Api<Csr>, name: &str) -> Result<()> {
         Err(error) => {
             let refusal: Refusal = error.downcast()?;
             tracing::warn!(csr = name, user = csr.spec.username, reason = refusal.message, "refused a request");
-            refusal.count(Door::Csr);
+            refusal.count(Origin::Csr.into());
             add_condition(&mut csr, "Failed", refusal.reason(), &refusal.message);
         }
     }
@@ -138,7 +138,7 @@ async fn sign(signer: &InCluster, csr: &mut Csr) -> Result<Option<String>> {
         // Both replicas arrive at the same serial, so only one of their certificates is recorded and returned.
         serial: Serial::derived_from(&csr.uid().context("the request has no UID")?),
         name: None,
-        door: Door::Csr,
+        door: Origin::Csr,
     };
     let issued = issue(signer, &order).await?;
     Ok(Some(issued.record.certificate + &issued.authorities))
@@ -159,6 +159,6 @@ fn add_condition(csr: &mut Csr, type_: &str, reason: &str, message: &str) {
 async fn save(signer: &InCluster, csr: &Csr, subresource: &str) -> Result<Csr> {
     let path = format!("{}/{subresource}", kinds::CSR.path("", &csr.name_any()));
     let saved =
-        Cluster(signer.client.clone()).call(axum::http::Method::PUT, &path, &serde_json::to_value(csr)?).await?;
+        Cluster::new(signer.client.clone()).call(axum::http::Method::PUT, &path, &serde_json::to_value(csr)?).await?;
     Ok(serde_json::from_value(saved)?)
 }

@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 
-use super::record::Record;
-use super::resource::{API_VERSION, KIND};
+use crate::ledger::record::Record;
+use crate::ledger::resource::{API_VERSION, KIND};
 use crate::names::PRODUCT;
 use crate::pki::fingerprint;
 use crate::server::within_timeout;
@@ -79,7 +79,7 @@ pub async fn publish(client: &Client, notice: Notice<'_>) {
     };
     let api = Api::namespaced(client.clone(), &namespace);
     match within_timeout(async { Ok(api.create(&PostParams::default(), &event).await?) }).await {
-        Err(error) if !super::store::is_conflict(&error) => {
+        Err(error) if !crate::ledger::store::is_conflict(&error) => {
             tracing::warn!(namespace, reason = notice.reason, %error, "could not leave an Event")
         }
         _ => {}

@@ -10,9 +10,9 @@ use walkdir::WalkDir;
 
 use super::front_proxy::User;
 use super::issue::{Access, Backend};
-use super::record::Record;
-use super::store::NamespaceId;
 use crate::files::write_private;
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::record::Record;
 use crate::pki::{Lineage, Profile};
 
 pub struct Folder {

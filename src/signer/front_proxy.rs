@@ -13,9 +13,9 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
 
-use super::status::Refusal;
 use crate::names::CLUSTER_TRUST;
 use crate::pki::Certificate;
+use crate::server::Refusal;
 use crate::server::{Mirror, Peer, named};
 use crate::text::explain;
 

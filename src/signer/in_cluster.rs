@@ -10,11 +10,12 @@ use kube::{Api, Client};
 
 use super::front_proxy::User;
 use super::issue::{Access, Backend};
-use super::record::Record;
-use super::resource::{GROUP, PLURAL};
-use super::store::{KIND_LABEL, NamespaceId, Store};
-use super::trust::{self, Size};
 use super::{Settings, events};
+use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
+use crate::ledger::record::Record;
+use crate::ledger::resource::{GROUP, PLURAL};
+use crate::ledger::store::Store;
+use crate::ledger::trust::{self, Size};
 use crate::pki::{Certificate, Lineage, Profile};
 use crate::server::Mirror;
 

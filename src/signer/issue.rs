@@ -7,11 +7,11 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 
 use super::front_proxy::User;
-use super::record::{Door, FORMAT, Record, whole_second};
-use super::status::Refusal;
-use super::store::NamespaceId;
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::record::{FORMAT, Origin, Record, whole_second};
 use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle};
 use crate::server::METRICS;
+use crate::server::Refusal;
 
 /// What a user wants to do with `clientcertificates`. An empty namespace or name means all.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ pub struct Order<'a> {
     pub lifetime: Option<Duration>,
     pub serial: Serial,
     pub name: Option<&'a str>,
-    pub door: Door,
+    pub door: Origin,
 }
 
 pub struct Issued {

@@ -7,12 +7,7 @@ mod folder;
 mod front_proxy;
 mod in_cluster;
 mod issue;
-pub mod record;
-pub mod resource;
-mod status;
-pub mod store;
-pub mod trust;
-pub mod upkeep;
+mod upkeep;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::environment::{Environment, is_hidden};
-use super::{Unreadable, Version};
+use super::{Storage, Unreadable, Version};
 
 /// What Tiller will run with. A switch is `None`, and a text is hidden, when only the node can know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
-    pub storage: String,
+    /// As written, which may be no storage that Tiller knows.
+    pub storage_flag: String,
     pub listen: String,
     pub verifies_clients: Option<bool>,
     pub trusted_file: String,
@@ -93,11 +94,15 @@ pub fn excerpt(word: &str) -> String {
 }
 
 impl Settings {
+    pub fn storage(&self) -> Option<Storage> {
+        self.storage_flag.parse().ok()
+    }
+
     fn defaults(environment: &Environment) -> Self {
         let verify = environment.get("TILLER_TLS_VERIFY");
         let folder = environment.get("TILLER_TLS_CERTS");
         Self {
-            storage: "configmap".into(),
+            storage_flag: Storage::ConfigMap.to_string(),
             listen: ":44134".into(),
             // Any text turns it on, "0" and "false" included.
             verifies_clients: (!is_hidden(verify)).then_some(!verify.is_empty()),
@@ -123,7 +128,7 @@ impl Settings {
 
     fn set_text(&mut self, name: &str, value: &str) {
         let setting = match name {
-            "storage" => &mut self.storage,
+            "storage" => &mut self.storage_flag,
             "listen" => &mut self.listen,
             "tls-ca-cert" => &mut self.trusted_file,
             "probe-listen" => &mut self.probe_listen,

@@ -7,6 +7,7 @@ mod image;
 mod launch;
 mod pod;
 mod shell;
+mod storage;
 
 pub use self::address::Address;
 use self::environment::Environment;
@@ -16,6 +17,7 @@ use self::image::Image;
 pub use self::image::Version;
 pub use self::launch::CommandLine;
 pub use self::pod::{Malformed, Slot, containers, service_account};
+pub use self::storage::Storage;
 use crate::json::{Node, items, text};
 
 pub const GRPC_PORT: u16 = 44134;

@@ -23,7 +23,7 @@ fn storage(container: &Value) -> String {
     match reading(container) {
         None => "no tiller".into(),
         Some(Err(_)) => "unreadable".into(),
-        Some(Ok(settings)) => settings.storage.replace('\0', "<hidden>"),
+        Some(Ok(settings)) => settings.storage_flag.replace('\0', "<hidden>"),
     }
 }
 
@@ -212,7 +212,7 @@ fn variables_that_double_are_cut_off() {
     let mut env = vec![json!({"name": "A", "value": "x"})];
     env.extend(std::iter::repeat_n(json!({"name": "A", "value": "$(A)$(A)"}), 100));
     let settings = reading(&json!({"image": IMAGE, "args": ["--storage=$(A)"], "env": env})).unwrap().unwrap();
-    assert!(is_hidden(&settings.storage) && settings.storage.len() < 1 << 17);
+    assert!(is_hidden(&settings.storage_flag) && settings.storage_flag.len() < 1 << 17);
 }
 
 #[test]

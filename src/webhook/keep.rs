@@ -37,7 +37,7 @@ pub async fn maintain(client: Client) {
     let present = Mirror::spawn("keep-cas", api.clone(), named(CONFIGURATION), kube::ResourceExt::uid);
     loop {
         present.wait_until(std::collections::BTreeMap::is_empty).await;
-        if let Err(error) = within_timeout(create(&Cluster(client.clone()), &api)).await {
+        if let Err(error) = within_timeout(create(&Cluster::new(client.clone()), &api)).await {
             tracing::warn!(error = explain(&error), "could not guard our namespace against deletion; trying again");
         }
         tokio::time::sleep(Duration::from_secs(5)).await;

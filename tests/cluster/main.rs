@@ -9,6 +9,7 @@ mod admission;
 mod audit;
 mod ca;
 mod certificates;
+mod conversion;
 mod csr;
 mod faults;
 mod habits;

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod conversion;
 mod corpus;
 mod dev;
 mod files;

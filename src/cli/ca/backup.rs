@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::cli::connection::Target;
 use crate::cli::terminal;
 use crate::files::write_private;
+use crate::ledger::record::Record;
 use crate::pki::Lineage;
-use crate::signer::record::Record;
 
 const FORMAT: u32 = 1;
 

@@ -12,11 +12,12 @@ use crate::cli::connection::Target;
 use crate::cli::documents::read_text;
 use crate::cli::options::namespaced;
 use crate::cli::terminal;
+use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId, UID_LABEL};
+use crate::ledger::record::{self, Origin, Record};
+use crate::ledger::store::Store;
 use crate::names::CLUSTER_TRUST;
 use crate::pki::{Certificate, Clients, INDEX_FILE, Lineage, find_authority};
 use crate::server::secret;
-use crate::signer::record::{self, Door, Record};
-use crate::signer::store::{NAMESPACE_LABEL, NamespaceId, Store, UID_LABEL};
 
 /// Make your own CA a namespace's CA, or restore a backup
 #[derive(Args)]
@@ -115,7 +116,7 @@ impl Import {
             );
         }
         let is_gone = |record: &Record| lineage.roles().all(|role| role.certificate.key_id() != record.issuer);
-        for record in held.into_iter().filter(|record| record.door == Door::Import && is_gone(record)) {
+        for record in held.into_iter().filter(|record| record.door == Origin::Import && is_gone(record)) {
             store.revoke(record, "ca import").await?;
         }
         terminal::line(&format!(

@@ -9,7 +9,8 @@ use clap::{Args, Subcommand};
 use super::Outcome;
 use super::connection::Target;
 use crate::cluster::refusal_code;
-use crate::signer::store::{NamespaceId, Store, StoredLineage};
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::store::{Store, StoredLineage};
 
 /// Show, import, export or rotate a namespace's CA. For cluster administrators
 #[derive(Args)]

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use crate::cli::connection::Target;
 use crate::cli::options::CertificateOptions;
 use crate::cli::terminal;
+use crate::ledger::record::{self, Origin, Record};
+use crate::ledger::trust;
 use crate::pki::Lineage;
 use crate::server::secret;
-use crate::signer::record::{self, Door, Record};
-use crate::signer::trust;
 
 /// Give a namespace a new CA key. Recorded certificates keep working until they end
 #[derive(Args)]
@@ -39,7 +39,7 @@ impl Rotate {
 
         // With the old CA gone, no old ca.pem can verify Tiller, so its certificates are of no use.
         let cuts_all = self.revoke_all || present.is_none();
-        let is_cut = |record: &Record| record.is_live(now) && (cuts_all || record.door == Door::Import);
+        let is_cut = |record: &Record| record.is_live(now) && (cuts_all || record.door == Origin::Import);
         let cuts_some = records.iter().any(is_cut);
         records.retain(|record| !is_cut(record));
         let effect = match (cuts_all, !cuts_some) {

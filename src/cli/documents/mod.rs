@@ -23,7 +23,7 @@ use crate::policy::Mode;
 const MAX_THREADS: usize = 8;
 
 #[derive(Clone, Copy)]
-pub enum Wanted {
+pub enum Detail {
     Verdicts,
     WholeDocuments,
 }
@@ -38,15 +38,15 @@ pub struct Document {
 pub fn judge_all(
     paths: &[PathBuf],
     mode: Mode,
-    wanted: Wanted,
+    wanted: Detail,
     mut visit: impl FnMut(&str, Vec<Document>) -> Result<()>,
 ) -> Result<Outcome> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().context("could not start a thread")?;
     // A batch is judged side by side, and kept until it can be reported in order.
     let batch_size = match wanted {
-        Wanted::Verdicts => 1024,
-        Wanted::WholeDocuments => threads,
+        Detail::Verdicts => 1024,
+        Detail::WholeDocuments => threads,
     };
     let mut outcome = Outcome::Fine;
     let mut sources = paths.iter().flat_map(|path| sources(path)).peekable();
@@ -86,7 +86,7 @@ struct File {
 }
 
 impl File {
-    fn judge(source: &Source, mode: Mode, wanted: Wanted) -> Result<Self> {
+    fn judge(source: &Source, mode: Mode, wanted: Detail) -> Result<Self> {
         let mut file = Self { name: source.path.display().to_string(), documents: Vec::new(), notes: Vec::new() };
         file.read(source, mode, wanted).with_context(|| file.name.clone())?;
         if file.documents.is_empty() && !source.is_from_folder {
@@ -95,7 +95,7 @@ impl File {
         Ok(file)
     }
 
-    fn read(&mut self, source: &Source, mode: Mode, wanted: Wanted) -> Result<()> {
+    fn read(&mut self, source: &Source, mode: Mode, wanted: Detail) -> Result<()> {
         let bytes = sources::read(&source.path)?;
         let text = sources::decode(&bytes)?;
         let mut judge = |index: usize, line: u64, document: &Node<'_>| {
@@ -106,13 +106,13 @@ impl File {
             search(document, line, mode).map(Some).with_context(|| format!("document {}, line {line}", index + 1))
         };
         match wanted {
-            Wanted::Verdicts => {
+            Detail::Verdicts => {
                 for (index, (line, Lean(document))) in parse(&text)?.into_iter().enumerate() {
                     let workloads = judge(index, line, &document)?;
                     self.documents.extend(workloads.map(|workloads| Document { value: Value::Null, workloads }));
                 }
             }
-            Wanted::WholeDocuments => {
+            Detail::WholeDocuments => {
                 for (index, (line, value)) in parse::<Value>(&text)?.into_iter().enumerate() {
                     let workloads = judge(index, line, &Node::from(&value))?;
                     self.documents.extend(workloads.map(|workloads| Document { value, workloads }));

@@ -67,7 +67,7 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
     }
 
     let pod = ready_pod(cluster, namespace).await?;
-    let mut forwarder = Api::<Pod>::namespaced(cluster.0.clone(), namespace)
+    let mut forwarder = Api::<Pod>::namespaced(cluster.client.clone(), namespace)
         .portforward(name_of(&pod), &[GRPC_PORT])
         .await
         .map_err(|error| match error {

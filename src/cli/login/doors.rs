@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::cli::terminal;
 use crate::cluster::{Cluster, kinds, name_of, refusal_code, wait_for};
 use crate::json::{items, text};
+use crate::ledger::resource::{ClientCertificate, SIGNER_PREFIX, Spec, Status};
 use crate::pki::{Certificate, KeyAlgorithm, bundle, new_request};
-use crate::signer::resource::{ClientCertificate, SIGNER_PREFIX, Spec, Status};
 
 /// Who we are to the signer, which CA serves, and how `held` stands if it is ours. Nothing is issued.
 pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<Status> {

@@ -15,8 +15,8 @@ use super::connection::Target;
 use super::terminal::ReportFormat;
 use super::{Outcome, options, terminal};
 use crate::cluster::Cluster;
+use crate::ledger::resource::Status;
 use crate::pki::{Certificate, Identity, KeyAlgorithm, new_request};
-use crate::signer::resource::Status;
 
 /// Get a Helm client certificate, for a key that is made here. It does nothing while the one you have is good
 #[derive(Args)]
@@ -72,7 +72,7 @@ pub enum Via {
 impl Login {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let cluster = Cluster(client);
+        let cluster = Cluster::new(client);
         let home = Home::choose(self.home.clone(), self.secret.as_deref(), &cluster, &namespace)?;
         if self.check {
             return check::run(&cluster, &namespace, &home, self.output).await;

@@ -10,13 +10,13 @@ use crate::cli::terminal;
 use crate::cluster::inventory::{Inventory, is_leaving};
 use crate::cluster::{Cluster, annotation, kinds, name_of, wait_for};
 use crate::json::text;
+use crate::ledger::record::Origin;
+use crate::ledger::resource::Status;
+use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION, pods_with_our_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::Certificate;
 use crate::policy::uses_our_certificates;
 use crate::server::secret;
-use crate::signer::record::Door;
-use crate::signer::resource::Status;
-use crate::signer::upkeep::{RESTART_ANNOTATION, Restart, pods_with_our_secret};
 
 /// A disruption budget may relent in a moment, so an obstacle must last this long before we give up.
 const LASTING_OBSTACLE: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ async fn obstacle(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Res
     };
     let Some(stored) = stored else { return Ok(unwritten().filter(|_| !pods.is_empty())) };
 
-    let restart = Restart::read(annotation(&stored, RESTART_ANNOTATION));
+    let restart = PendingRestart::read(annotation(&stored, RESTART_ANNOTATION));
     let trust = Certificate::all_from_pem(secret::file(&serde_json::from_value::<Secret>(stored)?, "ca.crt"))
         .unwrap_or_default();
     let trusted: Vec<String> =
@@ -77,7 +77,7 @@ async fn obstacle(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Res
 
 /// A Tiller that does not read our Secret, and that a revoked client could open all the same.
 async fn out_of_our_hands(cluster: &Cluster, namespace: &str, revoked: &[Status]) -> Option<String> {
-    let shares_a_ca = revoked.iter().any(|target| target.door == Door::Import);
+    let shares_a_ca = revoked.iter().any(|target| target.door == Origin::Import);
     Inventory::of_kinds(cluster, namespace, &[kinds::POD])
         .await
         .tillers

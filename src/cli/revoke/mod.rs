@@ -10,8 +10,8 @@ use super::ledger::Ledger;
 use super::{Outcome, grant, options, terminal};
 use crate::cluster::objects::describe;
 use crate::cluster::{Cluster, kinds, refusal_code, wait_for};
-use crate::signer::record::Door;
-use crate::signer::resource::Status;
+use crate::ledger::record::Origin;
+use crate::ledger::resource::Status;
 
 /// Shut a person or one certificate out of a Tiller. Everyone else's files keep working
 #[derive(Args)]
@@ -46,12 +46,12 @@ pub struct Revoke {
 impl Revoke {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let cluster = Cluster(client);
+        let cluster = Cluster::new(client);
         let user =
             self.user.clone().or_else(|| Some(grant::account(self.service_account.as_ref()?, &namespace).username()));
         let ledger = Ledger::open(&cluster, &namespace).await?;
         let mut targets = self.targets(&ledger, user.as_deref()).await?;
-        if targets.iter().any(|target| target.door == Door::Import && !target.revoked) {
+        if targets.iter().any(|target| target.door == Origin::Import && !target.revoked) {
             terminal::note(
                 "This namespace's CA was imported, and we have no record of the clients that it signed before.",
             );
@@ -126,7 +126,7 @@ impl Revoke {
             all.iter().filter(|status| is_named(status)).map(|status| status.issuer.clone()).collect();
         // The person may hold a certificate from before the import, and a retired CA takes those with it anyway.
         let goes_along =
-            |status: &Status| status.door == Door::Import && (user.is_some() || issuers.contains(&status.issuer));
+            |status: &Status| status.door == Origin::Import && (user.is_some() || issuers.contains(&status.issuer));
         Ok(all.into_iter().filter(|status| is_named(status) || goes_along(status)).collect())
     }
 

@@ -11,14 +11,14 @@ use axum::response::Response;
 use k8s_openapi::ByteString;
 
 use super::{Call, MAX_BODY_BYTES, Shared};
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::record::Origin;
+use crate::ledger::resource::{API_VERSION, ClientCertificate, KIND, Status};
 use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest, bundle};
+use crate::server::Refusal;
 use crate::server::read_body;
 use crate::signer::issue::{Backend, Order, existing_namespace, issue};
-use crate::signer::record::Door;
-use crate::signer::resource::{API_VERSION, ClientCertificate, KIND, Status};
-use crate::signer::status::Refusal;
-use crate::signer::store::NamespaceId;
 
 pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
@@ -66,7 +66,7 @@ async fn sign(backend: &impl Backend, call: &Call, mut object: ClientCertificate
         lifetime: object.spec.expiration_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
         serial: Serial::random()?,
         name: object.metadata.name.as_deref(),
-        door: Door::Api,
+        door: Origin::Api,
     };
     let issued = issue(backend, &order).await?;
     let mut reply = ClientCertificate { spec: object.spec, ..issued.record.into() };

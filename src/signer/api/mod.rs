@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 
 use super::front_proxy::{FrontProxy, User};
 use super::issue::{Access, Backend};
-use super::record::Door;
-use super::resource::{API_VERSION, GROUP, KIND, PLURAL, collection_path};
-use super::status::Refusal;
+use crate::ledger::record::Origin;
+use crate::ledger::resource::{API_VERSION, GROUP, KIND, PLURAL, collection_path};
 use crate::names::is_dns_label;
+use crate::server::Refusal;
 use crate::server::{Peer, within_timeout};
 
 const MAX_BODY_BYTES: u32 = 256 * 1024;
@@ -82,7 +82,7 @@ impl<B: Backend> FromRequestParts<Arc<Api<B>>> for Call {
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api<B>>) -> Result<Self, Refusal> {
         let user =
             api.front_proxy.authenticate(&parts.extensions.get().cloned().unwrap_or(Peer([].into())), &parts.headers);
-        let user = user.inspect_err(|refusal| refusal.count(Door::Api))?;
+        let user = user.inspect_err(|refusal| refusal.count(Origin::Api.into()))?;
         let path = parts.extract::<Path<HashMap<String, String>>>().await;
         let mut path = path.map_err(|error| Refusal::bad_request(error.body_text()))?.0;
         if !path.get("namespace").is_none_or(|name| is_dns_label(name)) {
@@ -122,7 +122,7 @@ impl Call {
         });
         let report = |refusal: &Refusal| {
             if verb == "create" {
-                refusal.count(Door::Api);
+                refusal.count(Origin::Api.into());
             }
             tracing::warn!(
                 verb,

@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 
 use super::{Call, MAX_BODY_BYTES, Shared};
 use crate::json::items;
+use crate::ledger::record::{Origin, REVOKED_LABEL, Record};
+use crate::ledger::resource::{API_VERSION, COLUMNS, ClientCertificate, GROUP, KIND, PLURAL};
+use crate::server::Refusal;
 use crate::server::read_body;
 use crate::signer::issue::Backend;
-use crate::signer::record::{Door, REVOKED_LABEL, Record};
-use crate::signer::resource::{API_VERSION, COLUMNS, ClientCertificate, GROUP, KIND, PLURAL};
-use crate::signer::status::Refusal;
 
 pub async fn list<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
     let work = async {
@@ -69,7 +69,7 @@ pub async fn delete<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -
         let targets = named(&records, &call.name)?;
         let shares_issuer = |other: &Record| targets.iter().any(|target| target.issuer == other.issuer);
         let cuts_off =
-            records.iter().any(|other| other.door == Door::Import && other.revoked.is_none() && shares_issuer(other));
+            records.iter().any(|other| other.door == Origin::Import && other.revoked.is_none() && shares_issuer(other));
         if call.options.dry_run.is_none() && items(&options["dryRun"]).is_empty() {
             for record in targets {
                 api.backend.revoke(record, &call.user.name).await?;

@@ -14,7 +14,6 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 
-pub use self::restart::{RESTART_ANNOTATION, Restart, pods_with_our_secret};
 use self::visit::{Visit, visit};
 use self::watches::{Observed, Watches};
 use super::LONGEST_START;

@@ -6,15 +6,15 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 
-use super::restart::Restart;
+use crate::ledger::record::Record;
+use crate::ledger::restart::PendingRestart;
+use crate::ledger::trust;
 use crate::names::{PRODUCT, TLS_SECRET};
 use crate::pki::{Certificate, Identity, Lineage, Usage, bundle, fingerprint};
 use crate::server::METRICS;
 use crate::server::secret::{self, Files};
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
-use crate::signer::record::Record;
-use crate::signer::trust;
 
 /// Of the files as we last wrote them. It only chooses the Event's words: the files themselves are always checked.
 const CHECKSUM_ANNOTATION: &str = "tillerguard.dev/checksum";
@@ -22,7 +22,7 @@ const CHECKSUM_ANNOTATION: &str = "tillerguard.dev/checksum";
 pub enum Held {
     Secret(Box<Secret>),
     /// With the pods that still run on a lost one.
-    Nothing(Restart),
+    Nothing(PendingRestart),
 }
 
 /// Returns the Secret as it now is, and when Tiller's certificate is next due for renewal.
@@ -76,7 +76,7 @@ pub async fn reconcile(
     };
     if is_changed {
         let shuts_out = was_edited || held_trust.iter().any(|held| now <= held.not_after && !trust.contains(held));
-        Restart::after_change(
+        PendingRestart::after_change(
             &existing,
             if shuts_out { settings.revocation_wait } else { settings.profile.renew_before / 2 },
         )

@@ -7,16 +7,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
-use super::restart::{self, Restart};
+use super::restart;
 use super::tiller_secret::Held;
 use super::{Observed, TICK, tiller_secret};
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::record::{self, Origin, Record};
+use crate::ledger::store::{StoredLineage, is_conflict};
 use crate::names::TLS_SECRET;
 use crate::pki::Lineage;
 use crate::server::{API_TIMEOUT, METRICS, within_timeout};
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
-use crate::signer::record::{self, Door, Record};
-use crate::signer::store::{NamespaceId, StoredLineage, is_conflict};
 use crate::text::explain;
 
 const RETRY: Duration = Duration::from_secs(5);
@@ -78,7 +79,7 @@ async fn reconcile(
     let held = async {
         Ok(match existing {
             Some(secret) => Some(Held::Secret(Box::new(secret))),
-            None if needs_secret => Some(Held::Nothing(Restart::after_loss(signer, name).await?)),
+            None if needs_secret => Some(Held::Nothing(restart::after_loss(signer, name).await?)),
             None => None,
         })
     };
@@ -156,7 +157,7 @@ async fn settle(
     // Clients with no record can't be kept one by one, so they go when their CA is retired.
     for record in records
         .iter()
-        .filter(|record| record.door == Door::Import && record.is_live(now) && lineage.has_retired(&record.issuer))
+        .filter(|record| record.door == Origin::Import && record.is_live(now) && lineage.has_retired(&record.issuer))
     {
         signer.store.revoke(record.clone(), "the retirement of their CA").await?;
     }

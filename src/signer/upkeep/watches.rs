@@ -8,11 +8,11 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 
 use super::hardened_pod::HardenedPod;
+use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL};
 use crate::names::{HARDENED_LABEL, TLS_SECRET};
 use crate::pki::{Certificate, Lineage};
 use crate::server::{Mirror, named, secret};
 use crate::signer::in_cluster::{InCluster, Summary};
-use crate::signer::store::{KIND_LABEL, NAMESPACE_LABEL};
 
 /// A namespace is visited again when this changes.
 #[derive(Clone, Default, PartialEq)]

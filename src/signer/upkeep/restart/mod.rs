@@ -12,78 +12,40 @@ use anyhow::{Context, Result};
 use axum::http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
 use kube::api::PostParams;
-use kube::{Api, ResourceExt};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::inventory::{has_ended, is_leaving, is_ready};
-use crate::cluster::{Cluster, kinds, name_of, parse, refusal_code};
+use crate::cluster::inventory::{is_leaving, is_ready};
+use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::json::{items, text};
+use crate::ledger::restart::{PendingRestart, pods_with_our_secret};
 use crate::names::TLS_SECRET;
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
 
-pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
 /// Changes that follow each other this closely, as when a user's certificates are revoked, share one restart.
 const QUIET: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_secs(1);
 const POLL_WHEN_BLOCKED: Duration = Duration::from_secs(5);
 
-/// Kept on the Secret for as long as a pod may run with older files.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Restart {
-    since: Timestamp,
-    /// When we stop waiting for calls in flight.
-    deadline: Timestamp,
-    /// The UIDs of the stale pods. `None` until they have been listed.
-    pub pods: Option<Vec<String>>,
-    /// Why they can't be evicted.
-    pub blocked: Option<String>,
-}
-
-impl Restart {
-    pub fn read(annotation: &str) -> Option<Self> {
-        serde_json::from_str(annotation).ok()
-    }
-
-    pub(super) fn after_change(secret: &Secret, patience: Duration) -> Self {
-        let since = Timestamp::now();
-        let deadline = Self::of(secret).map_or(Timestamp::MAX, |earlier| earlier.deadline).min(since + patience);
-        Self { since, deadline, pods: None, blocked: None }
-    }
-
-    /// For a Secret that is about to be created. A pod that is still waiting for it has read nothing.
-    pub(super) async fn after_loss(signer: &InCluster, namespace: &str) -> Result<Self> {
-        let pods = pods_with_our_secret(&Cluster(signer.client.clone()), namespace).await?;
-        let started = pods.iter().filter(|pod| has_started(pod)).map(uid).collect();
-        let since = Timestamp::now();
-        Ok(Self { since, deadline: since + signer.settings.revocation_wait, pods: Some(started), blocked: None })
-    }
-
-    /// With no stale pod left, this takes the annotation away.
-    pub(super) fn write_to(&self, secret: &mut Secret) {
-        if self.pods.as_ref().is_some_and(Vec::is_empty) {
-            secret.annotations_mut().remove(RESTART_ANNOTATION);
-        } else {
-            secret.annotations_mut().insert(RESTART_ANNOTATION.into(), json!(self).to_string());
-        }
-    }
-
-    fn of(secret: &Secret) -> Option<Self> {
-        Self::read(secret.annotations().get(RESTART_ANNOTATION)?)
-    }
+/// For a Secret that is about to be created. A pod that is still waiting for it has read nothing.
+pub async fn after_loss(signer: &InCluster, namespace: &str) -> Result<PendingRestart> {
+    let pods = pods_with_our_secret(&Cluster::new(signer.client.clone()), namespace).await?;
+    let started = pods.iter().filter(|pod| has_started(pod)).map(uid).collect();
+    let since = Timestamp::now();
+    Ok(PendingRestart { since, deadline: since + signer.settings.revocation_wait, pods: Some(started), blocked: None })
 }
 
 /// Takes the next step towards restarting the stale pods. Returns when to look again.
 pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) -> Result<Timestamp> {
-    let Some(before) = Restart::of(&secret) else { return Ok(Timestamp::MAX) };
-    let cluster = Cluster(signer.client.clone());
+    let Some(before) = PendingRestart::of(&secret) else { return Ok(Timestamp::MAX) };
+    let cluster = Cluster::new(signer.client.clone());
     let pods = pods_with_our_secret(&cluster, namespace).await?;
     let stale: Vec<&Value> =
         pods.iter().filter(|pod| before.pods.as_ref().is_none_or(|uids| uids.contains(&uid(pod)))).collect();
     let mut restart =
-        Restart { pods: Some(stale.iter().map(|pod| uid(pod)).collect()), blocked: None, ..before.clone() };
+        PendingRestart { pods: Some(stale.iter().map(|pod| uid(pod)).collect()), blocked: None, ..before.clone() };
 
     let now = Timestamp::now();
     // Only once the list is stored, or the other replica could put the replacement on it.
@@ -111,24 +73,8 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
     Ok(now + if restart.blocked.is_some() { POLL_WHEN_BLOCKED } else { POLL })
 }
 
-/// Every pod that mounts Tiller's Secret and has not ended, whatever its labels.
-pub async fn pods_with_our_secret(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
-    let is_ours = |volume: &Value| {
-        volume["secret"]["secretName"] == TLS_SECRET
-            || items(&volume["projected"]["sources"]).iter().any(|source| source["secret"]["name"] == TLS_SECRET)
-    };
-    let mut pods = Vec::new();
-    let visit = |json: &str| {
-        let pod = json.contains(TLS_SECRET).then(|| parse(json)).transpose()?;
-        pods.extend(pod.filter(|pod| !has_ended(pod) && items(&pod["spec"]["volumes"]).iter().any(is_ours)));
-        Ok(())
-    };
-    cluster.for_each(kinds::POD.all_in(namespace), visit).await?;
-    Ok(pods)
-}
-
 /// Where the calls of a ready pod can't be counted, we wait as long as a revocation would.
-async fn is_busy(signer: &InCluster, pod: &Value, restart: &Restart) -> bool {
+async fn is_busy(signer: &InCluster, pod: &Value, restart: &PendingRestart) -> bool {
     match calls::in_flight(pod).await {
         Some(count) => count > 0,
         None => is_ready(pod) && Timestamp::now() < restart.since + signer.settings.revocation_wait,
@@ -160,7 +106,7 @@ async fn evict(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Result<Opt
     }
 }
 
-async fn report(signer: &InCluster, pod: &Value, obstacle: &str, before: &Restart) -> String {
+async fn report(signer: &InCluster, pod: &Value, obstacle: &str, before: &PendingRestart) -> String {
     let (namespace, name) = (crate::cluster::namespace_of(pod), name_of(pod));
     let message = format!("pod {name} must restart to read its new certificates, but {obstacle}");
     if before.blocked.is_none() {

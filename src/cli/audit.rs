@@ -1,0 +1,101 @@
+use anyhow::Result;
+use clap::Args;
+use serde_json::Value;
+
+use super::connection::{Connection, namespace_name};
+use super::terminal::FindingsFormat;
+use super::{Outcome, sarif, terminal};
+use crate::cluster::Cluster;
+use crate::ops::audit::{self, Report, Row};
+
+/// List every Tiller in the cluster, its risks, and what to run next. It changes nothing
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard audit -o sarif > tillers.sarif")]
+pub struct Audit {
+    /// Look at one namespace only
+    #[arg(long, short, value_parser = namespace_name)]
+    namespace: Option<String>,
+    #[arg(long, short, value_enum, default_value_t = FindingsFormat::Text)]
+    output: FindingsFormat,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Audit {
+    pub async fn run(self) -> Result<Outcome> {
+        let cluster = Cluster::new(self.connection.connect().await?);
+        let report = audit::run(cluster, self.namespace.unwrap_or_default()).await?;
+        match self.output {
+            FindingsFormat::Text => print(&report)?,
+            FindingsFormat::Json => terminal::json(&report)?,
+            FindingsFormat::Sarif => terminal::json(&as_sarif(&report))?,
+        }
+        Ok(outcome(&report))
+    }
+}
+
+fn outcome(report: &Report) -> Outcome {
+    match (report.unknown.is_empty(), report.risks().next()) {
+        (false, _) => Outcome::Failed,
+        (true, Some(_)) => Outcome::Findings,
+        (true, None) => Outcome::Fine,
+    }
+}
+
+fn print(report: &Report) -> Result<()> {
+    if report.tillers.is_empty() {
+        terminal::line(if report.unknown.is_empty() {
+            "No Tiller found."
+        } else {
+            "No Tiller in what could be read."
+        })?;
+    } else {
+        let header = ["NAMESPACE", "TILLER", "ACCOUNT", "STORAGE", "MODE", "ENFORCED RESTART", "FINDINGS"];
+        terminal::table(header, report.tillers.iter().map(|row| cells(report, row)))?;
+    }
+    if report.installed == Some(false) {
+        terminal::line("tillerguard is not installed in this cluster.")?;
+    }
+    let mut object = "";
+    for risk in report.risks() {
+        if risk.object != object {
+            object = &risk.object;
+            terminal::line("")?;
+            terminal::line(object)?;
+        }
+        terminal::line(&format!("  {}: {}", risk.rule, risk.message))?;
+        terminal::line(&format!("    fix: {}", risk.fix))?;
+    }
+    if !report.unknown.is_empty() {
+        terminal::raw("\nUnknown, because it could not be read:\n")?;
+        report.unknown.iter().try_for_each(|gap| terminal::line(&format!("  {gap}")))?;
+    }
+    Ok(())
+}
+
+fn as_sarif(report: &Report) -> Value {
+    let entries = report.risks().map(|risk| sarif::Entry {
+        rule: risk.rule,
+        level: risk.level,
+        message: &risk.message,
+        fix: &risk.fix,
+        object: risk.object.clone(),
+        file: None,
+    });
+    sarif::log(entries, report.unknown.is_empty(), &report.unknown)
+}
+
+fn cells(report: &Report, row: &Row) -> [String; 7] {
+    let mode =
+        row.mode.map_or(if report.installed == Some(false) { "-" } else { "unknown" }.into(), |mode| mode.to_string());
+    let more = if report.unknown.is_empty() { "" } else { " + unknown" };
+    [
+        row.namespace.clone(),
+        format!("{}/{}", row.kind, row.name),
+        row.service_account.clone(),
+        row.storage.map_or("unknown".into(), |storage| storage.to_string()),
+        mode,
+        row.next_restart.to_string(),
+        format!("{}{more}", row.findings.len()),
+    ]
+}

@@ -1,0 +1,88 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::Outcome;
+use super::connection::{Target, namespace_name};
+use super::terminal::{ObjectsFormat, Terminal};
+use crate::cluster::Cluster;
+use crate::ops::setup;
+
+/// Give a Tiller its own account and least rights, move its releases to Secrets, and turn on repair mode
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard setup -n tiller --resource-namespace shop --resource-namespace blog")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub struct Setup {
+    /// A namespace that Tiller may deploy to; repeat for more [default: those of its releases, or else its own]
+    #[arg(long = "resource-namespace", value_name = "NS", value_parser = namespace_name)]
+    resource_namespaces: Vec<String>,
+    /// Bind Tiller's account to cluster-admin
+    #[arg(long, conflicts_with = "undo")]
+    cluster_admin: bool,
+    /// A label for every object that is made; repeat for more
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
+    labels: Vec<(String, String)>,
+    /// An annotation for every object that is made; repeat for more
+    #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
+    annotations: Vec<(String, String)>,
+    /// Delete the records that have been moved, unless they have changed since
+    #[arg(long)]
+    prune: bool,
+    /// Go on although a release is PENDING
+    #[arg(long)]
+    ignore_pending: bool,
+    /// Set warn mode, move the releases back to ConfigMaps, and remove what setup made
+    #[arg(long)]
+    undo: bool,
+    /// How long to wait for Tiller to stop, and to be ready again
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Show the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run: print the objects, for a GitOps repository
+    #[arg(long, short, value_enum, requires = "dry_run", conflicts_with = "undo")]
+    output: Option<ObjectsFormat>,
+    /// Do not ask before carrying out the plan
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Setup {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, namespace) = self.target.connect().await?;
+        let Self {
+            resource_namespaces,
+            cluster_admin,
+            labels,
+            annotations,
+            prune,
+            ignore_pending,
+            undo,
+            timeout,
+            dry_run,
+            yes,
+            ..
+        } = self;
+        let output = self.output.map(|format| Box::new(move |object: &_| format.print(object)) as _);
+        setup::Setup {
+            resource_namespaces,
+            cluster_admin,
+            labels,
+            annotations,
+            prune,
+            ignore_pending,
+            undo,
+            timeout,
+            dry_run,
+            yes,
+            output,
+        }
+        .run(Cluster::new(client), namespace, &Terminal)
+        .await?;
+        Ok(Outcome::Fine)
+    }
+}

@@ -1,0 +1,133 @@
+//! Calls to the API server.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use axum::http::{Method, Request, header};
+use kube::Client;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::errors::{Refused, if_found};
+use super::kinds::{Kind, Query, escape};
+use super::metadata::{name_of, namespace_of, parse};
+use crate::json::text;
+
+const PAGE_SIZE: usize = 200;
+const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+}
+
+impl Cluster {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
+    pub async fn for_each(&self, query: Query<'_>, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            #[serde(default)]
+            metadata: Value,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        let path = query.kind.path(query.namespace, "");
+        let filter = format!("labelSelector={}&fieldSelector={}", escape(query.labels), escape(query.fields));
+        let accept = if query.is_metadata_only { METADATA_LIST } else { JSON };
+        let mut next = String::new();
+        loop {
+            let url = format!("{path}?limit={PAGE_SIZE}&{filter}&continue={next}");
+            let body = self.send(Method::GET, &url, accept, None).await?;
+            let page: Page<'_> = serde_json::from_str(&body).with_context(|| format!("the reply to {path}"))?;
+            page.items.into_iter().flatten().try_for_each(|item| visit(item.get()))?;
+            next = escape(text(&page.metadata["continue"]));
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn list(&self, query: Query<'_>) -> Result<Vec<Value>> {
+        let mut objects = Vec::new();
+        self.for_each(query, |json| parse(json).map(|object| objects.push(object))).await?;
+        Ok(objects)
+    }
+
+    pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
+        if_found(self.get_path(&kind.path(namespace, name)).await)
+    }
+
+    pub async fn get_path(&self, path: &str) -> Result<Value> {
+        parse(&self.send(Method::GET, path, JSON, None).await?)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+        parse(&self.send(method, path, JSON, Some(body)).await?)
+    }
+
+    pub async fn create(&self, kind: Kind, object: &Value) -> Result<Value> {
+        self.call(Method::POST, &kind.path(namespace_of(object), ""), object).await
+    }
+
+    /// Fails if the object has changed since its `resourceVersion` was read.
+    pub async fn replace(&self, kind: Kind, object: &Value) -> Result<Value> {
+        self.call(Method::PUT, &kind.path(namespace_of(object), name_of(object)), object).await
+    }
+
+    /// Sends a new object, or a change to a stored one, through admission without storing it.
+    pub async fn try_out(&self, kind: Kind, object: &Value) -> Result<Value> {
+        let is_stored = object["metadata"]["resourceVersion"].is_string();
+        let (method, name) = if is_stored { (Method::PUT, name_of(object)) } else { (Method::POST, "") };
+        self.call(method, &(kind.path(namespace_of(object), name) + "?dryRun=All"), object).await
+    }
+
+    pub async fn merge(&self, kind: Kind, namespace: &str, name: &str, change: &Value) -> Result<()> {
+        self.send(Method::PATCH, &kind.path(namespace, name), METADATA, Some(change)).await.map(drop)
+    }
+
+    /// Deletes the object only if it is still as it was read. One that is gone already is no error.
+    pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
+        let metadata = &object["metadata"];
+        let options =
+            json!({"preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}});
+        let path = kind.path(namespace_of(object), name_of(object));
+        if_found(self.send(Method::DELETE, &path, JSON, Some(&options)).await).map(drop)
+    }
+
+    /// The 34 of v1.34.3.
+    pub async fn minor_version(&self) -> Result<u32> {
+        let version = self.get_path("/version").await?;
+        let minor = text(&version["gitVersion"]).split('.').nth(1).and_then(|minor| minor.parse().ok());
+        minor.with_context(|| format!("the API server's version, {}, can't be read", version["gitVersion"]))
+    }
+
+    async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
+        let mut pauses = [1, 2, 4, 8].map(Duration::from_secs).into_iter();
+        loop {
+            let request = Request::builder().method(&method).uri(url).header(header::ACCEPT, accept);
+            let status = match self
+                .client
+                .request_text(request.header(header::CONTENT_TYPE, content_type).body(body.clone())?)
+                .await
+            {
+                Ok(reply) => return Ok(reply),
+                Err(kube::Error::Api(status)) => status,
+                Err(other) => return Err(other).context("the API server did not answer"),
+            };
+            // To an eviction, 429 is a disruption budget's answer, not a busy server's.
+            match pauses.next().filter(|_| status.code == 429 && !url.ends_with("/eviction")) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => bail!(Refused { code: status.code, message: status.message.trim().to_owned() }),
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Which APIs the server serves.

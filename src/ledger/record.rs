@@ -1,0 +1,129 @@
+//! The record of an issued certificate, and the ConfigMap that stores it.
+
+use anyhow::{Context, Result, ensure};
+use jiff::{Timestamp, Unit};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::namespace::{KIND_LABEL, NamespaceId};
+use crate::names::SYSTEM_NAMESPACE;
+use crate::pki::{Certificate, Clients};
+use crate::server::secret;
+
+const FILE: &str = "record.json";
+pub const FORMAT: u32 = 1;
+pub const REVOKED_LABEL: &str = "tillerguard.dev/revoked";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format: u32,
+    /// Of the `ClientCertificate`: the requester's choice, or else the serial.
+    pub name: String,
+    pub namespace: NamespaceId,
+    pub username: String,
+    /// At the time of the request. They tell `revoke` whether the person can simply ask again.
+    pub groups: Vec<String>,
+    pub serial: String,
+    /// The id of the key that signed it.
+    pub issuer: String,
+    pub issued: Timestamp,
+    pub not_after: Timestamp,
+    pub door: Origin,
+    /// In PEM.
+    pub certificate: String,
+    pub revoked: Option<Revocation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub at: Timestamp,
+    pub by: String,
+}
+
+/// How a certificate came to be. Users know it as the door.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Api,
+    Csr,
+    /// Not one certificate, but all that an imported CA signed before we had it.
+    Import,
+}
+
+impl Record {
+    /// Stands for an imported CA's earlier clients, so that they can be listed and cut off like any other.
+    pub fn for_earlier_clients(namespace: &NamespaceId, authority: &Certificate, now: Timestamp) -> Self {
+        let serial = format!("earlier-{}", authority.key_id());
+        Self {
+            format: FORMAT,
+            name: serial.clone(),
+            namespace: namespace.clone(),
+            username: "(clients signed before the import)".into(),
+            groups: Vec::new(),
+            serial,
+            issuer: authority.key_id(),
+            issued: whole_second(now),
+            not_after: authority.not_after,
+            door: Origin::Import,
+            certificate: String::new(),
+            revoked: None,
+        }
+    }
+
+    pub fn is_live(&self, now: Timestamp) -> bool {
+        self.revoked.is_none() && now <= self.not_after
+    }
+
+    pub fn revoked_by(self, user: &str) -> Self {
+        let revocation = Revocation { at: whole_second(Timestamp::now()), by: user.to_owned() };
+        Self { revoked: self.revoked.or(Some(revocation)), ..self }
+    }
+
+    pub fn from_config_map(stored: &ConfigMap) -> Result<Self> {
+        let read = || {
+            let text =
+                stored.data.as_ref().and_then(|data| data.get(FILE)).with_context(|| format!("{FILE} is missing"))?;
+            let record: Self = serde_json::from_str(text)?;
+            ensure!(record.format == FORMAT, "it has format {}, which needs a newer tillerguard", record.format);
+            Ok(record)
+        };
+        read().with_context(|| {
+            format!("the certificate record in ConfigMap {SYSTEM_NAMESPACE}/{} can't be read", stored.name_any())
+        })
+    }
+
+    /// One object for each certificate, so that two replicas never write the same one.
+    pub fn to_config_map(&self) -> Result<ConfigMap> {
+        let mut labels = [[(KIND_LABEL, "certificate")].as_slice(), &self.namespace.labels()].concat();
+        labels.extend(self.revoked.as_ref().map(|_| (REVOKED_LABEL, "true")));
+        Ok(ConfigMap {
+            metadata: secret::stored(&self.namespace.record_name(&self.serial), &labels),
+            data: Some([(FILE.to_owned(), serde_json::to_string(self)?)].into()),
+            ..ConfigMap::default()
+        })
+    }
+}
+
+pub fn clients(records: &[Record], now: Timestamp) -> Clients {
+    let mut clients = Clients::default();
+    for record in records.iter().filter(|record| now <= record.not_after) {
+        if record.revoked.is_some() {
+            clients.revoked_issuers.insert(record.issuer.clone());
+        } else {
+            clients
+                .live_issuers
+                .extend(Certificate::from_pem(&record.certificate).map(|certificate| certificate.issuer()));
+            clients.last_end = clients.last_end.max(Some(record.not_after));
+        }
+    }
+    clients
+}
+
+/// As Kubernetes writes its times.
+pub fn whole_second(time: Timestamp) -> Timestamp {
+    time.round(jiff::TimestampRound::new().smallest(Unit::Second).mode(jiff::RoundMode::Floor)).unwrap_or(time)
+}

@@ -1,0 +1,128 @@
+//! The `ClientCertificate` object, as the signer and `login` exchange it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::record::{Origin, REVOKED_LABEL, Record};
+use crate::text::printable;
+
+pub const GROUP: &str = "tillerguard.dev";
+pub const API_VERSION: &str = "tillerguard.dev/v1";
+pub const KIND: &str = "ClientCertificate";
+pub const PLURAL: &str = "clientcertificates";
+/// With a namespace after it, the `signerName` of a CertificateSigningRequest.
+pub const SIGNER_PREFIX: &str = "tillerguard.dev/";
+pub const COLUMNS: [&str; 7] = ["NAME", "USER", "SERIAL", "ISSUED", "ENDS", "REVOKED", "DOOR"];
+
+/// kubectl has no schema for this kind, so unknown fields are refused here.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClientCertificate {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(default)]
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Spec {
+    /// The base64 of a PEM certificate request.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub request: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expiration_seconds: Option<i64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<ByteString>,
+    /// What verifies Tiller: Helm's `ca.pem`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<ByteString>,
+    pub username: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub serial: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_after: Option<Timestamp>,
+    pub revoked: bool,
+    pub door: Origin,
+    /// The id of the key that signed it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub issuer: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+}
+
+impl From<Record> for ClientCertificate {
+    fn from(record: Record) -> Self {
+        let mut object = Self::new(&record.namespace.name, Spec::default());
+        object.metadata.name = Some(record.name);
+        object.metadata.uid = Some(record.serial.clone());
+        object.metadata.creation_timestamp = Some(Time(record.issued));
+        object.metadata.labels =
+            record.revoked.as_ref().map(|_| [(REVOKED_LABEL.to_owned(), "true".to_owned())].into());
+        object.status = Status {
+            certificate: Some(record.certificate).filter(|pem| !pem.is_empty()).map(|pem| ByteString(pem.into())),
+            ca: None,
+            username: record.username,
+            serial: record.serial,
+            not_after: Some(record.not_after),
+            revoked: record.revoked.is_some(),
+            door: record.door,
+            issuer: record.issuer,
+            groups: record.groups,
+        };
+        object
+    }
+}
+
+impl ClientCertificate {
+    /// Its row under `COLUMNS`.
+    pub fn cells(&self) -> [String; 7] {
+        let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
+        [
+            self.metadata.name.clone().unwrap_or_default(),
+            printable(&self.status.username),
+            self.status.serial.clone(),
+            time(self.metadata.creation_timestamp.as_ref().map(|created| created.0)),
+            time(self.status.not_after),
+            self.status.revoked.to_string(),
+            self.status.door.to_string(),
+        ]
+    }
+
+    pub fn new(namespace: &str, spec: Spec) -> Self {
+        Self {
+            api_version: API_VERSION.into(),
+            kind: KIND.into(),
+            metadata: ObjectMeta { namespace: Some(namespace.into()), ..ObjectMeta::default() },
+            spec,
+            status: Status::default(),
+        }
+    }
+}
+
+impl Spec {
+    pub fn for_request(pem: &str, expiration_seconds: Option<i64>) -> Self {
+        Self { request: BASE64_STANDARD.encode(pem), expiration_seconds }
+    }
+
+    /// `base64` wraps its lines unless told not to, so white space is passed over.
+    pub fn request_pem(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.request.split_ascii_whitespace().collect::<String>()).ok()
+    }
+}
+
+pub fn collection_path(namespace: &str) -> String {
+    format!("/apis/{API_VERSION}/namespaces/{namespace}/{PLURAL}")
+}

@@ -1,0 +1,70 @@
+//! The note on Tiller's Secret that says which pods must still restart to read it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::cluster::inventory::has_ended;
+use crate::cluster::{Cluster, kinds, parse};
+use crate::json::items;
+use crate::names::TLS_SECRET;
+
+pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
+
+/// Kept on the Secret for as long as a pod may run with older files.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct PendingRestart {
+    pub since: Timestamp,
+    /// When we stop waiting for calls in flight.
+    pub deadline: Timestamp,
+    /// The UIDs of the stale pods. `None` until they have been listed.
+    pub pods: Option<Vec<String>>,
+    /// Why they can't be evicted.
+    pub blocked: Option<String>,
+}
+
+impl PendingRestart {
+    pub fn read(annotation: &str) -> Option<Self> {
+        serde_json::from_str(annotation).ok()
+    }
+
+    pub fn after_change(secret: &Secret, patience: Duration) -> Self {
+        let since = Timestamp::now();
+        let deadline = Self::of(secret).map_or(Timestamp::MAX, |earlier| earlier.deadline).min(since + patience);
+        Self { since, deadline, pods: None, blocked: None }
+    }
+
+    /// With no stale pod left, this takes the annotation away.
+    pub fn write_to(&self, secret: &mut Secret) {
+        if self.pods.as_ref().is_some_and(Vec::is_empty) {
+            secret.annotations_mut().remove(RESTART_ANNOTATION);
+        } else {
+            secret.annotations_mut().insert(RESTART_ANNOTATION.into(), json!(self).to_string());
+        }
+    }
+
+    pub fn of(secret: &Secret) -> Option<Self> {
+        Self::read(secret.annotations().get(RESTART_ANNOTATION)?)
+    }
+}
+
+/// Every pod that mounts Tiller's Secret and has not ended, whatever its labels.
+pub async fn pods_with_our_secret(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
+    let is_ours = |volume: &Value| {
+        volume["secret"]["secretName"] == TLS_SECRET
+            || items(&volume["projected"]["sources"]).iter().any(|source| source["secret"]["name"] == TLS_SECRET)
+    };
+    let mut pods = Vec::new();
+    let visit = |json: &str| {
+        let pod = json.contains(TLS_SECRET).then(|| parse(json)).transpose()?;
+        pods.extend(pod.filter(|pod| !has_ended(pod) && items(&pod["spec"]["volumes"]).iter().any(is_ours)));
+        Ok(())
+    };
+    cluster.for_each(kinds::POD.all_in(namespace), visit).await?;
+    Ok(pods)
+}

@@ -1,0 +1,69 @@
+//! Tiller's `ca.crt`, computed from the CAs and the records, and the limits that keep it safe to load.
+
+use anyhow::{Result, ensure};
+use axum::http::StatusCode;
+use jiff::Timestamp;
+
+use super::record::Record;
+use crate::pki::{Certificate, Lineage};
+use crate::server::Refusal;
+
+const MAX_LIVE_PER_USER: usize = 100;
+const MAX_LIVE_PER_NAMESPACE: usize = 1000;
+/// Tiller sends every subject in its `ca.crt` in each handshake, and panics once they pass 64 KiB.
+/// A Secret holds 1 MiB.
+const MAX_TRUST: Size = Size { names: 63 * 1024, pem: 1000 * 1024 };
+/// Issuing stops well short of that, so that there is always room to revoke.
+const MAX_LIVE: Size = Size { names: 54 * 1024, pem: 900 * 1024 };
+
+/// What a certificate takes up in Tiller's trust.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    names: usize,
+    pem: usize,
+}
+
+impl Size {
+    pub fn of(certificate: &Certificate) -> Self {
+        Self { names: 2 + certificate.subject().len(), pem: certificate.pem().len() }
+    }
+
+    fn fit(sizes: impl Iterator<Item = Self>, limit: Self) -> bool {
+        let total =
+            sizes.fold(Self::default(), |sum, size| Self { names: sum.names + size.names, pem: sum.pem + size.pem });
+        total.names <= limit.names && total.pem <= limit.pem
+    }
+}
+
+/// The trusted CAs, and each live certificate that another signed.
+pub fn compute(lineage: &Lineage, records: &[Record], now: Timestamp) -> Result<Vec<Certificate>> {
+    let mut trust: Vec<Certificate> = lineage.client_authorities().into_iter().cloned().collect();
+    let covered: Vec<String> = trust.iter().map(Certificate::key_id).collect();
+    let kept = records.iter().filter(|record| record.is_live(now) && !covered.contains(&record.issuer));
+    trust.extend(kept.filter_map(|record| Certificate::from_pem(&record.certificate).ok()));
+    ensure!(
+        Size::fit(trust.iter().map(Size::of), MAX_TRUST),
+        "Tiller would crash on a ca.crt with all {} certificates, so its trust was not changed. \
+         Revoke more of them, or run tillerguard ca rotate --revoke-all",
+        trust.len()
+    );
+    Ok(trust)
+}
+
+/// `live` is the user and size of each live certificate in the namespace, the one that is asked for included.
+pub fn check_room(live: &[(&str, Size)], username: &str) -> Result<(), Refusal> {
+    let fault = if live.iter().filter(|(user, _)| *user == username).count() > MAX_LIVE_PER_USER {
+        format!("{username} has {MAX_LIVE_PER_USER} live certificates here, which is the limit")
+    } else if live.len() > MAX_LIVE_PER_NAMESPACE || !Size::fit(live.iter().map(|(_, size)| *size), MAX_LIVE) {
+        format!(
+            "this namespace has {} live certificates, and with more a revocation could crash Tiller",
+            live.len() - 1
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(StatusCode::FORBIDDEN, format!("{fault}: revoke some, or ask for shorter lifetimes")))
+}
+
+#[cfg(test)]
+mod tests;

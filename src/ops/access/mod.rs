@@ -1,0 +1,1 @@
+//! Letting people in, and shutting them out.

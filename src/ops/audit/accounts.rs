@@ -1,0 +1,135 @@
+//! What each Tiller's ServiceAccount may do: too much, or too little.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::report::{Report, Risk};
+use super::survey::Survey;
+use super::tillers::next_pod;
+use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::kinds;
+use crate::cluster::rbac::{Account, Rbac};
+use crate::json::items;
+use crate::names::SYSTEM_NAMESPACE;
+use crate::policy::is_token_mount;
+use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
+
+pub async fn check(survey: &Survey, report: &mut Report) {
+    let homes: BTreeSet<&str> =
+        survey.tillers.iter().map(TillerWorkload::namespace).chain(survey.records.keys().map(String::as_str)).collect();
+    if homes.is_empty() {
+        return;
+    }
+    let stores: Vec<String> = survey.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
+    let relevant: BTreeSet<&str> = homes
+        .iter()
+        .copied()
+        .chain(stores.iter().map(String::as_str))
+        .chain(["kube-system", SYSTEM_NAMESPACE])
+        .collect();
+    let rbac = report.known("what accounts may do", Rbac::read(&survey.cluster, relevant).await);
+
+    for (index, found) in survey.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
+        // A rollout that is stuck leaves the old pod on one account and the template on another.
+        let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(survey, found)]).collect();
+        pods.sort_by(|a, b| service_account(a).cmp(service_account(b)));
+        pods.dedup_by(|a, b| service_account(a) == service_account(b));
+        for pod in &pods {
+            let account = Account { namespace: found.namespace(), name: service_account(pod) };
+            let stored = survey.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await;
+            let mut risks = Vec::new();
+            if let Some(stored) = report.known("ServiceAccounts", stored) {
+                risks.extend(missing_identity(survey, found, pod, stored.as_ref()));
+            }
+            if let Some(rbac) = &rbac {
+                risks.extend(too_much(rbac, found, &account));
+                risks.extend(too_little(rbac, found, &account, pod));
+            }
+            report.tillers[index].findings.extend(risks);
+        }
+    }
+    if let Some(rbac) = &rbac {
+        report.findings.extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace)));
+    }
+}
+
+fn missing_identity(survey: &Survey, found: &TillerWorkload, pod: &Value, stored: Option<&Value>) -> Option<Risk> {
+    let (namespace, name) = (found.namespace(), service_account(pod));
+    let Some(stored) = stored else {
+        let message = format!("ServiceAccount {name} does not exist, so no new pod can start");
+        return Some(Risk::error(
+            "missing-account",
+            found.describe(),
+            message,
+            format!("tillerguard setup -n {namespace}"),
+        ));
+    };
+    let mounts_one = containers(pod).any(|(_, container)| items(&container["volumeMounts"]).iter().any(is_token_mount));
+    let (message, fix) = if survey.minor_version < 21 && items(&stored["secrets"]).is_empty() {
+        ("has no token Secret", "check that the controller manager runs with --service-account-private-key-file")
+    } else if stored["automountServiceAccountToken"] == false
+        && pod["spec"]["automountServiceAccountToken"].is_null()
+        && !mounts_one
+    {
+        ("does not mount its token", "set automountServiceAccountToken: true on the pod")
+    } else {
+        return None;
+    };
+    Some(Risk::warning("no-token", found.describe(), format!("ServiceAccount {name} {message}"), fix))
+}
+
+fn too_much(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>) -> Vec<Risk> {
+    let grants = rbac.grants(account);
+    // A Tiller in kube-system must read its Secrets, which the `kube-system` finding already says.
+    let ways =
+        grants.iter().filter_map(|grant| Some((grant, grant.as_cluster_admin(account.namespace != "kube-system")?)));
+    ways.map(|(grant, way)| {
+        let message =
+            format!("its account {} {way}, and so does whoever commands it: {}", account.name, grant.describe());
+        let fix = format!("tillerguard setup -n {} && {}", account.namespace, grant.unbind_command());
+        Risk::error("cluster-admin", found.describe(), message, fix)
+    })
+    .collect()
+}
+
+fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &Value) -> Option<Risk> {
+    let resource =
+        format!("{}s", storage_of(pod).filter(|storage| matches!(storage, Storage::ConfigMap | Storage::Secret))?);
+    let (namespace, grants) = (found.release_namespace()?, rbac.grants(account));
+    let is_missing = |verb: &&str| !grants.iter().any(|grant| grant.allows(verb, "", &resource, &namespace));
+    let missing: Vec<&str> = STORAGE_VERBS.into_iter().filter(is_missing).collect();
+    (!missing.is_empty()).then(|| {
+        let message = format!(
+            "RBAC does not let its account {} {} {resource} in {namespace}, so Helm prints \"{resource} is forbidden\"",
+            account.name,
+            missing.join(", ")
+        );
+        Risk::error(
+            "cannot-store-releases",
+            found.describe(),
+            message,
+            format!("tillerguard setup -n {}", account.namespace),
+        )
+    })
+}
+
+fn privileged_default(rbac: &Rbac, namespace: &str) -> Vec<Risk> {
+    let grants = rbac.grants(&Account { namespace, name: "default" });
+    let ways = grants.iter().filter_map(|grant| {
+        let reads_secrets = ["get", "list"].iter().any(|verb| grant.allows(verb, "", "secrets", namespace));
+        let way = grant
+            .as_cluster_admin(true)
+            .or(reads_secrets.then_some("may read the Secrets here, releases and Tiller's key included"));
+        Some((
+            grant,
+            way.or(grant.allows("create", "", "pods", namespace).then_some("may run pods as Tiller's account"))?,
+        ))
+    });
+    ways.map(|(grant, way)| {
+        let message = format!("every pod here with no account of its own {way}: {}", grant.describe());
+        let fix = format!("once nothing depends on it: {}", grant.unbind_command());
+        Risk::error("privileged-default-account", format!("ServiceAccount {namespace}/default"), message, fix)
+    })
+    .collect()
+}

@@ -1,0 +1,26 @@
+//! `audit`: every Tiller, its risks, and what to run next.
+
+mod accounts;
+mod certificates;
+mod releases;
+mod report;
+mod stuck;
+mod survey;
+mod tillers;
+
+use anyhow::Result;
+
+pub use self::report::{Report, Row};
+use self::survey::Survey;
+use crate::cluster::Cluster;
+
+/// An empty scope means the whole cluster.
+pub async fn run(cluster: Cluster, scope: String) -> Result<Report> {
+    let mut report = Report::default();
+    let survey = Survey::take(cluster, scope, &mut report).await?;
+    tillers::check(&survey, &mut report).await;
+    accounts::check(&survey, &mut report).await;
+    releases::check(&survey, &mut report);
+    certificates::check(&survey, &mut report).await;
+    Ok(report)
+}

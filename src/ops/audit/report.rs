@@ -1,0 +1,84 @@
+//! What an audit found.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::policy::{Level, Mode};
+use crate::text::explain;
+use crate::tiller::Storage;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    /// `None` when unknown.
+    pub installed: Option<bool>,
+    /// In the order of the survey's Tillers.
+    pub tillers: Vec<Row>,
+    /// Those about no one Tiller.
+    pub findings: Vec<Risk>,
+    pub unknown: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub service_account: String,
+    pub storage: Option<Storage>,
+    pub mode: Option<Mode>,
+    pub next_restart: NextRestart,
+    pub findings: Vec<Risk>,
+}
+
+/// What a webhook that enforces would do with the Tiller's next pod.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum NextRestart {
+    Refused,
+    Patched,
+    Unchanged,
+    /// A static pod never passes through admission.
+    OutOfReach,
+}
+
+#[derive(Serialize)]
+pub struct Risk {
+    pub rule: &'static str,
+    pub level: Level,
+    pub object: String,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Risk {
+    pub fn error(
+        rule: &'static str,
+        object: impl Into<String>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { rule, level: Level::Error, object: object.into(), message: message.into(), fix: fix.into() }
+    }
+
+    pub fn warning(
+        rule: &'static str,
+        object: impl Into<String>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { level: Level::Warning, ..Self::error(rule, object, message, fix) }
+    }
+}
+
+impl Report {
+    /// The value, or else `None` and a line under "unknown": what was not read is never called clean.
+    pub fn known<T>(&mut self, topic: &str, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.unknown.push(format!("{topic}: {}", explain(&error)))).ok()
+    }
+
+    pub fn risks(&self) -> impl Iterator<Item = &Risk> {
+        self.tillers.iter().flat_map(|row| &row.findings).chain(&self.findings)
+    }
+}

@@ -1,0 +1,1 @@
+//! Releases that hold an API which the server no longer serves.

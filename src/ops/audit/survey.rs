@@ -1,0 +1,132 @@
+//! The facts that several of the audit's checks share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde_json::Value;
+
+use super::report::Report;
+use crate::cluster::inventory::{Inventory, TillerWorkload, labels_of};
+use crate::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
+use crate::json::{items, text};
+use crate::names::{MODE_LABEL, MOVED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
+use crate::policy::{Mode, NamespaceSettings};
+use crate::text::explain;
+
+pub struct Survey {
+    pub cluster: Cluster,
+    /// Empty for the whole cluster.
+    pub scope: String,
+    pub minor_version: u32,
+    pub tillers: Vec<TillerWorkload>,
+    /// Whether no Tiller can have been missed.
+    pub has_every_tiller: bool,
+    /// `None` when tillerguard is not installed, or that is unknown.
+    pub default_mode: Option<Mode>,
+    pub namespaces: Option<BTreeMap<String, Namespace>>,
+    pub records: BTreeMap<String, Records>,
+}
+
+pub struct Namespace {
+    pub uid: String,
+    pub has_mode_label: bool,
+    pub settings: NamespaceSettings,
+}
+
+/// How many release records a namespace holds.
+#[derive(Clone, Copy, Default)]
+pub struct Records {
+    pub unmoved_config_maps: usize,
+    pub moved_config_maps: usize,
+    pub secrets: usize,
+}
+
+impl Survey {
+    pub async fn take(cluster: Cluster, scope: String, report: &mut Report) -> Result<Self> {
+        let minor_version = cluster.minor_version().await?;
+        let Inventory { tillers, errors } = Inventory::take(&cluster, &scope).await?;
+        let has_every_tiller = errors.is_empty();
+        report.unknown.extend(errors.iter().map(|error| format!("Tillers: {}", explain(error))));
+
+        let webhooks = cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await;
+        report.installed = report.known("whether tillerguard is installed", webhooks).map(|found| found.is_some());
+        let default_mode = match report.installed {
+            Some(true) => report.known("the default mode", default_mode(&cluster).await),
+            _ => None,
+        };
+        let namespaces =
+            report.known("namespace modes", namespaces(&cluster, &scope, default_mode.unwrap_or_default()).await);
+
+        let mut records: BTreeMap<String, Records> = BTreeMap::new();
+        let mut stores = BTreeSet::from([scope.clone()]);
+        for found in &tillers {
+            let store = found
+                .release_namespace()
+                .context("TILLER_NAMESPACE may come from a source that can't be seen; write it into env");
+            stores.extend(
+                report.known(&format!("the releases of {}", found.describe()), store).filter(|_| !scope.is_empty()),
+            );
+        }
+        for (store, kind) in stores.iter().flat_map(|store| [(store, kinds::CONFIG_MAP), (store, kinds::SECRET)]) {
+            let count = |json: &str| {
+                let record = parse(json)?;
+                let counts = records.entry(namespace_of(&record).to_owned()).or_default();
+                match (kind, label(&record, MOVED_LABEL)) {
+                    (kinds::CONFIG_MAP, "") => counts.unmoved_config_maps += 1,
+                    (kinds::CONFIG_MAP, _) => counts.moved_config_maps += 1,
+                    _ => counts.secrets += 1,
+                }
+                Ok(())
+            };
+            report.known(
+                "release records",
+                cluster.for_each(kind.all_in(store).labelled("OWNER=TILLER").metadata(), count).await,
+            );
+        }
+        Ok(Self { cluster, scope, minor_version, tillers, has_every_tiller, default_mode, namespaces, records })
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Namespace> {
+        self.namespaces.as_ref()?.get(name)
+    }
+
+    /// The mode in force. `None` when there is no webhook, or the mode is unknown.
+    pub fn mode(&self, namespace: &str) -> Option<Mode> {
+        self.default_mode.and(self.namespace(namespace)).map(|namespace| namespace.settings.mode)
+    }
+
+    pub fn records_in(&self, namespace: &str) -> Records {
+        self.records.get(namespace).copied().unwrap_or_default()
+    }
+}
+
+async fn default_mode(cluster: &Cluster) -> Result<Mode> {
+    let deployment = cluster.get(kinds::DEPLOYMENT, SYSTEM_NAMESPACE, PRODUCT).await?;
+    let deployment = deployment.with_context(|| format!("there is no Deployment {SYSTEM_NAMESPACE}/{PRODUCT}"))?;
+    let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
+    let words =
+        containers.iter().flat_map(|container| items(&container["command"]).iter().chain(items(&container["args"])));
+    let mut words = words.flat_map(|word| text(word).splitn(2, '=')).skip_while(|word| *word != "--default-mode");
+    Ok(words.nth(1).and_then(|mode| Mode::from_str(mode, false).ok()).unwrap_or_default())
+}
+
+async fn namespaces(cluster: &Cluster, scope: &str, default_mode: Mode) -> Result<BTreeMap<String, Namespace>> {
+    let entry = |object: &Value| {
+        let namespace = Namespace {
+            uid: text(&object["metadata"]["uid"]).to_owned(),
+            has_mode_label: !object["metadata"]["labels"][MODE_LABEL].is_null(),
+            settings: NamespaceSettings::from_labels(&labels_of(object), default_mode),
+        };
+        (name_of(object).to_owned(), namespace)
+    };
+    if !scope.is_empty() {
+        let namespace = cluster.get(kinds::NAMESPACE, "", scope).await?;
+        return Ok([entry(&namespace.with_context(|| format!("namespace {scope} does not exist"))?)].into());
+    }
+    let mut all = BTreeMap::new();
+    cluster
+        .for_each(kinds::NAMESPACE.all_in("").metadata(), |json| parse(json).map(|object| all.extend([entry(&object)])))
+        .await?;
+    Ok(all)
+}

@@ -1,0 +1,176 @@
+//! The webhook's view of each Tiller, what it has not reached, and what exposes a Tiller.
+
+use serde_json::Value;
+
+use super::report::{NextRestart, Report, Risk, Row};
+use super::survey::Survey;
+use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
+use crate::cluster::{kinds, name_of};
+use crate::json::{items, text};
+use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
+use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
+use crate::tiller::service_account;
+
+pub async fn check(survey: &Survey, report: &mut Report) {
+    for found in &survey.tillers {
+        let mut row = row(survey, found);
+        let services = survey.cluster.list(kinds::SERVICE.all_in(found.namespace())).await;
+        let services = report.known("Services", services).unwrap_or_default();
+        row.findings.extend(services.iter().filter_map(|service| exposure(found, service)));
+        report.tillers.push(row);
+    }
+    unguarded_namespaces(survey, report);
+}
+
+/// The Tiller's template, with the account and storage that repair mode would give it.
+pub fn next_pod(survey: &Survey, found: &TillerWorkload) -> Value {
+    let mut pod = found.template().clone();
+    if survey.mode(found.namespace()) == Some(Mode::Repair)
+        && let Some(verdict) = judge(survey, found, &pod, Stage::BeforePatch).filter(policy::Verdict::is_allowed)
+    {
+        // A patch made for this very pod applies, and a failure would leave the pod as it was.
+        let _ = json_patch::patch(&mut pod, &verdict.patch);
+    }
+    pod
+}
+
+/// Judges as if the namespace enforced, which is what the report promises.
+fn judge(survey: &Survey, found: &TillerWorkload, pod: &Value, stage: Stage) -> Option<policy::Verdict> {
+    let settings = survey.namespace(found.namespace()).map(|namespace| namespace.settings).unwrap_or_default();
+    let mode = if settings.mode == Mode::Repair { Mode::Repair } else { Mode::Enforce };
+    let has_unmoved = |name: Option<&str>| match name {
+        Some(name) => survey.records_in(name).unmoved_config_maps > 0,
+        None => survey.records.values().any(|records| records.unmoved_config_maps > 0),
+    };
+    let settings = NamespaceSettings { mode, ..settings };
+    policy::judge(
+        &pod.into(),
+        &Context { namespace: found.namespace(), settings, stage, has_unmoved_releases: &has_unmoved },
+    )
+    .ok()?
+}
+
+fn row(survey: &Survey, found: &TillerWorkload) -> Row {
+    let findings = |pod: &Value, stage: Stage| {
+        judge(survey, found, pod, stage).map(|verdict| verdict.findings).unwrap_or_default()
+    };
+    let template = findings(found.template(), Stage::BeforePatch);
+    let has = |action: Action| template.iter().any(|finding| finding.action == action);
+    let next_restart = match () {
+        () if found.is_static() => NextRestart::OutOfReach,
+        () if has(Action::Reject) => NextRestart::Refused,
+        () if has(Action::Patch) => NextRestart::Patched,
+        () => NextRestart::Unchanged,
+    };
+    let mode = survey.mode(found.namespace());
+    let is_guarded = matches!(mode, Some(Mode::Enforce | Mode::Repair)) && !found.is_static();
+    let mut risks: Vec<Risk> = template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
+
+    for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
+        let broken = findings(pod, Stage::Final).into_iter().filter(|finding| finding.action == Action::Reject);
+        // Where no webhook patches, the template's findings have said it all.
+        let is_news = |finding: &Finding| is_guarded || template.iter().all(|known| known.rule != finding.rule);
+        let broken: Vec<String> = broken.filter(is_news).map(|finding| finding.rule.to_string()).collect();
+        if !broken.is_empty() {
+            risks.push(slipped_past(found, name_of(pod), &broken, next_restart));
+        }
+    }
+    if found.namespace() == "kube-system" {
+        let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \
+                       users need both";
+        let fix = "give Tiller a namespace of its own: tillerguard setup -n tiller";
+        risks.push(Risk::warning("kube-system", found.describe(), message, fix));
+    }
+    let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(survey, found));
+    Row {
+        kind: if found.is_static() { "StaticPod" } else { found.kind.name },
+        namespace: found.namespace().to_owned(),
+        name: found.name().to_owned(),
+        service_account: service_account(&pod).to_owned(),
+        storage: storage_of(&pod),
+        mode,
+        next_restart,
+        findings: risks,
+    }
+}
+
+/// `None` for what the webhook mends in every pod, so that a guarded Tiller can be clean.
+fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Option<Risk> {
+    let (object, rule) = (found.describe(), finding.rule.into());
+    let is_for_repair = matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
+    Some(match finding.action {
+        _ if found.is_static() => {
+            let fix = "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from \
+                       the node";
+            Risk::error(rule, object, &finding.message, fix)
+        }
+        Action::Patch if is_guarded && is_for_repair => {
+            let message = format!("only repair mode mends {rule}, and without it Tiller would fall back");
+            Risk::warning("depends-on-repair", object, message, &finding.fix)
+        }
+        Action::Patch if is_guarded => return None,
+        Action::Patch if !is_for_repair => {
+            let fix = format!("with tillerguard installed and enforcing: {}", found.restart_command());
+            Risk::error(rule, object, &finding.message, fix)
+        }
+        Action::Warn => Risk::warning(rule, object, &finding.message, &finding.fix),
+        Action::Reject | Action::Patch => Risk::error(rule, object, &finding.message, &finding.fix),
+    })
+}
+
+fn slipped_past(found: &TillerWorkload, pod: &str, rules: &[String], next_restart: NextRestart) -> Risk {
+    let message = format!(
+        "pod {pod} runs with {}: it started while the webhook was absent, down or not enforcing",
+        rules.join(", ")
+    );
+    let fix = match next_restart {
+        NextRestart::Refused => format!("tillerguard setup -n {}", found.namespace()),
+        _ => found.restart_command(),
+    };
+    Risk::error("slipped-past", found.describe(), message, fix)
+}
+
+fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
+    let spec = &service["spec"];
+    let selector = spec["selector"].as_object().filter(|selector| !selector.is_empty())?;
+    let selects = |pod: &Value| selector.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value);
+    let way = match text(&spec["type"]) {
+        way @ ("NodePort" | "LoadBalancer") => way,
+        _ if !items(&spec["externalIPs"]).is_empty() => "externalIPs",
+        _ => return None,
+    };
+    found.pods.iter().chain([found.template()]).any(selects).then(|| {
+        let message = format!("Service {} opens it beyond the cluster, through {way}", name_of(service));
+        let fix = format!(
+            "kubectl -n {} delete service {} # Helm port-forwards, and needs none",
+            found.namespace(),
+            name_of(service)
+        );
+        Risk::error("exposed-service", found.describe(), message, fix)
+    })
+}
+
+fn unguarded_namespaces(survey: &Survey, report: &mut Report) {
+    let Some(default_mode) = survey.default_mode else { return };
+    let is_lax = |mode: Mode| matches!(mode, Mode::Warn | Mode::Off);
+    if is_lax(default_mode) {
+        let message = format!(
+            "a namespace with no mode label is in {default_mode} mode, so no Tiller there is refused or patched"
+        );
+        let fix = "once every Tiller is set up, install again without the warn overlay";
+        report.findings.push(Risk::warning(
+            "not-enforced",
+            format!("Deployment {SYSTEM_NAMESPACE}/tillerguard"),
+            message,
+            fix,
+        ));
+    }
+    for (name, namespace) in survey.namespaces.iter().flatten() {
+        if namespace.has_mode_label && is_lax(namespace.settings.mode) && name != SYSTEM_NAMESPACE {
+            let message =
+                format!("it is in {} mode, so no Tiller there is refused or patched", namespace.settings.mode);
+            let fix = format!("kubectl label --overwrite namespace {name} {MODE_LABEL}=enforce");
+            report.findings.push(Risk::warning("not-enforced", format!("Namespace {name}"), message, fix));
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Fitting a Helm 2 release to this cluster.

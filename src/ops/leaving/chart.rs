@@ -1,0 +1,1 @@
+//! `releases chart`: the chart that a release stores.

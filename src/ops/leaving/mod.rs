@@ -1,0 +1,5 @@
+//! The way out: from Tiller to Helm 3 and 4.
+
+pub mod chart;
+pub mod list;
+pub mod post_render;

@@ -1,0 +1,1 @@
+//! `post-render`: fitting what an old chart renders to this cluster.

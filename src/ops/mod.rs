@@ -1,0 +1,10 @@
+//! What each cluster command does: it reads a snapshot, and a plain function makes a report or a plan of that.
+
+pub mod access;
+pub mod audit;
+pub mod ca;
+pub mod conversion;
+pub mod dev;
+pub mod leaving;
+pub mod services;
+pub mod setup;

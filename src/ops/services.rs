@@ -1,0 +1,38 @@
+//! Starting the webhook or the signer in a cluster.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::Client;
+
+use crate::pki::Profile;
+use crate::policy::Mode;
+use crate::server::{Health, Listener};
+pub use crate::signer::Settings as SignerSettings;
+use crate::{signer, webhook};
+
+/// A process that has its port, and is yet to serve on it.
+pub struct Listening {
+    client: Client,
+    listener: Listener,
+    health: Health,
+}
+
+impl Listening {
+    pub async fn start(client: Client, address: SocketAddr, drain: Duration) -> Result<Self> {
+        let health = Health::default();
+        health.stop_on_signal(drain)?;
+        let listener = Listener::bind(address).await?;
+        tracing::info!(address = %listener.address, version = env!("CARGO_PKG_VERSION"), "listening");
+        Ok(Self { client, listener, health })
+    }
+
+    pub async fn webhook(self, default_mode: Mode, profile: Profile) -> Result<()> {
+        webhook::run(self.client, self.listener, default_mode, profile, self.health).await
+    }
+
+    pub async fn signer(self, settings: SignerSettings) -> Result<()> {
+        signer::run(self.client, self.listener, settings, self.health).await
+    }
+}

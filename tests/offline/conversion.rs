@@ -1,0 +1,1 @@
+//! Old releases and charts, fitted to today's Kubernetes.
