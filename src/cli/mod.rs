@@ -13,7 +13,11 @@ mod harden;
 mod ledger;
 mod login;
 mod manifests;
+mod migrate;
 mod options;
+mod post_render;
+mod releases;
+mod retire;
 mod revoke;
 mod sarif;
 mod serve;
@@ -23,7 +27,7 @@ mod terminal;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Makes Helm 2's Tiller safe: an admission webhook, a certificate signer, and the commands around them.
@@ -49,6 +53,10 @@ enum Command {
     Revoke(revoke::Revoke),
     Certs(certs::Certs),
     Ca(ca::Ca),
+    Releases(releases::Releases),
+    Migrate(migrate::Migrate),
+    PostRender(post_render::PostRender),
+    Retire(retire::Retire),
     Manifests(manifests::Manifests),
     Completions(completions::Completions),
     Webhook(serve::Webhook),
@@ -69,7 +77,9 @@ enum Outcome {
 pub fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let outcome = Cli::from_command_line().command.run().unwrap_or_else(|error| {
+    let outcome = Cli::from_command_line().command.run();
+    let reported = |outcome| terminal::lost_output().context("the command ran to its end").map(|()| outcome);
+    let outcome = outcome.and_then(reported).unwrap_or_else(|error| {
         terminal::error(&error);
         Outcome::Failed
     });
@@ -106,6 +116,10 @@ impl Command {
             Self::Revoke(command) => block_on(command.run()),
             Self::Certs(command) => block_on(command.run()),
             Self::Ca(command) => block_on(command.run()),
+            Self::Releases(command) => block_on(command.run()),
+            Self::Migrate(command) => block_on(command.run()),
+            Self::PostRender(command) => block_on(command.run()),
+            Self::Retire(command) => block_on(command.run()),
             Self::Webhook(command) => block_on(command.run()),
             Self::Signer(command) => block_on(command.run()),
         }

@@ -1,9 +1,13 @@
 //! Results go to stdout; progress, questions and errors to stderr.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
+use futures::future::LocalBoxFuture;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::plan::Console;
 use crate::text::{explain, printable};
@@ -39,20 +43,44 @@ impl ObjectsFormat {
     }
 }
 
+/// The first failure to write a result that could not be reported at once.
+static LOST_OUTPUT: Mutex<Option<anyhow::Error>> = Mutex::new(None);
+
 pub struct Terminal;
 
 impl Console for Terminal {
-    fn line(&self, text: &str) -> Result<()> {
-        line(text)
+    fn line(&self, text: &str) {
+        if let (Err(error), Ok(mut lost)) = (line(text), LOST_OUTPUT.lock()) {
+            lost.get_or_insert(error);
+        }
     }
 
     fn note(&self, text: &str) {
         note(text);
     }
 
-    fn confirm(&self, question: &str, yes: bool) -> Result<()> {
-        confirm(question, yes)
+    fn confirm(&self, question: &str) -> Result<()> {
+        // Nobody can agree to a plan that they were not shown.
+        lost_output().context("nothing was changed")?;
+        confirm(question, false)
     }
+
+    fn progress(&self, verb: &'static str, total: usize) -> ProgressBar {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("the template is constant");
+        ProgressBar::new(total as u64).with_style(style).with_message(verb)
+    }
+
+    fn interruption(&self) -> Result<LocalBoxFuture<'static, &'static str>> {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        Ok(Box::pin(async move {
+            tokio::select! { _ = interrupt.recv() => "SIGINT", _ = terminate.recv() => "SIGTERM" }
+        }))
+    }
+}
+
+/// Fails if `Terminal` could not write a result.
+pub fn lost_output() -> Result<()> {
+    LOST_OUTPUT.lock().ok().and_then(|mut lost| lost.take()).map_or(Ok(()), Err)
 }
 
 /// One line of a report. Whatever a manifest or a cluster put into it stays text.

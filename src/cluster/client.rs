@@ -8,13 +8,14 @@ use kube::Client;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::errors::{Refused, if_found};
 use super::kinds::{Kind, Query, escape};
 use super::metadata::{name_of, namespace_of, parse};
-use crate::json::text;
+use super::permit::WritePermit;
+use crate::json::{field_mut, text};
 
-const PAGE_SIZE: usize = 200;
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -22,11 +23,23 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
+    permit: Option<watch::Receiver<WritePermit>>,
+    is_dry: bool,
 }
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
-        Self { client }
+        Self { client, permit: None, is_dry: false }
+    }
+
+    /// The same cluster, each of whose writes waits until the permit is valid.
+    pub fn writing_only_with(&self, permit: watch::Receiver<WritePermit>) -> Self {
+        Self { permit: Some(permit), ..self.clone() }
+    }
+
+    /// The same cluster, whose writes go through admission and are not stored.
+    pub fn dry(&self) -> Self {
+        Self { is_dry: true, ..self.clone() }
     }
 
     /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
@@ -43,7 +56,7 @@ impl Cluster {
         let accept = if query.is_metadata_only { METADATA_LIST } else { JSON };
         let mut next = String::new();
         loop {
-            let url = format!("{path}?limit={PAGE_SIZE}&{filter}&continue={next}");
+            let url = format!("{path}?limit={}&{filter}&continue={next}", query.page_size);
             let body = self.send(Method::GET, &url, accept, None).await?;
             let page: Page<'_> = serde_json::from_str(&body).with_context(|| format!("the reply to {path}"))?;
             page.items.into_iter().flatten().try_for_each(|item| visit(item.get()))?;
@@ -84,8 +97,19 @@ impl Cluster {
     /// Sends a new object, or a change to a stored one, through admission without storing it.
     pub async fn try_out(&self, kind: Kind, object: &Value) -> Result<Value> {
         let is_stored = object["metadata"]["resourceVersion"].is_string();
-        let (method, name) = if is_stored { (Method::PUT, name_of(object)) } else { (Method::POST, "") };
-        self.call(method, &(kind.path(namespace_of(object), name) + "?dryRun=All"), object).await
+        if is_stored { self.dry().replace(kind, object).await } else { self.dry().create(kind, object).await }
+    }
+
+    /// Merges `change` into an object, if it is still the one that was read. Returns its new metadata.
+    pub async fn change(&self, kind: Kind, read: &Value, change: Value) -> Result<Value> {
+        self.change_at(&kind.path(namespace_of(read), name_of(read)), read, change).await
+    }
+
+    pub async fn change_at(&self, path: &str, read: &Value, mut change: Value) -> Result<Value> {
+        for field in ["uid", "resourceVersion"] {
+            *field_mut(&mut change, &["metadata", field]) = read["metadata"][field].clone();
+        }
+        parse(&self.send(Method::PATCH, path, METADATA, Some(&change)).await?)
     }
 
     pub async fn merge(&self, kind: Kind, namespace: &str, name: &str, change: &Value) -> Result<()> {
@@ -95,8 +119,9 @@ impl Cluster {
     /// Deletes the object only if it is still as it was read. One that is gone already is no error.
     pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
         let metadata = &object["metadata"];
-        let options =
-            json!({"preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}});
+        let preconditions = json!({"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]});
+        // The server reads a deletion's options from its body alone, when it has one.
+        let options = json!({"preconditions": preconditions, "dryRun": self.is_dry.then_some(["All"])});
         let path = kind.path(namespace_of(object), name_of(object));
         if_found(self.send(Method::DELETE, &path, JSON, Some(&options)).await).map(drop)
     }
@@ -112,8 +137,13 @@ impl Cluster {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let mut pauses = [1, 2, 4, 8].map(Duration::from_secs).into_iter();
+        let is_write = method != Method::GET;
+        let url = if is_write && self.is_dry { format!("{url}?dryRun=All") } else { url.to_owned() };
         loop {
-            let request = Request::builder().method(&method).uri(url).header(header::ACCEPT, accept);
+            if let Some(mut permit) = self.permit.clone().filter(|_| is_write) {
+                permit.wait_for(WritePermit::is_valid).await.context("the lock has been given up")?;
+            }
+            let request = Request::builder().method(&method).uri(&url).header(header::ACCEPT, accept);
             let status = match self
                 .client
                 .request_text(request.header(header::CONTENT_TYPE, content_type).body(body.clone())?)

@@ -24,7 +24,7 @@ impl Kind {
     }
 
     pub fn all_in(self, namespace: &str) -> Query<'_> {
-        Query { kind: self, namespace, labels: "", fields: "", is_metadata_only: false }
+        Query { kind: self, namespace, labels: "", fields: "", is_metadata_only: false, page_size: 200 }
     }
 
     /// An object of this kind, with `fields` beside its metadata.
@@ -47,6 +47,7 @@ pub struct Query<'a> {
     pub labels: &'a str,
     pub fields: &'a str,
     pub is_metadata_only: bool,
+    pub page_size: usize,
 }
 
 impl<'a> Query<'a> {

@@ -1,12 +1,18 @@
 //! The person at the other end of a command.
 
 use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use indicatif::ProgressBar;
 
+/// No output can fail here: a full disk must not leave a change half made. The command's exit code tells of it.
 pub trait Console {
     /// A result, for standard output.
-    fn line(&self, text: &str) -> Result<()>;
+    fn line(&self, text: &str);
     /// Progress or a warning.
     fn note(&self, text: &str);
-    /// Fails unless the user agrees, now or beforehand with `--yes`.
-    fn confirm(&self, question: &str, yes: bool) -> Result<()>;
+    /// Fails unless the user agrees.
+    fn confirm(&self, question: &str) -> Result<()>;
+    fn progress(&self, verb: &'static str, total: usize) -> ProgressBar;
+    /// Ends with the name of the next SIGINT or SIGTERM. From this call on, neither ends the process.
+    fn interruption(&self) -> Result<LocalBoxFuture<'static, &'static str>>;
 }

@@ -137,9 +137,9 @@ fn print_objects(site: &TillerNamespace, objects: &[DesiredObject], print: &supe
 
 async fn print_next_steps(site: &TillerNamespace) -> Result<()> {
     let namespace = &site.namespace;
-    site.console.line(&format!("Namespace {namespace} is set up. Next:"))?;
+    site.console.line(&format!("Namespace {namespace} is set up. Next:"));
     if site.tillers.is_empty() {
-        site.console.line(&format!("  helm init --tiller-namespace {namespace}"))?;
+        site.console.line(&format!("  helm init --tiller-namespace {namespace}"));
     }
     let unpatched = format!("!{HARDENED_LABEL}");
     for found in &site.tillers {
@@ -152,10 +152,10 @@ async fn print_next_steps(site: &TillerNamespace) -> Result<()> {
                 .iter()
                 .all(is_leaving)
         {
-            site.console
-                .line(&format!("  {}   # with tillerguard installed, for mutual TLS", found.restart_command()))?;
+            site.console.line(&format!("  {}   # with tillerguard installed, for mutual TLS", found.restart_command()));
         }
     }
-    site.console.line(&format!("  tillerguard login -n {namespace}"))?;
-    site.console.line("  tillerguard audit")
+    site.console.line(&format!("  tillerguard login -n {namespace}"));
+    site.console.line("  tillerguard audit");
+    Ok(())
 }

@@ -85,14 +85,14 @@ impl Setup {
         });
         lines.extend(plan.steps.iter().map(|step| format!("  {step}")));
         for line in lines {
-            if self.output.is_some() { site.console.note(&line) } else { site.console.line(&line)? }
+            if self.output.is_some() { site.console.note(&line) } else { site.console.line(&line) }
         }
         if self.dry_run || plan.steps.is_empty() {
             return Ok(false);
         }
         let mut missing = Vec::new();
         for (verb, kind, namespace, name) in &plan.rights {
-            if !site.cluster.may(verb, *kind, namespace, name).await? {
+            if !site.cluster.may(&crate::cluster::Right::new(verb, *kind, namespace, name)).await? {
                 missing.push(format!(
                     "{verb} {} {}",
                     kind.plural,
@@ -105,7 +105,9 @@ impl Setup {
             "nothing was changed, because you may not {}. Ask a cluster administrator",
             missing.join("; ")
         );
-        site.console.confirm("Carry out this plan?", self.yes)?;
+        if !self.yes {
+            site.console.confirm("Carry out this plan?")?;
+        }
         Ok(true)
     }
 }

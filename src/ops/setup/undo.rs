@@ -24,7 +24,8 @@ pub async fn run(setup: &Setup, site: &TillerNamespace) -> Result<()> {
         && !changes.iter().any(Change::needs_restart)
         && !site.is_in(Mode::Repair)
     {
-        return site.console.line(&format!("Nothing to undo in {}.", site.namespace));
+        site.console.line(&format!("Nothing to undo in {}.", site.namespace));
+        return Ok(());
     }
 
     // What a Tiller chose by itself, before setup or since, is not ours to take away.
@@ -82,7 +83,8 @@ pub async fn run(setup: &Setup, site: &TillerNamespace) -> Result<()> {
     for (kind, object) in &made {
         site.cluster.delete(*kind, object).await?;
     }
-    site.console.line(&format!("Undone. {} is in warn mode, and no namespace was deleted.", site.namespace))
+    site.console.line(&format!("Undone. {} is in warn mode, and no namespace was deleted.", site.namespace));
+    Ok(())
 }
 
 /// Everything with setup's label, but for namespaces, which hold other people's work by now.

@@ -1,0 +1,149 @@
+//! Carrying a plan out: rights, the question, the lock, the steps, and what follows a signal or an error.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::lock::Locks;
+use super::{Console, Plan};
+use crate::cluster::{Cluster, Right};
+
+/// Each release record in flight takes several times its size, which may be 1 MiB.
+const AT_ONCE: usize = 6;
+
+#[derive(Clone, Copy)]
+pub struct Consent {
+    pub dry_run: bool,
+    pub yes: bool,
+}
+
+/// What a step works with.
+pub struct Run<'a> {
+    /// Writes only while the plan's locks are held.
+    pub cluster: Cluster,
+    pub console: &'a dyn Console,
+}
+
+impl Plan {
+    /// Returns whether it was carried out: a dry run is not, nor a plan with no step.
+    pub async fn carry_out(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<bool> {
+        self.show(console, consent);
+        if self.steps.is_empty() {
+            return Ok(false);
+        }
+        self.check_rights(cluster).await?;
+        for step in &self.steps {
+            step.check(cluster).await.context("nothing was changed")?;
+        }
+        if consent.dry_run {
+            return Ok(false);
+        }
+        if let Some(question) = self.question.as_ref().filter(|_| !consent.yes) {
+            console.confirm(question)?;
+        }
+
+        let interruption = console.interruption()?;
+        let mut locks = Locks::default();
+        let namespaces: BTreeSet<String> = self.steps.iter().flat_map(|step| step.locks()).collect();
+        let taken = tokio::select! {
+            taken = locks.take(cluster, console, namespaces) => taken,
+            signal = interruption => Err(anyhow!("stopped by {signal}")),
+        };
+        let outcome = async {
+            taken.context("nothing was changed")?;
+            let run = Run { cluster: locks.fence(cluster), console };
+            tokio::select! {
+                // A run that was paused learns here that it has lost a lock, before it can write.
+                biased;
+                lost = locks.keep(cluster) => Err(lost),
+                applied = self.apply(&run) => applied,
+            }
+        };
+        let outcome = outcome.await;
+        locks.release(cluster).await;
+        outcome.map(|()| true)
+    }
+
+    fn show(&self, console: &dyn Console, consent: Consent) {
+        let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
+        let Some(namespace) = &self.heading else {
+            warnings.for_each(|warning| console.note(&warning));
+            let lines = self.lines().into_iter().filter(|_| consent.dry_run);
+            return lines.for_each(|line| console.line(&format!("would {line}")));
+        };
+        let heading = if self.steps.is_empty() {
+            format!("Nothing to do in {namespace}.")
+        } else {
+            format!("Plan for {namespace}:")
+        };
+        let steps = self.lines().into_iter().map(|line| format!("  {line}"));
+        warnings.chain([heading]).chain(steps).for_each(|line| console.line(&line));
+    }
+
+    async fn check_rights(&self, cluster: &Cluster) -> Result<()> {
+        let rights: BTreeSet<Right> = self.steps.iter().flat_map(|step| step.rights()).collect();
+        let lacking = async |right: Right| anyhow::Ok((!cluster.may(&right).await?).then(|| right.to_string()));
+        let answers: Vec<Option<String>> = stream::iter(rights).map(lacking).buffered(AT_ONCE).try_collect().await?;
+        let missing: BTreeSet<String> = answers.into_iter().flatten().collect();
+        ensure!(
+            missing.is_empty(),
+            "nothing was changed, because you may not {}. Ask a cluster administrator",
+            Vec::from_iter(missing).join("; ")
+        );
+        Ok(())
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let begun = Cell::new(0);
+        let steps = async {
+            for step in &self.steps {
+                step.confirm_basis(&run.cluster).await?;
+            }
+            for step in &self.steps {
+                begun.set(begun.get() + 1);
+                step.apply(run).await?;
+                step.report().iter().filter(|_| self.heading.is_none()).for_each(|line| run.console.line(line));
+            }
+            Ok(())
+        };
+        let error = tokio::select! {
+            biased;
+            signal = run.console.interruption()? => anyhow!("stopped by {signal}"),
+            applied = steps => match applied {
+                Ok(()) => return Ok(()),
+                Err(error) => error,
+            },
+        };
+        if begun.get() == 0 {
+            return Err(error.context("nothing was changed; run this again"));
+        }
+        let recovery = async {
+            for step in self.steps[..begun.get()].iter().rev() {
+                if let Some(state) = step.recover(run).await {
+                    return state;
+                }
+            }
+            "the plan is not finished; run this again to go on".to_owned()
+        };
+        Err(error.context(tokio::select! {
+            state = recovery => state,
+            _ = run.console.interruption()? => "stopped again while putting things right; run this again".to_owned(),
+        }))
+    }
+}
+
+impl Run<'_> {
+    /// Works through `items`, several at once, behind a progress bar. The results keep their order.
+    pub async fn each<I, T>(
+        &self,
+        verb: &'static str,
+        items: impl IntoIterator<Item = I>,
+        work: impl AsyncFn(I) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let items: Vec<I> = items.into_iter().collect();
+        let bar = self.console.progress(verb, items.len());
+        stream::iter(items).map(|item| work(item)).buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await
+    }
+}
