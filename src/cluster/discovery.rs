@@ -1,1 +1,43 @@
-//! Which APIs the server serves.
+//! Asking the API server which kinds it serves.
+#![allow(dead_code, reason = "the commands move onto it one by one")]
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
+use tokio::time::timeout;
+
+use super::kinds::escape;
+use super::{Cluster, if_found};
+use crate::json::{items, text};
+use crate::release::served::{Place, Served};
+
+const AT_ONCE: usize = 8;
+/// An aggregated server that is down can keep the API server waiting for much longer.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub async fn discover(cluster: &Cluster) -> Result<Served> {
+    const FAILED: &str = "could not ask the API server which kinds it serves";
+    let mut served = Served::default();
+    served.add("v1", &cluster.get_path("/api/v1").await.context(FAILED)?);
+    let groups = cluster.get_path("/apis").await.context(FAILED)?;
+    let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
+    let versions: Vec<String> = versions.map(|version| text(&version["groupVersion"]).to_owned()).collect();
+    let ask = |version: String| async move {
+        (timeout(PATIENCE, cluster.get_path(&format!("/apis/{version}"))).await.map(if_found), version)
+    };
+    let mut answers = stream::iter(versions).map(ask).buffer_unordered(AT_ONCE);
+    while let Some((answer, version)) = answers.next().await {
+        match answer {
+            Ok(Ok(list)) => served.add(&version, &list.unwrap_or_default()),
+            _ => served.add_silent(&version),
+        }
+    }
+    Ok(served)
+}
+
+pub fn path_of(Place { api_version, plural, namespace, name, .. }: &Place) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+    format!("/{root}/{api_version}{scope}/{plural}/{}", escape(name))
+}

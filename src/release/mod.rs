@@ -1,8 +1,25 @@
 //! Helm's release records and what is in them. Nothing here does I/O, and every record is untrusted input.
+#![allow(dead_code, reason = "the commands move onto it one by one")]
 
 pub mod backup;
+pub mod bodies;
+pub mod chart_files;
+pub mod finding;
 pub mod footprint;
+mod frozen;
+pub mod hazards;
 pub mod helm2;
+pub mod helm3;
 pub mod manifest;
+mod packing;
+pub mod post_render;
 pub mod record;
+pub mod removed;
+pub mod revision;
 pub mod rights;
+pub mod served;
+pub mod site;
+#[cfg(test)]
+mod tests;
+mod values;
+pub mod yaml;

@@ -1,1 +1,83 @@
-//! Fitting a Helm 2 release to this cluster.
+//! Looks up what the conversion of a release needs to know of the cluster.
+#![allow(dead_code, reason = "the commands move onto it one by one")]
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use crate::cluster::discovery::{discover, path_of};
+use crate::cluster::{Cluster, if_found};
+use crate::release::bodies;
+use crate::release::manifest::{Manifest, api_version_of};
+use crate::release::revision::Revision;
+use crate::release::served::{Place, Served};
+use crate::release::site::{Live, Site};
+
+const AT_ONCE: usize = 8;
+
+#[derive(Clone)]
+pub struct Converter {
+    cluster: Cluster,
+    served: Arc<Served>,
+}
+
+/// An object of a manifest, in the version that the server serves.
+pub struct LiveObject {
+    pub place: Place,
+    pub path: String,
+    /// `None` if it does not exist.
+    pub object: Option<Value>,
+}
+
+impl Converter {
+    pub async fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self { cluster: cluster.clone(), served: Arc::new(discover(cluster).await?) })
+    }
+
+    pub fn served(&self) -> &Served {
+        &self.served
+    }
+
+    /// The objects of the revision's manifest, each once. Hooks are not among them, nor kinds that the server lacks.
+    pub async fn live_objects(&self, revision: &Revision, live: &mut Live) -> Result<Vec<LiveObject>> {
+        revision.manifest.check()?;
+        for version in revision.manifest.objects().map(api_version_of) {
+            ensure!(
+                !self.served.is_silent(version),
+                "it holds objects of {version}, which does not answer; see `kubectl get apiservices`"
+            );
+        }
+        let places = self.places(revision.manifest.objects(), &revision.release.namespace);
+        self.fetch(places.clone(), live).await?;
+        let found = |place| LiveObject { path: path_of(&place), object: live.get(&place).cloned().flatten(), place };
+        Ok(places.into_iter().map(found).collect())
+    }
+
+    /// Adds to `live` what converting the revision consults.
+    pub async fn look_up(&self, revision: &Revision, live: &mut Live) -> Result<()> {
+        let objects = revision.manifests().flat_map(Manifest::objects);
+        let needed = objects.filter(|object| bodies::needs_live_object(object, &self.served));
+        let places = self.places(needed, &revision.release.namespace);
+        self.fetch(places, live).await
+    }
+
+    pub fn places<'a>(&self, objects: impl Iterator<Item = &'a Value>, namespace: &str) -> BTreeSet<Place> {
+        let site = Site { served: &self.served, live: &Live::default(), namespace };
+        objects.filter_map(|object| site.place(object)).collect()
+    }
+
+    /// Reads those that `live` does not know yet.
+    pub async fn fetch(&self, mut places: BTreeSet<Place>, live: &mut Live) -> Result<()> {
+        places.retain(|place| !live.contains_key(place));
+        let get = |place: Place| async move {
+            let object = if_found(self.cluster.get_path(&path_of(&place)).await);
+            object.with_context(|| format!("could not read {place}")).map(|object| (place, object))
+        };
+        let found: Vec<_> = stream::iter(places).map(get).buffered(AT_ONCE).try_collect().await?;
+        live.extend(found);
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! What keeps Tiller from managing a release, and what will surprise its owner under Helm 3.
+
+use serde_json::{Value, json};
+
+use super::finding::Finding;
+use super::frozen;
+use super::helm2::{Chart, Event, Hook};
+use super::manifest::{Manifest, api_version_of, kind_of};
+use super::removed::{self, EXTENSIONS, WORKLOADS};
+use super::revision::Revision;
+use super::served::Served;
+use super::site::{Live, Site};
+use crate::json::text;
+
+/// The objects that the server refuses in the version in which Tiller would send them.
+pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<Finding> {
+    use Event::{PostDelete, PostRollback, PostUpgrade, PreDelete, PreRollback, PreUpgrade};
+    let is_ahead =
+        |event| matches!(event, PreUpgrade | PostUpgrade | PreRollback | PostRollback | PreDelete | PostDelete);
+    let hooks = revision.hooks().filter(|(hook, _)| hook.events().any(is_ahead)).map(|(_, manifest)| manifest);
+    let live = Live::default();
+    let site = revision.site(served, &live);
+    let objects = [&revision.manifest].into_iter().chain(hooks).flat_map(Manifest::objects);
+    let unserved = objects.filter(|object| served.lacks(api_version_of(object), kind_of(object)));
+    let finding = |object| {
+        let message = format!(
+            "the server no longer serves it as {}, so Tiller can't upgrade, roll back or delete the release",
+            api_version_of(object)
+        );
+        Finding::new("removed-api", site.describe(object), message)
+    };
+    unserved.map(finding).collect()
+}
+
+/// What no record can mend. Where `live` lacks an object, its document stands in.
+pub fn of(revision: &Revision, served: &Served, live: &Live) -> Vec<Finding> {
+    let site = revision.site(served, live);
+    let mut findings = Vec::new();
+    for object in revision.manifest.objects() {
+        let checks = [frozen_label, resource_policy, two_ingress_groups, unserved_kind];
+        findings.extend(checks.iter().filter_map(|check| check(object, site)));
+    }
+    for (hook, manifest) in revision.hooks() {
+        findings.extend(manifest.objects().filter_map(|object| changed_hook(hook, site.describe(object))));
+    }
+    removed_values(&revision.release.chart, &revision.release.chart.metadata.name, &mut findings);
+    findings.sort();
+    findings.dedup();
+    findings
+}
+
+fn frozen_label(object: &Value, site: Site<'_>) -> Option<Finding> {
+    let kind = kind_of(object);
+    if !frozen::concerns(object) {
+        return None;
+    }
+    let defaulted = json!({"spec": {"selector": object["spec"]["template"]["metadata"]["labels"]}});
+    let current = Some(site.live_object(object)).filter(|live| !live.is_null()).unwrap_or(object);
+    let has_default_selector = WORKLOADS.contains(&kind) && current["spec"]["selector"].is_null();
+    let in_selector = frozen::in_selector(if has_default_selector { &defaulted } else { current });
+    let in_claims = frozen::in_claim_templates(current);
+    let (key, place) = match (in_selector.first(), in_claims.first()) {
+        (Some(key), _) => (key, if kind == "Job" { "pod template" } else { "selector" }),
+        (None, key) => (key?, "claim template"),
+    };
+    let outcome = if WORKLOADS.contains(&kind) || ["Job", "PersistentVolumeClaim"].contains(&kind) {
+        "so the first upgrade would be refused"
+    } else {
+        "so after an upgrade it would miss the pods that keep the old label"
+    };
+    let message = format!("its {place} holds {key}: Tiller, which Helm 3 renders as Helm, {outcome}");
+    let fix = format!(
+        "once migrated, upgrade with --post-renderer tillerguard --post-renderer-args post-render \
+         --post-renderer-args --namespace={}",
+        crate::text::shell_word(site.namespace)
+    );
+    Some(Finding::new("frozen-label", site.describe(object), message).with_fix(fix))
+}
+
+fn resource_policy(object: &Value, site: Site<'_>) -> Option<Finding> {
+    let policy = object["metadata"]["annotations"].get("helm.sh/resource-policy").filter(|policy| *policy != "keep")?;
+    let (outcome, fix) = if policy == "delete" {
+        ("`helm uninstall` will leave it behind", "remove the annotation from the chart".to_owned())
+    } else {
+        let (kind, name) = (kind_of(object).to_lowercase(), text(&object["metadata"]["name"]));
+        let namespace = site.place(object).map(|place| place.namespace).filter(|own| !own.is_empty());
+        let words =
+            [namespace.as_deref().unwrap_or(site.namespace), &kind, name].map(crate::text::shell_word).join(" ");
+        let fix = format!(
+            "write keep in the chart, and run kubectl annotate --overwrite -n {words} helm.sh/resource-policy=keep"
+        );
+        ("Helm 3 will delete it when a chart no longer holds it", fix)
+    };
+    let message = format!("its helm.sh/resource-policy is {policy}, not \"keep\", so {outcome}");
+    Some(Finding::new("resource-policy", site.describe(object), message).with_fix(fix))
+}
+
+fn two_ingress_groups(object: &Value, site: Site<'_>) -> Option<Finding> {
+    let (api_version, serves) = (api_version_of(object), |version| site.served.resource(version, "Ingress").is_some());
+    let is_ours = api_version == EXTENSIONS || api_version.starts_with("networking.k8s.io/");
+    (kind_of(object) == "Ingress" && is_ours && serves(EXTENSIONS) && serves("networking.k8s.io/v1beta1")).then(|| {
+        let message = format!(
+            "it is recorded as {api_version}, and this server serves it in two groups: if the next chart names the \
+             other, Helm deletes it"
+        );
+        let fix = "keep the group, or annotate the live Ingress with helm.sh/resource-policy=keep for that upgrade";
+        Finding::new("two-ingress-groups", site.describe(object), message).with_fix(fix)
+    })
+}
+
+fn unserved_kind(object: &Value, site: Site<'_>) -> Option<Finding> {
+    let (api_version, kind) = (api_version_of(object), kind_of(object));
+    let is_converted = removed::successor(api_version, kind, site.served).is_some()
+        || removed::is_extinct(api_version, kind, site.served);
+    (site.served.lacks(api_version, kind) && !is_converted).then(|| {
+        let message = format!(
+            "the server does not serve it as {api_version} and we know no successor, so Helm 3 can't upgrade, roll \
+             back or uninstall the release either"
+        );
+        Finding::new("unserved-kind", site.describe(object), message)
+            .with_fix("install its CustomResourceDefinition again, with that version served")
+    })
+}
+
+fn changed_hook(hook: &Hook, object: String) -> Option<Finding> {
+    let has = |wanted| hook.events().any(|event| event == wanted);
+    let holds_data = ["Secret", "PersistentVolumeClaim"].contains(&hook.kind.as_str());
+    let (rule, message, fix) = if has(Event::CrdInstall) {
+        let message =
+            "it is a crd-install hook, which Helm 3 skips: the object stays, but no release owns or updates it";
+        ("crd-install", message, "move it into the chart's crds/ folder")
+    } else if has(Event::TestFailure) {
+        ("test-failure", "it is a test-failure hook, which Helm 3 never runs", "rewrite it as a test that succeeds")
+    } else if holds_data && hook.delete_policies.is_empty() && (has(Event::PreUpgrade) || has(Event::PostUpgrade)) {
+        let message = "it is a hook with no delete policy, which Helm 3 deletes and makes again at each upgrade";
+        ("recreated-hook", message, "make it an ordinary object of the chart if its content must last")
+    } else {
+        return None;
+    };
+    Some(Finding::new(rule, object, message).with_fix(fix))
+}
+
+fn removed_values(chart: &Chart, folder: &str, findings: &mut Vec<Finding>) {
+    // Charts pass values through `tpl`, so those can hold actions too.
+    let values: Vec<&str> = chart.values.raw.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+    let templates = chart.templates.iter().map(|file| (file.name.as_str(), String::from_utf8_lossy(&file.data)));
+    for (name, source) in templates.chain([("values.yaml", values.join("\n").into())]) {
+        let actions = source.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());
+        let actions: Vec<&str> =
+            actions.filter(|action| !action.trim_start_matches(['-', ' ']).starts_with("/*")).collect();
+        for (value, fix) in [(".Release.Time", "use `now` instead"), (".Capabilities.TillerVersion", "remove it")] {
+            if actions.iter().any(|action| action.contains(value)) {
+                let message = format!("it uses {value}, which Helm 3 does not have");
+                let fix = format!("in the chart, {fix}; `tillerguard releases chart` saves the stored one");
+                findings.push(Finding::new("removed-value", format!("{folder}/{name}"), message).with_fix(fix));
+            }
+        }
+    }
+    for subchart in &chart.subcharts {
+        removed_values(subchart, &format!("{folder}/charts/{}", subchart.metadata.name), findings);
+    }
+}

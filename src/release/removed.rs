@@ -1,0 +1,75 @@
+//! The APIs that Kubernetes has removed, and their successors.
+
+use super::served::Served;
+
+/// A kind's versions from oldest to newest. An object moves to the newest that the server has, so that
+/// the record outlasts the next upgrade of the cluster too.
+struct Line {
+    kinds: &'static [&'static str],
+    versions: &'static [&'static str],
+}
+
+/// The version that replaces this one, if the server lacks this one and has a later.
+pub fn successor(api_version: &str, kind: &str, served: &Served) -> Option<&'static str> {
+    let line = LINES.iter().find(|line| line.kinds.contains(&kind) && line.versions.contains(&api_version))?;
+    let later = line.versions.iter().rev().take_while(|version| **version != api_version);
+    later.copied().find(|version| served.resource(version, kind).is_some()).filter(|_| served.lacks(api_version, kind))
+}
+
+/// Whether Kubernetes gave the kind up altogether, and this server is past that.
+pub fn is_extinct(api_version: &str, kind: &str, served: &Served) -> bool {
+    let is_gone = |line: &Line| line.versions.iter().all(|version| served.lacks(version, kind));
+    EXTINCT.iter().any(|line| line.kinds.contains(&kind) && line.versions.contains(&api_version) && is_gone(line))
+}
+
+pub const EXTENSIONS: &str = "extensions/v1beta1";
+pub const WORKLOADS: &[&str] = &["Deployment", "DaemonSet", "StatefulSet", "ReplicaSet"];
+pub const WEBHOOKS: &[&str] = &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+pub const CRD: &str = "CustomResourceDefinition";
+
+const fn line(kinds: &'static [&'static str], versions: &'static [&'static str]) -> Line {
+    Line { kinds, versions }
+}
+
+const POD_SECURITY_POLICY: Line = line(&["PodSecurityPolicy"], &[EXTENSIONS, "policy/v1beta1"]);
+
+const LINES: &[Line] = &[
+    line(WORKLOADS, &[EXTENSIONS, "apps/v1beta1", "apps/v1beta2", "apps/v1"]),
+    line(&["NetworkPolicy"], &[EXTENSIONS, "networking.k8s.io/v1"]),
+    POD_SECURITY_POLICY,
+    line(&["Ingress", "IngressClass"], &[EXTENSIONS, "networking.k8s.io/v1beta1", "networking.k8s.io/v1"]),
+    line(&[CRD], &["apiextensions.k8s.io/v1beta1", "apiextensions.k8s.io/v1"]),
+    line(WEBHOOKS, &["admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1"]),
+    line(
+        &["Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding"],
+        &["rbac.authorization.k8s.io/v1alpha1", "rbac.authorization.k8s.io/v1beta1", "rbac.authorization.k8s.io/v1"],
+    ),
+    line(&["APIService"], &["apiregistration.k8s.io/v1beta1", "apiregistration.k8s.io/v1"]),
+    line(&["PriorityClass"], &["scheduling.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1"]),
+    line(&["Lease"], &["coordination.k8s.io/v1beta1", "coordination.k8s.io/v1"]),
+    line(
+        &["StorageClass", "CSIDriver", "CSINode", "CSIStorageCapacity", "VolumeAttachment"],
+        &["storage.k8s.io/v1beta1", "storage.k8s.io/v1"],
+    ),
+    line(&["CronJob"], &["batch/v2alpha1", "batch/v1beta1", "batch/v1"]),
+    line(&["PodDisruptionBudget"], &["policy/v1beta1", "policy/v1"]),
+    line(&["HorizontalPodAutoscaler"], &["autoscaling/v2beta1", "autoscaling/v2beta2", "autoscaling/v2"]),
+    line(&["RuntimeClass"], &["node.k8s.io/v1beta1", "node.k8s.io/v1"]),
+    line(
+        &["FlowSchema", "PriorityLevelConfiguration"],
+        &[
+            "flowcontrol.apiserver.k8s.io/v1alpha1",
+            "flowcontrol.apiserver.k8s.io/v1beta1",
+            "flowcontrol.apiserver.k8s.io/v1beta2",
+            "flowcontrol.apiserver.k8s.io/v1beta3",
+            "flowcontrol.apiserver.k8s.io/v1",
+        ],
+    ),
+];
+
+const EXTINCT: &[Line] = &[
+    POD_SECURITY_POLICY,
+    line(&["PodPreset"], &["settings.k8s.io/v1alpha1"]),
+    line(&["InitializerConfiguration"], &["admissionregistration.k8s.io/v1alpha1"]),
+    line(&["AuditSink"], &["auditregistration.k8s.io/v1alpha1"]),
+];

@@ -1,0 +1,64 @@
+//! One Helm 2 revision with its manifests parsed, and its conversion.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::bodies;
+use super::finding::Finding;
+use super::helm2::{Hook, Release};
+use super::helm3::Record;
+use super::manifest::Manifest;
+use super::served::Served;
+use super::site::{Live, Site};
+use super::yaml::Reader;
+
+pub struct Revision {
+    pub release: Release,
+    pub manifest: Manifest,
+    /// In the order of the release's hooks.
+    hooks: Vec<Manifest>,
+}
+
+pub struct Converted {
+    /// The Helm 3 record, ready to be created.
+    pub secret: Value,
+    /// What could not be carried over as it was.
+    pub notes: Vec<Finding>,
+}
+
+impl Revision {
+    pub fn read(release: Release) -> Self {
+        let mut reader = Reader::default();
+        let manifest = Manifest::read(&release.manifest, &mut reader);
+        let hooks = release.hooks.iter().map(|hook| Manifest::read(&hook.manifest, &mut reader)).collect();
+        Self { release, manifest, hooks }
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = (&Hook, &Manifest)> {
+        self.release.hooks.iter().zip(&self.hooks)
+    }
+
+    /// The manifest and those of the hooks.
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        [&self.manifest].into_iter().chain(&self.hooks)
+    }
+
+    pub fn site<'a>(&'a self, served: &'a Served, live: &'a Live) -> Site<'a> {
+        Site { served, live, namespace: &self.release.namespace }
+    }
+
+    /// The same input gives the same bytes.
+    pub fn convert(&self, served: &Served, live: &Live) -> Result<Converted> {
+        let site = self.site(served, live);
+        let mut notes = Vec::new();
+        for fault in self.manifests().flat_map(Manifest::faults) {
+            let message = format!("kept as it is, since it can't be read: {fault}");
+            notes.push(Finding::new("unreadable-document", format!("revision {}", self.release.version), message));
+        }
+        let manifest = bodies::convert_all(&self.manifest, site, &mut notes);
+        let hooks = self.hooks().map(|(hook, manifest)| (hook, bodies::convert_all(manifest, site, &mut notes)));
+        let hooks = hooks.filter(|(old, manifest)| !manifest.trim().is_empty() || *manifest == old.manifest).collect();
+        let secret = Record::new(&self.release, manifest, hooks)?.into_secret(&mut notes)?;
+        Ok(Converted { secret, notes })
+    }
+}

@@ -1,0 +1,73 @@
+//! The kinds that an API server serves, and where an object of a manifest lives on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::json::{items, text};
+
+#[derive(Default)]
+pub struct Served {
+    /// By `apiVersion`, then by kind.
+    resources: BTreeMap<String, BTreeMap<String, Resource>>,
+    /// Versions that are registered but did not answer, as when an aggregated server is down.
+    silent: BTreeSet<String>,
+}
+
+pub struct Resource {
+    pub plural: String,
+    pub is_namespaced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    /// Empty for a cluster-scoped kind.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Served {
+    /// From the `APIResourceList` of one version.
+    pub fn add(&mut self, api_version: &str, list: &Value) {
+        let resources = items(&list["resources"]).iter().filter(|found| !text(&found["name"]).contains('/'));
+        let by_kind = resources.map(|found| {
+            let plural = text(&found["name"]).to_owned();
+            (text(&found["kind"]).to_owned(), Resource { plural, is_namespaced: found["namespaced"] == true })
+        });
+        self.resources.entry(api_version.to_owned()).or_default().extend(by_kind);
+    }
+
+    pub fn add_silent(&mut self, api_version: &str) {
+        self.silent.insert(api_version.to_owned());
+    }
+
+    pub fn resource(&self, api_version: &str, kind: &str) -> Option<&Resource> {
+        self.resources.get(api_version)?.get(kind)
+    }
+
+    pub fn is_silent(&self, api_version: &str) -> bool {
+        self.silent.contains(api_version)
+    }
+
+    /// Whether the kind is known not to be served in this version.
+    pub fn lacks(&self, api_version: &str, kind: &str) -> bool {
+        self.resource(api_version, kind).is_none() && !self.is_silent(api_version)
+    }
+}
+
+impl Place {
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(formatter, "{} {}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}

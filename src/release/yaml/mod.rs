@@ -1,0 +1,10 @@
+//! YAML as Helm and Kubernetes mean it. Both use Go's `yaml.v2`, which reads YAML 1.1, and turn the result into JSON.
+
+mod read;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use self::read::Reader;
+pub use self::write::write;
