@@ -3,11 +3,11 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::connection::Target;
-use super::ledger::Ledger;
 use super::terminal::ReportFormat;
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::ledger::resource::{COLUMNS, ClientCertificate};
+use crate::ops::access::ledger;
 
 /// List who has a certificate for a Tiller, and whose was revoked
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Certs {
 impl Certs {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let certificates = Ledger::open(&Cluster::new(client), &namespace).await?.list().await?;
+        let certificates = ledger::certificates(&Cluster::new(client), &namespace).await?;
         match self.output {
             ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?

@@ -10,7 +10,6 @@ mod dev;
 mod documents;
 mod grant;
 mod harden;
-mod ledger;
 mod login;
 mod manifests;
 mod migrate;

@@ -94,8 +94,3 @@ pub fn key_value(pair: &str) -> Result<(String, String), &'static str> {
     let (key, value) = pair.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }
-
-/// The two parts of `[NAMESPACE/]NAME`.
-pub fn namespaced<'a>(reference: &'a str, default_namespace: &'a str) -> (&'a str, &'a str) {
-    reference.split_once('/').unwrap_or((default_namespace, reference))
-}

@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::cli::connection::Target;
 use crate::cli::terminal::{self, ReportFormat};
+use crate::cluster::Cluster;
+use crate::ops::ca;
 
 /// Show a namespace's CAs and what each does. No key is printed
 #[derive(Args)]
@@ -17,8 +19,8 @@ pub struct Show {
 
 impl Show {
     pub async fn run(self) -> Result<()> {
-        let (store, namespace) = super::open(&self.target).await?;
-        let lineage = super::existing_lineage(&store, &namespace).await?.lineage;
+        let (client, namespace) = self.target.connect().await?;
+        let lineage = ca::lineage(&Cluster::new(client), &namespace).await?;
         if self.output == ReportFormat::Json {
             let authorities = lineage.roles().map(|role| {
                 json!({
@@ -28,9 +30,7 @@ impl Show {
                     "certificate": role.certificate.pem(),
                 })
             });
-            return terminal::json(
-                &json!({"namespace": namespace.name, "authorities": authorities.collect::<Value>()}),
-            );
+            return terminal::json(&json!({"namespace": namespace, "authorities": authorities.collect::<Value>()}));
         }
         let rows = lineage.roles().map(|role| {
             [

@@ -1,1 +1,8 @@
-//! The `ca` commands.
+//! The `ca` commands, which work on the stored CAs directly and so are for cluster administrators.
+
+pub mod backup;
+pub mod import;
+pub mod rotate;
+mod stored;
+
+pub use self::stored::{advise, lineage};

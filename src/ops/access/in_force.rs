@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use tokio::time::Instant;
 
-use crate::cli::terminal;
 use crate::cluster::inventory::{Inventory, is_leaving};
 use crate::cluster::{Cluster, annotation, kinds, name_of, wait_for};
 use crate::json::text;
@@ -15,13 +14,20 @@ use crate::ledger::resource::Status;
 use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION, pods_with_our_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::Certificate;
+use crate::plan::Console;
 use crate::policy::uses_our_certificates;
 use crate::server::secret;
 
 /// A disruption budget may relent in a moment, so an obstacle must last this long before we give up.
 const LASTING_OBSTACLE: Duration = Duration::from_secs(10);
 
-pub async fn wait(cluster: &Cluster, namespace: &str, revoked: &[Status], timeout: Duration) -> Result<()> {
+pub async fn wait(
+    cluster: &Cluster,
+    console: &dyn Console,
+    namespace: &str,
+    revoked: &[Status],
+    timeout: Duration,
+) -> Result<()> {
     let mut cause = String::new();
     let mut unblocked_at = Instant::now();
     let waited = wait_for("Tiller", timeout, async || {
@@ -31,7 +37,7 @@ pub async fn wait(cluster: &Cluster, namespace: &str, revoked: &[Status], timeou
         }
         ensure!(unblocked_at.elapsed() < LASTING_OBSTACLE, "{found}");
         if found != cause {
-            terminal::note(&format!("Waiting: {found}"));
+            console.note(&format!("Waiting: {found}"));
             cause = found;
         }
         Ok(false)

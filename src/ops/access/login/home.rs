@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
-use crate::cli::options::namespaced;
 use crate::cluster::{Cluster, annotation, kinds};
 use crate::files::write_private;
 use crate::names::TLS_SECRET;
+use crate::ops::access::namespaced;
 use crate::pki::Certificate;
 use crate::server::secret;
 use crate::text::shell_word;

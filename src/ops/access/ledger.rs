@@ -11,6 +11,11 @@ use crate::ledger::record::REVOKED_LABEL;
 use crate::ledger::resource::ClientCertificate;
 use crate::ledger::store::Store;
 
+/// The live certificates of a namespace and the revoked ones, oldest first.
+pub async fn certificates(cluster: &Cluster, namespace: &str) -> Result<Vec<ClientCertificate>> {
+    Ledger::open(cluster, namespace).await?.list().await
+}
+
 pub enum Ledger {
     Signer(Cluster, String),
     Direct(Store, NamespaceId),

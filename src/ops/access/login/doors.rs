@@ -6,17 +6,21 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use crate::cli::terminal;
 use crate::cluster::{Cluster, kinds, name_of, refusal_code, wait_for};
 use crate::json::{items, text};
 use crate::ledger::resource::{ClientCertificate, SIGNER_PREFIX, Spec, Status};
 use crate::pki::{Certificate, KeyAlgorithm, bundle, new_request};
+use crate::plan::Console;
 
 /// Who we are to the signer, which CA serves, and how `held` stands if it is ours. Nothing is issued.
 pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<Status> {
     let mut object = ClientCertificate::new(namespace, Spec::for_request(&new_request(KeyAlgorithm::P256)?.1, None));
     object.metadata.name = held.map(Certificate::serial).filter(|serial| serial.len() == 32);
     read_reply(namespace, cluster.try_out(kinds::CLIENT_CERTIFICATE, &json!(object)).await)
+}
+
+pub fn authorities(preview: &Status) -> Vec<u8> {
+    preview.ca.clone().unwrap_or_default().0
 }
 
 pub async fn through_api(
@@ -58,6 +62,7 @@ fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<Statu
 
 pub async fn through_csr(
     cluster: &Cluster,
+    console: &dyn Console,
     namespace: &str,
     request: &str,
     lifetime: Option<Duration>,
@@ -84,7 +89,7 @@ pub async fn through_csr(
     };
     let created = cluster.create(kinds::CSR, &csr).await.with_context(advice)?;
     let name = name_of(&created);
-    terminal::note(&format!(
+    console.note(&format!(
         "Waiting for request {name}. If it is not approved at once, an approver must run: kubectl certificate approve \
          {name}"
     ));

@@ -1,93 +1,64 @@
-mod in_force;
+//! `revoke`: shutting people or single certificates out.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{ArgGroup, Args};
 
-use super::connection::Target;
 use super::ledger::Ledger;
-use super::{Outcome, grant, options, terminal};
+use super::{grant, in_force};
 use crate::cluster::objects::describe;
 use crate::cluster::{Cluster, kinds, refusal_code, wait_for};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::Status;
+use crate::plan::{Consent, Console};
 
-/// Shut a person or one certificate out of a Tiller. Everyone else's files keep working
-#[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard revoke -n team --user leaver@example.com")]
-#[command(group(ArgGroup::new("what").required(true)))]
-pub struct Revoke {
-    /// Revoke every certificate of this user, and remove their grant
-    #[arg(long, value_name = "NAME", group = "what")]
-    user: Option<String>,
-    /// As --user, for a ServiceAccount
-    #[arg(long, value_name = "[NS/]NAME", group = "what")]
-    service_account: Option<String>,
-    /// Revoke one certificate
-    #[arg(long, group = "what")]
-    serial: Option<String>,
-    /// Return once the revocation is recorded, before Tiller has restarted
-    #[arg(long)]
-    no_wait: bool,
-    /// How long to wait for Tiller's restart
-    #[arg(long, default_value = "3m", value_parser = options::duration)]
-    timeout: Duration,
-    /// Show what would be revoked, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before cutting off the clients that an imported CA signed earlier
-    #[arg(long, short)]
-    yes: bool,
-    #[command(flatten)]
-    target: Target,
+pub struct Revocation {
+    pub user: Option<String>,
+    pub service_account: Option<String>,
+    pub serial: Option<String>,
+    pub no_wait: bool,
+    pub timeout: Duration,
+    pub consent: Consent,
 }
 
-impl Revoke {
-    pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        let cluster = Cluster::new(client);
+impl Revocation {
+    pub async fn run(self, cluster: Cluster, namespace: String, console: &dyn Console) -> Result<()> {
         let user =
             self.user.clone().or_else(|| Some(grant::account(self.service_account.as_ref()?, &namespace).username()));
         let ledger = Ledger::open(&cluster, &namespace).await?;
         let mut targets = self.targets(&ledger, user.as_deref()).await?;
         if targets.iter().any(|target| target.door == Origin::Import && !target.revoked) {
-            terminal::note(
-                "This namespace's CA was imported, and we have no record of the clients that it signed before.",
-            );
-            terminal::confirm(
-                "Revoking will cut off all of them, until they run tillerguard login. Go on?",
-                self.yes || self.dry_run,
-            )?;
+            console
+                .note("This namespace's CA was imported, and we have no record of the clients that it signed before.");
+            if !self.consent.yes && !self.consent.dry_run {
+                console.confirm("Revoking will cut off all of them, until they run tillerguard login. Go on?")?;
+            }
         }
         // The grant goes first, or the person could ask again in between.
         if let Some(user) = &user {
-            self.remove_grant(&cluster, &namespace, user).await?;
+            self.remove_grant(&cluster, console, &namespace, user).await?;
         }
         if let Some(user) = user.as_ref().filter(|_| targets.is_empty()) {
-            terminal::note(&format!(
+            console.note(&format!(
                 "warning: {user} has no certificate on record in {namespace}; is the name right? See tillerguard certs"
             ));
         }
-        if self.dry_run {
-            return targets
-                .iter()
-                .filter(|target| !target.revoked)
-                .try_for_each(|target| say("would revoke", target))
-                .map(|()| Outcome::Fine);
+        if self.consent.dry_run {
+            targets.iter().filter(|target| !target.revoked).for_each(|target| say(console, "would revoke", target));
+            return Ok(());
         }
 
         // A request that was under way when the grant went may be recorded after our first look.
         for round in 1.. {
             for target in targets.iter().filter(|target| !target.revoked) {
                 ledger.revoke(&target.serial).await?;
-                say("revoked", target)?;
+                say(console, "revoked", target);
             }
             if let Some(user) = &user {
-                warn_of_remaining_right(&cluster, &namespace, user, &targets).await;
+                warn_of_remaining_right(&cluster, console, &namespace, user, &targets).await;
             }
             if !self.no_wait {
-                let waited = in_force::wait(&cluster, &namespace, &targets, self.timeout).await;
+                let waited = in_force::wait(&cluster, console, &namespace, &targets, self.timeout).await;
                 waited.context("the revocation is recorded, but Tiller does not honour it yet")?;
             }
             targets = self.targets(&ledger, user.as_deref()).await?;
@@ -100,13 +71,13 @@ impl Revoke {
             );
         }
         if !targets.is_empty() {
-            terminal::line(if self.no_wait {
+            console.line(if self.no_wait {
                 "Recorded. It takes effect when Tiller has restarted."
             } else {
                 "Tiller no longer accepts it."
-            })?;
+            });
         }
-        Ok(Outcome::Fine)
+        Ok(())
     }
 
     /// Those already revoked are among them, so that a second run waits for what the first one recorded.
@@ -130,7 +101,7 @@ impl Revoke {
         Ok(all.into_iter().filter(|status| is_named(status) || goes_along(status)).collect())
     }
 
-    async fn remove_grant(&self, cluster: &Cluster, namespace: &str, user: &str) -> Result<()> {
+    async fn remove_grant(&self, cluster: &Cluster, console: &dyn Console, namespace: &str, user: &str) -> Result<()> {
         for name in ["user", "account"].map(|sort| grant::binding_name(namespace, sort, user)) {
             for (kind, scope) in [(kinds::ROLE_BINDING, namespace), (kinds::CLUSTER_ROLE_BINDING, "")] {
                 let binding = match cluster.get(kind, scope, &name).await {
@@ -139,26 +110,32 @@ impl Revoke {
                     found => found?,
                 };
                 let Some(binding) = binding else { continue };
-                if !self.dry_run {
+                if !self.consent.dry_run {
                     cluster.delete(kind, &binding).await?;
                 }
-                terminal::line(&format!(
+                console.line(&format!(
                     "{} {}",
-                    if self.dry_run { "would delete" } else { "deleted" },
+                    if self.consent.dry_run { "would delete" } else { "deleted" },
                     describe(kind, &binding)
-                ))?;
+                ));
             }
         }
         Ok(())
     }
 }
 
-fn say(verb: &str, target: &Status) -> Result<()> {
-    terminal::line(&format!("{verb} {} of {}", target.serial, target.username))
+fn say(console: &dyn Console, verb: &str, target: &Status) {
+    console.line(&format!("{verb} {} of {}", target.serial, target.username));
 }
 
 /// Kubernetes keeps no list of a group's members, so this goes by the groups of the person's last request.
-async fn warn_of_remaining_right(cluster: &Cluster, namespace: &str, user: &str, targets: &[Status]) {
+async fn warn_of_remaining_right(
+    cluster: &Cluster,
+    console: &dyn Console,
+    namespace: &str,
+    user: &str,
+    targets: &[Status],
+) {
     let last = targets.iter().rfind(|target| target.username == user);
     let groups = last.map_or_else(|| vec!["system:authenticated".to_owned()], |target| target.groups.clone());
     let has_lost_it =
@@ -166,9 +143,9 @@ async fn warn_of_remaining_right(cluster: &Cluster, namespace: &str, user: &str,
     match wait_for("RBAC", Duration::from_secs(1), has_lost_it).await {
         Ok(()) => {}
         Err(error) if refusal_code(&error).is_some() => {
-            terminal::note(&format!("warning: could not check whether {user} can log in again: {error}"))
+            console.note(&format!("warning: could not check whether {user} can log in again: {error}"))
         }
-        Err(_) => terminal::note(&format!(
+        Err(_) => console.note(&format!(
             "warning: {user} can still log in again, through another binding or one of these groups: {}. Remove that \
              right too",
             groups.join(", ")

@@ -9,13 +9,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use rustls::CertificateError;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::doors;
 use super::home::{Credentials, Home, read_if_there};
-use crate::cli::Outcome;
-use crate::cli::terminal::{self, ReportFormat};
 use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::pki::{Certificate, Identity};
@@ -28,27 +26,21 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Cause {
-    name: &'static str,
-    message: String,
+pub struct Cause {
+    pub name: &'static str,
+    pub message: String,
 }
 
 fn cause(name: &'static str, message: impl Into<String>) -> anyhow::Error {
     Cause { name, message: message.into() }.into()
 }
 
-pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, output: ReportFormat) -> Result<Outcome> {
-    let (Cause { name, message }, outcome) = match diagnose(cluster, namespace, home).await {
-        Ok(user) => {
-            (Cause { name: "ok", message: format!("the Tiller of {namespace} accepts you as {user}") }, Outcome::Fine)
-        }
-        Err(error) => (error.downcast()?, Outcome::Findings),
-    };
-    match output {
-        ReportFormat::Text => terminal::line(&format!("{name}: {message}"))?,
-        ReportFormat::Json => terminal::json(&json!({"namespace": namespace, "cause": name, "message": message}))?,
+/// The cause is named `ok` when nothing stands in the way.
+pub async fn run(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Cause> {
+    match diagnose(cluster, namespace, home).await {
+        Ok(user) => Ok(Cause { name: "ok", message: format!("the Tiller of {namespace} accepts you as {user}") }),
+        Err(error) => error.downcast(),
     }
-    Ok(outcome)
 }
 
 /// In the order in which Helm meets them. Returns the name by which Tiller knows the user.
@@ -160,7 +152,7 @@ async fn explain(
     }
     let login = format!("run tillerguard login -n {namespace}");
     let preview = doors::preview(cluster, namespace, files.certificate().ok().as_ref()).await.ok();
-    let knows_the_ca = preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&super::authorities(preview)));
+    let knows_the_ca = preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&doors::authorities(preview)));
     let is_live = preview.as_ref().is_some_and(|preview| !preview.serial.is_empty() && !preview.revoked);
     let not_restarted = || {
         cause(

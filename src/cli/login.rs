@@ -1,0 +1,96 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+
+use super::connection::Target;
+use super::terminal::{ReportFormat, Terminal};
+use super::{Outcome, options, terminal};
+use crate::cluster::Cluster;
+use crate::ops::access::login::check::{self, Cause};
+use crate::ops::access::login::{Application, Home, LoggedIn, Via};
+use crate::pki::KeyAlgorithm;
+use crate::plan::Consent;
+
+/// Get a Helm client certificate, for a key that is made here. It does nothing while the one you have is good
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard login -n team && . ~/.helm/env && helm list")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub struct Login {
+    /// The folder for ca.pem, cert.pem, key.pem and env [default: ~/.helm]
+    #[arg(long, env = "HELM_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// Write a kubernetes.io/tls Secret instead, for a client inside the cluster
+    #[arg(long, value_name = "[NS/]NAME", conflicts_with = "check")]
+    secret: Option<String>,
+    /// Which door to ask through
+    #[arg(long, value_enum, default_value_t)]
+    via: Via,
+    /// How long the certificate should last, such as 8h [default: the signer's, 720h]
+    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
+    lifetime: Option<Duration>,
+    /// The kind and size of the key
+    #[arg(long, value_enum, default_value_t)]
+    key_algorithm: KeyAlgorithm,
+    /// Get a new certificate even if the present one is good
+    #[arg(long)]
+    renew: bool,
+    /// Try a real handshake with Tiller, and name what stands in its way
+    #[arg(long, conflicts_with_all = ["renew", "dry_run"])]
+    check: bool,
+    /// With --via csr: how long to wait for approval
+    #[arg(long, default_value = "10m", value_parser = options::duration)]
+    timeout: Duration,
+    /// json is a flat map of strings, as Terraform's external data source takes
+    #[arg(long, short, value_enum, default_value_t)]
+    output: ReportFormat,
+    /// Overwrite another Tiller's files without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Check the right to a certificate, but issue and write nothing
+    #[arg(long, conflicts_with = "output")]
+    dry_run: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Login {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, namespace) = self.target.connect().await?;
+        let cluster = Cluster::new(client);
+        let home = Home::choose(self.home.clone(), self.secret.as_deref(), &cluster, &namespace)?;
+        if self.check {
+            return self.print_cause(&namespace, check::run(&cluster, &namespace, &home).await?);
+        }
+        let Self { via, lifetime, key_algorithm, timeout, renew, dry_run, yes, .. } = self;
+        let (application, consent) = (Application { via, lifetime, key_algorithm, timeout }, Consent { dry_run, yes });
+        if let Some(logged_in) = application.log_in(&cluster, &namespace, &home, renew, &Terminal, consent).await? {
+            self.print_login(&namespace, &home, &logged_in)?;
+        }
+        Ok(Outcome::Fine)
+    }
+
+    fn print_cause(&self, namespace: &str, Cause { name, message }: Cause) -> Result<Outcome> {
+        match self.output {
+            ReportFormat::Text => terminal::line(&format!("{name}: {message}"))?,
+            ReportFormat::Json => terminal::json(&json!({"namespace": namespace, "cause": name, "message": message}))?,
+        }
+        Ok(if name == "ok" { Outcome::Fine } else { Outcome::Findings })
+    }
+
+    fn print_login(&self, namespace: &str, home: &Home, LoggedIn { certificate, is_new }: &LoggedIn) -> Result<()> {
+        let (user, not_after) = (certificate.common_name().unwrap_or_default(), certificate.not_after);
+        if self.output == ReportFormat::Json {
+            let serial = certificate.serial();
+            let mut result =
+                json!({"namespace": namespace, "username": user, "serial": serial, "not_after": not_after});
+            json_patch::merge(&mut result, &home.locations());
+            return terminal::json(&result);
+        }
+        let state = if *is_new { "Logged in" } else { "Already logged in" };
+        terminal::line(&format!("{state} to the Tiller of {namespace} as {user}, until {not_after}."))?;
+        home.next_steps(namespace).iter().try_for_each(|line| terminal::line(line))
+    }
+}

@@ -1,0 +1,31 @@
+//! Finding a namespace's CAs.
+
+use anyhow::{Context, Result};
+
+use crate::cluster::{Cluster, refusal_code};
+use crate::ledger::namespace::NamespaceId;
+use crate::ledger::store::Store;
+use crate::pki::Lineage;
+
+pub async fn open(cluster: &Cluster, name: &str) -> Result<(Store, NamespaceId)> {
+    let namespace = NamespaceId::find(&cluster.client, name).await?;
+    Ok((Store(cluster.client.clone()), namespace.with_context(|| format!("namespace {name} does not exist"))?))
+}
+
+pub async fn lineage(cluster: &Cluster, name: &str) -> Result<Lineage> {
+    let (store, namespace) = open(cluster, name).await?;
+    let absent =
+        || format!("{name} has no CA: the first hardened Tiller or login makes one, and ca import brings yours");
+    Ok(store.lineage(&namespace).await?.with_context(absent)?.lineage)
+}
+
+/// Adds what to do about the API server's refusal, if that is what the error is.
+pub fn advise(error: anyhow::Error) -> anyhow::Error {
+    match refusal_code(&error) {
+        Some(403) => {
+            error.context("the ca commands are for cluster administrators, since the CAs are in tillerguard-system")
+        }
+        Some(409) => error.context("the signer changed the CA in the meantime; run this again"),
+        _ => error,
+    }
+}
