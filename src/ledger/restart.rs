@@ -13,6 +13,7 @@ use crate::cluster::inventory::has_ended;
 use crate::cluster::{Cluster, kinds, parse};
 use crate::json::items;
 use crate::names::TLS_SECRET;
+use crate::pki::later;
 
 pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
 
@@ -35,7 +36,7 @@ impl PendingRestart {
 
     pub fn after_change(secret: &Secret, patience: Duration) -> Self {
         let since = Timestamp::now();
-        let deadline = Self::of(secret).map_or(Timestamp::MAX, |earlier| earlier.deadline).min(since + patience);
+        let deadline = Self::of(secret).map_or(Timestamp::MAX, |earlier| earlier.deadline).min(later(since, patience));
         Self { since, deadline, pods: None, blocked: None }
     }
 

@@ -15,7 +15,7 @@ use x509_parser::extensions::ParsedExtension;
 
 use super::certificate::CLOCK_SKEW;
 use super::names::{self, Field, Unsigned};
-use super::{Certificate, Identity, Profile, VerifiedRequest};
+use super::{Certificate, Identity, Profile, VerifiedRequest, earlier, later};
 
 #[derive(Clone)]
 pub struct Authority {
@@ -50,8 +50,8 @@ pub struct Terms<'a> {
 impl Authority {
     pub fn generate(name: &str, profile: &Profile, now: Timestamp) -> Result<Self> {
         let key = profile.key_algorithm.generate()?;
-        let mut params =
-            Terms { name, serial: Serial::random()?, now, not_after: now + profile.ca_lifetime }.params(profile)?;
+        let mut params = Terms { name, serial: Serial::random()?, now, not_after: later(now, profile.ca_lifetime) }
+            .params(profile)?;
         // Keeps the CA's subject apart from that of a user with the same name.
         params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 13]), "tillerguard CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -91,7 +91,7 @@ impl Authority {
     /// Makes a key and its certificate.
     pub fn new_identity(&self, name: &str, usage: Usage<'_>, profile: &Profile, now: Timestamp) -> Result<Identity> {
         let key = profile.key_algorithm.generate()?;
-        let terms = Terms { name, serial: Serial::random()?, now, not_after: now + profile.server_lifetime };
+        let terms = Terms { name, serial: Serial::random()?, now, not_after: later(now, profile.server_lifetime) };
         Ok(Identity { certificate: self.issue(&key, terms, usage, profile)?, key_pem: key.serialize_pem() })
     }
 
@@ -162,7 +162,7 @@ impl Terms<'_> {
         let mut params = CertificateParams::default();
         params.distinguished_name = profile.subject(self.name)?;
         params.serial_number = Some(SerialNumber::from_slice(&self.serial.0));
-        params.not_before = OffsetDateTime::from_unix_timestamp((self.now - CLOCK_SKEW).as_second())?;
+        params.not_before = OffsetDateTime::from_unix_timestamp(earlier(self.now, CLOCK_SKEW).as_second())?;
         params.not_after = OffsetDateTime::from_unix_timestamp(self.not_after.as_second())?;
         Ok(params)
     }

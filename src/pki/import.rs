@@ -40,8 +40,9 @@ pub fn find_authority(text: &str, now: Timestamp) -> Result<Authority> {
     };
 
     let mut chain = vec![*certificate];
-    while let Some(parent) =
-        certificates.iter().find(|other| !chain.contains(other) && chain[chain.len() - 1].is_issued_by(other))
+    while let Some(parent) = certificates
+        .iter()
+        .find(|other| !chain.contains(other) && chain.last().is_some_and(|last| last.is_issued_by(other)))
     {
         chain.push(parent);
     }

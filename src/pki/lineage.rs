@@ -166,7 +166,7 @@ impl Lineage {
         for (index, generation) in self.generations.iter().enumerate() {
             let subject = generation.authority.certificate.subject();
             let stands_in = |other: &Generation| is_usable(other) && other.authority.certificate.subject() == subject;
-            let is_issuer = index + 1 == self.generations.len();
+            let is_issuer = index.saturating_add(1) == self.generations.len();
             let has_clients = clients.live_issuers.contains(&subject);
             // Kept clients need a trusted CA with their issuer's name, and new ones need a trusted issuer.
             let needs_successor = if is_issuer {
@@ -225,7 +225,7 @@ impl Lineage {
     /// Makes `next` the newest CA. Those before it serve on for as long as a client knows no other.
     fn hand_over(&mut self, next: Authority, clients: &Clients, profile: &Profile, now: Timestamp) {
         for Generation { authority, serves_until } in &mut self.generations {
-            let latest = authority.certificate.not_after - margin(&authority.certificate, profile.renew_before, 4);
+            let latest = before_end(&authority.certificate, profile.renew_before, 4);
             *serves_until = serves_until.map(|until| until.min(latest).min(clients.last_end.unwrap_or(now)));
         }
         self.generations.push(Generation::serving(next));
@@ -234,7 +234,7 @@ impl Lineage {
     /// Early enough that every client who knows only the old CA has had to log in again before it stops serving.
     fn renewal_due(&self, profile: &Profile) -> Timestamp {
         let newest = &self.newest_serving().certificate;
-        newest.not_after - margin(newest, profile.max_client_lifetime + profile.renew_before, 2)
+        before_end(newest, profile.max_client_lifetime.saturating_add(profile.renew_before), 2)
     }
 
     fn trusts(&self, generation: &Generation) -> bool {
@@ -250,9 +250,9 @@ impl Lineage {
     }
 }
 
-/// `wanted`, or that part of a short-lived CA's life.
-fn margin(certificate: &Certificate, wanted: Duration, part: u32) -> Duration {
-    wanted.min(certificate.lifetime() / part)
+/// `margin` before a CA ends, or that part of its life if that is shorter.
+fn before_end(certificate: &Certificate, margin: Duration, part: u32) -> Timestamp {
+    super::earlier(certificate.not_after, margin.min(certificate.lifetime().checked_div(part).unwrap_or_default()))
 }
 
 impl Generation {

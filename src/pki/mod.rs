@@ -1,10 +1,12 @@
 //! CAs, certificate requests and issuing. Nothing here reads a clock: the time is an argument.
+#![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
 mod authority;
 mod certificate;
 mod identity;
 mod import;
 mod lineage;
+mod moment;
 mod names;
 mod profile;
 mod request;
@@ -14,6 +16,7 @@ pub use self::certificate::{Certificate, bundle};
 pub use self::identity::Identity;
 pub use self::import::find_authority;
 pub use self::lineage::{Clients, INDEX_FILE, Lineage, Role};
+pub use self::moment::{earlier, later};
 pub use self::profile::{KeyAlgorithm, Profile, Subject};
 pub use self::request::{VerifiedRequest, new_request};
 

@@ -23,7 +23,8 @@ pub fn sign(draft: &[u8], fields: &[Field], name: &[u8], key: &KeyPair) -> Resul
     }
     let body = join(&body);
     let signature = key.sign(&body)?;
-    let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
+    let signature =
+        yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len().saturating_mul(8)));
     Certificate::from_der(join(&[body, algorithm, signature]))
 }
 

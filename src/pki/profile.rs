@@ -49,10 +49,13 @@ impl Profile {
     /// Refuses settings that would renew without end, or make certificates that no client accepts.
     pub fn checked(self) -> Result<Self> {
         ensure!(
-            self.renew_before * 2 <= self.server_lifetime,
+            self.renew_before.saturating_mul(2) <= self.server_lifetime,
             "--renew-before must be at most half of --server-lifetime"
         );
-        ensure!(self.server_lifetime * 2 <= self.ca_lifetime, "--ca-lifetime must be at least twice --server-lifetime");
+        ensure!(
+            self.server_lifetime.saturating_mul(2) <= self.ca_lifetime,
+            "--ca-lifetime must be at least twice --server-lifetime"
+        );
         ensure!(
             self.client_lifetime <= self.max_client_lifetime,
             "--client-lifetime must be at most --max-client-lifetime"

@@ -89,7 +89,8 @@ fn verify_rsa(request: &X509CertificationRequest<'_>) -> Result<(), RequestError
         return Err(damaged("bad RSA key"));
     };
     let modulus = &key.modulus[key.modulus.iter().take_while(|byte| **byte == 0).count()..];
-    let bits = modulus.len() * 8 - modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
+    let bits =
+        modulus.len().saturating_mul(8).saturating_sub(modulus.first().map_or(0, |byte| byte.leading_zeros() as usize));
     if bits < 2048 {
         return Err(RequestError::WeakKey(bits));
     }

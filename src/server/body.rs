@@ -46,7 +46,7 @@ pub async fn read_body(body: Body, limit: u32) -> Result<Received, BodyError> {
         let (mut bytes, mut room) = (Vec::new(), None);
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|_| BodyError::Broken)?;
-            let size = announced.map_or(bytes.len() + chunk.len(), |size| size as usize);
+            let size = announced.map_or(bytes.len().saturating_add(chunk.len()), |size| size as usize);
             if size > limit as usize {
                 return Err(BodyError::TooLarge(limit));
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 
 use futures::StreamExt;
@@ -12,6 +13,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::METRICS;
+use super::tasks::spawn_vital;
+use super::watched::Watched;
 
 /// By namespace (empty for an object with none) and name.
 pub type Objects<V> = BTreeMap<(String, String), V>;
@@ -28,7 +31,8 @@ pub struct Mirror<V> {
 }
 
 impl<V: PartialEq + Send + Sync + 'static> Mirror<V> {
-    /// Watches for as long as the process lives. An object for which `project` gives `None` is left out.
+    /// Watches for as long as the process lives. An object is left out if `project` gives `None` or panics, or if it
+    /// can't be decoded.
     pub fn spawn<K>(
         what: &'static str,
         api: Api<K>,
@@ -39,12 +43,23 @@ impl<V: PartialEq + Send + Sync + 'static> Mirror<V> {
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
         let (sender, state) = watch::channel(None);
-        tokio::spawn(async move {
-            let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
+        spawn_vital(what, async move {
+            let key = |object: &Watched<K>| (object.namespace().unwrap_or_default(), object.name_any());
+            let project = move |object: &Watched<K>| {
+                let projected = match object {
+                    Watched::Whole(whole) => catch_unwind(AssertUnwindSafe(|| project(whole))).ok(),
+                    Watched::Unreadable(_) => None,
+                };
+                projected.unwrap_or_else(|| {
+                    let (namespace, name) = key(object);
+                    tracing::warn!(watch = what, namespace, name, "passing over an object that can't be read");
+                    None
+                })
+            };
             let mut listed = Objects::new();
             let synced = METRICS.watch_synced.get_or_create_owned(&[("watch", what)]);
             let errors = METRICS.watch_errors.get_or_create_owned(&[("watch", what)]);
-            let mut events = pin!(watcher(api, config).default_backoff());
+            let mut events = pin!(watcher(Watched::api(api), config).default_backoff());
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => listed.clear(),

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::front_proxy::User;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{FORMAT, Origin, Record, whole_second};
-use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle};
+use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle, later};
 use crate::server::METRICS;
 use crate::server::Refusal;
 
@@ -60,7 +60,7 @@ pub async fn issue(backend: &impl Backend, order: &Order<'_>) -> Result<Issued> 
     let lifetime = order.lifetime.unwrap_or(profile.client_lifetime).min(profile.max_client_lifetime);
     let now = whole_second(Timestamp::now());
     let terms =
-        Terms { name: &order.user.name, serial: order.serial, now, not_after: lineage.end().min(now + lifetime) };
+        Terms { name: &order.user.name, serial: order.serial, now, not_after: lineage.end().min(later(now, lifetime)) };
     let issuer = lineage.client_issuer();
     let certificate = issuer.sign_request(order.request, terms, profile)?;
     let serial = certificate.serial();

@@ -1,4 +1,5 @@
 //! The signer: holds the namespace CAs, writes Tiller's Secret, and signs people's certificate requests.
+#![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
 mod api;
 mod csr;
@@ -24,7 +25,9 @@ pub use self::front_proxy::FrontProxy;
 use self::in_cluster::InCluster;
 use crate::pki::Profile;
 use crate::policy::Mode;
-use crate::server::{CaBundleTarget, ClientCertificates, Health, Listener, ServingCertificate};
+use crate::server::{
+    CaBundleTarget, ClientCertificates, Health, Listener, ServingCertificate, spawn_vital, while_tasks_live,
+};
 
 /// An unready signer takes the webhook beside it out of the Service too, so it waits no longer than this.
 const LONGEST_START: Duration = Duration::from_secs(10);
@@ -53,9 +56,9 @@ pub async fn run(client: Client, listener: Listener, settings: Settings, health:
     )?;
     let front_proxy = FrontProxy::watch(&client);
     let signer = Arc::new(InCluster::new(client, settings));
-    tokio::spawn(upkeep::maintain(signer.clone()));
-    tokio::spawn(upkeep::prune_records(signer.clone()));
-    tokio::spawn(csr::maintain(signer.clone()));
+    spawn_vital("upkeep", upkeep::maintain(signer.clone()));
+    spawn_vital("prune-records", upkeep::prune_records(signer.clone()));
+    spawn_vital("csr", csr::maintain(signer.clone()));
 
     let serving = listener.serve(
         routes(signer, front_proxy.clone()),
@@ -68,10 +71,9 @@ pub async fn run(client: Client, listener: Listener, settings: Settings, health:
         tokio::time::sleep(LONGEST_START).await;
         late.set_ready();
     });
-    tokio::spawn(async move {
+    spawn_vital("serving-certificate", async move {
         let _ = tokio::time::timeout(LONGEST_START, front_proxy.synced()).await;
         certificate.maintain(|| health.set_ready()).await;
     });
-    serving.await;
-    Ok(())
+    while_tasks_live(serving).await
 }

@@ -27,7 +27,10 @@ use self::review::Review;
 use crate::names::PRODUCT;
 use crate::pki::Profile;
 use crate::policy::Mode;
-use crate::server::{CaBundleTarget, ClientCertificates, Health, Listener, METRICS, ServingCertificate, read_body};
+use crate::server::{
+    CaBundleTarget, ClientCertificates, Health, Listener, METRICS, ServingCertificate, read_body, spawn_vital,
+    while_tasks_live,
+};
 
 /// An object may be 3 MiB, and an UPDATE carries two.
 const MAX_REVIEW_BYTES: u32 = 8 * 1024 * 1024;
@@ -44,7 +47,7 @@ pub async fn run(
     let validating = ApiResource::erase::<ValidatingWebhookConfiguration>(&());
     let targets = [(mutating, PRODUCT), (validating.clone(), PRODUCT), (validating, keep::CONFIGURATION)];
     let targets = targets.map(|(resource, name)| CaBundleTarget { resource, name }).into();
-    tokio::spawn(keep::maintain(client.clone()));
+    spawn_vital("keep-cas", keep::maintain(client.clone()));
     let certificate =
         ServingCertificate::new(client.clone(), "tillerguard-webhook-tls", targets, listener.address, profile)?;
     let namespaces = Namespaces::watch(&client, default_mode);
@@ -54,12 +57,11 @@ pub async fn run(
         ClientCertificates::NotAsked,
         health.clone(),
     );
-    tokio::spawn(async move {
+    spawn_vital("serving-certificate", async move {
         namespaces.synced().await;
         certificate.maintain(|| health.set_ready()).await;
     });
-    serving.await;
-    Ok(())
+    while_tasks_live(serving).await
 }
 
 pub fn routes(namespaces: Namespaces) -> Router {

@@ -47,6 +47,37 @@ fn a_pod_that_would_not_come_back_hardened_is_left_and_revoke_says_why() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn times_at_the_end_of_the_calendar_stop_neither_that_namespace_nor_another() {
+    let guard = Guard::start();
+    let namespace = with_tiller("year-9999");
+    let (last, past_the_last) = ("9999-12-30T22:00:00Z", "9999-12-31T23:59:59Z");
+    let fields = json!({"f:metadata": {"f:labels": {"f:tillerguard.dev/hardened": {}}}});
+    let manager = json!({"manager": "a", "operation": "Update", "apiVersion": "v1", "time": past_the_last, "fieldsType": "FieldsV1", "fieldsV1": fields});
+    let mut pod = unlabelled(unsafe_pod());
+    pod["spec"]["containers"][0]["image"] = json!("nginx");
+    pod["metadata"]["labels"]["tillerguard.dev/hardened"] = json!("true");
+    create(namespace, &pod).ok();
+    let (proxy, pod) = (Proxy::start(), "/api/v1/namespaces/year-9999/pods/tiller");
+    proxy.call("PATCH", pod, &json!({"metadata": {"managedFields": [manager]}}));
+    proxy.call("PATCH", &format!("{pod}/status"), &json!({"status": {"startTime": past_the_last}}));
+    eventually("the pod is passed over", || guard.signer.log().contains("passing over an object"));
+
+    // A new replica must list what is there.
+    drop(guard);
+    let _guard = Guard::start_with("", "--revocation-wait 1s");
+    let before = get("-n year-9999 pods -l app=helm")["items"][0]["metadata"]["uid"].take();
+    let restart = json!({"since": last, "deadline": last, "pods": [before], "blocked": null});
+    kubectl("-n year-9999 annotate secret tillerguard-tls")
+        .arg(format!("tillerguard.dev/restart={restart}"))
+        .run()
+        .ok();
+    eventually("its Tiller is restarted", || !event_messages(namespace, "Restarted").is_empty());
+    with_tiller("year-2020");
+    kubectl("-n year-9999 delete pod tiller").run().ok();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn revoke_claims_no_success_while_a_tiller_obeys_anyone() {
     let _guard = Guard::start();
     label(new_namespace("wide-open"), "mode=off");

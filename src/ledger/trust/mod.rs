@@ -25,12 +25,14 @@ pub struct Size {
 
 impl Size {
     pub fn of(certificate: &Certificate) -> Self {
-        Self { names: 2 + certificate.subject().len(), pem: certificate.pem().len() }
+        Self { names: certificate.subject().len().saturating_add(2), pem: certificate.pem().len() }
     }
 
     fn fit(sizes: impl Iterator<Item = Self>, limit: Self) -> bool {
-        let total =
-            sizes.fold(Self::default(), |sum, size| Self { names: sum.names + size.names, pem: sum.pem + size.pem });
+        let total = sizes.fold(Self::default(), |sum, size| Self {
+            names: sum.names.saturating_add(size.names),
+            pem: sum.pem.saturating_add(size.pem),
+        });
         total.names <= limit.names && total.pem <= limit.pem
     }
 }
@@ -57,7 +59,7 @@ pub fn check_room(live: &[(&str, Size)], username: &str) -> Result<(), Refusal> 
     } else if live.len() > MAX_LIVE_PER_NAMESPACE || !Size::fit(live.iter().map(|(_, size)| *size), MAX_LIVE) {
         format!(
             "this namespace has {} live certificates, and with more a revocation could crash Tiller",
-            live.len() - 1
+            live.len().saturating_sub(1)
         )
     } else {
         return Ok(());

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::names::PRODUCT;
-use crate::pki::{Authority, Certificate, Identity, Profile, Usage, bundle};
+use crate::pki::{Authority, Certificate, Identity, Profile, Usage, bundle, earlier, later};
 use crate::server::secret;
 
 pub struct Material {
@@ -57,7 +57,7 @@ impl Material {
             material.authority = new_authority()?;
             material.trusted.insert(0, material.authority.certificate.clone());
             // The old CA signs once more if it can, which gives the API server time to learn of the new one.
-            if issuer.certificate.not_after <= now + profile.renew_before * 2 {
+            if issuer.certificate.not_after <= later(now, profile.renew_before.saturating_mul(2)) {
                 issuer = material.authority.clone();
             }
         }
@@ -68,11 +68,11 @@ impl Material {
     }
 
     pub fn identity_due(&self, profile: &Profile) -> Timestamp {
-        self.identity.certificate.not_after - profile.renew_before
+        earlier(self.identity.certificate.not_after, profile.renew_before)
     }
 
     pub fn authority_due(&self, profile: &Profile) -> Timestamp {
-        self.authority.certificate.not_after - profile.server_lifetime
+        earlier(self.authority.certificate.not_after, profile.server_lifetime)
     }
 }
 

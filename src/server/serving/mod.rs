@@ -19,7 +19,7 @@ use self::material::Material;
 use super::{CertificateSlot, METRICS, Mirror, named, secret, within_timeout};
 use crate::json::{field_mut, list_mut};
 use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
-use crate::pki::{Profile, bundle};
+use crate::pki::{Profile, bundle, later};
 use crate::text::explain;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl ServingCertificate {
         loop {
             let due = within_timeout(self.reconcile(&on_serving)).await.unwrap_or_else(|error| {
                 tracing::warn!(error = explain(&error), "the serving certificate is not in order; trying again");
-                Timestamp::now() + RETRY
+                later(Timestamp::now(), RETRY)
             });
             // Short sleeps, since a paused machine's timers fall behind the wall clock.
             let wait = async {

@@ -18,6 +18,7 @@ use self::visit::{Visit, visit};
 use self::watches::{Observed, Watches};
 use super::LONGEST_START;
 use super::in_cluster::InCluster;
+use crate::pki::earlier;
 use crate::server::{METRICS, within_timeout};
 use crate::text::explain;
 
@@ -41,7 +42,7 @@ pub async fn maintain(signer: Arc<InCluster>) {
         let mut due: Vec<_> =
             idle.filter_map(|(name, seen)| Some((turn(seen, visits.get(name), now)?, name, seen))).collect();
         due.sort_by_key(|(turn, ..)| *turn);
-        for (_, name, observed) in due.into_iter().take(AT_ONCE - busy.len()) {
+        for (_, name, observed) in due.into_iter().take(AT_ONCE.saturating_sub(busy.len())) {
             busy.insert(name.clone());
             running.push(visit(&signer, name.clone(), observed.clone(), visits.get(name).cloned()));
         }
@@ -81,7 +82,7 @@ fn turn(observed: &Observed, last: Option<&Visit>, now: Timestamp) -> Option<Tur
 pub async fn prune_records(signer: Arc<InCluster>) {
     signer.summaries.synced().await;
     loop {
-        let cutoff = Timestamp::now() - RECORD_RETENTION;
+        let cutoff = earlier(Timestamp::now(), RECORD_RETENTION);
         let old = signer.summaries.read(|all| {
             all.iter()
                 .filter(|(_, held)| held.not_after < cutoff)

@@ -10,7 +10,7 @@ use crate::ledger::record::Record;
 use crate::ledger::restart::PendingRestart;
 use crate::ledger::trust;
 use crate::names::{PRODUCT, TLS_SECRET};
-use crate::pki::{Certificate, Identity, Lineage, Usage, bundle, fingerprint};
+use crate::pki::{Certificate, Identity, Lineage, Usage, bundle, earlier, fingerprint};
 use crate::server::METRICS;
 use crate::server::secret::{self, Files};
 use crate::signer::events::{self, Notice};
@@ -78,7 +78,7 @@ pub async fn reconcile(
         let shuts_out = was_edited || held_trust.iter().any(|held| now <= held.not_after && !trust.contains(held));
         PendingRestart::after_change(
             &existing,
-            if shuts_out { settings.revocation_wait } else { settings.profile.renew_before / 2 },
+            if shuts_out { settings.revocation_wait } else { settings.profile.renew_before.div_f32(2.0) },
         )
         .write_to(&mut wanted);
     }
@@ -119,7 +119,7 @@ fn server_files(
     let (names, issuer) = (profile.tiller_names(namespace), lineage.server_issuer());
     // Renewing gains nothing once the certificate ends with its CA.
     let due = |identity: &Identity| match identity.certificate.not_after {
-        end if end < issuer.certificate.not_after => end - profile.renew_before,
+        end if end < issuer.certificate.not_after => earlier(end, profile.renew_before),
         end => end,
     };
     let held = held

@@ -14,7 +14,7 @@ use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
 use crate::ledger::store::{StoredLineage, is_conflict};
 use crate::names::TLS_SECRET;
-use crate::pki::Lineage;
+use crate::pki::{Lineage, later};
 use crate::server::{API_TIMEOUT, METRICS, within_timeout};
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
@@ -39,21 +39,21 @@ pub async fn visit(signer: &InCluster, namespace: String, observed: Observed, la
     let Visit { observed: before, mut reported, failure: last_failure, .. } = last.unwrap_or_default();
     let outcome = within_timeout(Box::pin(reconcile(signer, &namespace, &observed, &mut reported))).await;
     let now = Timestamp::now();
-    for pod in observed.pods.iter().filter(|pod| !before.pods.contains(pod) && now < pod.created + NEWS_AGE) {
+    for pod in observed.pods.iter().filter(|pod| !before.pods.contains(pod) && now < later(pod.created, NEWS_AGE)) {
         pod.announce(&signer.client, &namespace).await;
     }
     let (next, failure) = match outcome {
-        Ok(due) => (due.min(now + RECHECK), String::new()),
+        Ok(due) => (due.min(later(now, RECHECK)), String::new()),
         // The other replica wrote first.
         Err(error) if is_conflict(&error) => (now, String::new()),
-        Err(error) => (now + RETRY, explain(&error)),
+        Err(error) => (later(now, RETRY), explain(&error)),
     };
     if !failure.is_empty() && failure != last_failure {
         tracing::error!(namespace, error = failure, "could not look after a Tiller; trying again");
         let about = events::reference("Secret", &namespace, TLS_SECRET, None);
         events::publish(&signer.client, Notice::warning(about, "CertificatesUnavailable", &failure)).await;
     }
-    (namespace, Visit { observed, next: next.max(now + TICK), reported, failure })
+    (namespace, Visit { observed, next: next.max(later(now, TICK)), reported, failure })
 }
 
 /// Returns when to look again.
@@ -122,7 +122,7 @@ async fn authorities(
     let Some(stored) = stored else { return Ok(None) };
     // A revocation that the watch has yet to deliver brings a visit of its own. One that has been acted on has retired
     // a key, so it can't be undone from here.
-    let is_plain = stored.lineage.is_as_made(profile, Timestamp::now() + API_TIMEOUT)
+    let is_plain = stored.lineage.is_as_made(profile, later(Timestamp::now(), API_TIMEOUT))
         && observed.has_no_exception_under(&stored.secret);
     let records = if is_plain { Vec::new() } else { store.records(namespace).await? };
     Ok(Some((stored, records)))
@@ -167,9 +167,9 @@ async fn settle(
 /// Here, and not where the revocation is recorded, because an administrator may record one with no call to us.
 fn report_revocations(signer: &InCluster, records: &[Record], reported: &mut Vec<String>) {
     let now = Timestamp::now();
-    let recent = records
-        .iter()
-        .filter_map(|record| Some((record, record.revoked.as_ref().filter(|revoked| now < revoked.at + NEWS_AGE)?)));
+    let recent = records.iter().filter_map(|record| {
+        Some((record, record.revoked.as_ref().filter(|revoked| now < later(revoked.at, NEWS_AGE))?))
+    });
     let earlier = std::mem::take(reported);
     for (record, revoked) in recent {
         if !earlier.contains(&record.serial) {

@@ -15,9 +15,10 @@ pub async fn in_flight(pod: &Value) -> Option<u64> {
     let ip: IpAddr = text(&pod["status"]["podIP"]).parse().ok()?;
     let ports: Vec<u16> =
         tiller::find(&pod.into()).ok()?.iter().map(|tiller| probe_port(tiller.settings()?)).collect::<Option<_>>()?;
-    let mut total = 0;
+    let mut total = 0_u64;
     for port in ports {
-        total += count(&fetch(TcpStream::connect(SocketAddr::new(ip, port)), "/metrics").await.ok()?)?;
+        let metrics = fetch(TcpStream::connect(SocketAddr::new(ip, port)), "/metrics").await.ok()?;
+        total = total.saturating_add(count(&metrics)?);
     }
     Some(total)
 }

@@ -21,11 +21,13 @@ use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::json::{items, text};
 use crate::ledger::restart::{PendingRestart, pods_with_our_secret};
 use crate::names::TLS_SECRET;
+use crate::pki::later;
 use crate::signer::events::{self, Notice};
 use crate::signer::in_cluster::InCluster;
 
 /// Changes that follow each other this closely, as when a user's certificates are revoked, share one restart.
 const QUIET: Duration = Duration::from_secs(2);
+const MAX_CLOCK_LEAD: Duration = Duration::from_mins(5);
 const POLL: Duration = Duration::from_secs(1);
 const POLL_WHEN_BLOCKED: Duration = Duration::from_secs(5);
 
@@ -34,7 +36,12 @@ pub async fn after_loss(signer: &InCluster, namespace: &str) -> Result<PendingRe
     let pods = pods_with_our_secret(&Cluster::new(signer.client.clone()), namespace).await?;
     let started = pods.iter().filter(|pod| has_started(pod)).map(uid).collect();
     let since = Timestamp::now();
-    Ok(PendingRestart { since, deadline: since + signer.settings.revocation_wait, pods: Some(started), blocked: None })
+    Ok(PendingRestart {
+        since,
+        deadline: later(since, signer.settings.revocation_wait),
+        pods: Some(started),
+        blocked: None,
+    })
 }
 
 /// Takes the next step towards restarting the stale pods. Returns when to look again.
@@ -48,8 +55,13 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
         PendingRestart { pods: Some(stale.iter().map(|pod| uid(pod)).collect()), blocked: None, ..before.clone() };
 
     let now = Timestamp::now();
+    // No replica's clock is that far ahead, and waiting for such a time would hold a revocation up.
+    if restart.since > later(now, MAX_CLOCK_LEAD) {
+        restart.since = now;
+        restart.deadline = restart.deadline.min(later(now, signer.settings.revocation_wait));
+    }
     // Only once the list is stored, or the other replica could put the replacement on it.
-    if before.pods.is_some() && now >= restart.since + QUIET {
+    if before.pods.is_some() && now >= later(restart.since, QUIET) {
         let is_in_flux = |pod: &Value| is_leaving(pod) || (!stale.contains(&pod) && !is_ready(pod));
         let is_overdue = now >= restart.deadline;
         for pod in stale.iter().filter(|pod| !is_leaving(pod)) {
@@ -70,14 +82,14 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
             .await;
         written.with_context(|| format!("could not write Secret {namespace}/{TLS_SECRET}"))?;
     }
-    Ok(now + if restart.blocked.is_some() { POLL_WHEN_BLOCKED } else { POLL })
+    Ok(later(now, if restart.blocked.is_some() { POLL_WHEN_BLOCKED } else { POLL }))
 }
 
 /// Where the calls of a ready pod can't be counted, we wait as long as a revocation would.
 async fn is_busy(signer: &InCluster, pod: &Value, restart: &PendingRestart) -> bool {
     match calls::in_flight(pod).await {
         Some(count) => count > 0,
-        None => is_ready(pod) && Timestamp::now() < restart.since + signer.settings.revocation_wait,
+        None => is_ready(pod) && Timestamp::now() < later(restart.since, signer.settings.revocation_wait),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The second door: CertificateSigningRequests with `signerName: tillerguard.dev/NS`.
 
-use std::collections::BTreeMap;
+mod queue;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use tokio::time::Instant;
 
+use self::queue::{OpenRequest, Queue, RECHECK_GAP};
 use super::front_proxy::User;
 use super::in_cluster::InCluster;
 use super::issue::{Access, Backend, Order, existing_namespace, issue};
@@ -26,8 +28,6 @@ use crate::server::Refusal;
 use crate::server::{Mirror, within_timeout};
 use crate::text::explain;
 
-/// A request that waits is looked at again this often, since its sender may have been given the right.
-const RECHECK: Duration = Duration::from_secs(15);
 const AT_ONCE: usize = 8;
 
 /// Returns only on a server that is too old.
@@ -42,18 +42,18 @@ pub async fn maintain(signer: Arc<InCluster>) {
         }
     }
     let api = Api::<Csr>::all(signer.client.clone());
-    let mut open =
-        Mirror::spawn("csrs", api.clone(), Config::default(), |csr| is_open(csr).then(|| csr.resource_version()));
-    let mut seen: BTreeMap<String, (Option<String>, Instant)> = BTreeMap::new();
+    let mut open = Mirror::spawn("csrs", api.clone(), Config::default(), |csr| {
+        let (version, requester) = (csr.resource_version()?, csr.spec.username.clone().unwrap_or_default());
+        is_open(csr).then_some(OpenRequest { version, requester })
+    });
+    let mut queue = Queue::default();
     loop {
-        let current: BTreeMap<String, Option<String>> = open
-            .read(|all| all.iter().map(|((_, name), version)| (name.clone(), version.clone())).collect())
-            .unwrap_or_default();
-        seen.retain(|name, (version, at)| current.get(name) == Some(version) && at.elapsed() < RECHECK);
-        let due: Vec<(String, Option<String>)> =
-            current.into_iter().filter(|(name, _)| !seen.contains_key(name)).collect();
+        let due = open.read(|all| queue.take_due(all, Instant::now())).unwrap_or_default();
+        if due.is_empty() {
+            tokio::select! { () = open.changed() => {}, () = tokio::time::sleep(RECHECK_GAP) => {} }
+        }
         let (signer, api) = (&signer, &api);
-        let work = futures::stream::iter(due.clone()).for_each_concurrent(AT_ONCE, |(name, _)| async move {
+        let work = futures::stream::iter(due).for_each_concurrent(AT_ONCE, |name| async move {
             match within_timeout(handle(signer, api, &name)).await {
                 // A conflict means that the other replica has done the work.
                 Err(error) if refusal_code(&error) != Some(409) => {
@@ -63,8 +63,6 @@ pub async fn maintain(signer: Arc<InCluster>) {
             }
         });
         work.await;
-        seen.extend(due.into_iter().map(|(name, version)| (name, (version, Instant::now()))));
-        tokio::select! { () = open.changed() => {}, () = tokio::time::sleep(RECHECK) => {} }
     }
 }
 
