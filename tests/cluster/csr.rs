@@ -18,10 +18,7 @@ fn status(name: &str) -> Value {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn signs_once_for_the_right_or_on_approval_and_touches_nothing_else() {
-    if minor_version() < 19 {
-        return;
-    }
+fn signs_once_for_the_right_or_on_approval_and_touches_nothing_else_from_1_19() {
     let _guard = Guard::start();
     let _second = Service::spawn("signer", SIGNER_PORT + 1, "");
     let (namespace, other) = (with_tiller("csr"), new_namespace("csr-other"));
@@ -61,14 +58,9 @@ fn signs_once_for_the_right_or_on_approval_and_touches_nothing_else() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn before_1_19_the_door_is_off_and_we_could_not_approve_if_we_tried() {
-    if minor_version() >= 19 {
-        return;
-    }
+fn the_door_is_off_and_we_could_not_approve_if_we_tried_before_1_19() {
     let guard = Guard::start();
     assert!(guard.signer.log().contains("door is off"));
     tillerguard("login -n default --via csr --home /missing").run().exits(2).says("needs Kubernetes 1.19");
-    let approve =
-        format!("auth can-i update csr --subresource approval --as system:serviceaccount:{SYSTEM}:tillerguard");
-    kubectl(&approve).run().exits(1).says("no");
+    assert!(!can_i(&format!("update csr --subresource approval --as system:serviceaccount:{SYSTEM}:tillerguard")));
 }

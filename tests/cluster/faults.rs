@@ -333,10 +333,7 @@ fn an_uninstall_however_careless_keeps_the_cas_and_blocks_nothing() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn our_pods_start_where_pod_security_policies_are_enforced() {
-    if minor_version() >= 25 {
-        return;
-    }
+fn our_pods_start_where_pod_security_policies_are_enforced_before_1_25() {
     install();
     restart_api("--enable-admission-plugins=PodSecurityPolicy");
     kubectl(&format!("-n {SYSTEM} delete pods --all")).run().ok();

@@ -18,9 +18,7 @@ fn our_own_pods_pass_the_restricted_level_with_the_webhook_down() {
 #[ignore = "needs a cluster"]
 fn the_service_account_has_no_more_than_it_needs() {
     install();
-    let may = |words: &str| {
-        kubectl(&format!("auth can-i {words} --as system:serviceaccount:{SYSTEM}:tillerguard")).run().code == 0
-    };
+    let may = |words: &str| can_i(&format!("{words} --as system:serviceaccount:{SYSTEM}:tillerguard"));
     assert!(may("get secret/tillerguard-tls -n default"));
     for words in [
         "get secret/other -n default",
@@ -61,10 +59,7 @@ fn replicas_that_start_at_once_agree_on_one_certificate_and_heal_it() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn the_warn_overlay_refuses_nothing_until_a_namespace_asks() {
-    if minor_version() < 28 {
-        return;
-    }
+fn the_warn_overlay_refuses_nothing_until_a_namespace_asks_from_1_28() {
     let overlay = render("deploy/overlays/warn");
     assert!(overlay.to_string().contains("--default-mode=warn"));
     let guard = Guard::start_with("--default-mode=warn", "");
@@ -74,5 +69,7 @@ fn the_warn_overlay_refuses_nothing_until_a_namespace_asks() {
     drop(guard);
     eventually("nothing fails closed", || try_out(namespace, &unsafe_pod()).code == 0);
     kubectl(&format!("label namespace {namespace} tillerguard.dev/mode=enforce")).run().ok();
-    eventually("enforce fails closed", || try_out(namespace, &unsafe_pod()).code == 1);
+    eventually("enforce fails closed", || {
+        try_out(namespace, &unsafe_pod()).stderr.contains("failed calling webhook \"helm-labels.")
+    });
 }

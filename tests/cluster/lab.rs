@@ -26,8 +26,23 @@ pub fn list(words: &str) -> Vec<Value> {
     get(words)["items"].as_array().unwrap().clone()
 }
 
+/// Any failure but "not found" fails the test, so that a mistake can't pass for an absence.
+#[track_caller]
 pub fn exists(words: &str) -> bool {
-    !kubectl(&format!("get -o name {words}")).run().stdout.is_empty()
+    let output = kubectl(&format!("get -o name {words}")).run();
+    assert!(output.code == 0 || output.stderr.contains("(NotFound)"), "{words}: {output:?}");
+    !output.stdout.is_empty()
+}
+
+/// The answer of `kubectl auth can-i`, which exits 1 for "no" and for a failure alike.
+#[track_caller]
+pub fn can_i(words: &str) -> bool {
+    let output = kubectl(&format!("auth can-i {words}")).run();
+    match output.stdout.split_whitespace().next() {
+        Some("yes") => true,
+        Some("no") => false,
+        _ => panic!("{words}: {output:?}"),
+    }
 }
 
 pub fn create(namespace: &str, object: &Value) -> Output {

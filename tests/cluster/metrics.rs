@@ -11,7 +11,7 @@ fn counts_decisions_namespaces_and_certificates_and_logs_each_decision() {
     label(new_namespace("counted-off"), "mode=off");
     eventually("it is counted", || lax() == before + 1);
 
-    try_out(namespace, &unlabelled(unsafe_pod())).exits(1);
+    try_out(namespace, &unlabelled(unsafe_pod())).exits(1).says("unsafe Tiller");
     assert!(webhook.metric(&["tillerguard_findings_total", "configmap-storage", "enforce", "reject"]) >= 2);
     assert!(webhook.metric(&["tillerguard_decisions_total", "validate", "false"]) >= 1);
     assert!(webhook.metric(&["tillerguard_admission_duration_seconds_count", "mutate"]) >= 1);
@@ -21,7 +21,7 @@ fn counts_decisions_namespaces_and_certificates_and_logs_each_decision() {
     assert_eq!(refusals.count(), 1);
 
     create(namespace, &certificate_request().1).ok();
-    create(namespace, &client_certificate("junk")).exits(1);
+    create(namespace, &client_certificate("junk")).exits(1).says("spec.request");
     assert_eq!([signer.metric(&["issued_total", "api"]), signer.metric(&["refused_total", "BadRequest"])], [1, 1]);
     let days = |certificate: &str, namespace: &str| {
         signer.metric(&["expiry_seconds", &format!("=\"{certificate}\""), &format!("\"{namespace}\"")]) / 86_400

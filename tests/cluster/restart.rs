@@ -105,7 +105,7 @@ fn options_shape_the_certificates_and_the_secret() {
     assert_eq!(json!([metadata["labels"]["team"], metadata["annotations"]["note"]]), json!(["a", "b"]));
     let certificate = decode(&create(namespace, &certificate_request().1).ok().json()["status"]["certificate"]);
     assert_eq!(subject(&certificate), "C=DE, ST=D, L=C, O=A, Inc., OU=B, CN=admin");
-    program("openssl", "x509 -noout -checkend 3700").feed(&certificate).exits(1);
+    program("openssl", "x509 -noout -checkend 3700").feed(&certificate).exits(1).says("will expire");
     tillerguard("signer --server-lifetime 1h --renew-before 2h").run().exits(2).says("--renew-before");
     tillerguard("signer --tiller-name 'a b'").run().exits(2).says("no DNS name");
 }

@@ -14,6 +14,7 @@ fail() {
 }
 
 attempt() { # attempt CMD...: sets $output and $status
+  is_explained
   echo "\$ ${*//$WORK\//}"
   status=0
   output=$("$@" 2>&1) || status=$?
@@ -21,8 +22,11 @@ attempt() { # attempt CMD...: sets $output and $status
 }
 
 succeeds() { attempt "$@"; [ "$status" = 0 ] || fail "exit code $status"; }
-fails() { attempt "$@"; [ "$status" != 0 ] || fail "it should have failed"; }
-prints() { for text; do [[ $output == *"$text"* ]] || fail "the output lacks: $text"; done; }
+# A typo fails too, so `prints` must name the reason before the next step.
+fails() { attempt "$@"; [ "$status" != 0 ] || fail "it should have failed"; unexplained=$*; }
+prints() { for text; do [[ $output == *"$text"* ]] || fail "the output lacks: $text"; done; unexplained=; }
+is_explained() { [ -z "${unexplained:-}" ] || fail "nothing checked why this failed: $unexplained"; }
+trap '[ $? != 0 ] || is_explained' EXIT
 
 eventually() {
   for _ in $(seq 180); do "$@" &>/dev/null && return; sleep 1; done
