@@ -1,28 +1,21 @@
 //! From an admission request to a decision.
 
 use super::report::Report;
-use super::review::{Decision, Operation, Request, mentions_tiller};
+use super::review::{Decision, Endpoint, Operation, Request, mentions_tiller};
 use super::subject::Subject;
 use super::{Namespaces, keep};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
 use crate::text::printable;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Door {
-    Mutate,
-    Validate,
-}
-
 /// `None` when the answer depends on a namespace that we have not read yet.
-pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) -> Option<Decision> {
-    let is_ours_to_judge = match (door, request.operation) {
-        (Door::Mutate, operation) => operation == Operation::Create && request.kind == "Pod",
-        (Door::Validate, Operation::Delete) => {
+pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Namespaces) -> Option<Decision> {
+    let is_ours_to_judge = match (endpoint, request.operation) {
+        (Endpoint::Mutate, operation) => operation == Operation::Create && request.kind == "Pod",
+        (Endpoint::Validate, Operation::Delete) => {
             return Some(keep::refusal(request).map(|message| denial(403, message)).unwrap_or_default());
         }
-        (Door::Validate, operation) => operation != Operation::Connect,
+        (Endpoint::Validate, operation) => operation != Operation::Connect,
     };
     let is_gated = is_ours_to_judge && request.namespace != SYSTEM_NAMESPACE;
     let Some(subject) = is_gated.then(|| Subject::read(request).transpose()).flatten() else {
@@ -36,11 +29,17 @@ pub async fn decide(door: Door, request: &Request<'_>, namespaces: &Namespaces) 
         let context = Context {
             namespace: request.namespace,
             settings,
-            stage: if door == Door::Mutate || subject.is_template() { Stage::BeforePatch } else { Stage::Final },
+            stage: if endpoint == Endpoint::Mutate || subject.is_template() {
+                Stage::BeforePatch
+            } else {
+                Stage::Final
+            },
             has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
         };
         let verdict = policy::judge(subject.pod(), &context)?;
-        Ok(verdict.map(|verdict| conclude(door, request, subject.name(request), &context, verdict)).unwrap_or_default())
+        Ok(verdict
+            .map(|verdict| conclude(endpoint, request, subject.name(request), &context, verdict))
+            .unwrap_or_default())
     });
     Some(judged.unwrap_or_else(|error| unreadable(request, settings.mode, &error)))
 }
@@ -58,22 +57,28 @@ fn unreadable(request: &Request<'_>, mode: Mode, error: &anyhow::Error) -> Decis
     }
 }
 
-fn conclude(door: Door, request: &Request<'_>, object: String, context: &Context<'_>, verdict: Verdict) -> Decision {
+fn conclude(
+    endpoint: Endpoint,
+    request: &Request<'_>,
+    object: String,
+    context: &Context<'_>,
+    verdict: Verdict,
+) -> Decision {
     let allowed = verdict.is_allowed();
     let Verdict { findings, patch } = verdict;
     // The mutator never denies: the validator, which sees what every mutator did, has the last word.
-    let decision = match door {
-        Door::Mutate if allowed => {
+    let decision = match endpoint {
+        Endpoint::Mutate if allowed => {
             Decision { patch, warnings: warnings(&findings, &[Action::Patch], context), denial: None }
         }
-        Door::Mutate => Decision { patch, ..Decision::default() },
-        Door::Validate if allowed => {
+        Endpoint::Mutate => Decision { patch, ..Decision::default() },
+        Endpoint::Validate if allowed => {
             Decision { warnings: warnings(&findings, &[Action::Patch, Action::Warn], context), ..Decision::default() }
         }
-        Door::Validate => denial(403, policy::refusal(&object, context.namespace, &findings)),
+        Endpoint::Validate => denial(403, policy::refusal(&object, context.namespace, &findings)),
     };
     let (uid, namespace, user) = (request.uid.into(), request.namespace.into(), request.username.into());
-    Report { door, uid, namespace, object, user, mode: context.settings.mode, allowed, findings }.after_the_reply();
+    Report { endpoint, uid, namespace, object, user, mode: context.settings.mode, allowed, findings }.after_the_reply();
     decision
 }
 

@@ -21,9 +21,8 @@ use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, 
 use kube::Client;
 use kube::api::ApiResource;
 
-use self::decide::Door;
 pub use self::namespaces::Namespaces;
-use self::review::Review;
+use self::review::{Endpoint, Review};
 use crate::names::PRODUCT;
 use crate::pki::Profile;
 use crate::policy::Mode;
@@ -65,21 +64,24 @@ pub async fn run(
 }
 
 pub fn routes(namespaces: Namespaces) -> Router {
-    let door = |door: Door| {
+    let endpoint = |endpoint: Endpoint| {
         post(async move |State(namespaces): State<Arc<Namespaces>>, body: Body| {
             let start = Instant::now();
-            let response = admit(door, &namespaces, body).await;
-            METRICS.admission_seconds.get_or_create(&[("door", door.into())]).observe(start.elapsed().as_secs_f64());
+            let response = admit(endpoint, &namespaces, body).await;
+            METRICS
+                .admission_seconds
+                .get_or_create(&[("door", endpoint.into())])
+                .observe(start.elapsed().as_secs_f64());
             response
         })
     };
     Router::new()
-        .route("/mutate", door(Door::Mutate))
-        .route("/validate", door(Door::Validate))
+        .route("/mutate", endpoint(Endpoint::Mutate))
+        .route("/validate", endpoint(Endpoint::Validate))
         .with_state(Arc::new(namespaces))
 }
 
-async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Result<Response, (StatusCode, String)> {
+async fn admit(endpoint: Endpoint, namespaces: &Namespaces, body: Body) -> Result<Response, (StatusCode, String)> {
     let body = read_body(body, MAX_REVIEW_BYTES).await.map_err(|error| (error.status(), format!("{error}\n")))?;
     let bad_request = |error| {
         (StatusCode::BAD_REQUEST, format!("this is not an admission.k8s.io/v1 or v1beta1 AdmissionReview: {error}\n"))
@@ -87,6 +89,6 @@ async fn admit(door: Door, namespaces: &Namespaces, body: Body) -> Result<Respon
     let review = Review::parse(&body.bytes).map_err(bad_request)?;
     let request = review.request().map_err(bad_request)?;
     let too_early = || (StatusCode::SERVICE_UNAVAILABLE, "tillerguard has not read the namespaces yet\n".to_owned());
-    let decision = decide::decide(door, &request, namespaces).await.ok_or_else(too_early)?;
+    let decision = decide::decide(endpoint, &request, namespaces).await.ok_or_else(too_early)?;
     Ok(request.reply(&decision).map(Json).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response())
 }

@@ -1,6 +1,6 @@
 //! The log line and the counts that each verdict leaves.
 
-use super::decide::Door;
+use super::review::Endpoint;
 use crate::policy::{Finding, Mode};
 use crate::server::METRICS;
 
@@ -8,7 +8,7 @@ use crate::server::METRICS;
 const LOG_TARGET: &str = "tillerguard::webhook::decide";
 
 pub struct Report {
-    pub door: Door,
+    pub endpoint: Endpoint,
     pub uid: String,
     pub namespace: String,
     pub object: String,
@@ -25,15 +25,15 @@ impl Report {
     }
 
     fn write(self) {
-        let Self { door, uid, namespace, object, user, mode, allowed, findings } = self;
-        let (door, mode): (&'static str, &'static str) = (door.into(), mode.into());
+        let Self { endpoint, uid, namespace, object, user, mode, allowed, findings } = self;
+        let (endpoint, mode): (&'static str, &'static str) = (endpoint.into(), mode.into());
         let verdict = if allowed { "true" } else { "false" };
-        METRICS.decisions.get_or_create(&[("door", door), ("mode", mode), ("allowed", verdict)]).inc();
+        METRICS.decisions.get_or_create(&[("door", endpoint), ("mode", mode), ("allowed", verdict)]).inc();
         for finding in &findings {
             let labels = [("rule", finding.rule.into()), ("mode", mode), ("action", finding.action.into())];
             METRICS.findings.get_or_create(&labels).inc();
         }
         let rules = findings.iter().map(|finding| finding.rule.into()).collect::<Vec<&str>>().join(",");
-        tracing::info!(target: LOG_TARGET, door, uid, namespace, object, user, mode, allowed, rules, "judged a Tiller");
+        tracing::info!(target: LOG_TARGET, door = endpoint, uid, namespace, object, user, mode, allowed, rules, "judged a Tiller");
     }
 }

@@ -59,6 +59,14 @@ pub struct Request<'a> {
     body: &'a str,
 }
 
+/// Which of our two webhooks was called. Logs and metrics call it the `door`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Endpoint {
+    Mutate,
+    Validate,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum Operation {
