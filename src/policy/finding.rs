@@ -8,6 +8,7 @@ use super::Mode;
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Rule {
+    Retired,
     DefaultServiceAccount,
     ConfigmapStorage,
     UnknownStorage,

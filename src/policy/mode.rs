@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::names::{LISTEN_LABEL, MODE_LABEL};
+use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -27,6 +27,8 @@ pub struct NamespaceSettings {
     pub mode: Mode,
     /// In-cluster clients dial Tiller, so it may listen beyond loopback.
     pub listens_on_network: bool,
+    /// Its releases have left for Helm 3, and no new Tiller may start.
+    pub is_retired: bool,
 }
 
 impl NamespaceSettings {
@@ -36,12 +38,13 @@ impl NamespaceSettings {
         Self {
             mode: labels.get(MODE_LABEL).map_or(default_mode, parse),
             listens_on_network: labels.get(LISTEN_LABEL).is_some_and(|value| value == "network"),
+            is_retired: labels.get(RETIRED_LABEL).is_some_and(|value| value == "true"),
         }
     }
 }
 
 impl From<Mode> for NamespaceSettings {
     fn from(mode: Mode) -> Self {
-        Self { mode, listens_on_network: false }
+        Self { mode, ..Self::default() }
     }
 }

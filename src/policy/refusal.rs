@@ -6,6 +6,10 @@ use crate::names::is_dns_label;
 /// `object` is the refused object's kind and name.
 pub fn refusal(object: &str, namespace: &str, findings: &[Finding]) -> String {
     let rejected: Vec<&Finding> = findings.iter().filter(|finding| finding.action == Action::Reject).collect();
+    // Nothing else is worth mending in a Tiller that may not run at all.
+    if let Some(Finding { rule, message, fix, .. }) = rejected.iter().find(|finding| finding.rule == Rule::Retired) {
+        return format!("{object} is a Tiller.\n- {rule}: {message}\n  To mend it: {fix}");
+    }
     let is_for_setup = |finding: &Finding| matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
     let for_setup = rejected.iter().find(|finding| is_for_setup(finding));
 

@@ -2,6 +2,7 @@
 
 use super::{Action, Context, Finding, Rule, Stage, pasteable, patch, probes};
 use crate::json::{Node, items};
+use crate::names::RETIRED_LABEL;
 use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unreadable, Version, excerpt, is_hidden};
 
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
@@ -34,6 +35,14 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn pod(&mut self, pod: &Node<'_>) {
+        if self.context.settings.is_retired {
+            let fix = format!(
+                "use Helm 3 or later, which needs no Tiller. To allow Tiller again: kubectl label namespace {} \
+                 {RETIRED_LABEL}-",
+                pasteable(self.context.namespace)
+            );
+            self.report(Rule::Retired, "this namespace has left Helm 2 for Helm 3, and takes no new Tiller", &fix);
+        }
         if tiller::service_account(pod) == "default" {
             let message = "Tiller runs as the default ServiceAccount, whose rights every other pod shares";
             self.report(Rule::DefaultServiceAccount, message, &self.setup());

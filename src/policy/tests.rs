@@ -198,7 +198,7 @@ fn moves_probes_off_the_grpc_port() {
 
 #[test]
 fn the_network_label_keeps_the_address_but_not_the_open_door() {
-    let settings = NamespaceSettings { mode: Mode::Enforce, listens_on_network: true };
+    let settings = NamespaceSettings { listens_on_network: true, ..Mode::Enforce.into() };
     let patched = hardened(&with(&json!({})), &Context::new("team", settings));
     assert_eq!(command_line(&patched), format!("/tiller --storage=secret {TLS_FLAGS} | "));
 }
@@ -216,6 +216,23 @@ fn warn_changes_and_rejects_nothing_and_off_says_nothing() {
     assert!(warned.is_allowed() && warned.patch.is_empty() && warned.findings.len() == 4);
     let off = judge(&unsafe_pod, &context(Mode::Off)).unwrap().unwrap();
     assert!(off.findings.is_empty() && off.patch.is_empty());
+}
+
+#[test]
+fn a_retired_namespace_takes_no_tiller_unless_its_mode_is_lax() {
+    let retired = |mode: Mode| {
+        let labels = [("tillerguard.dev/retired".into(), "true".into())].into();
+        Context::new("team", NamespaceSettings::from_labels(&labels, mode))
+    };
+    let safe = with(&json!({}));
+    for (mode, action) in [(Mode::Enforce, Action::Reject), (Mode::Repair, Action::Reject), (Mode::Warn, Action::Warn)]
+    {
+        assert_eq!(rules(&safe, &retired(mode), action)[0], "retired");
+    }
+    assert!(judge(&safe, &retired(Mode::Off)).unwrap().unwrap().findings.is_empty());
+    let verdict = judge(&with(&json!({"command": null})), &retired(Mode::Enforce)).unwrap().unwrap();
+    let words = refusal("Pod a", "team", &verdict.findings);
+    assert!(words.contains("Helm 3") && !words.contains("setup"), "{words}");
 }
 
 #[test]

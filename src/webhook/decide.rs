@@ -26,6 +26,7 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
         if subject.is_mirror_pod(request) && settings.mode != Mode::Off {
             settings.mode = Mode::Warn;
         }
+        settings.is_retired = settings.is_retired && !subject.was_a_tiller(request);
         let context = Context {
             namespace: request.namespace,
             settings,

@@ -20,6 +20,8 @@ pub struct Subject<'a> {
     pointer: &'static str,
     /// In place of a pod that did not come.
     stand_in: Option<Node<'a>>,
+    /// As it was before an update.
+    old_pod: Option<&'a str>,
 }
 
 impl<'a> Subject<'a> {
@@ -29,7 +31,7 @@ impl<'a> Subject<'a> {
         let kind = request.kind;
         let pointer = if kind == EPHEMERAL { Some("") } else { pod_pointer(kind) };
         let Some(pointer) = pointer.filter(|_| request.mentions_tiller) else { return Ok(None) };
-        let mut stand_in = None;
+        let (mut stand_in, mut old_pod) = (None, None);
         if request.operation == Operation::Update || kind == EPHEMERAL {
             let [new, old] = request.texts().map(|object| lean::find(object?, pointer));
             if let (Some(old), Some(new), Operation::Update) = (old, new, request.operation)
@@ -37,13 +39,20 @@ impl<'a> Subject<'a> {
             {
                 return Ok(None);
             }
+            old_pod = old;
             stand_in = new.filter(|_| kind == EPHEMERAL).map(|new| whole_pod(kind, new)).transpose()?;
         }
-        Ok(Some(Self { object: request.object.map_err(|fault| anyhow!("{fault}"))?, pointer, stand_in }))
+        Ok(Some(Self { object: request.object.map_err(|fault| anyhow!("{fault}"))?, pointer, stand_in, old_pod }))
     }
 
     pub fn pod(&self) -> &Node<'a> {
         self.stand_in.as_ref().unwrap_or_else(|| self.object.at(self.pointer))
+    }
+
+    /// Whether this is a change to a Tiller that was there already.
+    pub fn was_a_tiller(&self, request: &Request<'_>) -> bool {
+        let old = self.old_pod.and_then(|old| whole_pod(request.kind, old).ok());
+        old.is_some_and(|old| tiller::find(&old).is_ok_and(|tillers| !tillers.is_empty()))
     }
 
     pub fn is_template(&self) -> bool {

@@ -108,3 +108,24 @@ fn an_unsafe_tiller_from_before_can_be_scaled_and_deleted_but_not_changed() {
     run(r#"patch pod tiller --type merge -p '{"metadata": {"finalizers": null}}'"#).ok();
     run("delete deployment tiller-deploy").ok();
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_retired_namespace_takes_no_new_tiller_and_lets_the_old_one_be_changed() {
+    let _guard = Guard::start();
+    let namespace = with_tiller("retired-rule");
+    let run = |words: &str| kubectl(&format!("-n {namespace} {words}")).run();
+    run("create deployment other --image nginx").ok();
+    label(namespace, "retired=true");
+    eventually("it is refused", || try_out(namespace, &workload("StatefulSet", &safe_pod())).stderr.contains("Helm 3"));
+    let refusal = try_out(namespace, &unlabelled(unsafe_pod())).exits(1).says("retired:").stderr;
+    assert!(!refusal.contains("setup"), "{refusal}");
+    run(&format!("set image deployment/other nginx={IMAGE}")).exits(1).says("retired:");
+
+    run("scale deployment tiller-deploy --replicas 0").ok();
+    run("set env deployment/tiller-deploy TILLER_HISTORY_MAX=9").ok();
+    run("delete deployment tiller-deploy other").ok();
+    let allow = refusal.split("To allow Tiller again: ").nth(1).unwrap();
+    program("sh", "-c").arg(allow).run().ok();
+    eventually("it is admitted", || try_out(namespace, &safe_pod()).code == 0);
+}

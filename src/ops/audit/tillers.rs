@@ -67,7 +67,8 @@ fn row(survey: &Survey, found: &TillerWorkload) -> Row {
     let mut risks: Vec<Risk> = template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
 
     for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
-        let broken = findings(pod, Stage::Final).into_iter().filter(|finding| finding.action == Action::Reject);
+        let is_broken = |finding: &Finding| finding.action == Action::Reject && finding.rule != Rule::Retired;
+        let broken = findings(pod, Stage::Final).into_iter().filter(is_broken);
         // Where no webhook patches, the template's findings have said it all.
         let is_news = |finding: &Finding| is_guarded || template.iter().all(|known| known.rule != finding.rule);
         let broken: Vec<String> = broken.filter(is_news).map(|finding| finding.rule.to_string()).collect();
@@ -103,6 +104,10 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
             let fix = "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from \
                        the node";
             Risk::error(rule, object, &finding.message, fix)
+        }
+        _ if finding.rule == Rule::Retired => {
+            let fix = format!("tillerguard retire -n {0} --backup {0}-helm2.backup", found.namespace());
+            Risk::error(rule, object, "its namespace is retired, but it is still there, and can start no pod", fix)
         }
         Action::Patch if is_guarded && is_for_repair => {
             let message = format!("only repair mode mends {rule}, and without it Tiller would fall back");
