@@ -121,7 +121,7 @@ fn add_volume(spec: &Place<'_>, edits: &mut Edits) -> String {
         source["secretName"] == TLS_SECRET
             && source.keys().all(|key| key == "secretName" || (key == "defaultMode" && has_default_mode))
     };
-    if let Some(ours) = volumes.iter().find(|volume| is_ours(&volume["secret"])) {
+    if let Some(ours) = volumes.iter().find(|volume| is_ours(&volume["secret"]) && text(&volume["name"]).len() <= 63) {
         return text(&ours["name"]).to_owned();
     }
     let name = unused(TLS_SECRET, &volumes.iter().map(|volume| text(&volume["name"])).collect());

@@ -9,6 +9,7 @@ mod listener;
 mod metrics;
 mod mirror;
 mod refusal;
+mod room;
 pub mod secret;
 mod serving;
 mod tasks;

@@ -18,7 +18,8 @@ impl<'a> Address<'a> {
             return (address.is_empty() || is_hidden(address)).then_some(Self { is_loopback: false, port: None });
         };
         let port = Some(port).filter(|port| !port.is_empty() && !is_hidden(port));
-        let is_port = |port: &str| port.parse::<u16>().is_ok() || port.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_service = |port: &str| port.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_port = |port: &str| port.len() <= 32 && (port.parse::<u16>().is_ok() || is_service(port));
         let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(bracketed) => bracketed,
             None if host.contains([':', '[', ']']) => return None,

@@ -6,8 +6,6 @@ use crate::json::{Node, items, text};
 
 /// Stands for text that only the node will see. No real argument or variable can hold a NUL.
 const HIDDEN: &str = "\0";
-/// Variables may refer to each other and so double in size at each step. Past this many bytes they count as hidden.
-const EXPANSION_BUDGET: usize = 64 * 1024;
 
 pub fn is_hidden(text: &str) -> bool {
     text.contains(HIDDEN)
@@ -17,16 +15,17 @@ pub struct Environment {
     variables: BTreeMap<String, String>,
     /// What the prefixes of `envFrom` share. Any name that starts with it may be set.
     imported_prefix: Option<String>,
+    /// How many more bytes `$(NAME)` may add.
     budget: usize,
 }
 
 impl Environment {
-    pub fn of(container: &Node<'_>) -> Self {
+    pub fn of(container: &Node<'_>, budget: usize) -> Self {
         let imported_prefix = items(&container["envFrom"])
             .iter()
             .map(|source| text(&source["prefix"]).to_owned())
             .reduce(|a, b| a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect());
-        let mut environment = Self { variables: BTreeMap::new(), imported_prefix, budget: EXPANSION_BUDGET };
+        let mut environment = Self { variables: BTreeMap::new(), imported_prefix, budget };
         for variable in items(&container["env"]) {
             let literal = variable["value"].scalar();
             let value = if literal.is_empty() && !variable["valueFrom"].is_null() {

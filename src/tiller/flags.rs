@@ -1,7 +1,5 @@
 //! Tiller's flags, read as Go's `flag` package reads them.
 
-use std::ops::Range;
-
 use super::environment::{Environment, is_hidden};
 use super::{Storage, Unreadable, Version};
 
@@ -23,8 +21,8 @@ pub struct Flags {
     pub settings: Settings,
     /// How many words Tiller reads as flags. A flag added here overrides all before it.
     pub end: usize,
-    /// The words of each `--storage` flag.
-    pub storage_words: Vec<Range<usize>>,
+    /// The indexes of the words of each `--storage` flag, in order.
+    pub storage_words: Vec<usize>,
 }
 
 pub fn parse(words: &[String], environment: &Environment, version: Option<Version>) -> Result<Flags, Unreadable> {
@@ -47,7 +45,7 @@ pub fn parse(words: &[String], environment: &Environment, version: Option<Versio
             flags.end += 1;
         }
         if name == "storage" {
-            flags.storage_words.push(start..flags.end);
+            flags.storage_words.extend(start..flags.end);
         }
     }
     Ok(flags)

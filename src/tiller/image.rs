@@ -69,6 +69,10 @@ pub fn is_tiller_program(path: &str) -> bool {
 
 /// Mirrors put what they like before the word, but after it only a version or a platform.
 fn names_tiller(name: &str) -> bool {
+    // No file or repository has a longer name.
+    if name.len() > 255 {
+        return false;
+    }
     let words: Vec<&str> = name.split(['-', '_', '.']).collect();
     let Some(position) = words.iter().position(|word| *word == "tiller") else { return false };
     let is_about_tiller = words[..position].last().is_some_and(|word| ["for", "no", "without"].contains(word));

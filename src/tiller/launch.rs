@@ -35,6 +35,7 @@ pub fn read(
     container: &Node<'_>,
     image: &Image,
     environment: &mut Environment,
+    max_script_bytes: usize,
 ) -> Option<Result<CommandLine, Unreadable>> {
     let command = items(&container["command"]);
     let written: Vec<_> = command.iter().chain(items(&container["args"])).map(Node::scalar).collect();
@@ -63,10 +64,14 @@ pub fn read(
     if is_tiller_program(first) {
         return Some(CommandLine::new(&words[1..], environment, image, Form::Explicit));
     }
-    if !may_start_tiller(&words, image, 0) {
+    if !may_start_tiller(&words, image, max_script_bytes, 0) {
         return None;
     }
     let plain = match shell::call(&words) {
+        Some(shell::Call::Inline { script, .. }) if words[script].len() > max_script_bytes => {
+            let reason = format!("Tiller may be started by a script past the limit of {max_script_bytes} bytes");
+            Some(Err(Unreadable(reason)))
+        }
         Some(shell::Call::Inline { script, reads_profile: false }) if !command.is_empty() || !image.has_digest => {
             read_script(&written[script], &words[script], script, environment, image)
         }
@@ -101,17 +106,21 @@ fn read_script(
 }
 
 /// Whether the words start Tiller through a shell or wrapper, or run something unknown from Tiller's image.
-fn may_start_tiller(words: &[String], image: &Image, depth: usize) -> bool {
+fn may_start_tiller(words: &[String], image: &Image, max_script_bytes: usize, depth: usize) -> bool {
     let Some((program, arguments)) = words.split_first() else { return false };
     if is_tiller_program(program) {
         return true;
     }
-    if depth == MAX_DEPTH {
+    let call = shell::call(words);
+    let is_too_long =
+        matches!(call, Some(shell::Call::Inline { script, .. }) if words[script].len() > max_script_bytes);
+    if depth == MAX_DEPTH || is_too_long {
         return image.is_tiller || words.iter().any(|word| word.contains("tiller"));
     }
-    match shell::call(words) {
+    let starts_it = |words: &[String]| may_start_tiller(words, image, max_script_bytes, depth + 1);
+    match call {
         Some(shell::Call::Inline { script, .. }) => {
-            shell::parse(&words[script]).commands.iter().any(|inner| may_start_tiller(&inner.words, image, depth + 1))
+            shell::parse(&words[script]).commands.iter().any(|inner| starts_it(&inner.words))
         }
         Some(shell::Call::File) => image.is_tiller,
         Some(shell::Call::Interactive) => false,
@@ -120,8 +129,7 @@ fn may_start_tiller(words: &[String], image: &Image, depth: usize) -> bool {
                 word.contains('=') || word.starts_with(|first: char| first == '-' || first.is_ascii_digit())
             };
             let wrapped = &arguments[arguments.iter().take_while(is_option).count()..];
-            may_start_tiller(wrapped, image, depth + 1)
-                || wrapped.iter().any(|word| word.starts_with('/') && is_tiller_program(word))
+            starts_it(wrapped) || wrapped.iter().any(|word| word.starts_with('/') && is_tiller_program(word))
         }
         // Any other program that is handed Tiller's path, and then one of its flags, may well start it.
         None if arguments
@@ -168,7 +176,7 @@ impl CommandLine {
         }
         let (mut command, mut args) = (vec![words[0].take(), json!(FLAG)], Vec::new());
         for (index, word) in words.into_iter().enumerate().skip(1) {
-            if !self.flags.storage_words.iter().any(|range| range.contains(&(index - 1))) {
+            if self.flags.storage_words.binary_search(&(index - 1)).is_err() {
                 if index < items(old_command).len() { &mut command } else { &mut args }.push(word);
             }
         }

@@ -1,6 +1,7 @@
 //! Which containers of a pod are Tillers, and what their command lines really do.
 
 mod address;
+mod allowance;
 mod environment;
 mod flags;
 mod image;
@@ -10,6 +11,7 @@ mod shell;
 mod storage;
 
 pub use self::address::Address;
+use self::allowance::{Allowance, MAX_TILLERS};
 use self::environment::Environment;
 pub use self::environment::is_hidden;
 pub use self::flags::{Settings, excerpt};
@@ -50,12 +52,15 @@ pub struct Unreadable(pub String);
 /// The Tillers of a Pod or a pod template.
 pub fn find(pod: &Node<'_>) -> Result<Vec<Tiller>, Malformed> {
     pod::check_shape(pod)?;
-    let mut tillers: Vec<Tiller> = containers(pod)
-        .filter(|(_, container)| mentions_tiller(container))
-        .filter_map(|(slot, container)| read(slot, container, false))
-        .collect();
+    let candidates: Vec<_> = containers(pod).filter(|(_, container)| mentions_tiller(container)).collect();
+    let allowance = Allowance::among(candidates.len());
+    let found = candidates.into_iter().filter_map(|(slot, container)| read(slot, container, false, allowance));
+    let mut tillers: Vec<Tiller> = found.take(MAX_TILLERS + 1).collect();
+    if let Some(last) = tillers.get_mut(MAX_TILLERS) {
+        last.command_line = Err(Unreadable(format!("the pod has more than the limit of {MAX_TILLERS} Tillers")));
+    }
     if has_helm_labels(pod) && !tillers.iter().any(|tiller| tiller.slot.is_main()) {
-        tillers.extend(labelled_tiller(pod));
+        tillers.extend(labelled_tiller(pod, allowance));
     }
     Ok(tillers)
 }
@@ -84,13 +89,18 @@ fn mentions_tiller(container: &Node<'_>) -> bool {
     words.chain(values).chain([&container["image"]]).any(|value| text(value).contains("tiller"))
 }
 
+/// Cut to the longest name that Kubernetes takes. Admission comes before validation, and reports repeat a name.
+pub fn as_name(text: &str) -> &str {
+    &text[..text.floor_char_boundary(253)]
+}
+
 fn has_helm_labels(pod: &Node<'_>) -> bool {
     let labels = &pod["metadata"]["labels"];
     labels["app"] == "helm" && labels["name"] == "tiller"
 }
 
 /// Helm's labels say that one container is Tiller, but not which: take the likeliest and spare its sidecars.
-fn labelled_tiller(pod: &Node<'_>) -> Option<Tiller> {
+fn labelled_tiller(pod: &Node<'_>, allowance: Allowance) -> Option<Tiller> {
     let stands_out = |container: &Node<'_>| {
         container["name"] == "tiller"
             || items(&container["ports"]).iter().any(|port| port["containerPort"] == GRPC_PORT)
@@ -98,18 +108,24 @@ fn labelled_tiller(pod: &Node<'_>) -> Option<Tiller> {
     let (slot, container) = containers(pod)
         .filter(|(slot, container)| slot.is_main() && !Image::parse(text(&container["image"])).is_companion)
         .min_by_key(|(_, container)| !stands_out(container))?;
-    read(slot, container, true)
+    read(slot, container, true, allowance)
 }
 
-fn read(slot: Slot, container: &Node<'_>, labelled: bool) -> Option<Tiller> {
+fn read(slot: Slot, container: &Node<'_>, labelled: bool, allowance: Allowance) -> Option<Tiller> {
     let mut image = Image::parse(&container["image"].scalar());
     image.is_tiller |= labelled;
     // The tag of some other image says nothing about the Tiller inside it.
     image.version = image.version.filter(|_| image.is_tiller);
-    let mut environment = Environment::of(container);
-    let command_line = launch::read(container, &image, &mut environment)?;
+    let mut environment = Environment::of(container, allowance.expansion_bytes);
+    let command_line = launch::read(container, &image, &mut environment, allowance.script_bytes)?;
     let releases_in = release_namespace(container, &environment);
-    Some(Tiller { slot, name: text(&container["name"]).to_owned(), version: image.version, releases_in, command_line })
+    Some(Tiller {
+        slot,
+        name: as_name(text(&container["name"])).to_owned(),
+        version: image.version,
+        releases_in,
+        command_line,
+    })
 }
 
 fn release_namespace(container: &Node<'_>, environment: &Environment) -> ReleaseNamespace {

@@ -12,6 +12,8 @@ use crate::policy::fields;
 
 /// Two bytes of JSON can make a whole `Node`, so a review within the size limit could otherwise fill our memory.
 pub const MAX_VALUES: usize = 100_000;
+/// Of the fields that a reply or a log line repeats.
+const MAX_FIELD_BYTES: usize = 64 * 1024;
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
 const KIND: &str = "AdmissionReview";
 
@@ -99,6 +101,12 @@ impl<'a> Review<'a> {
     pub fn request(&self) -> Result<Request<'_>> {
         let (api_version, request) = (text(&self.tree["apiVersion"]), &self.tree["request"]);
         ensure!(VERSIONS.contains(&api_version) && self.tree["kind"] == KIND, "it has another apiVersion or kind");
+        let repeated =
+            [&request["uid"], &request["kind"]["kind"], &request["namespace"], &request["userInfo"]["username"]];
+        ensure!(
+            repeated.iter().all(|field| text(*field).len() <= MAX_FIELD_BYTES),
+            "its uid, kind, namespace or username is past the limit of {MAX_FIELD_BYTES} bytes"
+        );
         Ok(Request {
             api_version,
             uid: request["uid"].as_text().context("it has no request.uid")?,

@@ -63,7 +63,7 @@ impl<'a> Subject<'a> {
     pub fn name(&self, request: &Request<'_>) -> String {
         let metadata = &self.object["metadata"];
         let name = metadata["name"].as_text().filter(|name| !name.is_empty());
-        let name = name.unwrap_or(text(&metadata["generateName"]));
+        let name = tiller::as_name(name.unwrap_or(text(&metadata["generateName"])));
         printable(&format!("{} {}/{name}", request.kind, request.namespace))
     }
 

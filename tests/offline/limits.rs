@@ -3,10 +3,12 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
 
 use crate::dev::{CERTIFICATES, Dev};
+use crate::support::https::Connection;
 use crate::support::{Run, certificate_request, decode, program, review, safe_pod, tillerguard, unsafe_pod};
 
 /// `command`, with the 256 MiB that a container gets and 60 s of processor time.
@@ -70,14 +72,102 @@ fn many_large_reviews_at_once_take_turns() {
 }
 
 #[test]
-fn a_pod_with_thousands_of_tillers_is_patched() {
+fn a_pod_may_hold_a_hundred_tillers() {
+    for (count, code, words) in [(100, 0, "allowed"), (101, 1, "limit of 100 Tillers")] {
+        let mut pod = safe_pod();
+        pod["spec"]["containers"] = json!(vec![pod["spec"]["containers"][0].take(); count]);
+        tillerguard("check -").feed(pod.to_string()).exits(code).says(words);
+    }
+}
+
+#[test]
+fn a_script_past_the_limit_is_refused_only_if_it_may_start_tiller() {
+    for (size, last, code, words) in [
+        (128 << 10, "echo tiller", 0, "No Tiller found"),
+        ((128 << 10) + 1, "echo tiller", 1, "limit of 131072 bytes"),
+        (1 << 20, "echo", 0, "No Tiller found"),
+    ] {
+        let script = " ".repeat(size - last.len()) + last;
+        let container = json!({"image": "toolbox", "command": ["sh", "-c", script], "env": [{"value": "tiller"}]});
+        let pod = json!({"kind": "Pod", "spec": {"serviceAccountName": "a", "containers": [container]}});
+        tillerguard("check -").feed(pod.to_string()).exits(code).says(words);
+    }
+}
+
+/// With `--nocapture` this prints the figures in `docs/limits.md`.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_costliest_reviews_take_under_100_mib() {
+    let script = |part: &str, size: usize| json!({"image": "toolbox", "command": ["sh", "-c", part.repeat(size / part.len()) + ";/tiller"]});
+    let doubling = json!({"image": "tiller", "env": [{"name": "A", "value": "a".repeat(500)}], "args": [format!("-v={}", "$(A)".repeat(130))]});
+    let (long, many) =
+        (|part: &str| part.repeat(7 << 20), |container, count| json!({"containers": vec![container; count]}));
+    let volume = json!({"name": long("a"), "secret": {"secretName": "tillerguard-tls"}});
+    for (what, name, spec) in [
+        ("one long script", "a".into(), many(script("a;", 7 << 20), 1)),
+        ("scripts of commands", "a".into(), many(script("a;", 131_000), 2)),
+        ("scripts of words", "a".into(), many(script("a ", 131_000), 2)),
+        ("many scripts", "a".into(), many(script("a;", 131_000), 56)),
+        ("many Tillers", "a".into(), many(json!({"image": "tiller"}), 49_000)),
+        ("many lookalikes", "a".into(), many(json!({"image": "tiller-proxy"}), 49_000)),
+        ("many variables", "a".into(), many(doubling, 6000)),
+        ("a long image", "a".into(), many(json!({"image": long("-") + "tiller"}), 1)),
+        ("a long container name", "a".into(), many(json!({"image": "tiller", "name": long("\x7f")}), 1)),
+        (
+            "a long address",
+            "a".into(),
+            many(json!({"image": "tiller", "args": ["-listen", format!(":{}", long("a"))]}), 1),
+        ),
+        ("a long pod name", long("\x7f"), many(json!({"image": "tiller"}), 1)),
+        (
+            "a long volume name",
+            "a".into(),
+            json!({"volumes": [volume], "containers": vec![json!({"image": "tiller"}); 100]}),
+        ),
+    ] {
+        let dev = Dev::start("");
+        let body = review(&json!({"kind": "Pod", "metadata": {"name": name}, "spec": spec}), None).to_string();
+        let times = ["/mutate", "/validate"].map(|path| {
+            let start = std::time::Instant::now();
+            assert_eq!(dev.webhook.post(path, "", &body).code, 200, "{what}");
+            start.elapsed()
+        });
+        let status = std::fs::read_to_string(format!("/proc/{}/status", dev.process.0.id())).unwrap();
+        let peak: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+        println!("{what}: {} MiB, {times:.2?}", peak / 1024);
+        assert!(peak < 100 * 1024, "{what}: {peak} KiB");
+    }
+}
+
+#[test]
+fn stalled_senders_make_way_for_an_ordinary_review() {
     let dev = Dev::start("");
+    let start =
+        format!("POST /mutate HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{}", 8 << 20, " ".repeat(66_000));
+    let mut stalled = [(); 5].map(|()| dev.webhook.connect().unwrap());
+    for sender in &mut stalled {
+        sender.write_all(start.as_bytes()).unwrap();
+    }
     let mut pod = safe_pod();
-    pod["spec"]["containers"] = json!(vec![pod["spec"]["containers"][0].take(); 5000]);
-    assert_eq!(
-        dev.webhook.post("/mutate", "", review(&pod, None).to_string()).json()["response"]["patchType"],
-        "JSONPatch"
-    );
+    pod["metadata"]["annotations"] = json!({"padding": "x".repeat(70_000)});
+    assert_eq!(dev.webhook.post("/mutate", "", review(&pod, None).to_string()).code, 200);
+    let replies = stalled.map(|mut sender| {
+        let mut reply = [0; 1024];
+        let length = sender.read(&mut reply).unwrap();
+        String::from_utf8_lossy(&reply[..length]).into_owned()
+    });
+    assert!(replies.iter().any(|reply| reply.contains("while others waited")), "{replies:?}");
+}
+
+#[test]
+#[ignore = "takes two minutes"]
+fn an_idle_connection_outlasts_the_api_servers_90_seconds_and_is_then_closed() {
+    let dev = Dev::start("");
+    let mut stream = dev.webhook.connect().unwrap();
+    stream.sock.set_read_timeout(Some(Duration::from_secs(100))).unwrap();
+    assert_eq!(Connection::new(&mut stream).send("GET", "/healthz", "", b"").unwrap().code, 200);
+    assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    assert!(!stream.read_to_end(&mut Vec::new()).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock));
 }
 
 #[test]
