@@ -25,7 +25,8 @@ webhooks:
           (has(object.metadata.labels) && 'name' in object.metadata.labels && object.metadata.labels['name'] == 'tiller')
           || has(object.spec) && ['containers', 'initContainers', 'ephemeralContainers'].exists(list,
             list in object.spec && object.spec[list] != null && object.spec[list].exists(c,
-              (has(c.image) && c.image.contains('tiller'))
+              (has(c.name) && c.name == 'tiller')
+              || (has(c.image) && c.image.contains('tiller'))
               || (has(c.command) && c.command.exists(word, word.contains('tiller')))
               || (has(c.args) && c.args.exists(word, word.contains('tiller')))
               || (has(c.env) && c.env.exists(e, has(e.value) && e.value.contains('tiller')))))
@@ -80,7 +81,8 @@ webhooks:
           (has(pod.metadata) && has(pod.metadata.labels) && 'name' in pod.metadata.labels && pod.metadata.labels['name'] == 'tiller')
           || has(pod.spec) && ['containers', 'initContainers', 'ephemeralContainers'].exists(list,
             list in pod.spec && pod.spec[list] != null && pod.spec[list].exists(c,
-              (has(c.image) && c.image.contains('tiller'))
+              (has(c.name) && c.name == 'tiller')
+              || (has(c.image) && c.image.contains('tiller'))
               || (has(c.command) && c.command.exists(word, word.contains('tiller')))
               || (has(c.args) && c.args.exists(word, word.contains('tiller')))
               || (has(c.env) && c.env.exists(e, has(e.value) && e.value.contains('tiller')))))))

@@ -31,7 +31,7 @@ impl fmt::Display for Version {
 #[derive(Debug)]
 pub struct Image {
     pub is_tiller: bool,
-    /// Named after Tiller without being it, as `tiller-proxy` is.
+    /// Named after Tiller in a way that proves nothing, as `tiller-proxy` and `tiller-prod` are.
     pub is_companion: bool,
     pub version: Option<Version>,
     /// A digest decides what runs, whatever the tag beside it says.

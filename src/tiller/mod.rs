@@ -6,6 +6,7 @@ mod environment;
 mod flags;
 mod image;
 mod launch;
+mod marks;
 mod pod;
 mod shell;
 mod storage;
@@ -54,7 +55,9 @@ pub fn find(pod: &Node<'_>) -> Result<Vec<Tiller>, Malformed> {
     pod::check_shape(pod)?;
     let candidates: Vec<_> = containers(pod).filter(|(_, container)| mentions_tiller(container)).collect();
     let allowance = Allowance::among(candidates.len());
-    let found = candidates.into_iter().filter_map(|(slot, container)| read(slot, container, false, allowance));
+    let found = candidates
+        .into_iter()
+        .filter_map(|(slot, container)| read(slot, container, marks::show_a_tiller(container, false), allowance));
     let mut tillers: Vec<Tiller> = found.take(MAX_TILLERS + 1).collect();
     if let Some(last) = tillers.get_mut(MAX_TILLERS) {
         last.command_line = Err(Unreadable(format!("the pod has more than the limit of {MAX_TILLERS} Tillers")));
@@ -86,7 +89,8 @@ impl ReleaseNamespace {
 fn mentions_tiller(container: &Node<'_>) -> bool {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));
     let values = items(&container["env"]).iter().map(|variable| &variable["value"]);
-    words.chain(values).chain([&container["image"]]).any(|value| text(value).contains("tiller"))
+    container["name"] == "tiller"
+        || words.chain(values).chain([&container["image"]]).any(|value| text(value).contains("tiller"))
 }
 
 /// Cut to the longest name that Kubernetes takes. Admission comes before validation, and reports repeat a name.
@@ -101,19 +105,22 @@ fn has_helm_labels(pod: &Node<'_>) -> bool {
 
 /// Helm's labels say that one container is Tiller, but not which: take the likeliest and spare its sidecars.
 fn labelled_tiller(pod: &Node<'_>, allowance: Allowance) -> Option<Tiller> {
-    let stands_out = |container: &Node<'_>| {
-        container["name"] == "tiller"
-            || items(&container["ports"]).iter().any(|port| port["containerPort"] == GRPC_PORT)
+    let is_companion = |container: &Node<'_>| Image::parse(text(&container["image"])).is_companion;
+    let rank = |container: &Node<'_>| {
+        let has_port = items(&container["ports"]).iter().any(|port| port["containerPort"] == GRPC_PORT);
+        (container["name"] != "tiller", is_companion(container), !has_port)
     };
+    let may_be_it = |container: &Node<'_>| !is_companion(container) || marks::show_a_tiller(container, true);
     let (slot, container) = containers(pod)
-        .filter(|(slot, container)| slot.is_main() && !Image::parse(text(&container["image"])).is_companion)
-        .min_by_key(|(_, container)| !stands_out(container))?;
+        .filter(|(slot, container)| slot.is_main() && may_be_it(container))
+        .min_by_key(|(_, container)| rank(container))?;
     read(slot, container, true, allowance)
 }
 
-fn read(slot: Slot, container: &Node<'_>, labelled: bool, allowance: Allowance) -> Option<Tiller> {
+/// `is_marked` when the image is Tiller's whatever its name.
+fn read(slot: Slot, container: &Node<'_>, is_marked: bool, allowance: Allowance) -> Option<Tiller> {
     let mut image = Image::parse(&container["image"].scalar());
-    image.is_tiller |= labelled;
+    image.is_tiller |= is_marked;
     // The tag of some other image says nothing about the Tiller inside it.
     image.version = image.version.filter(|_| image.is_tiller);
     let mut environment = Environment::of(container, allowance.expansion_bytes);

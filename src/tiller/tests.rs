@@ -243,6 +243,40 @@ fn helms_labels_mark_the_likeliest_container_and_spare_sidecars() {
 }
 
 #[test]
+fn weighs_what_helm_init_leaves_when_the_images_name_proves_nothing() {
+    let stock = json!({
+        "name": "tiller", "ports": [{"containerPort": 44134}, {"containerPort": 44135}],
+        "env": [{"name": "TILLER_NAMESPACE", "value": "a"}, {"name": "TILLER_HISTORY_MAX", "value": "0"}],
+    });
+    let found = |changes: Value, is_labelled: bool, others: &[Value]| {
+        let mut container = stock.clone();
+        json_patch::merge(&mut container, &changes);
+        let labels = if is_labelled { json!({"app": "helm", "name": "tiller"}) } else { json!({}) };
+        find(&json!({"metadata": {"labels": labels}, "spec": {"containers": ([&[container], others].concat())}}))
+            .unwrap()
+    };
+    for image in ["registry.example.com/tiller-prod:v2.17.0", "tiller-nonroot", "renamed"] {
+        for is_labelled in [true, false] {
+            assert_eq!(
+                found(json!({"image": image}), is_labelled, &[])[0].settings().unwrap().storage_flag,
+                "configmap"
+            );
+        }
+    }
+    assert!(found(json!({"image": "tiller-prod", "command": ["/start.sh"]}), false, &[])[0].command_line.is_err());
+    assert_eq!(found(json!({"image": "tiller-prod", "ports": null, "env": null}), true, &[]).len(), 1);
+    assert!(found(json!({"image": "tiller-prod", "ports": null, "env": null}), false, &[]).is_empty());
+
+    let proxy =
+        json!({"name": "proxy", "image": "tiller-proxy", "ports": [stock["ports"][0]], "env": [stock["env"][0]]});
+    assert!(found(proxy.clone(), false, &[]).is_empty());
+    for image in [IMAGE, "renamed"] {
+        let tillers = found(proxy.clone(), true, &[json!({"name": "tiller", "image": image})]);
+        assert_eq!(tillers.iter().map(|tiller| &tiller.name).collect::<Vec<_>>(), ["tiller"]);
+    }
+}
+
+#[test]
 fn tells_loopback_from_the_network() {
     for (address, expected) in [
         ("localhost:1", Some((true, Some("1")))),

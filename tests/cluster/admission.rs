@@ -30,6 +30,7 @@ fn the_match_conditions_pass_on_every_tiller_and_no_ordinary_pod() {
         json!({"containers": [other, {"name": "a", "image": "toolbox", "command": ["/bin/tiller"]}]}),
         json!({"containers": [{"name": "a", "image": "toolbox", "command": ["sh", "-c"], "args": ["tiller"]}]}),
         json!({"containers": [{"name": "a", "image": "toolbox", "command": ["$(P)"], "env": [{"name": "E"}, {"name": "P", "value": "/tiller"}]}]}),
+        json!({"containers": [{"name": "tiller", "image": "renamed", "ports": [{"containerPort": 44134}, {"containerPort": 44135}], "env": [{"name": "TILLER_NAMESPACE"}]}]}),
         json!({"containers": [other], "initContainers": [{"name": "a", "image": IMAGE}]}),
     ] {
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
@@ -37,6 +38,8 @@ fn the_match_conditions_pass_on_every_tiller_and_no_ordinary_pod() {
         try_out(namespace, &workload("CronJob", &pod)).exits(1).says("unsafe Tiller");
     }
     let mut renamed = safe_pod();
+    renamed["spec"]["containers"] = json!([{"name": "tiller", "image": "registry.example.com/tiller-prod:v2.17.0"}]);
+    try_out(namespace, &workload("Deployment", &renamed)).exits(1).says("configmap-storage");
     renamed["spec"]["containers"] = json!([{"name": "a", "image": "renamed", "args": ["--storage=secret"]}]);
     try_out(namespace, &renamed).ok().says("--tls-verify");
 

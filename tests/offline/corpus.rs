@@ -59,6 +59,7 @@ fn every_indexed_file_gets_the_right_verdict_and_patch() {
             ("configmap-storage", storage == "configmap"),
             ("no-client-auth", tls != "verify"),
             ("network-listen", listen.starts_with(':')),
+            ("plaintext-neighbour", has(&["02", "30", "31"])),
         ];
         assert_eq!(
             rules(tiller),
@@ -98,6 +99,10 @@ fn every_form_of_helm_init_gets_the_right_verdict() {
         let file = corpus(&format!("helm-init/{file}.yaml"));
         let report = tillerguard("check -o json").arg(&file).run().exits(code).json();
         assert_eq!(rules(&report["tillers"][0]), [first.as_slice(), rest].concat(), "{file:?}");
+        let renamed = fs::read_to_string(&file).unwrap().replace("ghcr.io/helm/tiller:", "example.com/tiller-prod:");
+        assert!(renamed.contains("tiller-prod"));
+        let again = tillerguard("check -o json -").feed(renamed).exits(code).json();
+        assert_eq!(again["tillers"][0]["findings"], report["tillers"][0]["findings"], "{file:?}");
         let hardened = tillerguard("harden --mode repair").arg(&file).run().ok().stdout;
         let after = tillerguard("check -o json -").feed(hardened).ok().json();
         assert!(after["tillers"][0]["findings"].as_array().unwrap().iter().all(|finding| finding["action"] == "warn"));
