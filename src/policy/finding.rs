@@ -20,6 +20,7 @@ pub enum Rule {
     MemoryStorage,
     HostNetwork,
     NoToken,
+    PlaintextNeighbour,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
@@ -63,7 +64,8 @@ impl From<Action> for Level {
 impl Rule {
     pub fn action(self, mode: Mode) -> Action {
         match (self, mode) {
-            (_, Mode::Warn | Mode::Off) | (Self::MemoryStorage | Self::HostNetwork | Self::NoToken, _) => Action::Warn,
+            (_, Mode::Warn | Mode::Off)
+            | (Self::MemoryStorage | Self::HostNetwork | Self::NoToken | Self::PlaintextNeighbour, _) => Action::Warn,
             (Self::NoClientAuth | Self::NetworkListen | Self::TracePort, _)
             | (Self::DefaultServiceAccount | Self::ConfigmapStorage, Mode::Repair) => Action::Patch,
             _ => Action::Reject,

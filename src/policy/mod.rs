@@ -3,6 +3,7 @@
 pub mod fields;
 mod finding;
 mod mode;
+mod neighbours;
 mod patch;
 mod probes;
 mod refusal;
@@ -56,7 +57,7 @@ pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, M
         return Ok(Some(verdict));
     }
     let findings: Vec<Vec<Finding>> =
-        tillers.iter().enumerate().map(|(index, tiller)| rules::check(pod, tiller, index == 0, context)).collect();
+        tillers.iter().map(|tiller| rules::check(pod, tiller, &tillers, context)).collect();
     if context.stage == Stage::BeforePatch && context.settings.mode != Mode::Warn {
         verdict.patch = patch::harden(pod, &tillers, &findings);
     }

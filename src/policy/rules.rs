@@ -1,6 +1,6 @@
 //! When each rule is broken, and what mends it.
 
-use super::{Action, Context, Finding, Rule, Stage, pasteable, patch, probes};
+use super::{Action, Context, Finding, Rule, Stage, neighbours, pasteable, patch, probes};
 use crate::json::{Node, items};
 use crate::names::RETIRED_LABEL;
 use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unreadable, Version, excerpt, is_hidden};
@@ -8,7 +8,8 @@ use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unrea
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
 
 /// The findings for one Tiller. Those about the whole pod go to its first Tiller.
-pub fn check(pod: &Node<'_>, tiller: &Tiller, is_first: bool, context: &Context<'_>) -> Vec<Finding> {
+pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<'_>) -> Vec<Finding> {
+    let is_first = all.first().is_some_and(|first| first.slot == tiller.slot);
     let mut check = Check { tiller, container: tiller.slot.container(pod), context, findings: Vec::new() };
     if is_first {
         check.pod(pod);
@@ -20,6 +21,9 @@ pub fn check(pod: &Node<'_>, tiller: &Tiller, is_first: bool, context: &Context<
             check.storage(line);
             check.exposure(line.settings());
             check.probes(line.settings());
+            if is_first {
+                check.neighbours(pod, all, line.settings());
+            }
         }
         Err(Unreadable(reason)) => check.report(Rule::UnreadableCommand, reason, PLAIN_COMMAND),
     }
@@ -140,6 +144,19 @@ impl Check<'_> {
         if probes::http_port(settings).is_none() && broken.is_some_and(|broken| broken.affects(self.container)) {
             let reason = "a probe needs the gRPC port, and Tiller's HTTP probe port can't take its place";
             self.report(Rule::UnreadableCommand, reason, "remove --probe=false and --probe-listen, or that probe");
+        }
+    }
+
+    fn neighbours(&mut self, pod: &Node<'_>, all: &[Tiller], settings: &Settings) {
+        if self.findings.iter().any(|finding| finding.rule == Rule::NoClientAuth)
+            && let Some(name) = neighbours::in_plain_text(pod, all, settings)
+        {
+            let message = format!("container {name:?} has no certificate, so mutual TLS will shut it out of Tiller");
+            let fix = format!(
+                "tillerguard login -n {0} --secret {0}/tiller-client # then mount that Secret, and turn its TLS on",
+                pasteable(self.context.namespace)
+            );
+            self.report(Rule::PlaintextNeighbour, &message, &fix);
         }
     }
 

@@ -98,6 +98,24 @@ fn only_warns_of_memory_host_network_and_no_token() {
 }
 
 #[test]
+fn warns_of_a_neighbour_that_mutual_tls_will_shut_out() {
+    for (listen, is_labelled, args, is_shut_out) in [
+        (":44134", true, json!(["--host=localhost:44134"]), true),
+        (":9", true, json!(["--host", ":9"]), true),
+        ("localhost:44134", false, json!([]), true),
+        ("localhost:44134", true, json!([]), false),
+        (":44134", false, json!(["--host=other:44134"]), false),
+        ("localhost:44134", false, json!(["--host=localhost:44134", "--tls"]), false),
+    ] {
+        let mut pod = with(&json!({"args": ["--listen", listen]}));
+        pod["metadata"]["labels"] = if is_labelled { json!({"app": "helm", "name": "tiller"}) } else { json!({}) };
+        pod["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "operator", "image": "a", "args": args}));
+        let warned = rules(&pod, &context(Mode::Enforce), Action::Warn);
+        assert_eq!(warned == ["plaintext-neighbour"], is_shut_out, "{pod}");
+    }
+}
+
+#[test]
 fn adds_flags_where_tiller_reads_them_last() {
     let added = format!("{TLS_FLAGS} --listen=127.0.0.1:44134");
     for (container, expected) in [

@@ -98,7 +98,7 @@ pub fn as_name(text: &str) -> &str {
     &text[..text.floor_char_boundary(253)]
 }
 
-fn has_helm_labels(pod: &Node<'_>) -> bool {
+pub fn has_helm_labels(pod: &Node<'_>) -> bool {
     let labels = &pod["metadata"]["labels"];
     labels["app"] == "helm" && labels["name"] == "tiller"
 }

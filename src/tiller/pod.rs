@@ -5,7 +5,7 @@ use crate::json::{Json, Node, Place, items, text};
 const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 /// Where a container stands in its pod's spec.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     list: &'static str,
     index: usize,

@@ -90,6 +90,11 @@ fn warnings(findings: &[Finding], actions: &[Action], context: &Context<'_>) -> 
             warnings.push(summary);
         }
     }
+    // Only the mutator can say this of a Pod: the validator gets it with TLS on.
+    for finding in findings.iter().filter(|finding| finding.rule == Rule::PlaintextNeighbour) {
+        warnings.extend(Some(finding.summary()).filter(|summary| !warnings.contains(summary)));
+        warnings.push(finding.fix.clone());
+    }
     if findings.iter().any(|finding| finding.rule == Rule::NoClientAuth && finding.action == Action::Patch) {
         warnings.extend(policy::login_notice(context.namespace));
     }

@@ -59,7 +59,7 @@ fn every_indexed_file_gets_the_right_verdict_and_patch() {
             ("configmap-storage", storage == "configmap"),
             ("no-client-auth", tls != "verify"),
             ("network-listen", listen.starts_with(':')),
-            ("plaintext-neighbour", has(&["02", "30", "31"])),
+            ("plaintext-neighbour", has(&["02", "17", "30", "31"])),
         ];
         assert_eq!(
             rules(tiller),

@@ -65,6 +65,18 @@ fn a_pod_passes_only_once_it_is_patched_and_is_patched_only_once() {
 }
 
 #[test]
+fn a_neighbour_that_will_be_shut_out_is_named_once_with_its_remedy() {
+    let (dev, mut pod) = (Dev::start(""), safe_pod());
+    let operator = json!({"name": "operator", "image": "a", "args": ["--host=localhost:44134"]});
+    pod["spec"]["containers"].as_array_mut().unwrap().push(operator);
+    for (path, object) in [("/mutate", &pod), ("/validate", &workload("Deployment", &pod))] {
+        let warnings = ask(&dev, path, &review(object, None))["warnings"].to_string();
+        assert_eq!(warnings.matches("plaintext-neighbour").count(), 1, "{warnings}");
+        assert!(warnings.contains("operator") && warnings.contains("--secret team/tiller-client"), "{warnings}");
+    }
+}
+
+#[test]
 fn reading_less_of_a_pod_changes_nothing_about_its_patch() {
     let mut pod = safe_pod();
     let token = json!({"name": "t", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
