@@ -186,3 +186,22 @@ fn a_manifest_cannot_drive_the_terminal() {
     let output = tillerguard("check -").feed(pod.to_string()).says("a\\u{1b}[2J\\nb");
     assert!(!output.stdout.contains('\u{1b}'));
 }
+
+#[test]
+fn a_tiller_in_an_unknown_or_miscased_kind_is_judged() {
+    let pod = unsafe_pod();
+    for (kind, mut object) in [
+        ("deployment", workload("Deployment", &pod)),
+        ("Rollout", workload("Deployment", &pod)),
+        ("Cronjob", workload("CronJob", &pod)),
+        ("pod", pod.clone()),
+        ("PodTemplate", json!({"template": pod})),
+        ("list", json!({"items": [pod]})),
+    ] {
+        object["kind"] = json!(kind);
+        tillerguard("check -").feed(object.to_string()).exits(1).says("configmap-storage");
+        tillerguard("harden --mode repair -").feed(object.to_string()).ok().says("--tls-verify");
+    }
+    let other = json!({"kind": "Widget", "spec": {"template": "tiller", "containers": 3}});
+    tillerguard("check -").feed(other.to_string()).ok().says("No Tiller found");
+}

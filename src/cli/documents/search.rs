@@ -5,8 +5,9 @@ use serde::{Deserialize, Deserializer};
 
 use crate::json::lean::{self, Keep};
 use crate::json::{Json, Node, items, text};
-use crate::policy::workload::pod_pointer;
+use crate::policy::workload::{USUAL_POD_POINTERS, pod_pointer};
 use crate::policy::{self, Mode, Verdict, fields};
+use crate::tiller;
 
 /// An object that holds a Tiller.
 pub struct Workload {
@@ -29,6 +30,7 @@ impl<'de> Deserialize<'de> for Lean<'de> {
             ("kind", &Keep::All),
             ("metadata", fields::METADATA),
             ("spec", &fields::SPEC),
+            ("template", &fields::OBJECT),
             ("items", &ITEMS),
             ("objects", &ITEMS),
         ]);
@@ -59,8 +61,10 @@ impl Search {
         let kind = object["kind"].as_text().unwrap_or(implied_kind);
         let place = if pointer.is_empty() { "this" } else { pointer };
         ensure!(object.is_map() && !kind.is_empty(), "{place} is not a Kubernetes object: it needs a kind");
-        let list = if kind == "Template" {
+        let list = if kind.eq_ignore_ascii_case("Template") && !object["objects"].is_null() {
             Some(("objects", ""))
+        } else if kind.eq_ignore_ascii_case("List") {
+            Some(("items", ""))
         } else {
             kind.strip_suffix("List").map(|item| ("items", item))
         };
@@ -70,7 +74,11 @@ impl Search {
                 self.object(item, &format!("{pointer}/{field}/{index}"), item_kind)?;
             }
         }
-        let Some(to_pod) = pod_pointer(kind) else { return Ok(()) };
+        // An unknown kind is a misspelt one, or a controller's own whose pods will meet the webhook.
+        let holds_tiller = |to_pod: &&str| tiller::find(object.at(to_pod)).is_ok_and(|tillers| !tillers.is_empty());
+        let Some(to_pod) = pod_pointer(kind).or_else(|| USUAL_POD_POINTERS.into_iter().find(holds_tiller)) else {
+            return Ok(());
+        };
         let metadata = &object["metadata"];
         let namespace = metadata["namespace"].scalar();
         let name = Some(metadata["name"].scalar()).filter(|name| !name.is_empty());
