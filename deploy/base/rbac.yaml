@@ -21,6 +21,11 @@ rules:
     resources: [secrets]
     resourceNames: [tillerguard-tls]
     verbs: [get, list, watch, create, patch, update]
+  # Whether repair mode has an account to assign.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [tiller]
+    verbs: [list, watch]
   # To restart a Tiller whose certificates have changed, once its controller's template shows that it would come back.
   - apiGroups: [""]
     resources: [pods/eviction]

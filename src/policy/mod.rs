@@ -27,6 +27,8 @@ pub struct Context<'a> {
     pub namespace: &'a str,
     pub settings: NamespaceSettings,
     pub stage: Stage,
+    /// Whether the account that `repair` assigns exists, or may.
+    pub has_tiller_account: bool,
     /// Whether a namespace (`None`: any namespace) holds release ConfigMaps that `setup` has not moved.
     pub has_unmoved_releases: &'a (dyn Fn(Option<&str>) -> bool + Sync),
 }
@@ -68,7 +70,13 @@ pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, M
 impl<'a> Context<'a> {
     /// For a pod that is yet to be patched, with no release at stake.
     pub fn new(namespace: &'a str, settings: NamespaceSettings) -> Self {
-        Self { namespace, settings, stage: Stage::BeforePatch, has_unmoved_releases: &|_| false }
+        Self {
+            namespace,
+            settings,
+            stage: Stage::BeforePatch,
+            has_tiller_account: true,
+            has_unmoved_releases: &|_| false,
+        }
     }
 }
 

@@ -11,9 +11,12 @@ pub fn refusal(object: &str, namespace: &str, findings: &[Finding]) -> String {
         return format!("{object} is a Tiller.\n- {rule}: {message}\n  To mend it: {fix}");
     }
     let is_for_setup = |finding: &Finding| matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
-    let for_setup = rejected.iter().find(|finding| is_for_setup(finding));
+    let is_too_old = |finding: &Finding| finding.rule == Rule::OldTiller;
+    // The fix for an old Tiller ends in setup, and setup alone would refuse it.
+    let first_fix =
+        [is_too_old, is_for_setup].into_iter().find_map(|test| rejected.iter().find(|finding| test(finding)));
 
-    let mut lines = vec![match for_setup {
+    let mut lines = vec![match first_fix {
         Some(finding) => {
             format!("{object} is an unsafe Tiller. To mend it and keep every release, run: {}", finding.fix)
         }
@@ -21,14 +24,14 @@ pub fn refusal(object: &str, namespace: &str, findings: &[Finding]) -> String {
     }];
     for finding in &rejected {
         lines.push(format!("- {} (container {:?}): {}", finding.rule, finding.container, finding.message));
-        if !is_for_setup(finding) {
+        if !is_for_setup(finding) && !is_too_old(finding) {
             lines.push(format!("  To mend it: {}", finding.fix));
         }
     }
     if rejected.iter().any(|finding| finding.rule == Rule::ConfigmapStorage) {
         lines.push("Adding --storage=secret by hand hides existing releases: helm list comes back empty.".into());
     }
-    if for_setup.is_some() {
+    if rejected.iter().any(|finding| is_for_setup(finding)) {
         lines.push(format!(
             "For a new Tiller, with no releases and an account of its own: helm init --tiller-namespace {} \
              --service-account tiller --override 'spec.template.spec.containers[0].command={{/tiller,--storage=secret}}'",

@@ -2,7 +2,7 @@
 
 use super::{Action, Context, Finding, Rule, Stage, neighbours, pasteable, patch, probes};
 use crate::json::{Node, items};
-use crate::names::RETIRED_LABEL;
+use crate::names::{MODE_LABEL, RETIRED_LABEL};
 use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unreadable, Version, excerpt, is_hidden};
 
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
@@ -49,7 +49,13 @@ impl Check<'_> {
         }
         if tiller::service_account(pod) == "default" {
             let message = "Tiller runs as the default ServiceAccount, whose rights every other pod shares";
-            self.report(Rule::DefaultServiceAccount, message, &self.setup());
+            let mut finding = self.finding(Rule::DefaultServiceAccount, message, &self.setup());
+            // Admitted, the workload would never get a pod, and only an Event would say why.
+            if finding.action == Action::Patch && !self.context.has_tiller_account {
+                finding.action = Action::Reject;
+                finding.message += "; repair mode would move it to ServiceAccount tiller, which does not exist";
+            }
+            self.findings.push(finding);
         }
         if pod["spec"]["hostNetwork"] == true {
             let message = "Tiller shares the node's network, so its loopback port is open to the whole node";
@@ -68,8 +74,10 @@ impl Check<'_> {
     fn version(&mut self) {
         if let Some(version) = self.tiller.version.filter(|version| *version < Version::SECRET_STORAGE) {
             let message = format!("Tiller {version} can't keep releases in Secrets, which came in v2.7.0");
+            // The new image alone would be refused for its storage, and setup can't mend that under the old one.
             let fix = format!(
-                "helm init --upgrade --tiller-namespace {} --tiller-image ghcr.io/helm/tiller:v2.17.0",
+                "kubectl label --overwrite namespace {0} {MODE_LABEL}=warn && helm init --upgrade --tiller-namespace \
+                 {0} --tiller-image ghcr.io/helm/tiller:v2.17.0 && tillerguard setup -n {0}",
                 pasteable(self.context.namespace)
             );
             self.report(Rule::OldTiller, &message, &fix);

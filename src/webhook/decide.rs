@@ -7,6 +7,7 @@ use super::{Namespaces, keep};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
 use crate::text::printable;
+use crate::tiller;
 
 /// `None` when the answer depends on a namespace that we have not read yet.
 pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Namespaces) -> Option<Decision> {
@@ -22,6 +23,11 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
         return Some(Decision::default());
     };
     let mut settings = namespaces.settings(request.namespace).await?;
+    let needs_account =
+        |pod| tiller::service_account(pod) == "default" && tiller::find(pod).is_ok_and(|tillers| !tillers.is_empty());
+    let has_tiller_account = settings.mode != Mode::Repair
+        || !subject.as_ref().is_ok_and(|subject| needs_account(subject.pod()))
+        || namespaces.has_tiller_account(request.namespace).await;
     let judged = subject.and_then(|subject| {
         if subject.is_mirror_pod(request) && settings.mode != Mode::Off {
             settings.mode = Mode::Warn;
@@ -35,6 +41,7 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
             } else {
                 Stage::Final
             },
+            has_tiller_account,
             has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
         };
         let verdict = policy::judge(subject.pod(), &context)?;

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
 use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
-use crate::names::{SYSTEM_NAMESPACE, unmoved_releases_selector};
+use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT, unmoved_releases_selector};
 use crate::policy::{Mode, NamespaceSettings};
-use crate::server::{METRICS, Mirror};
+use crate::server::{METRICS, Mirror, named};
 
-/// A pod can arrive before the watch has delivered its brand-new namespace.
-const NEW_NAMESPACE_WAIT: Duration = Duration::from_millis(500);
+/// A pod can arrive before the watch has delivered its brand-new namespace or account.
+const NEW_OBJECT_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub enum Namespaces {
@@ -23,6 +23,7 @@ pub enum Namespaces {
         default_mode: Mode,
         settings: Mirror<NamespaceSettings>,
         unmoved_releases: Mirror<()>,
+        tiller_accounts: Mirror<()>,
     },
 }
 
@@ -30,6 +31,7 @@ impl Namespaces {
     pub fn watch(client: &Client, default_mode: Mode) -> Self {
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
         let config_maps = Api::<PartialObjectMeta<ConfigMap>>::all(client.clone());
+        let accounts = Api::<PartialObjectMeta<ServiceAccount>>::all(client.clone());
         let settings = Mirror::spawn("namespaces", namespaces, Config::default(), move |namespace| {
             Some(NamespaceSettings::from_labels(namespace.labels(), default_mode))
         });
@@ -47,6 +49,7 @@ impl Namespaces {
             default_mode,
             settings,
             unmoved_releases: Mirror::spawn("releases", config_maps, unmoved, |_| Some(())),
+            tiller_accounts: Mirror::spawn("accounts", accounts, named(TILLER_ACCOUNT), |_| Some(())),
         }
     }
 
@@ -65,11 +68,18 @@ impl Namespaces {
                 if let Some(Some(known)) = settings.read(|all| all.get(&key).copied()) {
                     return Some(known);
                 }
-                let _ =
-                    tokio::time::timeout(NEW_NAMESPACE_WAIT, settings.wait_until(|all| all.contains_key(&key))).await;
+                let _ = tokio::time::timeout(NEW_OBJECT_WAIT, settings.wait_until(|all| all.contains_key(&key))).await;
                 settings.read(|all| all.get(&key).copied().unwrap_or((*default_mode).into()))
             }
         }
+    }
+
+    /// When in doubt it has: an install that lacks the right to watch accounts must go on admitting Tillers.
+    pub async fn has_tiller_account(&self, namespace: &str) -> bool {
+        let Self::Watched { tiller_accounts, .. } = self else { return true };
+        let key = (namespace.to_owned(), TILLER_ACCOUNT.to_owned());
+        let appears = tiller_accounts.wait_until(|all| all.contains_key(&key));
+        tiller_accounts.read(|_| ()).is_none() || tokio::time::timeout(NEW_OBJECT_WAIT, appears).await.is_ok()
     }
 
     /// In one namespace, or with `None` in any. When in doubt, there are some.

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use crate::lab::*;
+use crate::proxy::{Kubelet, Proxy};
 use crate::support::*;
 
 #[test]
@@ -131,4 +132,42 @@ fn a_retired_namespace_takes_no_new_tiller_and_lets_the_old_one_be_changed() {
     let allow = refusal.split("To allow Tiller again: ").nth(1).unwrap();
     program("sh", "-c").arg(allow).run().ok();
     eventually("it is admitted", || try_out(namespace, &safe_pod()).code == 0);
+}
+
+/// Runs the command that a refusal opens with. The tests have no Helm 2, so kubectl stands in for its `--upgrade`.
+fn follow_the_refusal(refusal: &str) {
+    let command = refusal.split("keep every release, run: ").nth(1).unwrap().lines().next().unwrap();
+    let helm = r#"helm() { kubectl -n "$4" set image deployment/tiller-deploy "tiller=$6"; }"#;
+    let ours = r#"tillerguard() { "$0" "$@" --yes; }"#;
+    program("sh", "-c").arg(format!("{helm}; {ours}; {command}")).arg(tillerguard("").get_program()).run().ok();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn repair_refuses_a_tiller_that_could_not_start_and_one_command_mends_that() {
+    let (_guard, namespace) = (Guard::start(), "no-account");
+    kubectl("create namespace no-account").run().ok();
+    label(namespace, "mode=repair");
+    let helm_init = workload("Deployment", &unsafe_pod());
+    eventually("it is refused", || try_out(namespace, &helm_init).stderr.contains("tiller, which does not exist"));
+    follow_the_refusal(&create(namespace, &helm_init).exits(1).stderr);
+    create(namespace, &helm_init).ok();
+    eventually("a hardened pod", || exists("-n no-account pods -l tillerguard.dev/hardened=true"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_fix_for_an_old_tiller_ends_in_a_hardened_one() {
+    let (_guard, _kubelet) = (Guard::start(), Kubelet::start(&Proxy::start()));
+    let (namespace, mut pod) = (new_namespace("too-old"), unsafe_pod());
+    pod["spec"]["containers"][0]["image"] = json!("tiller:v2.6.2");
+    label(namespace, "mode=off");
+    eventually("off", || create(namespace, &workload("Deployment", &pod)).code == 0);
+    label(namespace, "mode=enforce");
+    eventually("enforce", || try_out(namespace, &pod).stderr.contains("old-tiller"));
+    follow_the_refusal(&try_out(namespace, &pod).stderr);
+    let template = get("-n too-old deployment tiller-deploy")["spec"]["template"]["spec"].take();
+    pod["spec"] = template;
+    eventually("it is hardened", || try_out(namespace, &pod).stdout.contains("--tls-verify"));
+    assert_eq!(pod["spec"]["containers"][0]["image"], IMAGE);
 }

@@ -45,7 +45,7 @@ fn judge(survey: &Survey, found: &TillerWorkload, pod: &Value, stage: Stage) -> 
     let settings = NamespaceSettings { mode, ..settings };
     policy::judge(
         &pod.into(),
-        &Context { namespace: found.namespace(), settings, stage, has_unmoved_releases: &has_unmoved },
+        &Context { stage, has_unmoved_releases: &has_unmoved, ..Context::new(found.namespace(), settings) },
     )
     .ok()?
 }
