@@ -54,3 +54,6 @@ pub fn list_mut<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
     }
     field.as_array_mut().expect("the field was just made a list")
 }
+
+#[cfg(test)]
+mod tests;
