@@ -73,6 +73,7 @@ const fn kind(api_version: &'static str, name: &'static str, plural: &'static st
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const POD: Kind = kind("v1", "Pod", "pods");
+pub const RESOURCE_QUOTA: Kind = kind("v1", "ResourceQuota", "resourcequotas");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");

@@ -6,5 +6,7 @@ pub mod ca;
 pub mod conversion;
 pub mod dev;
 pub mod leaving;
+#[allow(dead_code, unused_imports, reason = "its users come next")]
+pub mod records;
 pub mod services;
 pub mod setup;

@@ -1,0 +1,84 @@
+//! The records of each release, wherever they are kept.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::read::headers;
+use crate::cluster::Cluster;
+use crate::release::record::aside::{ASIDE_LABEL, Reason};
+use crate::release::record::{Header, Medium, TILLERS_OWN};
+
+/// One release of one Tiller. `live` and `migrated` are in the order of their revisions, and not both empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    pub tiller_namespace: String,
+    pub name: String,
+    /// What Tiller goes by.
+    pub live: Vec<Header>,
+    /// The copies that `setup` left in the other storage.
+    pub twins: Vec<Header>,
+    /// Set aside by `migrate`.
+    pub migrated: Vec<Header>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Helm2,
+    Migrated,
+    /// Helm 2 has written to it since it was migrated.
+    Diverged,
+}
+
+/// An empty namespace means all.
+pub async fn histories(cluster: &Cluster, namespace: &str) -> Result<Vec<History>> {
+    let mut all = headers(cluster, Medium::Secret, namespace, &format!("{ASIDE_LABEL}={}", Reason::Migrated)).await?;
+    all.retain(|header| !header.is_tillers());
+    for medium in Medium::BOTH {
+        all.extend(headers(cluster, medium, namespace, TILLERS_OWN).await?);
+    }
+    Ok(History::group(all))
+}
+
+impl History {
+    pub fn group(mut headers: Vec<Header>) -> Vec<Self> {
+        headers.sort_by_key(Header::revision);
+        let mut histories: BTreeMap<(String, String), Self> = BTreeMap::new();
+        for header in headers {
+            // An object with no such label is no record, and is named so that it can be reported.
+            let name = Some(header.release()).filter(|name| !name.is_empty()).unwrap_or(&header.name).to_owned();
+            let tiller_namespace = header.namespace.clone();
+            let history = histories.entry((tiller_namespace.clone(), name.clone()));
+            let history = history.or_insert(Self { tiller_namespace, name, ..Self::default() });
+            match (header.is_tillers(), header.is_moved()) {
+                (true, false) => history.live.push(header),
+                (true, true) => history.twins.push(header),
+                (false, _) => history.migrated.push(header),
+            }
+        }
+        histories.into_values().filter(|history| !history.revisions().is_empty()).collect()
+    }
+
+    pub fn state(&self) -> State {
+        match (self.live.is_empty(), self.migrated.is_empty()) {
+            (_, true) => State::Helm2,
+            (true, false) => State::Migrated,
+            (false, false) => State::Diverged,
+        }
+    }
+
+    pub fn newest(&self) -> &Header {
+        self.revisions().last().expect("a history has a revision")
+    }
+
+    pub fn deployed(&self) -> Option<&Header> {
+        self.revisions().iter().rfind(|header| header.status() == "DEPLOYED")
+    }
+
+    fn revisions(&self) -> &[Header] {
+        if self.live.is_empty() { &self.migrated } else { &self.live }
+    }
+}

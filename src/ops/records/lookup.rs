@@ -1,0 +1,70 @@
+//! Finding the releases that a user names, or the reason why they are not there.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+
+use super::history::{History, histories};
+use super::read::fetch;
+use crate::cluster::Cluster;
+use crate::cluster::inventory::{Inventory, storage_of};
+use crate::text::shell_word;
+use crate::tiller::Storage;
+
+/// With no name, all of them. `held` are the histories of `namespace`.
+pub async fn named<'a>(
+    cluster: &Cluster,
+    namespace: &str,
+    held: &'a [History],
+    names: &[String],
+) -> Result<Vec<&'a History>> {
+    let is_held = |name: &str| held.iter().any(|history| history.name == name);
+    let Some(missing) = names.iter().find(|name| !is_held(name)) else {
+        if held.is_empty() {
+            explain_absence(cluster, namespace, None).await?;
+        }
+        return Ok(held.iter().filter(|history| names.is_empty() || names.contains(&history.name)).collect());
+    };
+    let quoted = shell_word(missing);
+    if let Some((release, number)) = missing.rsplit_once(".v")
+        && number.parse::<u32>().is_ok()
+        && is_held(release)
+    {
+        bail!("{quoted} names the record of one revision. Give the release's name: {}", shell_word(release));
+    }
+    explain_absence(cluster, namespace, Some(missing)).await?;
+    bail!("the Tiller of {namespace} has no release {quoted}; see tillerguard releases -A")
+}
+
+/// Fails if it finds the cause. It looks only as far as the user's rights reach.
+async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<()> {
+    for workload in Inventory::take(cluster, namespace).await?.tillers {
+        let tiller = workload.describe();
+        if let Some(storage @ (Storage::Sql | Storage::Memory)) = storage_of(workload.template()) {
+            bail!("{tiller} has {storage} storage, and only releases in ConfigMaps or Secrets can be read");
+        }
+        match workload.release_namespace() {
+            Some(store) if store != namespace => bail!("{tiller} keeps its releases in {store}: give -n {store}"),
+            _ if name.is_none() => return Ok(()),
+            _ => {}
+        }
+    }
+    let mut tillers = BTreeSet::new();
+    for history in histories(cluster, "").await.unwrap_or_default() {
+        let deploys_here = async || {
+            let release = fetch(cluster, history.newest()).await.and_then(|record| record.release());
+            release.is_ok_and(|release| release.namespace == namespace)
+        };
+        let is_meant = match name {
+            Some(name) => history.name == name,
+            None => !tillers.contains(&history.tiller_namespace) && deploys_here().await,
+        };
+        tillers.extend(is_meant.then_some(history.tiller_namespace));
+    }
+    if !tillers.is_empty() {
+        let what = name.map_or("the releases that deploy there".into(), |name| format!("release {}", shell_word(name)));
+        let tillers = Vec::from_iter(tillers).join(" or -n ");
+        bail!("-n takes Tiller's namespace, and {namespace} does not hold the records of {what}: give -n {tillers}");
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! Helm 2's records in a cluster: reading them, and the few safe ways to write them.
+
+mod history;
+mod lookup;
+pub mod quota;
+mod read;
+mod write;
+
+pub use self::history::{History, State, histories};
+pub use self::lookup::named;
+pub use self::read::{confirm_unchanged, fetch, find, for_each, headers, kind_of, names_in_use};
+pub use self::write::{create_verified, delete, replace_verified, set_aside};

@@ -1,0 +1,37 @@
+//! Whether a namespace's quotas leave room for more ConfigMaps or Secrets.
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::read::kind_of;
+use crate::cluster::{Cluster, kinds, name_of, namespace_of, refusal_code};
+use crate::json::text;
+use crate::release::record::Medium;
+
+/// Empty for someone who may not read them: a quota then shows itself only when it is reached.
+pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
+    match cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await {
+        Err(error) if refusal_code(&error) == Some(403) => Ok(Vec::new()),
+        quotas => quotas,
+    }
+}
+
+pub fn ensure_room(quotas: &[Value], medium: Medium, needed: usize) -> Result<()> {
+    let plural = kind_of(medium).plural;
+    for (quota, key) in quotas.iter().flat_map(|quota| [(quota, plural.to_owned()), (quota, format!("count/{plural}"))]) {
+        let Some(hard) = count(&quota["spec"]["hard"][&key]).filter(|_| needed > 0) else { continue };
+        let total = count(&quota["status"]["used"][&key]).unwrap_or_default().saturating_add(needed);
+        let (namespace, name) = (namespace_of(quota), name_of(quota));
+        ensure!(
+            total <= hard,
+            "ResourceQuota {namespace}/{name} allows {hard} {medium}s, and this needs {total}, so nothing was changed. \
+             Run: kubectl -n {namespace} patch resourcequota {name} -p '{{\"spec\":{{\"hard\":{{\"{key}\":\"{total}\"}}}}}}'"
+        );
+    }
+    Ok(())
+}
+
+/// The server writes a round thousand as `1k`.
+fn count(quantity: &Value) -> Option<usize> {
+    text(quantity).replace('k', "000").replace('M', "000000").parse().ok()
+}

@@ -1,0 +1,52 @@
+//! Writing records. Each write is conditional on what was read, and each new copy is read back.
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use super::read::{find, kind_of};
+use crate::cluster::{Cluster, refusal_code};
+use crate::plan::objects::stale_on_conflict;
+use crate::release::record::aside::Reason;
+use crate::release::record::{Header, Record};
+
+/// Returns the record as the server now gives it. One that is there already will do, if it is the same.
+pub async fn create_verified(cluster: &Cluster, record: &Record) -> Result<Record> {
+    match cluster.create(kind_of(record.header.medium), &record.to_object()).await {
+        Err(error) if refusal_code(&error) != Some(409) => Err(error.context(format!("could not write {}", record.header))),
+        created => read_back(cluster, record, created.is_err()).await,
+    }
+}
+
+/// The caller has just read back a copy of `over`.
+pub async fn replace_verified(cluster: &Cluster, record: &Record, over: &Header) -> Result<Record> {
+    let (kind, mut object) = (kind_of(record.header.medium), record.to_object());
+    object["metadata"]["uid"] = json!(over.uid);
+    object["metadata"]["resourceVersion"] = json!(over.resource_version);
+    stale_on_conflict(cluster.replace(kind, &object).await, kind, &object)?;
+    read_back(cluster, record, false).await
+}
+
+/// Keeps a copy where Tiller does not look. The record itself stays.
+pub async fn set_aside(cluster: &Cluster, record: &Record, reason: Reason) -> Result<Record> {
+    create_verified(cluster, &record.set_aside(reason)?).await
+}
+
+/// The caller has just read back a copy of this very version.
+pub async fn delete(cluster: &Cluster, header: &Header) -> Result<()> {
+    let (kind, reference) = (kind_of(header.medium), header.reference());
+    stale_on_conflict(cluster.delete(kind, &reference).await, kind, &reference)
+}
+
+async fn read_back(cluster: &Cluster, written: &Record, was_there: bool) -> Result<Record> {
+    let header = &written.header;
+    let stored = find(cluster, header.medium, &header.namespace, &header.name).await?;
+    let stored = stored.with_context(|| format!("{header} was gone as soon as it was written; what deletes it?"))?;
+    let is_whole = stored.content == written.content
+        && header.labels.iter().all(|(key, value)| stored.header.label(key) == value)
+        && header.annotations.iter().all(|(key, value)| stored.header.annotation(key) == value);
+    match (is_whole, was_there) {
+        (true, _) => Ok(stored),
+        (false, true) => bail!("{header} exists with other content, and was not overwritten"),
+        (false, false) => bail!("{header} did not read back as it was written; does a webhook change it?"),
+    }
+}
