@@ -26,6 +26,17 @@ pub fn shell_word(text: &str) -> String {
     shlex::try_quote(&printable(text)).map(Cow::into_owned).unwrap_or_default()
 }
 
+/// The first few of a list that may be long.
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// An error and its causes, on one line.
 pub fn explain(error: &anyhow::Error) -> String {
     let mut message = String::new();

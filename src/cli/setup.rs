@@ -7,7 +7,8 @@ use super::Outcome;
 use super::connection::{Target, namespace_name};
 use super::terminal::{ObjectsFormat, Terminal};
 use crate::cluster::Cluster;
-use crate::ops::setup;
+use crate::ops::setup::{self, Options};
+use crate::plan::Consent;
 
 /// Give a Tiller its own account and least rights, move its releases to Secrets, and turn on repair mode
 #[derive(Args)]
@@ -26,7 +27,7 @@ pub struct Setup {
     /// An annotation for every object that is made; repeat for more
     #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
     annotations: Vec<(String, String)>,
-    /// Delete the records that have been moved, unless they have changed since
+    /// Delete the records that have been moved, each once its copy has been read back
     #[arg(long)]
     prune: bool,
     /// Go on although a release is PENDING
@@ -54,35 +55,26 @@ pub struct Setup {
 impl Setup {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let Self {
+        let (cluster, consent) = (Cluster::new(client), Consent { dry_run: self.dry_run, yes: self.yes });
+        let Self { resource_namespaces, cluster_admin, labels, annotations, prune, ignore_pending, timeout, .. } = self;
+        let options = Options {
+            namespace,
             resource_namespaces,
             cluster_admin,
             labels,
             annotations,
             prune,
             ignore_pending,
-            undo,
             timeout,
-            dry_run,
-            yes,
-            ..
-        } = self;
-        let output = self.output.map(|format| Box::new(move |object: &_| format.print(object)) as _);
-        setup::Setup {
-            resource_namespaces,
-            cluster_admin,
-            labels,
-            annotations,
-            prune,
-            ignore_pending,
-            undo,
-            timeout,
-            dry_run,
-            yes,
-            output,
+        };
+        match self.output {
+            Some(format) => setup::objects(&cluster, &options, &Terminal)
+                .await?
+                .iter()
+                .try_for_each(|object| format.print(object))?,
+            None if self.undo => setup::undo(&cluster, &options, &Terminal, consent).await?,
+            None => setup::run(&cluster, &options, &Terminal, consent).await?,
         }
-        .run(Cluster::new(client), namespace, &Terminal)
-        .await?;
         Ok(Outcome::Fine)
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
 use super::{Cluster, annotation, if_found, name_of, namespace_of, parse};
@@ -13,6 +14,7 @@ use crate::policy::workload::pod_pointer;
 use crate::tiller::{self, ReleaseNamespace, Storage, Tiller};
 
 /// A workload, or a pod that none of the listed kinds owns.
+#[derive(Clone)]
 pub struct TillerWorkload {
     pub kind: Kind,
     pub object: Value,
@@ -56,6 +58,14 @@ impl Inventory {
         }
         inventory.tillers.sort_by_cached_key(TillerWorkload::describe);
         inventory
+    }
+
+    /// The Tillers, if none can have been missed.
+    pub fn complete(self, namespace: &str) -> Result<Vec<TillerWorkload>> {
+        match self.errors.into_iter().next() {
+            Some(error) => Err(error.context(format!("can't tell which Tillers run in {namespace}"))),
+            None => Ok(self.tillers),
+        }
     }
 
     /// `roots` leads from the UID of each object so far to its topmost owner.
@@ -127,6 +137,17 @@ impl TillerWorkload {
 
     pub fn tillers(&self) -> Vec<Tiller> {
         tiller::find(&self.template().into()).unwrap_or_default()
+    }
+
+    /// Its pod selector, as a query.
+    pub fn selector(&self) -> Option<String> {
+        let selector = self.object["spec"]["selector"].as_object()?;
+        // A ReplicationController's is a bare map of labels.
+        let selector =
+            if selector.values().all(Value::is_string) { json!({"matchLabels": selector}) } else { json!(selector) };
+        kube::core::Selector::try_from(serde_json::from_value::<LabelSelector>(selector).ok()?)
+            .ok()
+            .map(|selector| selector.to_string())
     }
 
     pub fn restart_command(&self) -> String {

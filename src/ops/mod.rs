@@ -8,5 +8,8 @@ pub mod dev;
 pub mod leaving;
 #[allow(dead_code, unused_imports, reason = "its users come next")]
 pub mod records;
+pub mod restart;
 pub mod services;
 pub mod setup;
+#[cfg(test)]
+mod testing;

@@ -18,7 +18,8 @@ pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
 
 pub fn ensure_room(quotas: &[Value], medium: Medium, needed: usize) -> Result<()> {
     let plural = kind_of(medium).plural;
-    for (quota, key) in quotas.iter().flat_map(|quota| [(quota, plural.to_owned()), (quota, format!("count/{plural}"))]) {
+    for (quota, key) in quotas.iter().flat_map(|quota| [(quota, plural.to_owned()), (quota, format!("count/{plural}"))])
+    {
         let Some(hard) = count(&quota["spec"]["hard"][&key]).filter(|_| needed > 0) else { continue };
         let total = count(&quota["status"]["used"][&key]).unwrap_or_default().saturating_add(needed);
         let (namespace, name) = (namespace_of(quota), name_of(quota));

@@ -12,7 +12,9 @@ use crate::release::record::{Header, Record};
 /// Returns the record as the server now gives it. One that is there already will do, if it is the same.
 pub async fn create_verified(cluster: &Cluster, record: &Record) -> Result<Record> {
     match cluster.create(kind_of(record.header.medium), &record.to_object()).await {
-        Err(error) if refusal_code(&error) != Some(409) => Err(error.context(format!("could not write {}", record.header))),
+        Err(error) if refusal_code(&error) != Some(409) => {
+            Err(error.context(format!("could not write {}", record.header)))
+        }
         created => read_back(cluster, record, created.is_err()).await,
     }
 }

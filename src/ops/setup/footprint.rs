@@ -5,20 +5,26 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::records::Move;
 use crate::cluster::Cluster;
 use crate::names::is_dns_label;
+use crate::ops::records::{self, History};
 use crate::release::footprint::Footprint;
 use crate::release::helm2::Release;
 use crate::release::manifest::objects;
 use crate::text::explain;
 
-pub async fn read(cluster: &Cluster, records: &Move) -> Result<Footprint> {
+pub async fn read(cluster: &Cluster, histories: &[History]) -> Result<Footprint> {
     let mut footprint = Footprint::default();
     let mut served: HashMap<String, Value> = HashMap::new();
-    for record in records.current() {
-        let Some(stored) = records.content(record).await? else { continue };
-        let read = Release::unpack(stored.get("release").map_or(&[], Vec::as_slice)).and_then(|release| {
+    // For each release its newest revision, and the deployed one if that is another.
+    let current = histories.iter().flat_map(|history| {
+        [Some(history.newest()), history.deployed().filter(|deployed| *deployed != history.newest())]
+    });
+    for record in current.flatten() {
+        let Some(stored) = records::find(cluster, record.medium, &record.namespace, &record.name).await? else {
+            continue;
+        };
+        let read = Release::unpack(stored.payload().unwrap_or_default()).and_then(|release| {
             footprint.deploys_to(&release.namespace, &release.name);
             Ok((objects(&release)?, release))
         });

@@ -51,10 +51,13 @@ impl Record {
         header.name = format!("{}.aside-{}", stem.trim_end_matches(['.', '-']), hex::encode(&id[..6]));
         header.labels.retain(|key, _| ["NAME", "VERSION", "STATUS"].contains(&key.as_str()));
         header.labels.insert(ASIDE_LABEL.into(), reason.to_string());
-        header.annotations =
-            [(FORMAT_ANNOTATION, FORMAT.into()), (METADATA_ANNOTATION, metadata), (KIND_ANNOTATION, medium.to_string())]
-                .map(|(key, value)| (key.to_owned(), value))
-                .into();
+        header.annotations = [
+            (FORMAT_ANNOTATION, FORMAT.into()),
+            (METADATA_ANNOTATION, metadata),
+            (KIND_ANNOTATION, medium.to_string()),
+        ]
+        .map(|(key, value)| (key.to_owned(), value))
+        .into();
         aside.is_immutable = false;
         Ok(aside)
     }
@@ -64,8 +67,9 @@ impl Record {
         let header = &mut self.header;
         let format = header.annotation(FORMAT_ANNOTATION);
         ensure!(format == FORMAT, "{header} has format {format:?}, which needs a newer tillerguard");
-        let Metadata { name, labels, annotations, .. } = serde_json::from_str(header.annotation(METADATA_ANNOTATION))
-            .with_context(|| format!("annotation {METADATA_ANNOTATION} of {header} is damaged"))?;
+        let Metadata { name, labels, annotations, .. } =
+            serde_json::from_str(header.annotation(METADATA_ANNOTATION))
+                .with_context(|| format!("annotation {METADATA_ANNOTATION} of {header} is damaged"))?;
         let medium = if header.annotation(KIND_ANNOTATION) == "Secret" { Medium::Secret } else { Medium::ConfigMap };
         (header.medium, header.name, header.labels, header.annotations) = (medium, name, labels, annotations);
         Ok(self)

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::helm2::Release;
+use super::helm2::{self, Release};
 use crate::json::text;
 use crate::names::MOVED_LABEL;
 use crate::tiller::Storage;
@@ -134,7 +134,9 @@ impl Record {
     pub fn stands_in_for(&self, other: &Self) -> bool {
         let revision = |record: &Self| {
             let mut release = record.release().ok().filter(|_| record.content.len() == 1)?;
-            release.info = None;
+            let (info, state) = (&mut release.info, helm2::State::default());
+            (info.deleted, info.description, info.state.code, info.state.last_tests) =
+                (None, Vec::new(), 0, state.last_tests);
             release.hooks.iter_mut().for_each(|hook| hook.last_run = None);
             Some(release)
         };

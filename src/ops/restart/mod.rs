@@ -1,0 +1,118 @@
+//! Stopping Tiller and starting it again. What a later run must know is kept on the workload itself, in the same write
+//! as the change that it describes.
+
+mod start;
+mod stop;
+mod trial;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+pub use self::start::Start;
+pub use self::stop::Stop;
+use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
+use crate::plan::Stale;
+use crate::release::record::RUN_ANNOTATION;
+use crate::tiller::Storage;
+
+/// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
+const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
+/// The JSON Patch that takes our change out of the template again.
+pub const UNDO_ANNOTATION: &str = "tillerguard.dev/undo";
+/// A new account, its token and a new mode each take a moment to reach admission.
+const SETTLE: Duration = Duration::from_secs(10);
+
+/// A Tiller's workload, and how it is to run from now on.
+#[derive(Clone)]
+pub struct TemplateChange {
+    pub workload: TillerWorkload,
+    pub template: Value,
+    /// For `UNDO_ANNOTATION`.
+    pub undo: Option<String>,
+}
+
+impl TemplateChange {
+    pub fn none(workload: &TillerWorkload) -> Self {
+        let undo = Some(annotation(&workload.object, UNDO_ANNOTATION).to_owned()).filter(|undo| !undo.is_empty());
+        Self { workload: workload.clone(), template: workload.template().clone(), undo }
+    }
+
+    /// Whether the template changes, or an earlier run has left it stopped.
+    pub fn needs_restart(&self) -> bool {
+        self.template != *self.workload.template() || !annotation(&self.workload.object, REPLICAS_ANNOTATION).is_empty()
+    }
+
+    /// Fails on a Tiller that we can't stop and start again with nothing lost.
+    pub fn ensure_restartable(&self) -> Result<()> {
+        let (workload, tiller) = (&self.workload, self.workload.describe());
+        ensure!(
+            workload.object["spec"]["replicas"].is_number(),
+            "{tiller} can't be scaled down, so nothing was changed. Save its manifest, delete it, run this again, and \
+             create it anew"
+        );
+        ensure!(
+            workload.object["spec"]["paused"] != true,
+            "{tiller} is paused, so nothing was changed. Run kubectl rollout resume first"
+        );
+        ensure!(
+            storage_of(workload.template()) != Some(Storage::Memory) || workload.pods.is_empty(),
+            "{tiller} keeps its releases in memory, and a restart would lose them. If you accept that, scale it to 0 \
+             first"
+        );
+        Ok(())
+    }
+
+    /// The workload with its new template and its old replica count.
+    fn started(&self, mut object: Value) -> Value {
+        if let Ok(replicas) = annotation(&object, REPLICAS_ANNOTATION).parse::<u32>()
+            && object["spec"]["replicas"] == 0
+        {
+            object["spec"]["replicas"] = json!(replicas);
+        }
+        object["spec"]["template"] = self.template.clone();
+        let annotations = json!({REPLICAS_ANNOTATION: null, RUN_ANNOTATION: null, UNDO_ANNOTATION: self.undo});
+        json_patch::merge(&mut object, &json!({"metadata": {"annotations": annotations}}));
+        object
+    }
+
+    fn started_by_another(&self) -> String {
+        format!("something has started {} again; pause your GitOps tool or autoscaler", self.workload.describe())
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        Right::each(&["get", "update"], self.workload.kind, self.workload.namespace(), self.workload.name())
+    }
+
+    /// Its controller writes its status all the time, so a conflict is tried again while the template is as we know it.
+    async fn update(&self, cluster: &Cluster, change: impl Fn(Value) -> Result<Value>) -> Result<()> {
+        wait_for("a quiet moment to change the workload", SETTLE, async || {
+            let object = self.read(cluster).await?;
+            if ![self.workload.template(), &self.template].contains(&&object["spec"]["template"]) {
+                bail!(Stale(self.workload.describe()));
+            }
+            match cluster.replace(self.workload.kind, &change(object)?).await {
+                Err(error) if refusal_code(&error) == Some(409) => Ok(false),
+                written => written.map(|_| true),
+            }
+        })
+        .await
+    }
+
+    async fn read(&self, cluster: &Cluster) -> Result<Value> {
+        let workload = &self.workload;
+        let object = cluster.get(workload.kind, workload.namespace(), workload.name()).await?;
+        let is_same = |object: &Value| object["metadata"]["uid"] == workload.object["metadata"]["uid"];
+        object.filter(is_same).with_context(|| format!("{} has been deleted", workload.describe()))
+    }
+}
+
+fn is_observed(workload: &Value) -> bool {
+    count(&workload["status"]["observedGeneration"]) >= count(&workload["metadata"]["generation"])
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_default()
+}

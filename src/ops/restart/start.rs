@@ -1,0 +1,78 @@
+//! Starting Tiller with its new template.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::{TemplateChange, count, is_observed};
+use crate::cluster::inventory::storage_of;
+use crate::cluster::{Right, wait_for};
+use crate::plan::{Run, Step};
+use crate::text::explain;
+use crate::tiller::service_account;
+
+pub struct Start {
+    pub tillers: Vec<TemplateChange>,
+    pub timeout: Duration,
+}
+
+impl Start {
+    async fn launch(&self, run: &Run<'_>) -> Result<()> {
+        for tiller in &self.tillers {
+            let start = |object: Value| {
+                // A Tiller that ran on its old storage in the meantime may have written what has not been moved.
+                let is_untouched = object["spec"]["replicas"] == 0 || object["spec"]["template"] == tiller.template;
+                ensure!(is_untouched, tiller.started_by_another());
+                Ok(tiller.started(object))
+            };
+            tiller.update(&run.cluster, start).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Start {
+    fn describe(&self) -> Vec<String> {
+        let line = |TemplateChange { workload, template, .. }: &TemplateChange| {
+            let storage = storage_of(template).map_or("its own".into(), |storage| storage.to_string());
+            let (tiller, account) = (workload.describe(), service_account(template));
+            format!("start {tiller} with account {account} and {storage} storage, and wait until it is ready")
+        };
+        self.tillers.iter().map(line).collect()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        self.tillers.iter().flat_map(TemplateChange::rights).collect()
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        for tiller in &self.tillers {
+            run.console.note(&format!("Starting {}", tiller.workload.describe()));
+        }
+        self.launch(run).await?;
+        for tiller in &self.tillers {
+            let (name, namespace) = (tiller.workload.describe(), tiller.workload.namespace());
+            let what = format!("{name} to be ready; see why with kubectl -n {namespace} get pods,events");
+            wait_for(&what, self.timeout, async || {
+                let object = tiller.read(&run.cluster).await?;
+                Ok(is_observed(&object)
+                    && count(&object["status"]["readyReplicas"]) >= count(&object["spec"]["replicas"]))
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// The records are in place by now, so the way out is forward.
+    async fn recover(&self, run: &Run<'_>) -> Option<String> {
+        Some(match self.launch(run).await {
+            Ok(()) => "Tiller has been started as planned, and no release is lost; run this again to finish".into(),
+            Err(error) => {
+                format!("Tiller could not be started ({}). No release is lost; run this again", explain(&error))
+            }
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Sending a changed workload and its pod through admission, storing neither.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{SETTLE, TemplateChange};
+use crate::cluster::{Cluster, kinds, refusal_code, unless_untestable, wait_for};
+use crate::json::{items, list_mut};
+use crate::tiller::service_account;
+
+impl TemplateChange {
+    /// Just before Tiller is stopped, when all that its pod needs has been made.
+    pub(super) async fn try_out(&self, cluster: &Cluster) -> Result<()> {
+        let mut last = Ok(());
+        let settled = wait_for("admission", SETTLE, async || {
+            last = self.admission(cluster, &self.trial_pod()).await;
+            Ok(last.is_ok())
+        });
+        settled.await.or(last).with_context(|| self.refused())
+    }
+
+    /// Before the plan has made the account and set the mode, so what depends on those can't be known.
+    pub(super) async fn try_out_early(&self, cluster: &Cluster) -> Result<()> {
+        let (mut pod, namespace) = (self.trial_pod(), self.workload.namespace());
+        if cluster.get(kinds::SERVICE_ACCOUNT, namespace, service_account(&pod)).await?.is_none() {
+            for field in ["serviceAccountName", "serviceAccount"] {
+                pod["spec"][field] = json!(service_account(self.workload.template()));
+            }
+        }
+        let is_yet_to_change = |error: &anyhow::Error| {
+            let message = error.to_string().to_lowercase();
+            ["tillerguard.dev", "service account", "serviceaccount", "security policy"]
+                .iter()
+                .any(|cause| message.contains(cause))
+                || refusal_code(error) == Some(409)
+        };
+        match self.admission(cluster, &pod).await {
+            Err(error) if !is_yet_to_change(&error) => Err(error.context(self.refused())),
+            _ => Ok(()),
+        }
+    }
+
+    async fn admission(&self, cluster: &Cluster, pod: &Value) -> Result<()> {
+        unless_untestable(cluster.try_out(self.workload.kind, &self.started(self.read(cluster).await?)).await)?;
+        match unless_untestable(cluster.try_out(kinds::POD, pod).await) {
+            // The running pod's share of a quota is freed before the new one needs it.
+            Err(error) if error.to_string().contains("exceeded quota") => Ok(()),
+            tried => tried,
+        }
+    }
+
+    fn trial_pod(&self) -> Value {
+        let mut pod = kinds::POD.object(self.workload.namespace(), "", json!({"spec": self.template["spec"]}));
+        pod["metadata"]["generateName"] = json!("tillerguard-trial-");
+        for map in ["labels", "annotations"] {
+            pod["metadata"][map] = self.template["metadata"][map].clone();
+        }
+        // A StatefulSet's pods get these from their controller.
+        for claim in items(&self.workload.object["spec"]["volumeClaimTemplates"]) {
+            list_mut(&mut pod, &["spec", "volumes"]).push(json!({"name": claim["metadata"]["name"], "emptyDir": {}}));
+        }
+        pod
+    }
+
+    fn refused(&self) -> String {
+        format!("the new pod of {} would be refused", self.workload.describe())
+    }
+}

@@ -1,0 +1,63 @@
+//! What is there already of the objects that a Tiller needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{accounts, candidate_namespaces, leaves_default, object_name};
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, name_of, namespace_of};
+use crate::ops::setup::snapshot::Snapshot;
+use crate::ops::setup::{Options, pod_security};
+use crate::text::explain;
+
+pub struct Holdings {
+    /// By path.
+    pub objects: BTreeMap<String, Value>,
+    /// The PodSecurityPolicies to carry over, or why they are unknown.
+    pub policies: Result<BTreeSet<String>, String>,
+    /// Before Kubernetes 1.24 each new account brings a token Secret.
+    pub accounts_get_secrets: bool,
+}
+
+impl Holdings {
+    pub async fn read(cluster: &Cluster, options: &Options, snapshot: &Snapshot) -> Result<Self> {
+        let Snapshot { namespace, store, .. } = snapshot;
+        let policies =
+            if leaves_default(snapshot) { pod_security::policies(cluster, snapshot).await } else { Ok([].into()) };
+        let policies = policies.map_err(|error| explain(&error));
+
+        let candidates = candidate_namespaces(options, snapshot);
+        let mut roles: Vec<(&String, &str)> = candidates.iter().map(|target| (target, "resources")).collect();
+        roles.extend([(store, "releases"), (namespace, "pod-security")]);
+        let mut wanted: Vec<(Kind, &str, String)> = Vec::new();
+        for (target, purpose) in roles {
+            wanted.push((kinds::NAMESPACE, "", target.clone()));
+            wanted.extend(
+                [kinds::ROLE, kinds::ROLE_BINDING].map(|kind| (kind, target.as_str(), object_name(namespace, purpose))),
+            );
+        }
+        let accounts = accounts(snapshot).into_iter().chain(["default"]);
+        wanted.extend(accounts.map(|account| (kinds::SERVICE_ACCOUNT, namespace.as_str(), account.to_owned())));
+        wanted.extend(
+            options.cluster_admin.then(|| (kinds::CLUSTER_ROLE_BINDING, "", object_name(namespace, "cluster-admin"))),
+        );
+
+        let mut objects = BTreeMap::new();
+        for (kind, namespace, name) in wanted {
+            objects
+                .extend(cluster.get(kind, namespace, &name).await?.map(|object| (kind.path(namespace, &name), object)));
+        }
+        Ok(Self { objects, policies, accounts_get_secrets: cluster.minor_version().await? < 24 })
+    }
+
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Value> {
+        self.objects.get(&kind.path(namespace, name))
+    }
+
+    /// The one with this object's name.
+    pub fn stored(&self, kind: Kind, object: &Value) -> Option<&Value> {
+        self.get(kind, namespace_of(object), name_of(object))
+    }
+}

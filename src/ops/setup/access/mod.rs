@@ -1,0 +1,185 @@
+//! The namespaces, account, roles and bindings that a Tiller needs.
+
+mod holdings;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+pub use self::holdings::Holdings;
+use super::Options;
+use super::made::SETUP_LABEL;
+use super::snapshot::Snapshot;
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::label;
+use crate::cluster::objects::{binding, contains, role_and_binding, rule};
+use crate::json::{field_mut, items};
+use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT};
+use crate::release::footprint::CHART_RESOURCES;
+use crate::tiller::{STORAGE_VERBS, service_account};
+
+const CHART_VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
+
+pub struct Access {
+    /// In the order of their making.
+    pub objects: Vec<(Kind, Value)>,
+    /// The old account's pull secrets, when the new account lacks them and is not ours to change.
+    pub pull_secrets_for_pods: Vec<Value>,
+    pub warnings: Vec<String>,
+}
+
+impl Access {
+    pub fn design(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Self {
+        let Snapshot { namespace, store, .. } = snapshot;
+        let resource_namespaces = resource_namespaces(options, snapshot, holdings);
+        let mut warnings = shortfalls(options, snapshot, &resource_namespaces);
+        let accounts = accounts(snapshot);
+        let subject = |name: &&str| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
+        let subjects: Vec<Value> = accounts.iter().map(subject).collect();
+        let name = |purpose: &str| object_name(namespace, purpose);
+
+        let namespaces: BTreeSet<&String> = resource_namespaces.iter().chain([namespace, store]).collect();
+        let mut objects: Vec<(Kind, Value)> =
+            namespaces.iter().map(|name| (kinds::NAMESPACE, kinds::NAMESPACE.object("", name, json!({})))).collect();
+        let (pull_secrets, pull_secrets_for_pods) =
+            if leaves_default(snapshot) { pull_secrets(namespace, holdings) } else { Default::default() };
+        for account in &accounts {
+            let fields = if *account == TILLER_ACCOUNT && !pull_secrets.is_empty() {
+                json!({"imagePullSecrets": pull_secrets})
+            } else {
+                json!({})
+            };
+            objects.push((kinds::SERVICE_ACCOUNT, kinds::SERVICE_ACCOUNT.object(namespace, account, fields)));
+        }
+        let mut rules: Vec<Value> =
+            CHART_RESOURCES.iter().map(|(group, resources)| rule(group, resources, &CHART_VERBS)).collect();
+        // Tiller looks for the namespace before each install, and reads the logs of test pods.
+        rules.push(rule("", &["namespaces", "pods/log"], &["get"]));
+        for target in &resource_namespaces {
+            objects.extend(role_and_binding(target, &name("resources"), &rules, &subjects));
+        }
+        match &holdings.policies {
+            Ok(policies) if policies.is_empty() => {}
+            Ok(policies) => {
+                let mut rule = rule("policy", &["podsecuritypolicies"], &["use"]);
+                rule["resourceNames"] = json!(policies);
+                objects.extend(role_and_binding(
+                    namespace,
+                    &name("pod-security"),
+                    &[rule],
+                    &[subject(&TILLER_ACCOUNT)],
+                ));
+            }
+            Err(cause) => warnings.push(format!("could not tell which PodSecurityPolicies Tiller needs: {cause}")),
+        }
+        if options.cluster_admin {
+            objects.push(binding("", &name("cluster-admin"), kinds::CLUSTER_ROLE, "cluster-admin", &subjects));
+        }
+        // Last, so that its binding shows that all the others were made.
+        objects.extend(role_and_binding(
+            store,
+            &name("releases"),
+            &[rule("", &["secrets"], &STORAGE_VERBS)],
+            &subjects,
+        ));
+
+        let own = (SETUP_LABEL.to_owned(), namespace.clone());
+        let labels = options.labels.iter().chain([&own]).map(|pair| ("labels", pair));
+        for (map, (key, value)) in labels.chain(options.annotations.iter().map(|pair| ("annotations", pair))) {
+            for (_, object) in &mut objects {
+                *field_mut(object, &["metadata", map, key]) = json!(value);
+            }
+        }
+        Self { objects, pull_secrets_for_pods, warnings }
+    }
+}
+
+fn object_name(tiller_namespace: &str, purpose: &str) -> String {
+    format!("tiller-{tiller_namespace}-{purpose}")
+}
+
+/// Ours, and any that a Tiller has of its own.
+fn accounts(snapshot: &Snapshot) -> BTreeSet<&str> {
+    let in_use = snapshot.tillers.iter().map(|tiller| service_account(tiller.template()));
+    in_use.filter(|account| *account != "default").chain([TILLER_ACCOUNT]).collect()
+}
+
+fn leaves_default(snapshot: &Snapshot) -> bool {
+    snapshot.tillers.is_empty() || snapshot.tillers.iter().any(|tiller| service_account(tiller.template()) == "default")
+}
+
+/// Those that were asked for, or else those of the releases.
+fn candidate_namespaces(options: &Options, snapshot: &Snapshot) -> BTreeSet<String> {
+    if !options.resource_namespaces.is_empty() || options.cluster_admin {
+        return options.resource_namespaces.iter().cloned().collect();
+    }
+    let deployed_to = &snapshot.footprint.namespaces;
+    let implied = deployed_to.keys().chain(deployed_to.is_empty().then_some(&snapshot.namespace));
+    // Rights in these two amount to cluster-admin, which is given only when asked for.
+    implied.filter(|name| !["kube-system", SYSTEM_NAMESPACE].contains(&name.as_str())).cloned().collect()
+}
+
+/// Where Tiller may deploy afterwards.
+fn resource_namespaces(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> BTreeSet<String> {
+    let has_binding = |namespace: &str, purpose: &str| {
+        holdings.get(kinds::ROLE_BINDING, namespace, &object_name(&snapshot.namespace, purpose)).is_some()
+    };
+    // A later run, such as one to prune, must not add the namespaces that the first left out on purpose.
+    let is_first_run = !has_binding(&snapshot.store, "releases");
+    let mut chosen = candidate_namespaces(options, snapshot);
+    chosen.retain(|name| {
+        let exists = *name == snapshot.namespace || holdings.get(kinds::NAMESPACE, "", name).is_some();
+        !options.resource_namespaces.is_empty() || (exists && (is_first_run || has_binding(name, "resources")))
+    });
+    chosen
+}
+
+/// A warning for each release that these rights leave out.
+fn shortfalls(options: &Options, snapshot: &Snapshot, chosen: &BTreeSet<String>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if snapshot.namespace == "kube-system" {
+        warnings.push(
+            "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a namespace \
+             of Tiller's own"
+                .into(),
+        );
+    }
+    let footprint = &snapshot.footprint;
+    let list = |releases: &BTreeSet<String>| releases.iter().cloned().collect::<Vec<_>>().join(", ");
+    if !options.cluster_admin {
+        for (namespace, releases) in footprint.namespaces.iter().filter(|(name, _)| !chosen.contains(*name)) {
+            warnings.push(format!(
+                "setup gives no rights in {namespace}, which {} would need: add --resource-namespace {namespace}",
+                list(releases)
+            ));
+        }
+        for (what, releases) in &footprint.beyond_roles {
+            warnings.push(format!(
+                "setup's Roles do not cover {what} in {}: grant that yourself, or add --cluster-admin",
+                list(releases)
+            ));
+        }
+    }
+    warnings.extend(
+        footprint.unreadable.iter().map(|fault| format!("the rights that this release needs are unknown: {fault}")),
+    );
+    warnings
+}
+
+/// The `default` account's pull secrets: those for the new account, and those for the pod template instead.
+fn pull_secrets(namespace: &str, holdings: &Holdings) -> (Vec<Value>, Vec<Value>) {
+    let account = |name: &str| holdings.get(kinds::SERVICE_ACCOUNT, namespace, name);
+    let secrets = account("default").map_or(&Value::Null, |account| &account["imagePullSecrets"]);
+    match account(TILLER_ACCOUNT) {
+        Some(account) if label(account, SETUP_LABEL) == namespace => {
+            let held = items(&account["imagePullSecrets"]);
+            (
+                held.iter().chain(items(secrets).iter().filter(|secret| !held.contains(secret))).cloned().collect(),
+                Vec::new(),
+            )
+        }
+        Some(account) if secrets.is_null() || contains(&account["imagePullSecrets"], secrets) => Default::default(),
+        Some(_) => (Vec::new(), items(secrets).to_vec()),
+        None => (items(secrets).to_vec(), Vec::new()),
+    }
+}

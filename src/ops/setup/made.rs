@@ -1,0 +1,50 @@
+//! Finding what `setup` made for a Tiller.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, refusal_code};
+
+/// Marks what `setup` made. Its value is the Tiller's namespace.
+pub const SETUP_LABEL: &str = "tillerguard.dev/setup";
+/// In the order of their removal. Namespaces stay, since they hold other people's work by now.
+const KINDS: [Kind; 4] = [kinds::CLUSTER_ROLE_BINDING, kinds::ROLE_BINDING, kinds::ROLE, kinds::SERVICE_ACCOUNT];
+
+#[derive(Default)]
+pub struct MadeObjects {
+    pub objects: Vec<(Kind, Value)>,
+    pub warnings: Vec<String>,
+}
+
+impl MadeObjects {
+    /// For someone who may not list the whole cluster, it looks in Tiller's namespace and in `others`.
+    pub async fn read<'a>(
+        cluster: &Cluster,
+        tiller: &'a str,
+        others: impl Iterator<Item = &'a String>,
+    ) -> Result<Self> {
+        let namespaces: BTreeSet<&str> = others.map(String::as_str).chain([tiller]).collect();
+        let (selector, mut made) = (format!("{SETUP_LABEL}={tiller}"), Self::default());
+        for kind in KINDS {
+            let list =
+                async |namespace: &str| cluster.list(kind.all_in(namespace).labelled(&selector).metadata()).await;
+            let found = match list("").await {
+                Err(error) if refusal_code(&error) == Some(403) => {
+                    made.warnings
+                        .push(format!("you may not list {} cluster-wide, so some may be left behind", kind.plural));
+                    let mut found = Vec::new();
+                    for namespace in namespaces.iter().filter(|_| kind != kinds::CLUSTER_ROLE_BINDING) {
+                        found.extend(list(namespace).await.unwrap_or_default());
+                    }
+                    found
+                }
+                found => found?,
+            };
+            made.objects.extend(found.into_iter().map(|object| (kind, object)));
+        }
+        Ok(made)
+    }
+}

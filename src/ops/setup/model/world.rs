@@ -1,0 +1,176 @@
+//! Tiller, the person who runs the cluster, and the account of what Tiller has written and not purged.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use crate::cluster::inventory::storage_of;
+use crate::names::MOVED_LABEL;
+use crate::ops::records::kind_of;
+use crate::ops::testing::{Api, TEAM, record, release, tiller_deployment};
+use crate::release::helm2::Status;
+use crate::release::record::{Medium, ORIGINAL_ANNOTATION, Record};
+
+pub struct World {
+    pub api: Arc<Mutex<Api>>,
+    /// The name and bytes of each record that Tiller wrote, and has neither rewritten nor purged.
+    written: BTreeSet<(String, String)>,
+    history: Vec<String>,
+}
+
+fn entry(record: &Record) -> (String, String) {
+    (record.header.name.clone(), record.digest())
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let mut api = Api::default();
+        api.put("namespaces", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": TEAM}}));
+        api.put("deployments", tiller_deployment());
+        Self { api: Arc::new(Mutex::new(api)), written: BTreeSet::new(), history: vec![format!("seed {seed}")] }
+    }
+
+    pub fn tiller_upgrades(&mut self, name: &str) {
+        let Some(medium) = self.running_on() else { return };
+        self.log(format!("Tiller upgrades {name} in {medium}s"));
+        let seen = self.revisions(medium, name);
+        let unique = format!("# {}", self.history.len());
+        for old in seen.iter().filter(|old| old.header.status() == "DEPLOYED") {
+            let mut superseded = old.release().unwrap();
+            superseded.info.state.set_code(Status::Superseded);
+            superseded.info.description = unique.clone().into();
+            self.written.remove(&entry(old));
+            self.write(&record(medium, &superseded));
+        }
+        let next = seen.iter().map(|old| old.header.revision()).max().unwrap_or_default() + 1;
+        self.write(&record(medium, &release(name, next.cast_signed(), Status::Deployed, &unique)));
+    }
+
+    pub fn tiller_purges(&mut self, name: &str) {
+        let Some(medium) = self.running_on() else { return };
+        self.log(format!("Tiller purges {name} from {medium}s"));
+        for record in self.revisions(medium, name) {
+            // A run that was killed may have left a copy that its original knows nothing of. Purging that purges nothing.
+            let original = self.find(medium.other(), &record.header.name);
+            let is_half_made = record.header.is_moved()
+                && original
+                    .is_some_and(|original| original.header.annotation(ORIGINAL_ANNOTATION) != record.header.uid);
+            if !is_half_made {
+                self.written.remove(&entry(&record));
+            }
+            self.delete(&record);
+        }
+    }
+
+    pub fn rollout_undo(&mut self) {
+        self.log("rollout undo".into());
+        self.api.lock().unwrap().rollout_undo();
+        // This may show Tiller again what it purged from the other storage, which is not setup's doing.
+        let medium = Self::medium(&self.deployment()["spec"]["template"]);
+        for record in self.records(medium).iter().filter(|record| !record.header.is_moved()) {
+            if self.find(medium.other(), &record.header.name).is_none() {
+                self.written.insert(entry(record));
+            }
+        }
+    }
+
+    /// As a GitOps tool would.
+    pub fn scale_up(&mut self) {
+        self.log("scale to 1".into());
+        let mut deployment = self.deployment();
+        deployment["spec"]["replicas"] = json!(1);
+        self.api.lock().unwrap().put("deployments", deployment);
+    }
+
+    /// Does what a refusal asks of someone who knows what Tiller did.
+    pub fn follow_advice(&mut self, message: &str) {
+        self.log(format!("  {message}"));
+        let is_named = |record: &Record| {
+            message.split([' ', ',', ';']).any(|word| word.trim_end_matches('.') == record.header.name)
+        };
+        for mut record in
+            Medium::BOTH.into_iter().flat_map(|medium| self.records(medium)).filter(is_named).collect::<Vec<_>>()
+        {
+            let is_wanted = self.written.contains(&entry(&record));
+            let twin = self.find(record.header.medium.other(), &record.header.name);
+            if message.contains("conflict: ") {
+                // Where Tiller wrote both, one has to go.
+                if twin.is_some_and(|twin| !is_wanted || self.written.contains(&entry(&twin))) {
+                    self.written.remove(&entry(&record));
+                    self.delete(&record);
+                }
+            } else if message.contains("To keep them: ") && is_wanted {
+                record.header.labels.remove(MOVED_LABEL);
+                record.header.annotations.remove(ORIGINAL_ANNOTATION);
+                self.write(&record);
+            } else if message.contains("if they were purged: ") {
+                self.delete(&record);
+            }
+        }
+    }
+
+    pub fn assert_nothing_is_lost(&self) {
+        let stored = Medium::BOTH.into_iter().flat_map(|medium| self.records(medium));
+        let stored: BTreeSet<_> = stored.map(|record| entry(&record)).collect();
+        if let Some((name, _)) = self.written.difference(&stored).next() {
+            self.fail(&format!("{name} is lost or changed"));
+        }
+    }
+
+    pub fn assert_tiller_sees_exactly_its_revisions(&self) {
+        if self.running_on() != Some(Medium::Secret) {
+            self.fail("Tiller does not run on Secrets");
+        }
+        let seen: BTreeSet<_> = self.records(Medium::Secret).iter().map(entry).collect();
+        if let Some(odd) = seen.symmetric_difference(&self.written).next() {
+            self.fail(&format!("{} is {}", odd.0, if seen.contains(odd) { "back" } else { "hidden" }));
+        }
+    }
+
+    pub fn log(&mut self, event: String) {
+        self.history.push(event);
+    }
+
+    pub fn fail(&self, fault: &str) {
+        panic!("{fault} after:\n{}", self.history.join("\n"));
+    }
+
+    fn running_on(&self) -> Option<Medium> {
+        self.api.lock().unwrap().all("pods").first().map(Self::medium)
+    }
+
+    fn medium(pod: &Value) -> Medium {
+        storage_of(pod).and_then(Medium::of).unwrap()
+    }
+
+    fn deployment(&self) -> Value {
+        self.api.lock().unwrap().all("deployments").remove(0)
+    }
+
+    fn records(&self, medium: Medium) -> Vec<Record> {
+        let objects = self.api.lock().unwrap().all(kind_of(medium).plural);
+        objects
+            .iter()
+            .map(|object| Record::of(medium, object).unwrap())
+            .filter(|record| record.header.is_tillers())
+            .collect()
+    }
+
+    fn revisions(&self, medium: Medium, release: &str) -> Vec<Record> {
+        self.records(medium).into_iter().filter(|record| record.header.release() == release).collect()
+    }
+
+    fn find(&self, medium: Medium, name: &str) -> Option<Record> {
+        self.records(medium).into_iter().find(|record| record.header.name == name)
+    }
+
+    fn write(&mut self, record: &Record) {
+        self.written.insert(entry(record));
+        self.api.lock().unwrap().put(kind_of(record.header.medium).plural, record.to_object());
+    }
+
+    fn delete(&self, record: &Record) {
+        self.api.lock().unwrap().remove(kind_of(record.header.medium).plural, TEAM, &record.header.name);
+    }
+}

@@ -1,0 +1,63 @@
+//! What only the user can know, once a Tiller has been put back on its old storage by hand.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+use super::stock::{Stock, Summary};
+use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
+use crate::names::MOVED_LABEL;
+use crate::ops::records::kind_of;
+use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
+
+/// Which storage the Tillers read.
+#[derive(Clone, Default)]
+pub struct Sight {
+    pub running: BTreeSet<Medium>,
+    /// The same, or with no pod what the templates say.
+    pub latest: BTreeSet<Medium>,
+}
+
+impl Sight {
+    pub fn of(tillers: &[TillerWorkload]) -> Self {
+        let medium = |pod| storage_of(pod).and_then(Medium::of);
+        let pods = tillers.iter().flat_map(|tiller| &tiller.pods).filter(|pod| !is_leaving(pod));
+        let running: BTreeSet<Medium> = pods.filter_map(medium).collect();
+        let templates = tillers.iter().map(TillerWorkload::template).filter_map(medium);
+        Self { latest: if running.is_empty() { templates.collect() } else { running.clone() }, running }
+    }
+
+    /// Fails on a record whose other copy is gone, when that may or may not have been a purge.
+    pub fn ensure_no_doubt(&self, stock: &Stock) -> Result<()> {
+        for medium in Medium::BOTH {
+            let (kubectl, plural, other) =
+                (format!("kubectl -n {}", stock.namespace), kind_of(medium).plural, medium.other());
+            let alone = |is_wanted: fn(&Summary) -> bool| {
+                let alone =
+                    stock.pairs.values().filter(|pair| pair.get(other).is_none()).filter_map(|pair| pair.get(medium));
+                alone
+                    .filter(|summary| is_wanted(summary))
+                    .map(|summary| summary.header.name.as_str())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            };
+            let shown = alone(|summary| summary.header.is_moved());
+            ensure!(
+                shown.is_empty() || !self.running.contains(&medium),
+                "Tiller is running on {medium}s that are marked as moved, and whose copies are gone, so nothing was \
+                 changed. To keep them: {kubectl} label {plural} {shown} {MOVED_LABEL}-; if they were purged: {kubectl} \
+                 delete {plural} {shown}"
+            );
+            let hidden = alone(|summary| {
+                !summary.header.is_moved() && !summary.header.annotation(ORIGINAL_ANNOTATION).is_empty()
+            });
+            ensure!(
+                hidden.is_empty() || self.latest != [other].into(),
+                "Tiller is back on {other}s, and some have been deleted whose copies remain, so nothing was changed. To \
+                 keep them: {kubectl} annotate {plural} {hidden} {ORIGINAL_ANNOTATION}-; if they were purged: {kubectl} \
+                 delete {plural} {hidden}"
+            );
+        }
+        Ok(())
+    }
+}

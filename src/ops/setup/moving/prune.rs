@@ -1,0 +1,106 @@
+//! Deleting the records that have been moved, each only once its copy has been read.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::stock::{Pair, Stock, Summary};
+use crate::cluster::{Cluster, Right, refusal_code};
+use crate::ops::records::{self, kind_of};
+use crate::plan::{Run, Step};
+use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
+
+pub struct Prune {
+    pub names: Vec<String>,
+    from: Medium,
+    stock: Stock,
+}
+
+impl Prune {
+    /// `None` when nothing can go. It warns of each record that must stay.
+    pub fn decide(stock: &Stock, from: Medium, warnings: &mut Vec<String>) -> Option<Self> {
+        let mut names = Vec::new();
+        for (name, pair) in &stock.pairs {
+            let Some(source) = pair.get(from) else { continue };
+            // One that is not marked yet is moved first.
+            match reason_to_keep(pair, from).filter(|_| source.header.is_moved()) {
+                Some(reason) => warnings.push(kept(source, reason)),
+                None => names.push(name.clone()),
+            }
+        }
+        (!names.is_empty()).then(|| Self { names, from, stock: stock.clone() })
+    }
+
+    /// Returns a warning if the record is kept.
+    async fn prune(&self, cluster: &Cluster, name: &str) -> Result<Option<String>> {
+        let find = async |medium: Medium| records::find(cluster, medium, &self.stock.namespace, name).await;
+        let Some(source) = find(self.from).await? else { return Ok(None) };
+        let copy = find(self.from.other()).await?.filter(|copy| copy.header.is_tillers());
+        let mut now = Stock::default();
+        [&source].into_iter().chain(&copy).for_each(|record| now.add(record));
+        let mut pair = now.pairs.remove(name).unwrap_or_default();
+        pair.are_alike = copy.as_ref().is_some_and(|copy| copy.stands_in_for(&source));
+        if let Some(reason) = reason_to_keep(&pair, self.from) {
+            return Ok(Some(kept(&Summary::of(&source), reason)));
+        }
+        records::delete(cluster, &source.header).await?;
+
+        let Some(copy) = copy.map(|copy| copy.header).filter(|copy| !copy.annotation(ORIGINAL_ANNOTATION).is_empty())
+        else {
+            return Ok(None);
+        };
+        let change = json!({"metadata": {"annotations": {ORIGINAL_ANNOTATION: null}}});
+        match cluster.change(kind_of(copy.medium), &copy.reference(), change).await {
+            // Tiller has rewritten or purged it, and the annotation went with that.
+            Err(error) if !matches!(refusal_code(&error), Some(404 | 409)) => Err(error),
+            _ => Ok(None),
+        }
+    }
+}
+
+fn reason_to_keep(pair: &Pair, from: Medium) -> Option<&'static str> {
+    let is_as_moved = pair.get(from).is_some_and(|source| source.header.is_moved() && source.is_intact());
+    match pair.get(from.other()) {
+        _ if !is_as_moved => Some("has changed since it was moved"),
+        None => Some("is the last copy of its record, which Tiller may have purged on purpose"),
+        Some(copy) if copy.header.is_moved() || !pair.are_alike => {
+            Some("differs from the record that now has its name")
+        }
+        Some(_) => None,
+    }
+}
+
+fn kept(record: &Summary, reason: &str) -> String {
+    let header = &record.header;
+    let kind = header.medium.to_string().to_lowercase();
+    format!(
+        "{header} {reason}, so it is kept. To be rid of it: kubectl -n {} delete {kind} {}",
+        header.namespace, header.name
+    )
+}
+
+#[async_trait(?Send)]
+impl Step for Prune {
+    fn describe(&self) -> Vec<String> {
+        vec![format!("delete {} moved {}s, each once its copy has been read back", self.names.len(), self.from)]
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        let on = |medium: Medium, verbs: &[&str]| Right::each(verbs, kind_of(medium), &self.stock.namespace, "");
+        [on(self.from, &["get", "delete"]), on(self.from.other(), &["get", "patch"])].concat()
+    }
+
+    fn locks(&self) -> Vec<String> {
+        vec![self.stock.namespace.clone()]
+    }
+
+    async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
+        self.stock.confirm_unchanged(cluster).await
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let kept = run.each("Deleting", &self.names, async |name| self.prune(&run.cluster, name).await).await?;
+        kept.into_iter().flatten().for_each(|warning| run.console.note(&format!("warning: {warning}")));
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! A Tiller's namespace, as it stands.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::footprint;
+use super::moving::Stock;
+use crate::cluster::inventory::{Inventory, TillerWorkload};
+use crate::cluster::{Cluster, kinds, label};
+use crate::names::MODE_LABEL;
+use crate::ops::records::{self, quota};
+use crate::policy::Mode;
+use crate::release::footprint::Footprint;
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub namespace: String,
+    /// `None` when it is yet to be made.
+    pub object: Option<Value>,
+    pub tillers: Vec<TillerWorkload>,
+    /// The namespace of the release records: nearly always the same.
+    pub store: String,
+    pub stock: Stock,
+    pub footprint: Footprint,
+    /// Of `store`.
+    pub quotas: Vec<Value>,
+    /// The pods of other namespaces that keep their releases in `store`. `None` if they can't be listed.
+    pub outside_writers: Option<Vec<TillerWorkload>>,
+}
+
+impl Snapshot {
+    pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
+        let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
+        let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
+        let store = records::store_of(&tillers, namespace)?;
+        let stock = Stock::read(cluster, &store).await?;
+        let footprint = footprint::read(cluster, &stock.histories()).await?;
+        let outside_writers = if stock.pairs.is_empty() {
+            Some(Vec::new())
+        } else {
+            records::outside_writers(cluster, namespace, &store).await
+        };
+        let quotas = quota::read(cluster, &store).await?;
+        Ok(Self { namespace: namespace.to_owned(), object, tillers, store, stock, footprint, quotas, outside_writers })
+    }
+
+    pub fn is_in(&self, mode: Mode) -> bool {
+        self.object.as_ref().is_some_and(|namespace| label(namespace, MODE_LABEL) == mode.to_string())
+    }
+
+    /// Where the releases deploy to, a line for each namespace.
+    pub fn deployments(&self) -> Vec<String> {
+        let line = |(namespace, releases): (_, &std::collections::BTreeSet<String>)| {
+            format!("Releases deployed to {namespace}: {}", Vec::from_iter(releases.iter().cloned()).join(", "))
+        };
+        self.footprint.namespaces.iter().map(line).collect()
+    }
+}

@@ -1,0 +1,109 @@
+//! The part of a plan that `setup` and its undo share: stop Tiller, move its records, and start it again.
+
+use anyhow::{Result, bail};
+
+use super::Options;
+use super::moving::{Move, Prune, Sight};
+use super::snapshot::Snapshot;
+use crate::cluster::inventory::storage_of;
+use crate::names::TLS_SECRET;
+use crate::ops::records::quota;
+use crate::ops::restart::{Start, Stop, TemplateChange};
+use crate::plan::Plan;
+use crate::release::record::Medium;
+
+/// `to` is `None` when the records stay where they are. `more_secrets` are those that other steps bring about.
+pub fn add_to(
+    plan: &mut Plan,
+    options: &Options,
+    snapshot: &Snapshot,
+    changes: Vec<TemplateChange>,
+    to: Option<Medium>,
+    more_secrets: usize,
+) -> Result<()> {
+    let Snapshot { stock, store, .. } = snapshot;
+    plan.warnings.extend(stock.impostors.iter().map(|header| {
+        format!(
+            "{header} has Tiller's label but no key named release, so it is left alone. To keep it from counting as a \
+             record: kubectl -n {store} label {} {} OWNER-",
+            header.medium.to_string().to_lowercase(),
+            header.name
+        )
+    }));
+    let sight = Sight::of(&snapshot.tillers);
+    let moving = to.map(|to| Move::decide(stock, to, &sight, options.ignore_pending)).transpose()?;
+    let busy = moving.as_ref().filter(|moving| !moving.transfers.is_empty());
+
+    let medium = |pod: &_| storage_of(pod).and_then(Medium::of);
+    let must_stop = |change: &TemplateChange| {
+        // Repair mode may have put a running pod on other storage than its template's.
+        let has_drifted = change.workload.pods.iter().any(|pod| storage_of(pod) != storage_of(&change.template));
+        change.needs_restart() || has_drifted || (busy.is_some() && medium(&change.template).is_some())
+    };
+    let tillers: Vec<TemplateChange> = changes.into_iter().filter(must_stop).collect();
+    tillers.iter().try_for_each(TemplateChange::ensure_restartable)?;
+    if let Some(moving) = busy {
+        ensure_no_outside_writer(plan, snapshot, moving.to.other())?;
+    }
+    let has_work = busy.is_some() || !tillers.is_empty();
+    if has_work {
+        Move::ensure_quiet(stock, options.ignore_pending)?;
+        ensure_room(snapshot, moving.as_ref(), to, more_secrets)?;
+    }
+
+    if !tillers.is_empty() {
+        let reads_the_target = |to: Medium| tillers.iter().any(|tiller| medium(tiller.workload.template()) == Some(to));
+        plan.push(Stop {
+            may_resume: busy.is_none_or(|moving| !reads_the_target(moving.to)),
+            tillers: tillers.clone(),
+            store: store.clone(),
+            timeout: options.timeout,
+            tries_new_pods: true,
+            advice: if to == Some(Medium::Secret) {
+                "run this again to go on, or setup --undo to go back"
+            } else {
+                "run this again to go on"
+            },
+        });
+    }
+    // Even with nothing to move yet: Tiller may write a record before it has stopped.
+    plan.extend(moving.filter(|_| has_work).map(|mut moving| {
+        moving.stopped.clone_from(&tillers);
+        moving
+    }));
+    plan.extend((!tillers.is_empty()).then_some(Start { tillers, timeout: options.timeout }));
+    let prune = to.filter(|_| options.prune).and_then(|to| Prune::decide(stock, to.other(), &mut plan.warnings));
+    plan.extend(prune);
+    Ok(())
+}
+
+/// A Tiller elsewhere that writes these records would go on doing so during the move.
+fn ensure_no_outside_writer(plan: &mut Plan, snapshot: &Snapshot, from: Medium) -> Result<()> {
+    let store = &snapshot.store;
+    let Some(writers) = &snapshot.outside_writers else {
+        plan.warnings
+            .push(format!("could not check that no Tiller in another namespace keeps its releases in {store}"));
+        return Ok(());
+    };
+    match writers.iter().find(|writer| storage_of(writer.template()).and_then(Medium::of) == Some(from)) {
+        Some(writer) => {
+            bail!(
+                "{} also keeps its releases in {store}: stop it first, or run setup in its namespace",
+                writer.describe()
+            )
+        }
+        None => Ok(()),
+    }
+}
+
+fn ensure_room(snapshot: &Snapshot, moving: Option<&Move>, to: Option<Medium>, more_secrets: usize) -> Result<()> {
+    let copies = |medium: Medium| moving.map_or(0, |moving| moving.new_objects(medium));
+    let lacks_certificates =
+        to == Some(Medium::Secret) && !snapshot.stock.taken.contains(&(Medium::Secret, TLS_SECRET.into()));
+    let others = if snapshot.store == snapshot.namespace { more_secrets + usize::from(lacks_certificates) } else { 0 };
+    // The lock is a ConfigMap while there is room for one, and else a Secret.
+    let is_full = quota::ensure_room(&snapshot.quotas, Medium::ConfigMap, 1).is_err();
+    let config_maps = copies(Medium::ConfigMap);
+    quota::ensure_room(&snapshot.quotas, Medium::ConfigMap, config_maps + usize::from(config_maps > 0))?;
+    quota::ensure_room(&snapshot.quotas, Medium::Secret, copies(Medium::Secret) + others + usize::from(is_full))
+}

@@ -1,0 +1,43 @@
+//! What the tests of plans share: records as Tiller writes them, and an API server in memory that can halt a run.
+
+mod api;
+mod session;
+
+use serde_json::{Value, json};
+
+pub use self::api::Api;
+pub use self::session::{Halt, Session};
+use crate::release::helm2::{Release, Status};
+use crate::release::record::{Header, Medium, Record};
+use crate::testing::IMAGE;
+
+pub const TEAM: &str = "team";
+
+/// Revision `version` of a release in `TEAM`.
+pub fn release(name: &str, version: i32, status: Status, manifest: &str) -> Release {
+    let mut release =
+        Release { name: name.into(), namespace: TEAM.into(), version, manifest: manifest.into(), ..Release::default() };
+    release.info.state.set_code(status);
+    release
+}
+
+pub fn record(medium: Medium, release: &Release) -> Record {
+    let Release { name, version, .. } = release;
+    let labels =
+        json!({"OWNER": "TILLER", "NAME": name, "VERSION": version.to_string(), "STATUS": release.status().name()});
+    let name = format!("{name}.v{version}");
+    let metadata = json!({"name": name, "namespace": TEAM, "uid": format!("{medium} {name}"), "labels": labels});
+    let content = [("release".to_owned(), release.pack().into_bytes())].into();
+    Record { header: Header::of(medium, &json!({"metadata": metadata})), content, is_immutable: false }
+}
+
+/// As a plain `helm init` makes it.
+pub fn tiller_deployment() -> Value {
+    let labels = json!({"app": "helm", "name": "tiller"});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "tiller", "image": IMAGE}]}});
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "tiller-deploy", "namespace": TEAM},
+        "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": template},
+    })
+}
