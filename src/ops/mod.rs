@@ -2,6 +2,8 @@
 
 pub mod access;
 pub mod audit;
+#[allow(unused_imports, reason = "retire comes next")]
+pub mod backup;
 pub mod ca;
 pub mod conversion;
 pub mod dev;

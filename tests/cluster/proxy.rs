@@ -73,7 +73,12 @@ impl Proxy {
 
     /// Runs a command, and kills it once the API server has stored its `nth` write. False if it ended first.
     pub fn kill_after_write(&self, nth: usize, words: &str) -> bool {
-        let tap = Tap::new(self, nth);
+        self.kill_after_write_of("", nth, words)
+    }
+
+    /// The same, counting only the writes that name `word`. The lock that it leaves is removed, to spare the wait.
+    pub fn kill_after_write_of(&self, word: &str, nth: usize, words: &str) -> bool {
+        let tap = Tap::new(self, nth).counting_only(word);
         let mut command = tillerguard(&format!("{words} {}", tap.flag));
         let mut process = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         while !tap.has_cut() {
@@ -81,6 +86,11 @@ impl Proxy {
                 assert!(status.success(), "{words} failed before write {nth}");
                 return false;
             }
+        }
+        drop(process);
+        for lock in self.list("/api/v1/configmaps?fieldSelector=metadata.name%3Dtillerguard-lock") {
+            let namespace = lock["metadata"]["namespace"].as_str().unwrap();
+            self.call("DELETE", &format!("/api/v1/namespaces/{namespace}/configmaps/tillerguard-lock"), &Value::Null);
         }
         true
     }

@@ -7,11 +7,11 @@ use crate::proxy::{Kubelet, Proxy};
 use crate::releases::*;
 use crate::support::*;
 
-fn setup(namespace: &str, flags: &str) -> Output {
+pub fn setup(namespace: &str, flags: &str) -> Output {
     tillerguard(&format!("setup -n {namespace} --yes --timeout 60s {flags}")).run()
 }
 
-fn tiller(namespace: &str) -> Value {
+pub fn tiller(namespace: &str) -> Value {
     get(&format!("-n {namespace} deployment tiller-deploy"))
 }
 
@@ -143,8 +143,8 @@ fn killed_after_any_write_it_finishes_the_job_when_run_again() {
         kills += 1;
     }
     assert!(
-        kills >= 17,
-        "5 objects, 3 records written thrice each, a stop, a start and a label; but only {kills} writes"
+        kills >= 23,
+        "5 objects, 3 records written 5 times each, a stop, a start and a label; but only {kills} writes"
     );
 }
 
@@ -188,8 +188,8 @@ fn an_old_tiller_that_is_started_by_hand_loses_and_resurrects_nothing() {
     run(
         r#"patch deployment tiller-deploy --type json -p '[{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": ["--storage=configmap"]}]'"#,
     );
-    // Five objects, the stop, and seven copies: killed before the first mark.
-    assert!(proxy.kill_after_write(13, "setup -n by-hand --yes"));
+    // Seven copies: killed before the first mark.
+    assert!(proxy.kill_after_write_of("/secrets ", 7, "setup -n by-hand --yes"));
     run("scale deployment tiller-deploy --replicas 1");
     run("delete configmaps -l NAME=broken");
     kubectl("-n by-hand replace -f -").feed(record("shop", 4, "SUPERSEDED", "default", "").to_string()).ok();
@@ -318,6 +318,19 @@ fn scale_5000_revisions_move_in_under_200_mb() {
     });
     let (output, megabytes) = measure_memory(&format!("setup -n {namespace} --yes --prune"));
     output.ok().says("Moved 5000 records");
+    let count = |plural: &str| {
+        kubectl(&format!("-n {namespace} get {plural} -l OWNER=TILLER --no-headers")).run().ok().stdout.lines().count()
+    };
+    assert_eq!([count("secrets"), count("configmaps")], [5000, 0]);
     println!("peak memory of setup: {megabytes} MB");
     assert!(megabytes < 200);
+
+    let folder = tempfile::tempdir().unwrap();
+    new_namespace("many-restored");
+    for words in [format!("export -n {namespace}"), "import -n many-restored --yes".into()] {
+        let (output, megabytes) = measure_memory(&format!("releases {words} --file {}/all", folder.path().display()));
+        output.ok().says("5000");
+        println!("peak memory of releases {words}: {megabytes} MB");
+        assert!(megabytes < 200);
+    }
 }

@@ -9,6 +9,7 @@ mod corpus;
 mod dev;
 mod files;
 mod habits;
+
 mod limits;
 mod request_tools;
 mod signer;

@@ -1,3 +1,4 @@
+mod backup;
 mod chart;
 mod list;
 
@@ -18,6 +19,8 @@ pub struct Releases {
 
 #[derive(Subcommand)]
 enum Command {
+    Export(backup::Export),
+    Import(backup::Import),
     Chart(chart::Chart),
 }
 
@@ -25,6 +28,8 @@ impl Releases {
     pub async fn run(self) -> Result<Outcome> {
         match self.command {
             None => self.list.run().await,
+            Some(Command::Export(command)) => command.run().await,
+            Some(Command::Import(command)) => command.run().await,
             Some(Command::Chart(command)) => command.run().await,
         }
     }

@@ -20,7 +20,7 @@ pub async fn run(cluster: Cluster, scope: String) -> Result<Report> {
     let survey = Survey::take(cluster, scope, &mut report).await?;
     tillers::check(&survey, &mut report).await;
     accounts::check(&survey, &mut report).await;
-    releases::check(&survey, &mut report);
+    releases::check(&survey, &mut report).await;
     certificates::check(&survey, &mut report).await;
     Ok(report)
 }

@@ -1,10 +1,16 @@
-//! Release records that are hidden, exposed or ownerless.
+//! Release records that are hidden, exposed, ownerless or set aside.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::{Report, Risk};
 use super::survey::Survey;
+use crate::ops::records;
+use crate::release::record::aside::{ASIDE_LABEL, Reason};
+use crate::release::record::{Header, Medium};
+use crate::text::some_of;
 use crate::tiller::Storage;
 
-pub fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut Report) {
     let stores: Vec<String> = survey
         .tillers
         .iter()
@@ -43,4 +49,38 @@ pub fn check(survey: &Survey, report: &mut Report) {
             report.findings.push(Risk::warning("unknown-tiller", object(), message, fix));
         }
     }
+    let scopes: BTreeSet<&String> = stores.iter().filter(|_| !survey.scope.is_empty()).chain([&survey.scope]).collect();
+    for scope in scopes {
+        let aside = records::headers(&survey.cluster, Medium::Secret, scope, ASIDE_LABEL).await;
+        let aside = report.known("release records", aside).unwrap_or_default();
+        report.findings.extend(set_aside(&aside));
+    }
+}
+
+fn set_aside(headers: &[Header]) -> Vec<Risk> {
+    let mut releases: BTreeMap<(&str, Reason), Vec<&str>> = BTreeMap::new();
+    for (header, reason) in headers.iter().filter_map(|header| Some((header, header.aside_reason()?))) {
+        releases.entry((&header.namespace, reason)).or_default().push(header.release());
+    }
+    let risk = |((namespace, reason), names): ((&str, Reason), Vec<&str>)| {
+        let (why, fix) = match reason {
+            Reason::Migrated => (
+                "Helm 3 has their releases",
+                format!(
+                    "once every release has left: tillerguard retire -n {namespace} --backup {namespace}-releases.jsonl"
+                ),
+            ),
+            Reason::Stale => (
+                "Tiller had purged or replaced them",
+                format!("if you need none of them: kubectl -n {namespace} delete secrets -l {ASIDE_LABEL}={reason}"),
+            ),
+        };
+        let count = names.len();
+        let message = format!(
+            "{count} release records are set aside in Secrets, since {why}: {}",
+            some_of(BTreeSet::from_iter(names))
+        );
+        Risk::warning("set-aside-releases", format!("Namespace {namespace}"), message, fix)
+    };
+    releases.into_iter().map(risk).collect()
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::read::headers;
+use super::read::every_header;
 use crate::cluster::Cluster;
-use crate::release::record::aside::{ASIDE_LABEL, Reason};
-use crate::release::record::{Header, Medium, TILLERS_OWN};
+use crate::release::record::Header;
+use crate::release::record::aside::Reason;
 
 /// One release of one Tiller. `live` and `migrated` are in the order of their revisions, and not both empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,16 +35,12 @@ pub enum State {
 
 /// An empty namespace means all.
 pub async fn histories(cluster: &Cluster, namespace: &str) -> Result<Vec<History>> {
-    let mut all = headers(cluster, Medium::Secret, namespace, &format!("{ASIDE_LABEL}={}", Reason::Migrated)).await?;
-    all.retain(|header| !header.is_tillers());
-    for medium in Medium::BOTH {
-        all.extend(headers(cluster, medium, namespace, TILLERS_OWN).await?);
-    }
-    Ok(History::group(all))
+    Ok(History::group(every_header(cluster, namespace).await?))
 }
 
 impl History {
     pub fn group(mut headers: Vec<Header>) -> Vec<Self> {
+        headers.retain(|header| header.is_tillers() || header.aside_reason() == Some(Reason::Migrated));
         headers.sort_by_key(Header::revision);
         let mut histories: BTreeMap<(String, String), Self> = BTreeMap::new();
         for header in headers {

@@ -4,11 +4,13 @@ mod history;
 mod lookup;
 pub mod quota;
 mod read;
+mod stock;
 mod tillers;
 mod write;
 
 pub use self::history::{History, State, histories};
 pub use self::lookup::named;
-pub use self::read::{confirm_unchanged, fetch, find, for_each, headers, kind_of, names_in_use};
+pub use self::read::{EVERY_RECORD, every_header, fetch, find, for_each, headers, kind_of};
+pub use self::stock::{Pair, Stock, Summary};
 pub use self::tillers::{outside_writers, store_of};
 pub use self::write::{create_verified, delete, replace_verified, set_aside};

@@ -9,6 +9,12 @@ use crate::cluster::{Cluster, Query, name_of, parse};
 use crate::plan::Stale;
 use crate::release::record::{Header, Medium, Record, TILLERS_OWN};
 
+/// The selectors of what a backup holds: Tiller's records, and those that are set aside.
+pub const EVERY_RECORD: [(Medium, &str); 3] = [
+    (Medium::ConfigMap, TILLERS_OWN),
+    (Medium::Secret, TILLERS_OWN),
+    (Medium::Secret, "tillerguard.dev/set-aside,OWNER!=TILLER"),
+];
 /// A record may take 1 MiB.
 const PAGE_OF_RECORDS: usize = 25;
 
@@ -26,6 +32,14 @@ pub async fn headers(cluster: &Cluster, medium: Medium, namespace: &str, selecto
     let listed = cluster.for_each(query, |json| parse(json).map(|object| headers.push(Header::of(medium, &object))));
     listed.await.context("can't list the release records")?;
     Ok(headers)
+}
+
+pub async fn every_header(cluster: &Cluster, namespace: &str) -> Result<Vec<Header>> {
+    let mut all = Vec::new();
+    for (medium, selector) in EVERY_RECORD {
+        all.extend(headers(cluster, medium, namespace, selector).await?);
+    }
+    Ok(all)
 }
 
 pub async fn for_each(

@@ -53,7 +53,9 @@ pub async fn objects(cluster: &Cluster, options: &Options, console: &dyn Console
     let holdings = access::Holdings::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
     let (objects, warnings) = forward::objects(options, &snapshot, &holdings)?;
-    warnings.iter().for_each(|warning| console.note(&format!("warning: {warning}")));
+    for warning in warnings {
+        console.note(&format!("warning: {warning}"));
+    }
     console.note("These objects move no release. If there are any in ConfigMaps, run setup itself as well.");
     Ok(objects)
 }

@@ -4,11 +4,10 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::footprint;
-use super::moving::Stock;
 use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::cluster::{Cluster, kinds, label};
 use crate::names::MODE_LABEL;
-use crate::ops::records::{self, quota};
+use crate::ops::records::{self, Stock, quota};
 use crate::policy::Mode;
 use crate::release::footprint::Footprint;
 
@@ -51,7 +50,7 @@ impl Snapshot {
     /// Where the releases deploy to, a line for each namespace.
     pub fn deployments(&self) -> Vec<String> {
         let line = |(namespace, releases): (_, &std::collections::BTreeSet<String>)| {
-            format!("Releases deployed to {namespace}: {}", Vec::from_iter(releases.iter().cloned()).join(", "))
+            format!("Releases deployed to {namespace}: {}", releases.iter().cloned().collect::<Vec<_>>().join(", "))
         };
         self.footprint.namespaces.iter().map(line).collect()
     }

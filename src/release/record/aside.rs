@@ -14,7 +14,7 @@ const METADATA_ANNOTATION: &str = "tillerguard.dev/record-metadata";
 const KIND_ANNOTATION: &str = "tillerguard.dev/record-kind";
 const FORMAT: &str = "1";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Reason {
     /// Helm 3 has the release now.

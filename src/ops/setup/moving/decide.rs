@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::stock::{Pair, Stock, Summary};
+use crate::ops::records::{Pair, Stock, Summary};
 use crate::release::record::Medium;
 use crate::text::some_of;
 

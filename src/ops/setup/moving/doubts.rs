@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::stock::{Stock, Summary};
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::names::MOVED_LABEL;
-use crate::ops::records::kind_of;
+use crate::ops::records::{Stock, Summary, kind_of};
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
 
 /// Which storage the Tillers read.

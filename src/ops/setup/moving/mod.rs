@@ -11,12 +11,10 @@ mod doubts;
 
 mod prune;
 mod step;
-mod stock;
 
 pub use self::doubts::Sight;
 pub use self::prune::Prune;
 pub use self::step::Move;
-pub use self::stock::Stock;
 
 #[cfg(test)]
 mod tests;

@@ -4,9 +4,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::stock::{Pair, Stock, Summary};
 use crate::cluster::{Cluster, Right, refusal_code};
-use crate::ops::records::{self, kind_of};
+use crate::ops::records::{self, Pair, Stock, Summary, kind_of};
 use crate::plan::{Run, Step};
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
 

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 
 use super::decide::{Transfer, transfers};
 use super::doubts::Sight;
-use super::stock::{Stock, Summary};
 use crate::cluster::{Cluster, Right, unless_untestable};
 use crate::names::MOVED_LABEL;
-use crate::ops::records::{self, History, kind_of};
+use crate::ops::records::{self, History, Stock, Summary, kind_of};
 use crate::ops::restart::{Stop, TemplateChange};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};

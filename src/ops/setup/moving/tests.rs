@@ -1,6 +1,7 @@
 use super::decide::{Transfer, transfers};
 use super::*;
 use crate::names::MOVED_LABEL;
+use crate::ops::records::Stock;
 use crate::ops::testing::{TEAM, record, release};
 use crate::release::helm2::Status;
 use crate::release::record::Medium::{ConfigMap, Secret};
@@ -25,7 +26,9 @@ fn copied(mut record: Record) -> Record {
 
 fn stock(records: &[Record]) -> Stock {
     let mut stock = Stock { namespace: TEAM.into(), ..Stock::default() };
-    records.iter().for_each(|record| stock.add(record));
+    for record in records {
+        stock.add(record);
+    }
     stock
 }
 

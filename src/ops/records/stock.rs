@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
+use super::history::History;
+use super::read;
 use crate::cluster::Cluster;
-use crate::ops::records;
 use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, Record, TILLERS_OWN};
 
 #[derive(Clone, Default)]
@@ -42,16 +43,16 @@ impl Stock {
                 stock.add(&record);
                 Ok(())
             };
-            records::for_each(cluster, medium, namespace, TILLERS_OWN, add)
+            read::for_each(cluster, medium, namespace, TILLERS_OWN, add)
                 .await
                 .context("can't list the release records")?;
-            let names = records::names_in_use(cluster, medium, namespace).await?;
+            let names = read::names_in_use(cluster, medium, namespace).await?;
             stock.taken.extend(names.into_iter().map(|name| (medium, name)));
         }
         for pair in stock.pairs.values_mut() {
             if let Pair { config_map: Some(one), secret: Some(other), are_alike: false } = pair {
-                let one = records::fetch(cluster, &one.header).await?;
-                pair.are_alike = one.stands_in_for(&records::fetch(cluster, &other.header).await?);
+                let one = read::fetch(cluster, &one.header).await?;
+                pair.are_alike = one.stands_in_for(&read::fetch(cluster, &other.header).await?);
             }
         }
         Ok(stock)
@@ -75,11 +76,11 @@ impl Stock {
 
     /// Fails with `Stale` if a record has come, changed or gone.
     pub async fn confirm_unchanged(&self, cluster: &Cluster) -> Result<()> {
-        records::confirm_unchanged(cluster, &self.namespace, self.records().chain(&self.impostors)).await
+        read::confirm_unchanged(cluster, &self.namespace, self.records().chain(&self.impostors)).await
     }
 
-    pub fn histories(&self) -> Vec<records::History> {
-        records::History::group(self.records().cloned().collect())
+    pub fn histories(&self) -> Vec<History> {
+        History::group(self.records().cloned().collect())
     }
 }
 

@@ -1,0 +1,56 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::cli::Outcome;
+use crate::cli::connection::Target;
+use crate::cli::terminal::Terminal;
+use crate::cluster::Cluster;
+use crate::ops::backup;
+use crate::plan::Consent;
+
+/// Write a backup of every Helm 2 record of a Tiller
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard releases export -n team --file team-releases.jsonl")]
+pub struct Export {
+    /// A new file, which only you can read
+    #[arg(long, short)]
+    file: PathBuf,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// Restore a backup into the storage that the Tiller reads. Nothing is overwritten
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard releases import -n team --file team-releases.jsonl")]
+pub struct Import {
+    /// A file from releases export or retire
+    #[arg(long, short)]
+    file: PathBuf,
+    /// Check the file, show the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before carrying out the plan
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Export {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, namespace) = self.target.connect().await?;
+        backup::export(&Cluster::new(client), &namespace, &self.file, &Terminal).await?;
+        Ok(Outcome::Fine)
+    }
+}
+
+impl Import {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, namespace) = self.target.connect().await?;
+        let consent = Consent { dry_run: self.dry_run, yes: self.yes };
+        backup::import(&Cluster::new(client), &namespace, &self.file, &Terminal, consent).await?;
+        Ok(Outcome::Fine)
+    }
+}

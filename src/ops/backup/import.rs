@@ -1,0 +1,202 @@
+//! Restoring a backup into the storage that the namespace's Tiller reads. It only ever creates.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+
+use super::BackupFile;
+use crate::cluster::inventory::{Inventory, TillerWorkload, storage_of};
+use crate::cluster::{Cluster, Right, kinds, label};
+use crate::names::MODE_LABEL;
+use crate::ops::records::{self, Stock, Summary, kind_of, quota};
+use crate::plan::{Consent, Console, Plan, Run, Step};
+use crate::policy::Mode;
+use crate::release::record::aside::{ASIDE_LABEL, Reason};
+use crate::release::record::{Medium, Record};
+use crate::text::some_of;
+
+pub async fn import(
+    cluster: &Cluster,
+    namespace: &str,
+    path: &Path,
+    console: &dyn Console,
+    consent: Consent,
+) -> Result<()> {
+    let file = BackupFile::open(path)?;
+    let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
+    let object = object.with_context(|| format!("namespace {namespace} does not exist: create it first"))?;
+    let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
+    let store = records::store_of(&tillers, namespace)?;
+    let stock = Stock::read(cluster, &store).await?;
+    let mut aside = BTreeMap::new();
+    let note = |record: Record| {
+        aside.insert(record.header.name.clone(), record.digest());
+        Ok(())
+    };
+    records::for_each(cluster, Medium::Secret, &store, ASIDE_LABEL, note).await?;
+
+    let to = storage(&tillers, label(&object, MODE_LABEL) == Mode::Repair.to_string(), &stock, &file)?;
+    let mut plan = Plan::listed(namespace);
+    if file.namespace != store {
+        plan.warnings.push(format!(
+            "this backup is of {}. If a Tiller there still has these releases, two will manage the same objects",
+            file.namespace
+        ));
+    }
+    let restore = Restore::decide(file, stock, &aside, to)?;
+    let quotas = quota::read(cluster, &store).await?;
+    for medium in Medium::BOTH {
+        quota::ensure_room(&quotas, medium, restore.count_of(medium))?;
+    }
+    let count = restore.missing.len();
+    plan.extend((count > 0).then_some(restore));
+    if plan.carry_out(cluster, console, consent).await? {
+        console.line(&format!("Restored {count} release records in {store}, each read back and equal in every byte."));
+    }
+    Ok(())
+}
+
+/// What Tiller reads, or with no Tiller what the next one is likeliest to.
+fn storage(tillers: &[TillerWorkload], is_repaired: bool, stock: &Stock, file: &BackupFile) -> Result<Medium> {
+    let mut read = BTreeSet::new();
+    for tiller in tillers {
+        let medium = storage_of(tiller.pods.first().unwrap_or(tiller.template())).and_then(Medium::of);
+        let medium = medium.with_context(|| format!("{} reads neither ConfigMaps nor Secrets", tiller.describe()))?;
+        read.insert(if tiller.pods.is_empty() && is_repaired { Medium::Secret } else { medium });
+    }
+    ensure!(read.len() <= 1, "one Tiller here reads ConfigMaps and another Secrets: delete one of them first");
+    let records = stock.records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
+    let in_use = records.filter(|header| header.is_tillers() && !header.is_moved()).map(|header| header.medium).next();
+    Ok(read.pop_first().or(is_repaired.then_some(Medium::Secret)).or(in_use).unwrap_or(Medium::Secret))
+}
+
+struct Restore {
+    file: BackupFile,
+    stock: Stock,
+    to: Medium,
+    /// Entries of the file, newest revision first, so that a running Tiller never takes an old one for current.
+    missing: Vec<(usize, Role)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// For Tiller to read.
+    Live,
+    /// It was set aside when the backup was made.
+    Aside,
+    /// A second copy under a record's name, with content of its own.
+    ToSetAside,
+}
+
+impl Restore {
+    /// `aside` has the digest of each set-aside record in the cluster.
+    fn decide(file: BackupFile, stock: Stock, aside: &BTreeMap<String, String>, to: Medium) -> Result<Self> {
+        let mut restore = Self { file, stock, to, missing: Vec::new() };
+        let (mut missing, mut conflicts) = (Vec::new(), Vec::new());
+        for (index, role) in restore.roles()? {
+            let Summary { header, digest, .. } = Summary::of(&restore.record(index, role)?);
+            let pair = restore.stock.pairs.get(&header.name).cloned().unwrap_or_default();
+            let held = if role == Role::Live { pair.get(to).map(|held| &held.digest) } else { aside.get(&header.name) };
+            let is_contradicted =
+                pair.get(to.other()).is_some_and(|twin| !twin.header.is_moved() && twin.digest != digest);
+            let is_taken = restore.stock.taken.contains(&(header.medium, header.name.clone()));
+            match held {
+                Some(held) if *held == digest => {}
+                None if !is_contradicted && !is_taken => missing.push((header.revision(), index, role)),
+                _ => conflicts.push(header.name),
+            }
+        }
+        if !conflicts.is_empty() {
+            bail!(
+                "conflict: {} holds other content under the name {}, so nothing was changed. Import into another \
+                 namespace, or export these and delete the ones that are wrong",
+                restore.stock.namespace,
+                some_of(conflicts)
+            );
+        }
+        missing.sort_by_key(|(revision, ..)| std::cmp::Reverse(*revision));
+        restore.missing = missing.into_iter().map(|(_, index, role)| (index, role)).collect();
+        Ok(restore)
+    }
+
+    /// A backup has both of the copies that `setup` leaves. One that the other stands in for is left out.
+    fn roles(&self) -> Result<Vec<(usize, Role)>> {
+        let headers = || self.file.entries.iter().map(|(_, summary)| &summary.header).enumerate();
+        let mut live: BTreeMap<&str, usize> = BTreeMap::new();
+        for (index, header) in headers().filter(|(_, header)| header.is_tillers() && !header.is_moved()) {
+            if header.medium == self.to || !live.contains_key(header.name.as_str()) {
+                live.insert(&header.name, index);
+            }
+        }
+        let mut roles = Vec::new();
+        for (index, header) in headers() {
+            // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
+            ensure!(
+                header.is_tillers() || header.aside_reason().is_some(),
+                "{} holds {}, which is no release record",
+                self.file.path.display(),
+                header.name
+            );
+            roles.extend(match live.get(header.name.as_str()) {
+                _ if !header.is_tillers() => Some((index, Role::Aside)),
+                Some(chosen) if *chosen == index => Some((index, Role::Live)),
+                Some(chosen) if self.file.read(*chosen)?.stands_in_for(&self.file.read(index)?) => None,
+                _ => Some((index, Role::ToSetAside)),
+            });
+        }
+        Ok(roles)
+    }
+
+    fn record(&self, index: usize, role: Role) -> Result<Record> {
+        let (record, namespace) = (self.file.read(index)?, &self.stock.namespace);
+        let own = record.header.medium;
+        match role {
+            Role::Live => Ok(record.placed_in(self.to, namespace)),
+            Role::Aside => Ok(record.placed_in(Medium::Secret, namespace)),
+            Role::ToSetAside => record.placed_in(own, namespace).set_aside(Reason::Stale),
+        }
+    }
+
+    fn count_of(&self, medium: Medium) -> usize {
+        self.missing
+            .iter()
+            .filter(|(_, role)| medium == if *role == Role::Live { self.to } else { Medium::Secret })
+            .count()
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Restore {
+    fn describe(&self) -> Vec<String> {
+        let live = self.missing.iter().filter(|(_, role)| *role == Role::Live).count();
+        let (aside, namespace) = (self.missing.len() - live, &self.stock.namespace);
+        let lines = [
+            (live > 0).then(|| format!("restore {live} release records in {namespace} as {}s", self.to)),
+            (aside > 0)
+                .then(|| format!("restore {aside} records in {namespace} that stay set aside, out of Tiller's sight")),
+        ];
+        lines.into_iter().flatten().collect()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        let written = Medium::BOTH.into_iter().filter(|medium| self.count_of(*medium) > 0);
+        written.flat_map(|medium| Right::each(&["get", "create"], kind_of(medium), &self.stock.namespace, "")).collect()
+    }
+
+    fn locks(&self) -> Vec<String> {
+        vec![self.stock.namespace.clone()]
+    }
+
+    async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
+        self.stock.confirm_unchanged(cluster).await
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let restore = async |&(index, role): &(usize, Role)| {
+            records::create_verified(&run.cluster, &self.record(index, role)?).await.map(drop)
+        };
+        run.each("Restoring", &self.missing, restore).await.map(drop)
+    }
+}

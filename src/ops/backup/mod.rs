@@ -1,0 +1,9 @@
+//! `releases export` and `releases import`.
+
+mod export;
+mod file;
+mod import;
+
+pub use self::export::{ensure_writable, export, write};
+pub use self::file::BackupFile;
+pub use self::import::import;
