@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::kinds::escape;
 use super::{Cluster, if_found};
 use crate::json::{items, text};
-use crate::release::served::{Place, Served};
+use crate::release::served::{ObjectAddress, Served};
 
 const AT_ONCE: usize = 8;
 /// An aggregated server that is down can keep the API server waiting for much longer.
@@ -36,7 +36,7 @@ pub async fn discover(cluster: &Cluster) -> Result<Served> {
     Ok(served)
 }
 
-pub fn path_of(Place { api_version, plural, namespace, name, .. }: &Place) -> String {
+pub fn path_of(ObjectAddress { api_version, plural, namespace, name, .. }: &ObjectAddress) -> String {
     let root = if api_version.contains('/') { "apis" } else { "api" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
     format!("/{root}/{api_version}{scope}/{plural}/{}", escape(name))

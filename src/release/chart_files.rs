@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::helm2::{Chart, Release};
+use super::helm2::{Release, StoredChart};
 use super::helm3::chart_metadata;
-use super::yaml::{self, Reader};
+use super::yaml::{self, YamlReader};
 use crate::json::{items, text};
 
 /// Beside `Chart.yaml`: the values that the release was given.
 pub const RELEASE_VALUES: &str = "release-values.yaml";
+const IGNORE_LIST: &str = ".helmignore";
 
 #[derive(Default)]
 pub struct ChartFiles {
@@ -24,14 +25,15 @@ impl ChartFiles {
     pub fn of(release: &Release) -> Self {
         let mut chart = Self::default();
         chart.add(RELEASE_VALUES.to_owned(), release.config.raw.clone().into());
-        chart.add_chart(&release.chart, "");
         // They may hold passwords, which `helm package` must not publish.
-        let ignored = chart.files.entry(".helmignore".to_owned()).or_default();
-        ignored.extend(format!("\n/{RELEASE_VALUES}\n").bytes());
+        let stored = release.chart.files.iter().find(|file| file.name == IGNORE_LIST);
+        let ignored = [stored.map_or(&[][..], |file| &file.data), format!("\n/{RELEASE_VALUES}\n").as_bytes()].concat();
+        chart.add(IGNORE_LIST.to_owned(), ignored);
+        chart.add_chart(&release.chart, "");
         chart
     }
 
-    fn add_chart(&mut self, chart: &Chart, folder: &str) {
+    fn add_chart(&mut self, chart: &StoredChart, folder: &str) {
         self.add(format!("{folder}Chart.yaml"), yaml::write(&chart_metadata(&chart.metadata)).into());
         self.add(format!("{folder}values.yaml"), chart.values.raw.clone().into());
         let requirements = fitted_requirements(chart);
@@ -41,6 +43,7 @@ impl ChartFiles {
                     self.add(format!("{folder}{}", file.name), fitted.clone().into())
                 }
                 ("requirements.lock", Some(_)) => {}
+                (IGNORE_LIST, _) if folder.is_empty() => {}
                 _ => self.add(format!("{folder}{}", file.name), file.data.clone()),
             }
         }
@@ -64,9 +67,9 @@ impl ChartFiles {
 
 /// Helm 2 stored only the subcharts that were switched on, each under its alias, and Helm 3 refuses a chart that lacks
 /// one which it requires. `None` if the stored `requirements.yaml` will do.
-fn fitted_requirements(chart: &Chart) -> Option<String> {
+fn fitted_requirements(chart: &StoredChart) -> Option<String> {
     let file = chart.files.iter().find(|file| file.name == "requirements.yaml")?;
-    let mut requirements = Reader::default().read(&String::from_utf8_lossy(&file.data)).ok()?;
+    let mut requirements = YamlReader::default().read(&String::from_utf8_lossy(&file.data)).ok()?;
     let fit = |required: &Value| {
         let mut required = required.as_object()?.clone();
         if let Some(alias) = required.shift_remove("alias").filter(|alias| !text(alias).is_empty()) {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Finding {
+pub struct ReleaseFinding {
     pub rule: &'static str,
     /// The object, or the chart's file.
     pub object: String,
@@ -15,7 +15,7 @@ pub struct Finding {
     pub fix: String,
 }
 
-impl Finding {
+impl ReleaseFinding {
     pub fn new(rule: &'static str, object: impl Into<String>, message: impl Into<String>) -> Self {
         Self { rule, object: object.into(), message: message.into(), fix: String::new() }
     }
@@ -25,7 +25,7 @@ impl Finding {
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for ReleaseFinding {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rule, object, message, fix } = self;
         write!(formatter, "{rule}: {object}: {message}{}{fix}", if fix.is_empty() { "" } else { ". Fix: " })

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::destination::Destination;
 use super::manifest::{Edited, Manifest, kind_of};
 use super::removed::WORKLOADS;
-use super::site::Site;
 use crate::json::items;
 
 const OLD: &str = "Tiller";
@@ -40,22 +40,22 @@ pub fn in_claim_templates(object: &Value) -> Vec<&str> {
 
 /// The labels that must go on saying `Tiller` in a manifest that Helm 3 has rendered.
 pub struct Frozen<'a> {
-    site: Site<'a>,
+    destination: Destination<'a>,
     /// One set for the whole manifest, since pods and all that selects them must agree.
     keys: BTreeSet<&'a str>,
 }
 
 impl<'a> Frozen<'a> {
-    pub fn of(manifest: &Manifest, site: Site<'a>) -> Self {
+    pub fn of(manifest: &Manifest, destination: Destination<'a>) -> Self {
         let objects = manifest.objects().filter(|object| concerns(object));
-        Self { site, keys: objects.flat_map(|object| in_selector(site.live_object(object))).collect() }
+        Self { destination, keys: objects.flat_map(|object| in_selector(destination.live_object(object))).collect() }
     }
 
     pub fn restore(&self, object: &mut Value) -> Edited {
         if !concerns(object) {
             return Edited::No;
         }
-        let (before, live) = (object.clone(), self.site.live_object(object));
+        let (before, live) = (object.clone(), self.destination.live_object(object));
         // An object that Helm 3 made without us is frozen the other way.
         let thawed = keys_with(selector(live), NEW);
         let keys: Vec<&str> = self.keys.iter().copied().filter(|key| !thawed.contains(key)).collect();

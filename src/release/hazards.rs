@@ -2,24 +2,25 @@
 
 use serde_json::{Value, json};
 
-use super::finding::Finding;
+use super::destination::{Destination, LiveObjects};
+use super::finding::ReleaseFinding;
 use super::frozen;
-use super::helm2::{Chart, Event, Hook};
+use super::helm2::{Event, Hook, StoredChart};
 use super::manifest::{Manifest, api_version_of, kind_of};
 use super::removed::{self, EXTENSIONS, WORKLOADS};
 use super::revision::Revision;
 use super::served::Served;
-use super::site::{Live, Site};
 use crate::json::text;
+use crate::text::shell_word;
 
 /// The objects that the server refuses in the version in which Tiller would send them.
-pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<Finding> {
+pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<ReleaseFinding> {
     use Event::{PostDelete, PostRollback, PostUpgrade, PreDelete, PreRollback, PreUpgrade};
     let is_ahead =
         |event| matches!(event, PreUpgrade | PostUpgrade | PreRollback | PostRollback | PreDelete | PostDelete);
     let hooks = revision.hooks().filter(|(hook, _)| hook.events().any(is_ahead)).map(|(_, manifest)| manifest);
-    let live = Live::default();
-    let site = revision.site(served, &live);
+    let live = LiveObjects::default();
+    let destination = revision.destination(served, &live);
     let objects = [&revision.manifest].into_iter().chain(hooks).flat_map(Manifest::objects);
     let unserved = objects.filter(|object| served.lacks(api_version_of(object), kind_of(object)));
     let finding = |object| {
@@ -27,21 +28,21 @@ pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<Finding> {
             "the server no longer serves it as {}, so Tiller can't upgrade, roll back or delete the release",
             api_version_of(object)
         );
-        Finding::new("removed-api", site.describe(object), message)
+        ReleaseFinding::new("removed-api", destination.describe(object), message)
     };
     unserved.map(finding).collect()
 }
 
 /// What no record can mend. Where `live` lacks an object, its document stands in.
-pub fn of(revision: &Revision, served: &Served, live: &Live) -> Vec<Finding> {
-    let site = revision.site(served, live);
+pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<ReleaseFinding> {
+    let destination = revision.destination(served, live);
     let mut findings = Vec::new();
     for object in revision.manifest.objects() {
         let checks = [frozen_label, resource_policy, two_ingress_groups, unserved_kind];
-        findings.extend(checks.iter().filter_map(|check| check(object, site)));
+        findings.extend(checks.iter().filter_map(|check| check(object, destination)));
     }
     for (hook, manifest) in revision.hooks() {
-        findings.extend(manifest.objects().filter_map(|object| changed_hook(hook, site.describe(object))));
+        findings.extend(manifest.objects().filter_map(|object| changed_hook(hook, destination.describe(object))));
     }
     removed_values(&revision.release.chart, &revision.release.chart.metadata.name, &mut findings);
     findings.sort();
@@ -49,13 +50,19 @@ pub fn of(revision: &Revision, served: &Served, live: &Live) -> Vec<Finding> {
     findings
 }
 
-fn frozen_label(object: &Value, site: Site<'_>) -> Option<Finding> {
+/// The same for Helm 3, and for Helm 4 with our plugin.
+pub fn post_render_flags(namespace: &str) -> String {
+    let namespace = shell_word(namespace);
+    format!("--post-renderer=tillerguard --post-renderer-args=post-render --post-renderer-args=--namespace={namespace}")
+}
+
+fn frozen_label(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
     let kind = kind_of(object);
     if !frozen::concerns(object) {
         return None;
     }
     let defaulted = json!({"spec": {"selector": object["spec"]["template"]["metadata"]["labels"]}});
-    let current = Some(site.live_object(object)).filter(|live| !live.is_null()).unwrap_or(object);
+    let current = Some(destination.live_object(object)).filter(|live| !live.is_null()).unwrap_or(object);
     let has_default_selector = WORKLOADS.contains(&kind) && current["spec"]["selector"].is_null();
     let in_selector = frozen::in_selector(if has_default_selector { &defaulted } else { current });
     let in_claims = frozen::in_claim_templates(current);
@@ -69,34 +76,30 @@ fn frozen_label(object: &Value, site: Site<'_>) -> Option<Finding> {
         "so after an upgrade it would miss the pods that keep the old label"
     };
     let message = format!("its {place} holds {key}: Tiller, which Helm 3 renders as Helm, {outcome}");
-    let fix = format!(
-        "once migrated, upgrade with --post-renderer tillerguard --post-renderer-args post-render \
-         --post-renderer-args --namespace={}",
-        crate::text::shell_word(site.namespace)
-    );
-    Some(Finding::new("frozen-label", site.describe(object), message).with_fix(fix))
+    let fix = format!("once it is migrated, give `helm upgrade` {}", post_render_flags(destination.namespace));
+    Some(ReleaseFinding::new("frozen-label", destination.describe(object), message).with_fix(fix))
 }
 
-fn resource_policy(object: &Value, site: Site<'_>) -> Option<Finding> {
+fn resource_policy(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
     let policy = object["metadata"]["annotations"].get("helm.sh/resource-policy").filter(|policy| *policy != "keep")?;
     let (outcome, fix) = if policy == "delete" {
         ("`helm uninstall` will leave it behind", "remove the annotation from the chart".to_owned())
     } else {
         let (kind, name) = (kind_of(object).to_lowercase(), text(&object["metadata"]["name"]));
-        let namespace = site.place(object).map(|place| place.namespace).filter(|own| !own.is_empty());
-        let words =
-            [namespace.as_deref().unwrap_or(site.namespace), &kind, name].map(crate::text::shell_word).join(" ");
+        let namespace = destination.place(object).map(|place| place.namespace).filter(|own| !own.is_empty());
+        let words = [namespace.as_deref().unwrap_or(destination.namespace), &kind, name].map(shell_word).join(" ");
         let fix = format!(
             "write keep in the chart, and run kubectl annotate --overwrite -n {words} helm.sh/resource-policy=keep"
         );
         ("Helm 3 will delete it when a chart no longer holds it", fix)
     };
     let message = format!("its helm.sh/resource-policy is {policy}, not \"keep\", so {outcome}");
-    Some(Finding::new("resource-policy", site.describe(object), message).with_fix(fix))
+    Some(ReleaseFinding::new("resource-policy", destination.describe(object), message).with_fix(fix))
 }
 
-fn two_ingress_groups(object: &Value, site: Site<'_>) -> Option<Finding> {
-    let (api_version, serves) = (api_version_of(object), |version| site.served.resource(version, "Ingress").is_some());
+fn two_ingress_groups(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+    let (api_version, serves) =
+        (api_version_of(object), |version| destination.served.resource(version, "Ingress").is_some());
     let is_ours = api_version == EXTENSIONS || api_version.starts_with("networking.k8s.io/");
     (kind_of(object) == "Ingress" && is_ours && serves(EXTENSIONS) && serves("networking.k8s.io/v1beta1")).then(|| {
         let message = format!(
@@ -104,25 +107,25 @@ fn two_ingress_groups(object: &Value, site: Site<'_>) -> Option<Finding> {
              other, Helm deletes it"
         );
         let fix = "keep the group, or annotate the live Ingress with helm.sh/resource-policy=keep for that upgrade";
-        Finding::new("two-ingress-groups", site.describe(object), message).with_fix(fix)
+        ReleaseFinding::new("two-ingress-groups", destination.describe(object), message).with_fix(fix)
     })
 }
 
-fn unserved_kind(object: &Value, site: Site<'_>) -> Option<Finding> {
+fn unserved_kind(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
     let (api_version, kind) = (api_version_of(object), kind_of(object));
-    let is_converted = removed::successor(api_version, kind, site.served).is_some()
-        || removed::is_extinct(api_version, kind, site.served);
-    (site.served.lacks(api_version, kind) && !is_converted).then(|| {
+    let is_converted = removed::successor(api_version, kind, destination.served).is_some()
+        || removed::is_extinct(api_version, kind, destination.served);
+    (destination.served.lacks(api_version, kind) && !is_converted).then(|| {
         let message = format!(
             "the server does not serve it as {api_version} and we know no successor, so Helm 3 can't upgrade, roll \
              back or uninstall the release either"
         );
-        Finding::new("unserved-kind", site.describe(object), message)
+        ReleaseFinding::new("unserved-kind", destination.describe(object), message)
             .with_fix("install its CustomResourceDefinition again, with that version served")
     })
 }
 
-fn changed_hook(hook: &Hook, object: String) -> Option<Finding> {
+fn changed_hook(hook: &Hook, object: String) -> Option<ReleaseFinding> {
     let has = |wanted| hook.events().any(|event| event == wanted);
     let holds_data = ["Secret", "PersistentVolumeClaim"].contains(&hook.kind.as_str());
     let (rule, message, fix) = if has(Event::CrdInstall) {
@@ -137,10 +140,10 @@ fn changed_hook(hook: &Hook, object: String) -> Option<Finding> {
     } else {
         return None;
     };
-    Some(Finding::new(rule, object, message).with_fix(fix))
+    Some(ReleaseFinding::new(rule, object, message).with_fix(fix))
 }
 
-fn removed_values(chart: &Chart, folder: &str, findings: &mut Vec<Finding>) {
+fn removed_values(chart: &StoredChart, folder: &str, findings: &mut Vec<ReleaseFinding>) {
     // Charts pass values through `tpl`, so those can hold actions too.
     let values: Vec<&str> = chart.values.raw.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
     let templates = chart.templates.iter().map(|file| (file.name.as_str(), String::from_utf8_lossy(&file.data)));
@@ -152,7 +155,7 @@ fn removed_values(chart: &Chart, folder: &str, findings: &mut Vec<Finding>) {
             if actions.iter().any(|action| action.contains(value)) {
                 let message = format!("it uses {value}, which Helm 3 does not have");
                 let fix = format!("in the chart, {fix}; `tillerguard releases chart` saves the stored one");
-                findings.push(Finding::new("removed-value", format!("{folder}/{name}"), message).with_fix(fix));
+                findings.push(ReleaseFinding::new("removed-value", format!("{folder}/{name}"), message).with_fix(fix));
             }
         }
     }

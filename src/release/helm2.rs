@@ -15,7 +15,7 @@ pub struct Release {
     #[prost(message, required, tag = "2")]
     pub info: Info,
     #[prost(message, required, tag = "3")]
-    pub chart: Chart,
+    pub chart: StoredChart,
     /// The values that the user gave.
     #[prost(message, required, tag = "4")]
     pub config: Config,
@@ -130,24 +130,24 @@ pub enum TestStatus {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Chart {
+pub struct StoredChart {
     #[prost(message, required, boxed, tag = "1")]
-    pub metadata: Box<Metadata>,
+    pub metadata: Box<ChartMetadata>,
     #[prost(message, repeated, tag = "2")]
-    pub templates: Vec<File>,
+    pub templates: Vec<ChartFile>,
     /// Only those that were switched on, each under its alias.
     #[prost(message, repeated, tag = "3")]
-    pub subcharts: Vec<Chart>,
+    pub subcharts: Vec<StoredChart>,
     #[prost(message, required, tag = "4")]
     pub values: Config,
     #[prost(message, repeated, tag = "5")]
-    pub files: Vec<File>,
+    pub files: Vec<ChartFile>,
 }
 
 /// Serializes as `Chart.yaml`. `engine` and `tillerVersion` mean nothing to Helm 3, and are not read.
 #[derive(Clone, PartialEq, Message, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Metadata {
+pub struct ChartMetadata {
     #[prost(string, tag = "10")]
     pub api_version: String,
     #[prost(string, tag = "1")]
@@ -195,7 +195,7 @@ pub struct Maintainer {
 
 /// A template, or the `Any` in which Helm keeps another file: the two have the same fields.
 #[derive(Clone, PartialEq, Message)]
-pub struct File {
+pub struct ChartFile {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(bytes, tag = "2")]

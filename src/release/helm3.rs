@@ -5,9 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use serde_json::{Value, json};
 
-use super::finding::Finding;
-use super::helm2::{File, Hook, Metadata, Release, Status, TestRun, Timestamp};
-use super::yaml::Reader;
+use super::finding::ReleaseFinding;
+use super::helm2::{ChartFile, ChartMetadata, Hook, Release, Status, TestRun, Timestamp};
+use super::yaml::YamlReader;
 use super::{packing, values};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
@@ -23,9 +23,9 @@ pub fn secret_name(release: &str, revision: impl std::fmt::Display) -> String {
 
 /// Always a JSON object.
 #[derive(Debug, PartialEq)]
-pub struct Record(Value);
+pub struct Helm3Record(Value);
 
-impl Record {
+impl Helm3Record {
     /// `hooks` pairs each hook that is kept with its converted manifest.
     pub fn new(release: &Release, manifest: String, hooks: Vec<(&Hook, String)>) -> Result<Self> {
         let Release { name, namespace, version, chart, info, .. } = release;
@@ -35,7 +35,7 @@ impl Record {
         );
         ensure!(is_dns_label(namespace), "its record names no valid namespace");
         ensure!(*version > 0, "its record has no revision number");
-        let mut reader = Reader::default();
+        let mut reader = YamlReader::default();
         let mut record = json!({"name": name, "namespace": namespace, "version": version});
         record["info"] = summary(release);
         record["info"]["notes"] = String::from_utf8_lossy(&info.state.notes).into();
@@ -59,7 +59,7 @@ impl Record {
     }
 
     /// With a note if chart files had to go. Neither an upgrade nor a rollback reads them.
-    pub fn into_secret(mut self, notes: &mut Vec<Finding>) -> Result<Value> {
+    pub fn into_secret(mut self, notes: &mut Vec<ReleaseFinding>) -> Result<Value> {
         let (name, revision) = (text(&self.0["name"]).to_owned(), self.revision());
         let mut packed = self.pack();
         for (part, loss) in [("files", "other files than templates"), ("templates", "templates")] {
@@ -67,7 +67,7 @@ impl Record {
                 self.0["chart"][part] = json!([]);
                 let message = format!("it is too large for a Secret, so the chart's stored {loss} are left out");
                 let fix = "upgrades and rollbacks don't need them; `tillerguard releases chart` saves them";
-                notes.push(Finding::new("too-large", format!("revision {revision}"), message).with_fix(fix));
+                notes.push(ReleaseFinding::new("too-large", format!("revision {revision}"), message).with_fix(fix));
                 packed = self.pack();
             }
         }
@@ -99,7 +99,7 @@ impl Record {
     /// It compares only what no cluster has a say in, and what stays the same when Helm writes the record again.
     pub fn is_revision(&self, release: &Release) -> bool {
         let (own, chart) = (&self.0, &release.chart.metadata);
-        let config = values::read(&release.config, &mut Reader::default()).map(Value::from);
+        let config = values::read(&release.config, &mut YamlReader::default()).map(Value::from);
         own["name"] == release.name
             && own["version"] == release.version
             && text(&own["chart"]["metadata"]["name"]) == chart.name
@@ -133,7 +133,7 @@ impl Record {
 }
 
 /// Without the empty fields, as in `Chart.yaml`.
-pub fn chart_metadata(metadata: &Metadata) -> Value {
+pub fn chart_metadata(metadata: &ChartMetadata) -> Value {
     let mut fields = json!(metadata);
     if metadata.api_version.is_empty() {
         fields["apiVersion"] = "v1".into();
@@ -168,7 +168,7 @@ fn hook(hook: &Hook, manifest: &str, tests: &[TestRun]) -> Value {
     }))
 }
 
-fn file(file: &File) -> Value {
+fn file(file: &ChartFile) -> Value {
     Value::from_iter([("name", file.name.clone()), ("data", BASE64_STANDARD.encode(&file.data))])
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::helm2::Release;
-use super::yaml::{self, Reader};
+use super::yaml::{self, YamlReader};
 use crate::json::{items, text};
 
 #[derive(Default, serde::Deserialize)]
@@ -28,7 +28,7 @@ pub fn objects(release: &Release) -> Result<Vec<Object>> {
 
 /// Every object of a revision's hooks and manifest.
 pub fn all_objects(release: &Release) -> Result<Vec<Value>> {
-    let mut reader = Reader::default();
+    let mut reader = YamlReader::default();
     let mut objects = Vec::new();
     for source in release.hooks.iter().map(|hook| &hook.manifest).chain([&release.manifest]) {
         let manifest = Manifest::read(source, &mut reader);
@@ -40,10 +40,10 @@ pub fn all_objects(release: &Release) -> Result<Vec<Value>> {
 
 pub struct Manifest {
     source: String,
-    documents: Vec<Document>,
+    documents: Vec<ManifestDocument>,
 }
 
-struct Document {
+struct ManifestDocument {
     /// With the `---` before it.
     whole: Range<usize>,
     /// Where the separator and the leading comments end.
@@ -61,10 +61,10 @@ pub enum Edited {
 
 impl Manifest {
     /// Like Helm, it cuts the text at each line that starts with `---`, and only then parses the pieces.
-    pub fn read(source: &str, reader: &mut Reader) -> Self {
+    pub fn read(source: &str, reader: &mut YamlReader) -> Self {
         let cuts = source.match_indices("\n---").map(|(at, _)| at + 1).chain([source.len()]);
         let mut start = 0;
-        let documents = cuts.map(|end| Document::read(source, std::mem::replace(&mut start, end)..end, reader));
+        let documents = cuts.map(|end| ManifestDocument::read(source, std::mem::replace(&mut start, end)..end, reader));
         Self { documents: documents.collect(), source: source.to_owned() }
     }
 
@@ -84,7 +84,7 @@ impl Manifest {
     /// The text after `edit` has seen each object that `concerns` picks. Untouched documents stay byte for byte.
     pub fn rewrite(&self, concerns: impl Fn(&Value) -> bool, mut edit: impl FnMut(&mut Value) -> Edited) -> String {
         let mut output = String::with_capacity(self.source.len());
-        for Document { whole, body_start, content } in &self.documents {
+        for ManifestDocument { whole, body_start, content } in &self.documents {
             let mut copy = content.iter().find(|content| flatten(content).into_iter().any(&concerns)).cloned();
             let mut edit = |object: &mut Value| if concerns(object) { edit(object) } else { Edited::No };
             match copy.as_mut().map(|copy| (edit_within(copy, &mut edit), copy)) {
@@ -101,8 +101,8 @@ impl Manifest {
     }
 }
 
-impl Document {
-    fn read(source: &str, whole: Range<usize>, reader: &mut Reader) -> Self {
+impl ManifestDocument {
+    fn read(source: &str, whole: Range<usize>, reader: &mut YamlReader) -> Self {
         let piece = &source[whole.clone()];
         let piece = piece.strip_prefix("---").unwrap_or(piece);
         let is_blank = |line: &&str| line.trim_ascii().is_empty() || line.trim_ascii_start().starts_with('#');
@@ -172,7 +172,7 @@ mod tests {
     use crate::testing::seeded;
 
     fn read(source: &str) -> Manifest {
-        Manifest::read(source, &mut Reader::default())
+        Manifest::read(source, &mut YamlReader::default())
     }
 
     /// Renames kind A to B, and drops kind X.

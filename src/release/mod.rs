@@ -4,6 +4,7 @@
 pub mod backup;
 pub mod bodies;
 pub mod chart_files;
+pub mod destination;
 pub mod finding;
 pub mod footprint;
 mod frozen;
@@ -18,7 +19,8 @@ pub mod removed;
 pub mod revision;
 pub mod rights;
 pub mod served;
-pub mod site;
+#[cfg(test)]
+pub mod testing;
 #[cfg(test)]
 mod tests;
 mod values;

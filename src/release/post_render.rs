@@ -3,20 +3,20 @@
 use serde_json::Value;
 
 use super::bodies;
+use super::destination::Destination;
 use super::frozen::{self, Frozen};
 use super::manifest::Manifest;
 use super::served::Served;
-use super::site::Site;
-use super::yaml::Reader;
+use super::yaml::YamlReader;
 
 /// Whether `fit` consults the live object.
 pub fn needs_live_object(object: &Value, served: &Served) -> bool {
     frozen::concerns(object) || bodies::needs_live_object(object, served)
 }
 
-pub fn fit(rendered: &Manifest, site: Site<'_>) -> String {
-    let frozen = Frozen::of(rendered, site);
+pub fn fit(rendered: &Manifest, destination: Destination<'_>) -> String {
+    let frozen = Frozen::of(rendered, destination);
     let relabelled = rendered.rewrite(frozen::concerns, |object| frozen.restore(object));
     // Helm shows nothing that a post-renderer says unless it fails, so the notes have no reader.
-    bodies::convert_all(&Manifest::read(&relabelled, &mut Reader::default()), site, &mut Vec::new())
+    bodies::convert_all(&Manifest::read(&relabelled, &mut YamlReader::default()), destination, &mut Vec::new())
 }

@@ -4,7 +4,7 @@ use super::served::Served;
 
 /// A kind's versions from oldest to newest. An object moves to the newest that the server has, so that
 /// the record outlasts the next upgrade of the cluster too.
-struct Line {
+struct VersionLine {
     kinds: &'static [&'static str],
     versions: &'static [&'static str],
 }
@@ -18,7 +18,7 @@ pub fn successor(api_version: &str, kind: &str, served: &Served) -> Option<&'sta
 
 /// Whether Kubernetes gave the kind up altogether, and this server is past that.
 pub fn is_extinct(api_version: &str, kind: &str, served: &Served) -> bool {
-    let is_gone = |line: &Line| line.versions.iter().all(|version| served.lacks(version, kind));
+    let is_gone = |line: &VersionLine| line.versions.iter().all(|version| served.lacks(version, kind));
     EXTINCT.iter().any(|line| line.kinds.contains(&kind) && line.versions.contains(&api_version) && is_gone(line))
 }
 
@@ -27,13 +27,13 @@ pub const WORKLOADS: &[&str] = &["Deployment", "DaemonSet", "StatefulSet", "Repl
 pub const WEBHOOKS: &[&str] = &["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 pub const CRD: &str = "CustomResourceDefinition";
 
-const fn line(kinds: &'static [&'static str], versions: &'static [&'static str]) -> Line {
-    Line { kinds, versions }
+const fn line(kinds: &'static [&'static str], versions: &'static [&'static str]) -> VersionLine {
+    VersionLine { kinds, versions }
 }
 
-const POD_SECURITY_POLICY: Line = line(&["PodSecurityPolicy"], &[EXTENSIONS, "policy/v1beta1"]);
+const POD_SECURITY_POLICY: VersionLine = line(&["PodSecurityPolicy"], &[EXTENSIONS, "policy/v1beta1"]);
 
-const LINES: &[Line] = &[
+const LINES: &[VersionLine] = &[
     line(WORKLOADS, &[EXTENSIONS, "apps/v1beta1", "apps/v1beta2", "apps/v1"]),
     line(&["NetworkPolicy"], &[EXTENSIONS, "networking.k8s.io/v1"]),
     POD_SECURITY_POLICY,
@@ -67,7 +67,7 @@ const LINES: &[Line] = &[
     ),
 ];
 
-const EXTINCT: &[Line] = &[
+const EXTINCT: &[VersionLine] = &[
     POD_SECURITY_POLICY,
     line(&["PodPreset"], &["settings.k8s.io/v1alpha1"]),
     line(&["InitializerConfiguration"], &["admissionregistration.k8s.io/v1alpha1"]),

@@ -4,13 +4,13 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::bodies;
-use super::finding::Finding;
+use super::destination::{Destination, LiveObjects};
+use super::finding::ReleaseFinding;
 use super::helm2::{Hook, Release};
-use super::helm3::Record;
+use super::helm3::Helm3Record;
 use super::manifest::Manifest;
 use super::served::Served;
-use super::site::{Live, Site};
-use super::yaml::Reader;
+use super::yaml::YamlReader;
 
 pub struct Revision {
     pub release: Release,
@@ -23,12 +23,12 @@ pub struct Converted {
     /// The Helm 3 record, ready to be created.
     pub secret: Value,
     /// What could not be carried over as it was.
-    pub notes: Vec<Finding>,
+    pub notes: Vec<ReleaseFinding>,
 }
 
 impl Revision {
     pub fn read(release: Release) -> Self {
-        let mut reader = Reader::default();
+        let mut reader = YamlReader::default();
         let manifest = Manifest::read(&release.manifest, &mut reader);
         let hooks = release.hooks.iter().map(|hook| Manifest::read(&hook.manifest, &mut reader)).collect();
         Self { release, manifest, hooks }
@@ -43,22 +43,26 @@ impl Revision {
         [&self.manifest].into_iter().chain(&self.hooks)
     }
 
-    pub fn site<'a>(&'a self, served: &'a Served, live: &'a Live) -> Site<'a> {
-        Site { served, live, namespace: &self.release.namespace }
+    pub fn destination<'a>(&'a self, served: &'a Served, live: &'a LiveObjects) -> Destination<'a> {
+        Destination { served, live, namespace: &self.release.namespace }
     }
 
     /// The same input gives the same bytes.
-    pub fn convert(&self, served: &Served, live: &Live) -> Result<Converted> {
-        let site = self.site(served, live);
+    pub fn convert(&self, served: &Served, live: &LiveObjects) -> Result<Converted> {
+        let destination = self.destination(served, live);
         let mut notes = Vec::new();
         for fault in self.manifests().flat_map(Manifest::faults) {
             let message = format!("kept as it is, since it can't be read: {fault}");
-            notes.push(Finding::new("unreadable-document", format!("revision {}", self.release.version), message));
+            notes.push(ReleaseFinding::new(
+                "unreadable-document",
+                format!("revision {}", self.release.version),
+                message,
+            ));
         }
-        let manifest = bodies::convert_all(&self.manifest, site, &mut notes);
-        let hooks = self.hooks().map(|(hook, manifest)| (hook, bodies::convert_all(manifest, site, &mut notes)));
+        let manifest = bodies::convert_all(&self.manifest, destination, &mut notes);
+        let hooks = self.hooks().map(|(hook, manifest)| (hook, bodies::convert_all(manifest, destination, &mut notes)));
         let hooks = hooks.filter(|(old, manifest)| !manifest.trim().is_empty() || *manifest == old.manifest).collect();
-        let secret = Record::new(&self.release, manifest, hooks)?.into_secret(&mut notes)?;
+        let secret = Helm3Record::new(&self.release, manifest, hooks)?.into_secret(&mut notes)?;
         Ok(Converted { secret, notes })
     }
 }

@@ -21,7 +21,7 @@ pub struct Resource {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct ObjectAddress {
     pub api_version: String,
     pub kind: String,
     pub plural: String,
@@ -59,13 +59,13 @@ impl Served {
     }
 }
 
-impl Place {
+impl ObjectAddress {
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for ObjectAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let slash = if self.namespace.is_empty() { "" } else { "/" };
         write!(formatter, "{} {}{slash}{}", self.kind, self.namespace, self.name)

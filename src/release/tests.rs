@@ -1,1 +1,271 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use proptest::prelude::*;
+use prost::Message;
+use serde_json::{Value, json};
 
+use super::chart_files::ChartFiles;
+use super::destination::Destination;
+use super::helm2::{ChartFile, Event, Hook, Release, Status, StoredChart, TestRun, Timestamp};
+use super::helm3::Helm3Record;
+use super::revision::{Converted, Revision};
+use super::testing::{OLD_OBJECTS, live, objects, parse, release, serving, today};
+use super::{hazards, packing, post_render};
+use crate::json::text;
+use crate::testing::seeded;
+
+fn convert(release: &Release) -> anyhow::Result<Converted> {
+    Revision::read(release.clone()).convert(&today(), &live(""))
+}
+
+fn content(secret: &Value) -> Value {
+    let packed = BASE64_STANDARD.decode(text(&secret["data"]["release"])).unwrap();
+    serde_json::from_slice(&packing::unpack(&packed).unwrap()).unwrap()
+}
+
+fn file(name: &str, data: impl Into<Vec<u8>>) -> ChartFile {
+    ChartFile { name: name.into(), data: data.into() }
+}
+
+fn hook(events: &[Event], manifest: &str) -> Hook {
+    let events = events.iter().map(|event| *event as i32).collect();
+    Hook { name: "job".into(), events, manifest: manifest.into(), ..Hook::default() }
+}
+
+fn subchart(name: &str, values: &str) -> StoredChart {
+    let mut chart = StoredChart::default();
+    (chart.metadata.name, chart.values.raw) = (name.into(), values.into());
+    chart
+}
+
+#[test]
+fn unpacks_with_or_without_gzip_and_names_what_it_cannot() {
+    let release = release("kind: A");
+    assert_eq!(Release::unpack(release.pack().as_bytes()).unwrap(), release);
+    assert_eq!(Release::unpack(BASE64_STANDARD.encode(release.encode_to_vec()).as_bytes()).unwrap(), release);
+    let fault = |record: &str| Release::unpack(record.as_bytes()).unwrap_err().to_string();
+    assert_eq!(fault("?"), "its record is not base64");
+    assert_eq!(fault(""), "its record is not a Helm 2 release");
+    assert_eq!(fault(&release.pack()[..24]), "its record is damaged");
+    let member = BASE64_STANDARD.decode(packing::pack(&vec![0; 1 << 20], Compression::fast())).unwrap();
+    assert_eq!(fault(&BASE64_STANDARD.encode(member.repeat(33))), "its record unpacks to more than 32 MiB");
+}
+
+#[test]
+fn converts_the_whole_record() {
+    let mut old = release("# as is\nkind:  Unknown");
+    old.info.state.set_code(Status::Deleted);
+    (old.info.state.notes, old.info.description) = (b"Enjoy".into(), b"Deletion complete".into());
+    old.info.deleted = Some(Timestamp { seconds: 1_600_000_000, nanos: 0 });
+    old.info.state.last_tests.results = vec![TestRun { name: "job".into(), status: 2, ..TestRun::default() }];
+    old.config.raw = "debug: no\nmode: 0755\ngone: null".into();
+    old.chart.values.raw = "db: {port: 1, user: null}".into();
+    old.chart.subcharts = vec![subchart("db", "{port: 2, user: a, size: 3}"), subchart("bare", "")];
+    old.chart.subcharts[0].subcharts = vec![subchart("common", "a: b")];
+    (old.chart.templates, old.chart.files) = (vec![file("templates/a", "a")], vec![file("b", [255])]);
+    old.hooks = vec![
+        Hook { weight: -5, delete_policies: vec![0, 2], ..hook(&[Event::Test, Event::TestFailure], "kind: Pod") },
+        hook(&[Event::PreInstall], "apiVersion: policy/v1beta1\nkind: PodSecurityPolicy"),
+    ];
+    let Converted { secret, notes } = convert(&old).unwrap();
+    let labels =
+        json!({"owner": "helm", "name": "shop", "version": "7", "status": "uninstalled", "createdAt": "1500000000"});
+    assert_eq!(
+        secret["metadata"],
+        json!({"name": "sh.helm.release.v1.shop.v7", "namespace": "apps", "labels": labels})
+    );
+    let expected = json!({
+        "name": "shop", "namespace": "apps", "version": 7, "manifest": "# as is\nkind:  Unknown",
+        "info": {
+            "last_deployed": "2017-07-14T02:40:00.12Z", "deleted": "2020-09-13T12:26:40Z", "status": "uninstalled",
+            "description": "Deletion complete", "notes": "Enjoy",
+        },
+        "config": {"debug": false, "mode": 493, "gone": null},
+        "chart": {
+            "metadata": {"apiVersion": "v1", "name": "store", "version": "1.2.0", "type": "application"},
+            "values": {"db": {"port": 1, "user": null, "size": 3, "common": {"a": "b"}}}, "lock": null, "schema": null,
+            "templates": [{"name": "templates/a", "data": "YQ=="}], "files": [{"name": "b", "data": "/w=="}],
+        },
+        "hooks": [{
+            "name": "job", "manifest": "kind: Pod", "weight": -5, "events": ["test", "test-failure"],
+            "delete_policies": ["hook-succeeded", "before-hook-creation"], "last_run": {"phase": "Failed"},
+        }],
+    });
+    assert_eq!(content(&secret), expected);
+    assert_eq!(notes.iter().map(|note| note.rule).collect::<Vec<_>>(), ["no-successor"]);
+}
+
+#[test]
+fn refuses_what_helm_3_could_not_read() {
+    let fault = |change: fn(&mut Release)| {
+        let mut old = release("");
+        change(&mut old);
+        format!("{:#}", convert(&old).err().unwrap())
+    };
+    assert!(fault(|old| old.name = "a".repeat(54)).contains("at most 53"));
+    assert!(fault(|old| old.namespace = "../x".into()).contains("no valid namespace"));
+    assert!(fault(|old| old.config.raw = "- a".into()).contains("its values can't be read"));
+}
+
+#[test]
+fn gives_up_chart_files_before_it_refuses_a_large_record() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut old = release("");
+    old.chart.templates = vec![file("templates/a", "a")];
+    old.chart.files = vec![file("noise", std::iter::repeat_with(|| random.u8(..)).take(770_000).collect::<Vec<_>>())];
+    let Converted { secret, notes } = convert(&old).unwrap();
+    assert_eq!(content(&secret)["chart"]["files"], json!([]));
+    assert_eq!(content(&secret)["chart"]["templates"][0]["name"], "templates/a");
+    assert_eq!(notes.iter().map(|note| note.rule).collect::<Vec<_>>(), ["too-large"]);
+
+    old.manifest = format!("# {}", BASE64_STANDARD.encode(old.chart.files.remove(0).data));
+    assert!(convert(&old).err().unwrap().to_string().contains("too large for a Secret"));
+}
+
+#[test]
+fn knows_its_copy_after_helm_has_written_it_again() {
+    let mut old = release("");
+    old.config.raw = "id: 9007199254740993".into();
+    let rewritten = |change: fn(&mut Value)| {
+        let mut record = content(&convert(&old).unwrap().secret);
+        (record["config"]["id"], record["info"]["deleted"]) = (json!(9_007_199_254_740_992_u64), json!(""));
+        record["info"]["last_deployed"] = "2017-07-14T04:40:00.12+02:00".into();
+        change(&mut record);
+        let packed = packing::pack(record.to_string().as_bytes(), Compression::best());
+        let record = Helm3Record::of_secret(&json!({"data": {"release": BASE64_STANDARD.encode(packed)}})).unwrap();
+        (record.is_revision(&old), record.is_untouched_copy_of(&old))
+    };
+    assert_eq!(rewritten(|_| {}), (true, true));
+    assert_eq!(rewritten(|record| record["info"]["status"] = "superseded".into()), (true, false));
+    assert_eq!(rewritten(|record| record["info"]["last_deployed"] = "2024-01-01T00:00:00Z".into()), (false, false));
+    assert_eq!(rewritten(|record| record["config"]["id"] = 1.into()), (false, false));
+}
+
+#[test]
+fn finds_removed_apis_where_tiller_would_send_them() {
+    let object = |name| format!("{{apiVersion: apps/v1beta1, kind: Deployment, metadata: {{name: {name}}}}}");
+    let mut old = release(&object("web"));
+    old.hooks = vec![hook(&[Event::PreInstall], &object("past")), hook(&[Event::PreDelete], &object("ahead"))];
+    let found = hazards::removed_apis(&Revision::read(old), &today());
+    assert_eq!(
+        found.iter().map(|found| &found.object).collect::<Vec<_>>(),
+        ["Deployment apps/web", "Deployment apps/ahead"]
+    );
+}
+
+#[test]
+fn warns_of_what_no_record_can_mend() {
+    let mut old = release(
+        "
+{apiVersion: apps/v1beta1, kind: Deployment, metadata: {name: implied}, spec: {template: {metadata: {labels: {by: Tiller}}}}}
+---
+{apiVersion: apps/v1beta1, kind: Deployment, metadata: {name: live}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: free}, spec: {selector: {}, template: {metadata: {labels: {by: Tiller}}}}}
+---
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {volumeClaimTemplates: [{metadata: {labels: {by: Tiller}}}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: loose, annotations: {helm.sh/resource-policy: Keep}}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: kept, annotations: {helm.sh/resource-policy: keep}}}
+---
+{apiVersion: gone.test/v1, kind: Widget, metadata: {name: orphan}}",
+    );
+    old.hooks = vec![hook(&[Event::CrdInstall], "{kind: CustomResourceDefinition, metadata: {name: widgets}}")];
+    old.chart.values.raw = "# stamp: {{ .Release.Time }}".into();
+    old.chart.templates = vec![file("templates/quiet", ".Release.Time {{- /* .Release.Time */}}")];
+    old.chart.subcharts = vec![subchart("db", "tag: '{{ $.Capabilities.TillerVersion }}'")];
+    old.chart.subcharts[0].templates = vec![file("templates/job", "{{ .Release.Time.Seconds }}")];
+    let live = live(
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: live}, spec: {selector: {matchLabels: {by: Tiller}}}}",
+    );
+    let found = hazards::of(&Revision::read(old), &today(), &live);
+    let expected = [
+        "crd-install CustomResourceDefinition widgets",
+        "frozen-label Deployment apps/implied",
+        "frozen-label Deployment apps/live",
+        "frozen-label StatefulSet apps/db",
+        "removed-value store/charts/db/templates/job",
+        "removed-value store/charts/db/values.yaml",
+        "resource-policy Service apps/loose",
+        "unserved-kind Widget orphan",
+    ];
+    assert_eq!(found.iter().map(|found| format!("{} {}", found.rule, found.object)).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn warns_of_an_ingress_only_while_two_groups_serve_it() {
+    let revision = Revision::read(release("{apiVersion: extensions/v1beta1, kind: Ingress, metadata: {name: web}}"));
+    assert_eq!(hazards::of(&revision, &serving(OLD_OBJECTS), &live(""))[0].rule, "two-ingress-groups");
+    assert_eq!(hazards::of(&revision, &today(), &live("")), []);
+}
+
+#[test]
+fn post_render_keeps_tiller_only_where_it_is_frozen() {
+    let manifest = |frozen: &str, later: &str, free: &str| {
+        format!(
+            "
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {{name: db, labels: {{by: {free}}}}}
+spec:
+  selector: {{matchLabels: {{by: {frozen}}}}}
+  template: {{metadata: {{labels: {{by: {frozen}, other: {free}}}}}}}
+  volumeClaimTemplates: [{{metadata: {{name: data, labels: {{claim: {frozen}}}}}}}]
+---
+{{apiVersion: batch/v1, kind: Job, metadata: {{name: once}}, spec: {{template: {{metadata: {{labels: {{job: {frozen}}}}}}}}}}}
+---
+{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: newer}}, spec: {{selector: {{matchLabels: {{by: Helm}}}}}}}}
+---
+{{apiVersion: v1, kind: Service, metadata: {{name: {later}}}, spec: {{selector: {{by: {frozen}}}}}}}"
+        )
+    };
+    let destination =
+        Destination { served: &today(), live: &live(&manifest("Tiller", "old", "Tiller")), namespace: "apps" };
+    let fitted = post_render::fit(&parse(&manifest("Helm", "added", "Helm")), destination);
+    assert_eq!(objects(&fitted), objects(&manifest("Tiller", "added", "Helm")));
+}
+
+#[test]
+fn saves_a_chart_whose_requirements_match_its_subcharts() {
+    let mut old = release("");
+    let required = "dependencies: [{name: redis, alias: cache, version: 1.x}, {name: switched-off}]";
+    old.chart.files = vec![file("requirements.yaml", required), file("requirements.lock", "stale")];
+    old.chart.subcharts = vec![subchart("cache", "a: b")];
+    let ChartFiles { files, refused } = ChartFiles::of(&old);
+    let names = ".helmignore Chart.yaml charts/cache/Chart.yaml charts/cache/values.yaml release-values.yaml \
+                 requirements.yaml values.yaml";
+    assert_eq!(files.keys().collect::<Vec<_>>(), names.split(' ').collect::<Vec<_>>());
+    assert_eq!(files["requirements.yaml"], b"dependencies:\n  - name: cache\n    version: \"1.x\"\n");
+    assert!(refused.is_empty());
+}
+
+#[test]
+fn saves_no_file_outside_the_chart_or_over_another() {
+    let mut old = release("");
+    let bad =
+        ["../up", "/root", "a/../../up", "a\\b", "", "Chart.yaml", "values.yaml/below", "templates", ".helmignore/a"];
+    old.chart.templates = vec![file("templates/a", "")];
+    old.chart.files = bad.map(|name| file(name, "")).into();
+    old.chart.subcharts = vec![subchart("../..", "")];
+    let chart = ChartFiles::of(&old);
+    assert_eq!(chart.refused, [&bad[..], &["charts/../../Chart.yaml", "charts/../../values.yaml"]].concat());
+    assert_eq!(chart.files.len(), 5);
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn a_damaged_record_is_refused_or_converts_to_its_own_copy(at: prop::sample::Index, byte: u8) {
+        let mut old = release("apiVersion: apps/v1beta1\nkind: Deployment\nspec: {replicas: 1}");
+        (old.config.raw, old.hooks) = ("a: [1.5, b]".into(), vec![hook(&[Event::Test], "kind: Pod")]);
+        let mut bytes = old.encode_to_vec();
+        *at.get_mut(&mut bytes) = byte;
+        if let Ok(damaged) = Release::unpack(BASE64_STANDARD.encode(bytes).as_bytes())
+            && let Ok(converted) = Revision::read(damaged.clone()).convert(&<_>::default(), &<_>::default())
+        {
+            prop_assert!(Helm3Record::of_secret(&converted.secret).unwrap().is_untouched_copy_of(&damaged));
+        }
+    }
+}

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
-use super::helm2::{Chart, Config};
-use super::yaml::Reader;
+use super::helm2::{Config, StoredChart};
+use super::yaml::YamlReader;
 
-pub fn read(config: &Config, reader: &mut Reader) -> Result<Map<String, Value>> {
+pub fn read(config: &Config, reader: &mut YamlReader) -> Result<Map<String, Value>> {
     match reader.read(&config.raw)? {
         Value::Object(values) => Ok(values),
         Value::Null => Ok(Map::new()),
@@ -16,7 +16,7 @@ pub fn read(config: &Config, reader: &mut Reader) -> Result<Map<String, Value>> 
 
 /// With each subchart's defaults under its name. A Helm 3 record holds no subcharts, so `--reuse-values` would
 /// otherwise take the next subchart's defaults where Tiller kept the old ones.
-pub fn defaults(chart: &Chart, reader: &mut Reader) -> Result<Map<String, Value>> {
+pub fn defaults(chart: &StoredChart, reader: &mut YamlReader) -> Result<Map<String, Value>> {
     let name = &chart.metadata.name;
     let mut values =
         read(&chart.values, reader).with_context(|| format!("the values of chart {name} can't be read"))?;

@@ -11,10 +11,10 @@ use serde_json::Value;
 use crate::cluster::discovery::{discover, path_of};
 use crate::cluster::{Cluster, if_found};
 use crate::release::bodies;
+use crate::release::destination::{Destination, LiveObjects};
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::revision::Revision;
-use crate::release::served::{Place, Served};
-use crate::release::site::{Live, Site};
+use crate::release::served::{ObjectAddress, Served};
 
 const AT_ONCE: usize = 8;
 
@@ -26,7 +26,7 @@ pub struct Converter {
 
 /// An object of a manifest, in the version that the server serves.
 pub struct LiveObject {
-    pub place: Place,
+    pub place: ObjectAddress,
     pub path: String,
     /// `None` if it does not exist.
     pub object: Option<Value>,
@@ -42,7 +42,7 @@ impl Converter {
     }
 
     /// The objects of the revision's manifest, each once. Hooks are not among them, nor kinds that the server lacks.
-    pub async fn live_objects(&self, revision: &Revision, live: &mut Live) -> Result<Vec<LiveObject>> {
+    pub async fn live_objects(&self, revision: &Revision, live: &mut LiveObjects) -> Result<Vec<LiveObject>> {
         revision.manifest.check()?;
         for version in revision.manifest.objects().map(api_version_of) {
             ensure!(
@@ -57,22 +57,22 @@ impl Converter {
     }
 
     /// Adds to `live` what converting the revision consults.
-    pub async fn look_up(&self, revision: &Revision, live: &mut Live) -> Result<()> {
+    pub async fn look_up(&self, revision: &Revision, live: &mut LiveObjects) -> Result<()> {
         let objects = revision.manifests().flat_map(Manifest::objects);
         let needed = objects.filter(|object| bodies::needs_live_object(object, &self.served));
         let places = self.places(needed, &revision.release.namespace);
         self.fetch(places, live).await
     }
 
-    pub fn places<'a>(&self, objects: impl Iterator<Item = &'a Value>, namespace: &str) -> BTreeSet<Place> {
-        let site = Site { served: &self.served, live: &Live::default(), namespace };
-        objects.filter_map(|object| site.place(object)).collect()
+    pub fn places<'a>(&self, objects: impl Iterator<Item = &'a Value>, namespace: &str) -> BTreeSet<ObjectAddress> {
+        let destination = Destination { served: &self.served, live: &LiveObjects::default(), namespace };
+        objects.filter_map(|object| destination.place(object)).collect()
     }
 
     /// Reads those that `live` does not know yet.
-    pub async fn fetch(&self, mut places: BTreeSet<Place>, live: &mut Live) -> Result<()> {
+    pub async fn fetch(&self, mut places: BTreeSet<ObjectAddress>, live: &mut LiveObjects) -> Result<()> {
         places.retain(|place| !live.contains_key(place));
-        let get = |place: Place| async move {
+        let get = |place: ObjectAddress| async move {
             let object = if_found(self.cluster.get_path(&path_of(&place)).await);
             object.with_context(|| format!("could not read {place}")).map(|object| (place, object))
         };

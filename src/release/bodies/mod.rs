@@ -13,11 +13,11 @@ mod workload;
 use serde_json::Value;
 
 use self::fields::{each, rename, take};
-use super::finding::Finding;
+use super::destination::Destination;
+use super::finding::ReleaseFinding;
 use super::manifest::{Edited, Manifest, api_version_of, kind_of};
 use super::removed::{self, CRD, WEBHOOKS, WORKLOADS};
 use super::served::Served;
-use super::site::Site;
 use crate::json::items;
 
 /// Whether `convert` would change the object.
@@ -33,21 +33,29 @@ pub fn needs_live_object(object: &Value, served: &Served) -> bool {
     [WORKLOADS, WEBHOOKS, &[CRD]].iter().any(|kinds| kinds.contains(&kind_of(object))) && is_outdated(object, served)
 }
 
-pub fn convert_all(manifest: &Manifest, site: Site<'_>, notes: &mut Vec<Finding>) -> String {
-    manifest.rewrite(|object| is_outdated(object, site.served), |object| convert(object, manifest, site, notes))
+pub fn convert_all(manifest: &Manifest, destination: Destination<'_>, notes: &mut Vec<ReleaseFinding>) -> String {
+    manifest.rewrite(
+        |object| is_outdated(object, destination.served),
+        |object| convert(object, manifest, destination, notes),
+    )
 }
 
 /// `manifest` is the one that holds the object.
-pub fn convert(object: &mut Value, manifest: &Manifest, site: Site<'_>, notes: &mut Vec<Finding>) -> Edited {
+pub fn convert(
+    object: &mut Value,
+    manifest: &Manifest,
+    destination: Destination<'_>,
+    notes: &mut Vec<ReleaseFinding>,
+) -> Edited {
     let (old, kind) = (api_version_of(object).to_owned(), kind_of(object).to_owned());
-    if removed::is_extinct(&old, &kind, site.served) {
+    if removed::is_extinct(&old, &kind, destination.served) {
         let message = "Kubernetes has removed this kind and it has no successor, so its document is left out";
-        notes.push(Finding::new("no-successor", site.describe(object), message));
+        notes.push(ReleaseFinding::new("no-successor", destination.describe(object), message));
         return Edited::Dropped;
     }
-    let retargeted = autoscaler::retarget(object, site.served);
-    let Some(new) = removed::successor(&old, &kind, site.served) else { return retargeted };
-    let live = site.live_object(object);
+    let retargeted = autoscaler::retarget(object, destination.served);
+    let Some(new) = removed::successor(&old, &kind, destination.served) else { return retargeted };
+    let live = destination.live_object(object);
     match kind.as_str() {
         kind if WORKLOADS.contains(&kind) => workload::convert(object, live, manifest),
         kind if WEBHOOKS.contains(&kind) => notes.extend(webhooks::convert(object, live)),

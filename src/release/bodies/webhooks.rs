@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::fields::{each, keep_default};
 use crate::json::{items, text};
-use crate::release::finding::Finding;
+use crate::release::finding::ReleaseFinding;
 use crate::release::manifest::kind_of;
 
-pub fn convert(configuration: &mut Value, live: &Value) -> Vec<Finding> {
+pub fn convert(configuration: &mut Value, live: &Value) -> Vec<ReleaseFinding> {
     let object = format!("{} {}", kind_of(configuration), text(&configuration["metadata"]["name"]));
     let mut notes = Vec::new();
     let mut seen: HashMap<String, usize> = HashMap::new();
@@ -27,7 +27,7 @@ pub fn convert(configuration: &mut Value, live: &Value) -> Vec<Finding> {
             webhook["sideEffects"] = "NoneOnDryRun".into();
             let message = format!("{name} gets sideEffects: NoneOnDryRun, as v1 demands, so dry runs will call it");
             let fix = "see that the webhook changes nothing when a request says dryRun";
-            notes.push(Finding::new("side-effects", &object, message).with_fix(fix));
+            notes.push(ReleaseFinding::new("side-effects", &object, message).with_fix(fix));
         }
         if earlier > 0 {
             // Names must be unique now.

@@ -6,5 +6,5 @@ mod scalar;
 mod tests;
 mod write;
 
-pub use self::read::Reader;
+pub use self::read::YamlReader;
 pub use self::write::write;

@@ -16,11 +16,11 @@ const MAX_DEPTH: usize = 100;
 
 /// All that one reader reads shares one limit on memory, aliases included.
 #[derive(Default)]
-pub struct Reader {
+pub struct YamlReader {
     spent: usize,
 }
 
-impl Reader {
+impl YamlReader {
     /// The first document, which is all that Helm reads of a text. Null if there is none.
     pub fn read(&mut self, text: &str) -> Result<Value> {
         let options = granit_parser::options! {

@@ -1,15 +1,15 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Reader, write};
+use super::{YamlReader, write};
 use crate::testing::seeded;
 
 fn read(text: &str) -> Value {
-    Reader::default().read(text).unwrap()
+    YamlReader::default().read(text).unwrap()
 }
 
 fn fault(text: &str) -> String {
-    format!("{:#}", Reader::default().read(text).unwrap_err())
+    format!("{:#}", YamlReader::default().read(text).unwrap_err())
 }
 
 #[test]
@@ -92,7 +92,7 @@ proptest! {
 
     #[test]
     fn whatever_it_reads_survives_writing(text in "([-:?,&*!|>#'\"\\[\\]{} \n]|a|<<|0x|1|é|: |\n  ){0,24}") {
-        if let Ok(value) = Reader::default().read(&text) {
+        if let Ok(value) = YamlReader::default().read(&text) {
             prop_assert_eq!(read(&write(&value)), value);
         }
     }

@@ -6,24 +6,24 @@ use serde_json::Value;
 
 use super::manifest::{api_version_of, kind_of};
 use super::removed;
-use super::served::{Place, Served};
+use super::served::{ObjectAddress, Served};
 use crate::json::text;
 use crate::names::is_dns_label;
 
 /// The objects that have been looked up, with `None` for those that don't exist.
-pub type Live = HashMap<Place, Option<Value>>;
+pub type LiveObjects = HashMap<ObjectAddress, Option<Value>>;
 
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct Destination<'a> {
     pub served: &'a Served,
-    pub live: &'a Live,
+    pub live: &'a LiveObjects,
     /// The release's, for objects that name none.
     pub namespace: &'a str,
 }
 
-impl<'a> Site<'a> {
+impl<'a> Destination<'a> {
     /// Where the object is, once converted. `None` if no object can be there.
-    pub fn place(self, object: &Value) -> Option<Place> {
+    pub fn place(self, object: &Value) -> Option<ObjectAddress> {
         let (api_version, kind) = (api_version_of(object), kind_of(object));
         let api_version = removed::successor(api_version, kind, self.served).unwrap_or(api_version);
         let resource = self.served.resource(api_version, kind)?;
@@ -32,7 +32,7 @@ impl<'a> Site<'a> {
         let is_addressable = !["", ".", ".."].contains(&name)
             && !name.contains(['/', '%'])
             && (!resource.is_namespaced || is_dns_label(namespace));
-        is_addressable.then(|| Place {
+        is_addressable.then(|| ObjectAddress {
             api_version: api_version.to_owned(),
             kind: kind.to_owned(),
             plural: resource.plural.clone(),
