@@ -1,15 +1,62 @@
-use anyhow::{Result, bail};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::cli::Outcome;
+use crate::cli::connection::Target;
+use crate::cli::{Outcome, terminal};
+use crate::cluster::Cluster;
+use crate::ops::leaving::chart;
+use crate::release::chart_files::{ChartFiles, RELEASE_VALUES};
+use crate::release::hazards::post_render_flags;
+use crate::text::shell_word;
 
+/// Save the chart that a release stores, with its subcharts and the release's values
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard releases chart")]
-pub struct Chart {}
+#[command(after_help = "Example:\n  tillerguard releases chart -n kube-system shop --dir shop")]
+pub struct Chart {
+    release: String,
+    /// The chart's folder, which must be new or empty
+    #[arg(long)]
+    dir: PathBuf,
+    /// [default: the deployed one]
+    #[arg(long, value_name = "N")]
+    revision: Option<u32>,
+    #[command(flatten)]
+    target: Target,
+}
 
 impl Chart {
-    #[expect(clippy::unused_async, reason = "not built yet")]
     pub async fn run(self) -> Result<Outcome> {
-        bail!("this command is not built yet")
+        let is_free = !self.dir.exists() || fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(is_free, "{} is not an empty folder, so nothing was written; give a new --dir", self.dir.display());
+        let (client, namespace) = self.target.connect().await?;
+        let release = chart::stored(&Cluster::new(client), &namespace, &self.release, self.revision).await?;
+        let chart = ChartFiles::of(&release);
+        save(&chart, &self.dir)?;
+
+        for name in &chart.refused {
+            terminal::note(&format!("left out {name:?}: it leads out of the chart, or over another of its files"));
+        }
+        // Without a slash, Helm takes the folder's name for a chart in a repository.
+        let folder = Path::new(".").join(&self.dir).components().collect::<PathBuf>();
+        let [values, folder] = [folder.join(RELEASE_VALUES), folder].map(|path| shell_word(&path.to_string_lossy()));
+        let [name, home] = [&release.name, &release.namespace].map(|word| shell_word(word));
+        terminal::line(&format!("Saved {} of revision {} in {folder}.", release.chart_label(), release.version))?;
+        terminal::line("Once the release is migrated, upgrade it with:")?;
+        let flags = post_render_flags(&release.namespace);
+        terminal::line(&format!("  helm upgrade {name} {folder} -n {home} -f {values} {flags}"))?;
+        Ok(if chart.refused.is_empty() { Outcome::Fine } else { Outcome::Findings })
     }
+}
+
+/// For its owner alone, since values hold passwords. `Chart.yaml` comes last, so Helm never takes half a chart.
+fn save(chart: &ChartFiles, folder: &Path) -> Result<()> {
+    let (last, first): (Vec<_>, Vec<_>) = chart.files.iter().partition(|(path, _)| *path == "Chart.yaml");
+    for (path, content) in first.into_iter().chain(last) {
+        let (below, name) = path.rsplit_once('/').unwrap_or(("", path));
+        crate::files::write_private(&folder.join(below), &[(name, content)])?;
+    }
+    Ok(())
 }

@@ -1,15 +1,72 @@
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
+use serde_json::json;
 
-use crate::cli::Outcome;
+use crate::cli::connection::Target;
+use crate::cli::terminal::ReportFormat;
+use crate::cli::{Outcome, terminal};
+use crate::cluster::Cluster;
+use crate::ops::leaving::list::{self, Listed};
+use crate::ops::records::State;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard releases")]
-pub struct List {}
+pub struct List {
+    /// Those of every Tiller
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: ReportFormat,
+    #[command(flatten)]
+    target: Target,
+}
 
 impl List {
-    #[expect(clippy::unused_async, reason = "not built yet")]
     pub async fn run(self) -> Result<Outcome> {
-        bail!("this command is not built yet")
+        let (client, namespace) = self.target.connect().await?;
+        let scope = if self.all_namespaces { "" } else { &namespace };
+        let releases = list::run(&Cluster::new(client), scope).await?;
+        match self.output {
+            ReportFormat::Json => terminal::json(&json!({"releases": releases}))?,
+            ReportFormat::Text if !releases.is_empty() => print(&releases)?,
+            ReportFormat::Text if self.all_namespaces => terminal::line("No Helm 2 release in the cluster.")?,
+            ReportFormat::Text => terminal::line(&format!("No Helm 2 release in {namespace}; -A looks everywhere."))?,
+        }
+        Ok(if releases.iter().all(|release| release.findings.is_empty()) { Outcome::Fine } else { Outcome::Findings })
     }
+}
+
+fn print(releases: &[Listed]) -> Result<()> {
+    let header = ["TILLER", "NAME", "NAMESPACE", "CHART", "REVISION", "STATUS", "STATE", "FINDINGS"];
+    terminal::table(header, releases.iter().map(row))?;
+    for release in releases.iter().filter(|release| !release.findings.is_empty()) {
+        terminal::line("")?;
+        terminal::line(&format!("{} (Tiller of {})", release.name, release.tiller_namespace))?;
+        for alike in release.findings.chunk_by(|one, next| one.fix == next.fix) {
+            for finding in alike {
+                terminal::line(&format!("  {}: {}: {}", finding.rule, finding.object, finding.message))?;
+            }
+            terminal::line(&format!("    fix: {}", alike[0].fix))?;
+        }
+    }
+    terminal::line("")?;
+    terminal::line(&summary(releases))
+}
+
+fn row(release: &Listed) -> [String; 8] {
+    let mut rules: Vec<&str> = release.findings.iter().map(|finding| finding.rule).collect();
+    rules.dedup();
+    let Listed { tiller_namespace, name, namespace, chart, revision, status, state, .. } = release;
+    [tiller_namespace, name, namespace, chart, &revision.to_string(), status, &state.to_string(), &rules.join(",")]
+        .map(String::clone)
+}
+
+fn summary(releases: &[Listed]) -> String {
+    let count = |test: fn(&Listed) -> bool| releases.iter().filter(|release| test(release)).count();
+    let (ready, migrated) = (count(Listed::is_ready), count(|release| release.state == State::Migrated));
+    format!(
+        "{ready} of {} ready to migrate ({} with no finding), {migrated} migrated, {} to be mended first.",
+        releases.len(),
+        count(|release| release.is_ready() && release.findings.is_empty()),
+        releases.len() - ready - migrated
+    )
 }

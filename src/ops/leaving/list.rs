@@ -1,1 +1,144 @@
 //! `releases`: every Helm 2 release, and what stands between it and Helm 3.
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use crate::cluster::{Cluster, kinds};
+use crate::ops::conversion::Converter;
+use crate::ops::records::{self, History, State};
+use crate::release::destination::LiveObjects;
+use crate::release::finding::ReleaseFinding;
+use crate::release::helm2::{Release, Status};
+use crate::release::record::Header;
+use crate::release::revision::Revision;
+use crate::release::{hazards, post_render};
+use crate::text::{explain, shell_word};
+
+const AT_ONCE: usize = 4;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listed {
+    pub name: String,
+    /// Empty, like the chart, if the record can't be read.
+    pub namespace: String,
+    pub tiller_namespace: String,
+    pub chart: String,
+    pub revision: u32,
+    pub status: String,
+    pub state: State,
+    pub findings: Vec<ReleaseFinding>,
+}
+
+impl Listed {
+    /// Whether nothing was found for which `migrate` refuses a release.
+    pub fn is_ready(&self) -> bool {
+        let is_refused =
+            |finding: &ReleaseFinding| ["unreadable", "pending", "missing-namespace"].contains(&finding.rule);
+        self.state == State::Helm2 && !self.findings.iter().any(is_refused)
+    }
+}
+
+/// An empty namespace means all.
+pub async fn run(cluster: &Cluster, namespace: &str) -> Result<Vec<Listed>> {
+    let histories = records::histories(cluster, namespace).await?;
+    if !namespace.is_empty() {
+        records::named(cluster, namespace, &histories, &[]).await?;
+    }
+    let converter = Converter::new(cluster).await?;
+    stream::iter(&histories).map(|history| inspect(cluster, &converter, history)).buffered(AT_ONCE).try_collect().await
+}
+
+async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) -> Result<Listed> {
+    let newest = history.newest();
+    let mut listed = Listed {
+        name: history.name.clone(),
+        namespace: String::new(),
+        tiller_namespace: history.tiller_namespace.clone(),
+        chart: String::new(),
+        revision: newest.revision(),
+        status: newest.status().to_owned(),
+        state: history.state(),
+        findings: Vec::new(),
+    };
+    let Some(mut release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
+    (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
+    match listed.state {
+        State::Migrated => return Ok(listed),
+        State::Diverged => {
+            listed.findings.push(diverged(history));
+            return Ok(listed);
+        }
+        State::Helm2 => listed.findings.extend(pending(newest, &release)),
+    }
+    if matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None)) {
+        let finding =
+            ReleaseFinding::new("missing-namespace", format!("Namespace {}", release.namespace), NO_NAMESPACE);
+        listed.findings.push(finding.with_fix(format!("kubectl create namespace {}", shell_word(&release.namespace))));
+    }
+    if release.status() == Status::Deleted {
+        return Ok(listed);
+    }
+    let current = history.deployed().unwrap_or(newest);
+    if current != newest {
+        let Some(deployed) = read(cluster, current, &mut listed.findings).await? else { return Ok(listed) };
+        release = deployed;
+    }
+    listed.findings.extend(examine(converter, &Revision::read(release), current).await);
+    Ok(listed)
+}
+
+async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFinding>) -> Result<Option<Release>> {
+    // It only reads, so a record that Tiller has rewritten since the list will do.
+    let record = records::find(cluster, header.medium, &header.namespace, &header.name).await?;
+    Ok(record.and_then(|record| record.release().map_err(|error| findings.push(unreadable(header, &error))).ok()))
+}
+
+async fn examine(converter: &Converter, revision: &Revision, header: &Header) -> Vec<ReleaseFinding> {
+    let served = converter.served();
+    let mut live = LiveObjects::default();
+    let needed = revision.manifest.objects().filter(|object| post_render::needs_live_object(object, served));
+    // For someone who may read only the records, the manifest stands in for the live objects.
+    let _ = converter.fetch(converter.places(needed, &revision.release.namespace), &mut live).await;
+
+    let migrate = format!("tillerguard migrate -n {} {}", header.namespace, shell_word(header.release()));
+    let removed = hazards::removed_apis(revision, served).into_iter().map(|finding| finding.with_fix(&migrate));
+    let fault = revision.manifest.check().and_then(|()| revision.convert(served, &live)).err();
+    let fault = fault.map(|error| unreadable(header, &error));
+    fault.into_iter().chain(removed).chain(hazards::of(revision, served, &live)).collect()
+}
+
+fn unreadable(header: &Header, error: &anyhow::Error) -> ReleaseFinding {
+    let message = explain(error).trim_start_matches(&format!("{header} can't be read: ")).to_owned();
+    let fix = format!("restore it from a backup, or {}", back_up_and_delete(header));
+    ReleaseFinding::new("unreadable", header.to_string(), message).with_fix(fix)
+}
+
+fn pending(header: &Header, release: &Release) -> Option<ReleaseFinding> {
+    release.status().is_pending().then(|| {
+        let message = format!("it is {}: Tiller is at work on it, or was stopped midway", release.status().name());
+        let fix = format!("wait; if Tiller has given up, {}", back_up_and_delete(header));
+        ReleaseFinding::new("pending", header.to_string(), message).with_fix(fix)
+    })
+}
+
+fn diverged(history: &History) -> ReleaseFinding {
+    let message = "Helm 2 has written to this release since it was migrated; never purge it there, which would delete \
+                   the workload";
+    let fix = format!("stop what still runs Helm 2, then {}", back_up_and_delete_all(&history.live));
+    ReleaseFinding::new("diverged", history.newest().to_string(), message).with_fix(fix)
+}
+
+fn back_up_and_delete(header: &Header) -> String {
+    back_up_and_delete_all(std::slice::from_ref(header))
+}
+
+fn back_up_and_delete_all(headers: &[Header]) -> String {
+    let namespace = headers.first().map_or("", |header| &header.namespace);
+    let name = |header: &Header| format!("{}/{}", header.medium.to_string().to_lowercase(), header.name);
+    let names = headers.iter().map(name).collect::<Vec<_>>().join(" ");
+    format!("run tillerguard releases export -n {namespace} --file backup && kubectl delete -n {namespace} {names}")
+}
+
+const NO_NAMESPACE: &str = "it does not exist, and Helm 3 keeps a release's records in the release's namespace";

@@ -1,0 +1,9 @@
+# Helm 4 takes only a plugin as a post-renderer. This one runs the tillerguard on your PATH, so the flags stay as in Helm 3.
+apiVersion: v1
+type: postrenderer/v1
+name: tillerguard
+version: 1.0.0
+runtime: subprocess
+runtimeConfig:
+  platformCommand:
+    - command: tillerguard
