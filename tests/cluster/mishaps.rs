@@ -200,7 +200,7 @@ fn after_a_rollout_undo_it_asks_whether_a_missing_record_was_purged() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn immutable_records_never_leave_tiller_stopped_since_1_19() {
+fn immutable_records_never_leave_tiller_stopped_from_1_19() {
     let scene = Scene::new("immutable", 2);
     scene.setup("").ok();
     scene.kubectl(r#"patch configmap/shop.v1 configmap/shop.v2 -p '{"immutable": true}'"#);

@@ -284,10 +284,7 @@ fn says_what_the_releases_need_and_keeps_an_account_of_tillers_own() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn the_old_accounts_pod_security_policy_comes_along() {
-    if minor_version() >= 25 {
-        return;
-    }
+fn the_old_accounts_pod_security_policy_comes_along_before_1_25() {
     let _guard = Guard::start();
     let namespace = new_namespace("policies");
     for name in ["carried", "withheld"] {

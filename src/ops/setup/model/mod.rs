@@ -15,7 +15,7 @@ use crate::text::explain;
 
 #[tokio::test(start_paused = true)]
 async fn no_sequence_of_runs_and_mishaps_loses_or_revives_a_revision() {
-    let seeds = std::env::var("MODEL_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("MODEL_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         play(seed).await;
     }

@@ -66,6 +66,8 @@ impl World {
     pub fn rollout_undo(&mut self) {
         self.log("rollout undo".into());
         self.api.lock().unwrap().rollout_undo();
+        // It may take our note of the replica count away, and whoever rolls Tiller back wants it to run.
+        self.scale_up();
         // This may show Tiller again what it purged from the other storage, which is not setup's doing.
         let medium = Self::medium(&self.deployment()["spec"]["template"]);
         for record in self.records(medium).iter().filter(|record| !record.header.is_moved()) {
