@@ -1,15 +1,48 @@
-use anyhow::{Result, bail};
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
 use clap::Args;
 
 use super::Outcome;
+use super::connection::Target;
+use super::terminal::Terminal;
+use crate::cluster::Cluster;
+use crate::ops::leaving::migrate::{self, Selection};
+use crate::plan::Consent;
 
+/// Make Helm 2 releases Helm 3 releases, with no object replaced and no pod restarted
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard migrate")]
-pub struct Migrate {}
+#[command(after_help = "Example:\n  tillerguard migrate -n kube-system shop blog")]
+pub struct Migrate {
+    /// The releases [default: all of this Tiller's]
+    #[arg(value_name = "RELEASE")]
+    releases: Vec<String>,
+    /// Give Helm 3 only the last N revisions, and the deployed one [default: all]
+    #[arg(long, value_name = "N", conflicts_with = "undo")]
+    history: Option<NonZeroUsize>,
+    /// Give the releases back to Tiller, unless Helm 3 has changed them
+    #[arg(long)]
+    undo: bool,
+    /// Convert and check everything, show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before carrying out the plan
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
 
 impl Migrate {
-    #[expect(clippy::unused_async, reason = "not built yet")]
     pub async fn run(self) -> Result<Outcome> {
-        bail!("this command is not built yet")
+        let (client, namespace) = self.target.connect().await?;
+        let (cluster, consent) = (Cluster::new(client), Consent { dry_run: self.dry_run, yes: self.yes });
+        let selection = Selection { namespace, releases: self.releases, history: self.history.map(usize::from) };
+        let refused = if self.undo {
+            migrate::undo(&cluster, &selection, &Terminal, consent).await?
+        } else {
+            migrate::migrate(&cluster, &selection, &Terminal, consent).await?
+        };
+        Ok(if refused == 0 { Outcome::Fine } else { Outcome::Findings })
     }
 }

@@ -29,7 +29,7 @@ pub fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
 /// The outcome of a dry run. A webhook with unknown side effects, allowed up to 1.21, refuses them all: that is no fault.
 pub fn unless_untestable<T>(tried: Result<T>) -> Result<()> {
     match tried {
-        Err(error) if error.to_string().contains("does not support dry run") => Ok(()),
+        Err(error) if error.root_cause().to_string().contains("does not support dry run") => Ok(()),
         tried => tried.map(drop),
     }
 }

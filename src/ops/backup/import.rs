@@ -1,18 +1,16 @@
 //! Restoring a backup into the storage that the namespace's Tiller reads. It only ever creates.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 
 use super::BackupFile;
-use crate::cluster::inventory::{Inventory, TillerWorkload, storage_of};
-use crate::cluster::{Cluster, Right, kinds, label};
-use crate::names::MODE_LABEL;
+use crate::cluster::inventory::Inventory;
+use crate::cluster::{Cluster, Right};
 use crate::ops::records::{self, Stock, Summary, kind_of, quota};
 use crate::plan::{Consent, Console, Plan, Run, Step};
-use crate::policy::Mode;
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
 use crate::release::record::{Medium, Record};
 use crate::text::some_of;
@@ -25,10 +23,8 @@ pub async fn import(
     consent: Consent,
 ) -> Result<()> {
     let file = BackupFile::open(path)?;
-    let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
-    let object = object.with_context(|| format!("namespace {namespace} does not exist: create it first"))?;
-    let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
-    let store = records::store_of(&tillers, namespace)?;
+    let in_use = records::medium_in_use(cluster, namespace).await?;
+    let store = records::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
     let stock = Stock::read(cluster, &store).await?;
     let mut aside = BTreeMap::new();
     let note = |record: Record| {
@@ -37,7 +33,10 @@ pub async fn import(
     };
     records::for_each(cluster, Medium::Secret, &store, ASIDE_LABEL, note).await?;
 
-    let to = storage(&tillers, label(&object, MODE_LABEL) == Mode::Repair.to_string(), &stock, &file)?;
+    // With no Tiller to go by, the next one is likeliest to read what the last one did.
+    let known = stock.records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
+    let last = known.filter(|header| header.is_tillers() && !header.is_moved()).map(|header| header.medium).next();
+    let to = in_use.or(last).unwrap_or(Medium::Secret);
     let mut plan = Plan::listed(namespace);
     if file.namespace != store {
         plan.warnings.push(format!(
@@ -56,20 +55,6 @@ pub async fn import(
         console.line(&format!("Restored {count} release records in {store}, each read back and equal in every byte."));
     }
     Ok(())
-}
-
-/// What Tiller reads, or with no Tiller what the next one is likeliest to.
-fn storage(tillers: &[TillerWorkload], is_repaired: bool, stock: &Stock, file: &BackupFile) -> Result<Medium> {
-    let mut read = BTreeSet::new();
-    for tiller in tillers {
-        let medium = storage_of(tiller.pods.first().unwrap_or(tiller.template())).and_then(Medium::of);
-        let medium = medium.with_context(|| format!("{} reads neither ConfigMaps nor Secrets", tiller.describe()))?;
-        read.insert(if tiller.pods.is_empty() && is_repaired { Medium::Secret } else { medium });
-    }
-    ensure!(read.len() <= 1, "one Tiller here reads ConfigMaps and another Secrets: delete one of them first");
-    let records = stock.records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
-    let in_use = records.filter(|header| header.is_tillers() && !header.is_moved()).map(|header| header.medium).next();
-    Ok(read.pop_first().or(is_repaired.then_some(Medium::Secret)).or(in_use).unwrap_or(Medium::Secret))
 }
 
 struct Restore {

@@ -2,4 +2,5 @@
 
 pub mod chart;
 pub mod list;
+pub mod migrate;
 pub mod post_render;

@@ -62,8 +62,19 @@ impl History {
         match (self.live.is_empty(), self.migrated.is_empty()) {
             (_, true) => State::Helm2,
             (true, false) => State::Migrated,
+            (false, false) if self.is_changing_hands() => State::Helm2,
             (false, false) => State::Diverged,
         }
+    }
+
+    /// Whether Tiller's records are still the ones that `migrate` has begun to set aside, or to give back.
+    fn is_changing_hands(&self) -> bool {
+        let is_same = |aside: &Header| {
+            let live = self.live.binary_search_by_key(&aside.revision(), Header::revision).ok();
+            live.is_none_or(|index| aside.was_set_aside_from(&self.live[index]))
+        };
+        self.live.last().map(Header::revision) >= self.migrated.last().map(Header::revision)
+            && self.migrated.iter().all(is_same)
     }
 
     pub fn newest(&self) -> &Header {

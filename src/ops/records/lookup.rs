@@ -8,6 +8,7 @@ use super::history::{History, histories};
 use super::read::fetch;
 use crate::cluster::Cluster;
 use crate::cluster::inventory::{Inventory, storage_of};
+use crate::release::record::Header;
 use crate::text::shell_word;
 use crate::tiller::Storage;
 
@@ -67,4 +68,11 @@ async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>)
         bail!("-n takes Tiller's namespace, and {namespace} does not hold the records of {what}: give -n {tillers}");
     }
     Ok(())
+}
+
+/// Advice for records that only their owner can judge to be worthless.
+pub fn back_up_and_delete(namespace: &str, headers: &[Header]) -> String {
+    let name = |header: &Header| format!("{}/{}", header.medium.to_string().to_lowercase(), header.name);
+    let names = headers.iter().map(name).collect::<Vec<_>>().join(" ");
+    format!("run tillerguard releases export -n {namespace} --file backup && kubectl delete -n {namespace} {names}")
 }

@@ -2,6 +2,7 @@
 
 mod history;
 mod lookup;
+pub mod placeholder;
 pub mod quota;
 mod read;
 mod stock;
@@ -9,8 +10,8 @@ mod tillers;
 mod write;
 
 pub use self::history::{History, State, histories};
-pub use self::lookup::named;
+pub use self::lookup::{back_up_and_delete, named};
 pub use self::read::{EVERY_RECORD, every_header, fetch, find, for_each, headers, kind_of};
 pub use self::stock::{Pair, Stock, Summary};
-pub use self::tillers::{outside_writers, store_of};
+pub use self::tillers::{medium_in_use, outside_writers, store_of};
 pub use self::write::{create_verified, delete, replace_verified, set_aside};

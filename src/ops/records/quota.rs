@@ -1,5 +1,7 @@
 //! Whether a namespace's quotas leave room for more ConfigMaps or Secrets.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
@@ -7,6 +9,36 @@ use super::read::kind_of;
 use crate::cluster::{Cluster, kinds, name_of, namespace_of, refusal_code};
 use crate::json::text;
 use crate::release::record::Medium;
+
+pub struct NewObjects {
+    pub namespace: String,
+    pub medium: Medium,
+    pub count: usize,
+}
+
+/// Shares the room in several namespaces out among those who ask, in turn.
+#[derive(Default)]
+pub struct Room {
+    quotas: BTreeMap<String, Vec<Value>>,
+    taken: BTreeMap<(String, Medium), usize>,
+}
+
+impl Room {
+    /// All of it, or none.
+    pub async fn take(&mut self, cluster: &Cluster, wanted: &[NewObjects]) -> Result<()> {
+        let mut taken = self.taken.clone();
+        for NewObjects { namespace, medium, count } in wanted.iter().filter(|wanted| wanted.count > 0) {
+            if !self.quotas.contains_key(namespace) {
+                self.quotas.insert(namespace.clone(), read(cluster, namespace).await?);
+            }
+            let total = taken.entry((namespace.clone(), *medium)).or_default();
+            *total += count;
+            ensure_room(&self.quotas[namespace], *medium, *total)?;
+        }
+        self.taken = taken;
+        Ok(())
+    }
+}
 
 /// Empty for someone who may not read them: a quota then shows itself only when it is reached.
 pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
@@ -25,7 +57,7 @@ pub fn ensure_room(quotas: &[Value], medium: Medium, needed: usize) -> Result<()
         let (namespace, name) = (namespace_of(quota), name_of(quota));
         ensure!(
             total <= hard,
-            "ResourceQuota {namespace}/{name} allows {hard} {medium}s, and this needs {total}, so nothing was changed. \
+            "ResourceQuota {namespace}/{name} allows {hard} {medium}s, and this needs {total}. \
              Run: kubectl -n {namespace} patch resourcequota {name} -p '{{\"spec\":{{\"hard\":{{\"{key}\":\"{total}\"}}}}}}'"
         );
     }

@@ -35,6 +35,12 @@ impl Header {
     pub fn aside_reason(&self) -> Option<Reason> {
         self.label(ASIDE_LABEL).parse().ok().filter(|_| !self.is_tillers())
     }
+
+    /// Whether this was set aside from a record with the labels that `other` has now. Tiller stamps each write in them.
+    pub fn was_set_aside_from(&self, other: &Self) -> bool {
+        let original = serde_json::from_str::<Metadata>(self.annotation(METADATA_ANNOTATION));
+        original.is_ok_and(|original| original.name == other.name && original.labels == other.labels)
+    }
 }
 
 impl Record {

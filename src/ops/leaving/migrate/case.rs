@@ -1,0 +1,136 @@
+//! One release on both sides: each revision that Tiller wrote, and what Helm 3 has under its name.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::context::Surroundings;
+use super::successor::{Fit, Successor};
+use crate::cluster::{Cluster, kinds};
+use crate::names::is_dns_label;
+use crate::ops::records::{self, History};
+use crate::release::helm2::{Release, Status};
+use crate::release::record::{Header, Record};
+
+const AT_ONCE: usize = 3;
+
+pub struct Case {
+    pub history: History,
+    /// The release's own: that of its newest revision.
+    pub namespace: String,
+    /// Oldest first. Empty until `read_revisions`.
+    pub sources: Vec<Source>,
+    pub successors: Vec<Successor>,
+}
+
+/// One revision.
+pub struct Source {
+    /// The record that Tiller sees or, failing that, the one that is set aside.
+    pub header: Header,
+    pub digest: String,
+    pub status: Status,
+    pub namespace: String,
+}
+
+impl Case {
+    pub async fn open(context: &Surroundings, history: &History) -> Result<Self> {
+        let newest = by_revision(history).pop_last().context("it has no record")?.1;
+        let namespace = open_record(&context.cluster, newest).await?.1.namespace;
+        ensure!(is_dns_label(&namespace), "{newest} names no valid namespace");
+        let successors = context.helm3_records(&namespace, &history.name).await?;
+        let successors = successors.into_iter().map(|header| Successor { header, fit: Fit::Foreign }).collect();
+        Ok(Self { history: history.clone(), namespace, sources: Vec::new(), successors })
+    }
+
+    /// By labels alone: whether it is worth reading a migrated release's records.
+    pub fn may_be_unfinished(&self) -> bool {
+        self.successors.iter().any(|successor| successor.header.label("status") == "pending-install")
+    }
+
+    /// Returns what `visit` makes of each, oldest first.
+    pub async fn read_revisions<T>(
+        &mut self,
+        cluster: &Cluster,
+        visit: impl AsyncFn(Record, Release) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let read = async |header: &Header| {
+            let (record, release) = open_record(cluster, header).await?;
+            let mut successor = self.successors.iter().find(|other| other.revision() == header.revision()).cloned();
+            if let Some(successor) = &mut successor {
+                successor.compare(cluster, &release).await?;
+            }
+            let (digest, status, namespace) = (record.digest(), release.status(), release.namespace.clone());
+            let made = visit(record, release).await.with_context(|| format!("revision {}", header.revision()))?;
+            anyhow::Ok((Source { header: header.clone(), digest, status, namespace }, successor, made))
+        };
+        let all: Vec<_> =
+            stream::iter(by_revision(&self.history).into_values()).map(read).buffered(AT_ONCE).try_collect().await?;
+        let mut results = Vec::new();
+        for (source, successor, made) in all {
+            if let Some(successor) = successor {
+                self.successors.retain(|other| other.header != successor.header);
+                self.successors.push(successor);
+            }
+            self.sources.push(source);
+            results.push(made);
+        }
+        Ok(results)
+    }
+
+    pub fn newest(&self) -> &Source {
+        self.sources.last().expect("its revisions have been read")
+    }
+
+    /// Whether a run has begun to hand it over, or back, and not finished.
+    pub fn is_unfinished(&self) -> bool {
+        self.successors.iter().any(|successor| successor.fit == Fit::StandIn)
+    }
+
+    pub fn successor(&self, revision: u32) -> Option<&Successor> {
+        self.successors.iter().find(|successor| successor.revision() == revision)
+    }
+
+    /// Fails if Helm 2 has written to a release that Helm 3 has been given.
+    pub fn ensure_not_diverged(&self) -> Result<()> {
+        let History { live, migrated, tiller_namespace, .. } = &self.history;
+        if live.is_empty() || migrated.is_empty() || self.is_unfinished() {
+            return Ok(());
+        }
+        bail!(
+            "Helm 2 has written to it since it was migrated. Never purge it there, which would delete the workload. \
+             Stop what still runs Helm 2, then {}",
+            records::back_up_and_delete(tiller_namespace, live)
+        )
+    }
+
+    pub async fn ensure_namespace_exists(&self, cluster: &Cluster) -> Result<()> {
+        // Someone who may not read Namespaces learns it from the dry run of the first record.
+        if let Ok(None) = cluster.get(kinds::NAMESPACE, "", &self.namespace).await {
+            bail!(
+                "its namespace does not exist, and Helm 3 keeps its records there. Run: kubectl create namespace {}",
+                self.namespace
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Where a revision is both set aside and in Tiller's sight, Tiller's is the later.
+fn by_revision(history: &History) -> BTreeMap<u32, &Header> {
+    history.migrated.iter().chain(&history.live).map(|header| (header.revision(), header)).collect()
+}
+
+/// The record as Tiller wrote it, and what it holds.
+pub async fn open_record(cluster: &Cluster, header: &Header) -> Result<(Record, Release)> {
+    let stored = records::fetch(cluster, header).await?;
+    let release = stored.release()?;
+    let record = if header.is_tillers() { stored } else { stored.taken_back()? };
+    let Release { name, version, .. } = &release;
+    let own = format!("{name}.v{version}");
+    ensure!(
+        own == record.header.name && own == format!("{}.v{}", header.release(), header.revision()),
+        "{header} is not what its name and labels say: it holds revision {version} of {name:?}"
+    );
+    Ok((record, release))
+}
