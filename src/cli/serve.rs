@@ -42,9 +42,10 @@ pub struct Signer {
     /// Where the webhook listens in this pod. A Tiller is then restarted only while it answers
     #[arg(long, value_name = "ADDR")]
     webhook_addr: Option<SocketAddr>,
-    /// The longest that a revocation waits for Tiller's calls in flight
-    #[arg(long, default_value = "60s", value_parser = options::duration)]
-    revocation_wait: Duration,
+    /// The longest that a revocation waits for Tiller's calls in flight [default: 300s, and 60s when they can't be
+    /// counted or a CA is dropped]
+    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
+    revocation_wait: Option<Duration>,
     /// A label for each Secret tillerguard-tls; repeat for more
     #[arg(long = "secret-label", value_name = "KEY=VALUE", value_parser = options::key_value)]
     secret_labels: Vec<(String, String)>,

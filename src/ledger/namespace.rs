@@ -30,6 +30,11 @@ impl NamespaceId {
         [(NAMESPACE_LABEL, &self.name), (UID_LABEL, &self.uid)]
     }
 
+    /// Selects what is stored for it.
+    pub fn selector(&self) -> String {
+        format!("{UID_LABEL}={}", self.uid)
+    }
+
     pub fn secret_name(&self) -> String {
         format!("ca.{}.{}", self.name, self.uid)
     }

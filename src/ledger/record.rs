@@ -31,8 +31,11 @@ pub struct Record {
     pub issued: Timestamp,
     pub not_after: Timestamp,
     pub door: Origin,
-    /// In PEM.
+    /// In PEM. Empty once it is logged out.
     pub certificate: String,
+    /// Of a logged-out certificate that Tiller's `ca.crt` may still hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     pub revoked: Option<Revocation>,
 }
 
@@ -70,6 +73,7 @@ impl Record {
             not_after: authority.not_after,
             door: Origin::Import,
             certificate: String::new(),
+            fingerprint: None,
             revoked: None,
         }
     }
@@ -81,6 +85,26 @@ impl Record {
     pub fn revoked_by(self, user: &str) -> Self {
         let revocation = Revocation { at: whole_second(Timestamp::now()), by: user.to_owned() };
         Self { revoked: self.revoked.or(Some(revocation)), ..self }
+    }
+
+    /// Whether `other`, a record of the same serial, knows of a revocation or a later end.
+    pub fn lacks_news_of(&self, other: &Self) -> bool {
+        (self.revoked.is_none() && other.revoked.is_some()) || self.not_after < other.not_after
+    }
+
+    /// Takes that news. The order in which two records meet makes no difference to whom Tiller trusts.
+    pub fn absorb(&mut self, other: &Self) {
+        self.revoked = self.revoked.take().or_else(|| other.revoked.clone());
+        if self.not_after < other.not_after {
+            (self.issued, self.not_after, self.groups) = (other.issued, other.not_after, other.groups.clone());
+        }
+    }
+
+    /// To be written only if `stored` is still as it was read.
+    pub fn in_place_of(&self, stored: ConfigMap) -> Result<ConfigMap> {
+        let mut next = self.to_config_map()?;
+        (next.metadata.uid, next.metadata.resource_version) = (stored.metadata.uid, stored.metadata.resource_version);
+        Ok(next)
     }
 
     pub fn from_config_map(stored: &ConfigMap) -> Result<Self> {
@@ -113,7 +137,7 @@ pub fn clients(records: &[Record], now: Timestamp) -> Clients {
     for record in records.iter().filter(|record| now <= record.not_after) {
         if record.revoked.is_some() {
             clients.revoked_issuers.insert(record.issuer.clone());
-        } else {
+        } else if !record.is_logged_out() {
             clients
                 .live_issuers
                 .extend(Certificate::from_pem(&record.certificate).map(|certificate| certificate.issuer()));

@@ -39,9 +39,12 @@ pub struct Spec {
     pub request: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expiration_seconds: Option<i64>,
+    /// In place of a request: the serial of one of the caller's own certificates, whose place is given up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logout: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,6 +64,16 @@ pub struct Status {
     pub issuer: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<String>,
+    /// In a dry run: until Tiller has restarted, it may refuse a new certificate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restart_pending: bool,
+}
+
+impl Status {
+    /// Of one that was listed.
+    pub fn is_logged_out(&self) -> bool {
+        self.door != Origin::Import && self.certificate.is_none()
+    }
 }
 
 impl From<Record> for ClientCertificate {
@@ -81,12 +94,17 @@ impl From<Record> for ClientCertificate {
             door: record.door,
             issuer: record.issuer,
             groups: record.groups,
+            restart_pending: false,
         };
         object
     }
 }
 
 impl ClientCertificate {
+    pub fn namespace(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
     /// Its row under `COLUMNS`.
     pub fn cells(&self) -> [String; 7] {
         let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
@@ -97,7 +115,7 @@ impl ClientCertificate {
             time(self.metadata.creation_timestamp.as_ref().map(|created| created.0)),
             time(self.status.not_after),
             self.status.revoked.to_string(),
-            self.status.door.to_string(),
+            format!("{}{}", self.status.door, if self.status.is_logged_out() { ", logged out" } else { "" }),
         ]
     }
 
@@ -114,7 +132,11 @@ impl ClientCertificate {
 
 impl Spec {
     pub fn for_request(pem: &str, expiration_seconds: Option<i64>) -> Self {
-        Self { request: BASE64_STANDARD.encode(pem), expiration_seconds }
+        Self { request: BASE64_STANDARD.encode(pem), expiration_seconds, logout: None }
+    }
+
+    pub fn for_logout(serial: String) -> Self {
+        Self { logout: Some(serial), ..Self::default() }
     }
 
     /// `base64` wraps its lines unless told not to, so white space is passed over.

@@ -18,7 +18,8 @@ use crate::pki::later;
 pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
 
 /// Kept on the Secret for as long as a pod may run with older files.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PendingRestart {
     pub since: Timestamp,
     /// When we stop waiting for calls in flight.
@@ -27,6 +28,15 @@ pub struct PendingRestart {
     pub pods: Option<Vec<String>>,
     /// Why they can't be evicted.
     pub blocked: Option<String>,
+    /// Whether they trust other clients than they should, and don't only have an older certificate of their own.
+    #[serde(default)]
+    pub changes_trust: bool,
+    /// The calls in flight that we are waiting for, if they can be counted and the trust has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
+    /// Set by a command that sees a release being changed, for where the calls can't be counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_use_until: Option<Timestamp>,
 }
 
 impl PendingRestart {
@@ -34,10 +44,21 @@ impl PendingRestart {
         serde_json::from_str(annotation).ok()
     }
 
-    pub fn after_change(secret: &Secret, patience: Duration) -> Self {
+    pub fn after_change(secret: &Secret, patience: Duration, changes_trust: bool) -> Self {
         let since = Timestamp::now();
-        let deadline = Self::of(secret).map_or(Timestamp::MAX, |earlier| earlier.deadline).min(later(since, patience));
-        Self { since, deadline, pods: None, blocked: None }
+        let earlier = Self::of(secret).unwrap_or(Self { deadline: Timestamp::MAX, ..Self::default() });
+        Self {
+            since,
+            deadline: earlier.deadline.min(later(since, patience)),
+            changes_trust: changes_trust || earlier.changes_trust,
+            in_use_until: earlier.in_use_until,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the pod with this UID must restart.
+    pub fn awaits(&self, uid: &str) -> bool {
+        self.pods.as_ref().is_none_or(|uids| uids.iter().any(|stale| stale == uid))
     }
 
     /// With no stale pod left, this takes the annotation away.

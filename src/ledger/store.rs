@@ -1,13 +1,16 @@
 //! What is kept in our namespace: a Secret for each namespace's CAs, and a ConfigMap for each certificate.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{DeleteParams, ListParams, PostParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
+use serde::{Deserialize, Serialize};
 
-use super::namespace::{KIND_LABEL, NamespaceId, UID_LABEL};
+use super::namespace::{KIND_LABEL, NamespaceId};
 use super::record::Record;
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Lineage, Profile};
@@ -19,6 +22,24 @@ use crate::text::explain;
 pub struct StoredLineage {
     pub lineage: Lineage,
     pub secret: Secret,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// Oldest first.
+    pub records: Vec<Record>,
+    pub unreadable: Vec<UnreadableRecord>,
+}
+
+/// One that is damaged, or in a newer format.
+#[derive(Serialize, Deserialize)]
+pub struct UnreadableRecord {
+    /// Of its ConfigMap.
+    pub name: String,
+    /// Names the ConfigMap too.
+    pub fault: String,
+    pub labels: BTreeMap<String, String>,
+    pub data: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -79,41 +100,55 @@ impl Store {
         lineage: &Lineage,
         over: Option<Secret>,
     ) -> Result<Secret> {
-        let (name, data) = (namespace.secret_name(), Some(secret::data(lineage.to_files())));
-        let saved = if let Some(existing) = over {
-            self.secrets().replace(&name, &PostParams::default(), &Secret { data, ..existing }).await
+        let (name, is_stored) = (namespace.secret_name(), over.is_some());
+        let secret = lineage_to_secret(namespace, lineage, over);
+        let saved = if is_stored {
+            self.secrets().replace(&name, &PostParams::default(), &secret).await
         } else {
-            let metadata = secret::stored(&name, &[[(KIND_LABEL, "ca")].as_slice(), &namespace.labels()].concat());
-            self.secrets().create(&PostParams::default(), &Secret { metadata, data, ..Secret::default() }).await
+            self.secrets().create(&PostParams::default(), &secret).await
         };
         saved.with_context(|| format!("could not store the CA in Secret {SYSTEM_NAMESPACE}/{name}"))
     }
 
     pub async fn records(&self, namespace: &NamespaceId) -> Result<Vec<Record>> {
-        self.records_where(&format!("{UID_LABEL}={}", namespace.uid)).await
+        self.records_where(&namespace.selector()).await
+    }
+
+    /// A damaged record is reported and passed over, so that it can't hold up every other revocation.
+    pub async fn records_where(&self, selector: &str) -> Result<Vec<Record>> {
+        let Listing { records, unreadable } = self.listing(selector).await?;
+        for record in unreadable {
+            tracing::error!(error = record.fault, "passing over a record");
+        }
+        Ok(records)
     }
 
     /// Read from etcd, never from a cache: trust computed from a stale list could undo a revocation.
-    ///
-    /// A damaged record is reported and passed over, so that it can't hold up every other revocation.
-    pub async fn records_where(&self, selector: &str) -> Result<Vec<Record>> {
+    pub async fn listing(&self, selector: &str) -> Result<Listing> {
         let selector = format!("{KIND_LABEL}=certificate,{selector}");
         let mut params = ListParams::default().labels(selector.trim_end_matches(',')).limit(500);
-        let mut records = Vec::new();
+        let mut listing = Listing::default();
         loop {
             let page = self
                 .config_maps()
                 .list(&params)
                 .await
                 .with_context(|| format!("could not list the records in {SYSTEM_NAMESPACE}"))?;
-            let report = |error: &anyhow::Error| tracing::error!(error = explain(error), "passing over a record");
-            records.extend(
-                page.items.iter().filter_map(|stored| Record::from_config_map(stored).inspect_err(report).ok()),
-            );
+            for stored in page.items {
+                match Record::from_config_map(&stored) {
+                    Ok(record) => listing.records.push(record),
+                    Err(error) => listing.unreadable.push(UnreadableRecord {
+                        name: stored.name_any(),
+                        fault: explain(&error),
+                        labels: stored.metadata.labels.unwrap_or_default(),
+                        data: stored.data.unwrap_or_default(),
+                    }),
+                }
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
-                return Ok(records);
+                listing.records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
+                return Ok(listing);
             }
         }
     }
@@ -130,13 +165,36 @@ impl Store {
         }
     }
 
-    /// The only change that a record ever sees, so it needs no lock.
+    /// A record that a logout has just deleted comes back, revoked.
     pub async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
         let record = record.revoked_by(by);
-        let (name, stored) = (record.namespace.record_name(&record.serial), record.to_config_map()?);
-        let saved = self.config_maps().replace(&name, &PostParams::default(), &stored).await;
-        saved.with_context(|| format!("could not record the revocation of {}", record.serial))?;
-        Ok(record)
+        self.merge_record(&record)
+            .await
+            .with_context(|| format!("could not record the revocation of {}", record.serial))
+    }
+
+    /// Stores a record, or adds its news to the stored one. Whoever loses a race reads again, so it needs no lock.
+    pub async fn merge_record(&self, record: &Record) -> Result<Record> {
+        let (api, name) = (self.config_maps(), record.namespace.record_name(&record.serial));
+        loop {
+            let written = if let Some(stored) = api.get_opt(&name).await? {
+                let mut held = Record::from_config_map(&stored)?;
+                if !held.lacks_news_of(record) {
+                    return Ok(held);
+                }
+                held.absorb(record);
+                match api.replace(&name, &PostParams::default(), &held.in_place_of(stored)?).await {
+                    Err(kube::Error::Api(status)) if status.code == 404 => continue,
+                    replaced => replaced.map(|_| held),
+                }
+            } else {
+                api.create(&PostParams::default(), &record.to_config_map()?).await.map(|_| record.clone())
+            };
+            match written {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                written => return Ok(written?),
+            }
+        }
     }
 
     pub async fn delete_record(&self, name: &str) -> Result<()> {
@@ -156,6 +214,13 @@ impl Store {
     }
 }
 
+/// The Secret that stores `lineage`, as a change to the one that was read if there is one.
+pub fn lineage_to_secret(namespace: &NamespaceId, lineage: &Lineage, over: Option<Secret>) -> Secret {
+    let labels = [[(KIND_LABEL, "ca")].as_slice(), &namespace.labels()].concat();
+    let new = || Secret { metadata: secret::stored(&namespace.secret_name(), &labels), ..Secret::default() };
+    Secret { data: Some(secret::data(lineage.to_files())), ..over.unwrap_or_else(new) }
+}
+
 /// Whether someone else wrote first.
 pub fn is_conflict(error: &anyhow::Error) -> bool {
     crate::cluster::refusal_code(error) == Some(409)
@@ -165,7 +230,8 @@ fn lost(namespace: &NamespaceId) -> Refusal {
     let NamespaceId { name, .. } = namespace;
     let message = format!(
         "Secret {name}/{TLS_SECRET} exists, but its CA, Secret {SYSTEM_NAMESPACE}/{}, is gone. Nothing was replaced. \
-         Restore it with tillerguard ca import -n {name}, or start afresh with tillerguard ca rotate -n {name}",
+         Restore it with tillerguard ca import -n {name}, or start afresh with tillerguard ca rotate -n {name}. If \
+         it was copied from another namespace, run kubectl -n {name} delete secret {TLS_SECRET}",
         namespace.secret_name()
     );
     Refusal::new(StatusCode::CONFLICT, message)

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
-use x509_parser::prelude::{FromDer, X509Certificate, X509Error};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Error};
 
 /// Certificates start this much early, for clocks that run behind ours.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_mins(5);
@@ -74,6 +74,20 @@ impl Certificate {
     /// Names its public key, whatever certificate that is in.
     pub fn key_id(&self) -> String {
         hex::encode(super::fingerprint(&self.parsed().public_key().subject_public_key.data))
+    }
+
+    /// Names this very certificate.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &self.der))
+    }
+
+    pub fn dns_names(&self) -> Vec<String> {
+        let parsed = self.parsed();
+        let names = parsed.subject_alternative_name().ok().flatten().map(|extension| &extension.value.general_names);
+        let dns = |name: &GeneralName<'_>| {
+            if let GeneralName::DNSName(name) = name { Some((*name).to_owned()) } else { None }
+        };
+        names.into_iter().flatten().filter_map(dns).collect()
     }
 
     pub fn lifetime(&self) -> Duration {

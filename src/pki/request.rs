@@ -38,6 +38,11 @@ pub enum RequestError {
     UnsupportedKey(String),
     #[error("weak or unsupported signature algorithm {0}: sign the request with SHA-256, SHA-384 or SHA-512")]
     UnsupportedSignature(String),
+    #[error(
+        "unsupported signature: RSA-PSS is taken only with SHA-256, SHA-384 or SHA-512 and a salt as long as the hash. \
+         Make the request again without `-sigopt rsa_padding_mode:pss`, or add `-sigopt rsa_pss_saltlen:digest`"
+    )]
+    UnsupportedPss,
     #[error("bad signature: the request was not signed by its own key, or was changed afterwards; make it again")]
     BadSignature,
 }
@@ -101,6 +106,8 @@ fn verify_rsa(request: &X509CertificationRequest<'_>) -> Result<(), RequestError
     let is_sha1 = [oids::OID_PKCS1_SHA1WITHRSA, oids::OID_SHA1_WITH_RSA].contains(algorithm);
     match request.verify_signature() {
         Ok(()) if !is_sha1 => Ok(()),
+        // The verifier does not tell parameters that it lacks from a signature that is wrong.
+        Err(_) if *algorithm == oids::OID_PKCS1_RSASSAPSS => Err(RequestError::UnsupportedPss),
         Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm) => {
             Err(RequestError::UnsupportedSignature(name_of(algorithm)))
         }
@@ -142,6 +149,7 @@ fn name_of(oid: &Oid<'_>) -> String {
         "1.2.840.10045.3.1.1" => Some("P-192"),
         "1.3.132.0.10" => Some("secp256k1"),
         "1.2.840.10045.4.1" => Some("ecdsa-with-SHA1"),
+        "1.2.840.113549.1.1.10" => Some("RSA-PSS"),
         "1.3.101.112" => Some("Ed25519"),
         _ => oid2sn(oid, oid_registry()).ok(),
     };

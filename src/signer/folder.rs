@@ -103,4 +103,17 @@ impl Backend for Folder {
     async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
         self.add_record(record.revoked_by(by)).await
     }
+
+    async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
+        match self.records(Some(namespace)).await?.into_iter().find(|record| record.serial == serial) {
+            Some(record) if record.awaits_logout_by(username)? => {
+                self.add_record(record.logged_out_in_place()).await.map(|_| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn is_restart_pending(&self, _: &NamespaceId) -> bool {
+        false
+    }
 }

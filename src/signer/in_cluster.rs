@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::PostParams;
 use kube::runtime::watcher::Config;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 
 use super::front_proxy::User;
 use super::issue::{Access, Backend};
@@ -14,8 +14,10 @@ use super::{Settings, events};
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
 use crate::ledger::record::Record;
 use crate::ledger::resource::{GROUP, PLURAL};
+use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::ledger::store::Store;
 use crate::ledger::trust::{self, Size};
+use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, Lineage, Profile};
 use crate::server::Mirror;
 
@@ -34,6 +36,7 @@ pub struct Summary {
     pub issuer: String,
     pub not_after: Timestamp,
     pub is_revoked: bool,
+    is_logged_out: bool,
     username: String,
     size: Size,
 }
@@ -58,7 +61,9 @@ impl InCluster {
                 .range((crate::names::SYSTEM_NAMESPACE.to_owned(), prefix.clone())..)
                 .take_while(|((_, name), _)| name.starts_with(&prefix));
             let live = held
-                .filter(|((_, name), held)| *name != own_name && !held.is_revoked && now <= held.not_after)
+                .filter(|((_, name), held)| {
+                    *name != own_name && !held.is_revoked && !held.is_logged_out && now <= held.not_after
+                })
                 .map(|(_, held)| held);
             let live: Vec<(&str, Size)> = live.chain([&new]).map(|held| (held.username.as_str(), held.size)).collect();
             trust::check_room(&live, &record.username)
@@ -71,8 +76,9 @@ impl Summary {
     fn of(record: Record) -> Self {
         let size =
             Certificate::from_pem(&record.certificate).map(|certificate| Size::of(&certificate)).unwrap_or_default();
+        let is_logged_out = record.is_logged_out();
         let Record { namespace, issuer, not_after, username, revoked, .. } = record;
-        Self { namespace, issuer, not_after, is_revoked: revoked.is_some(), username, size }
+        Self { namespace, issuer, not_after, is_revoked: revoked.is_some(), is_logged_out, username, size }
     }
 }
 
@@ -136,5 +142,18 @@ impl Backend for InCluster {
 
     async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
         self.store.revoke(record, by).await
+    }
+
+    async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
+        self.store.log_out(namespace, serial, username).await
+    }
+
+    async fn is_restart_pending(&self, namespace: &NamespaceId) -> bool {
+        let stored = Api::<Secret>::namespaced(self.client.clone(), &namespace.name).get_metadata_opt(TLS_SECRET).await;
+        let note = stored
+            .ok()
+            .flatten()
+            .and_then(|stored| PendingRestart::read(stored.annotations().get(RESTART_ANNOTATION)?));
+        note.is_some_and(|restart| restart.changes_trust && restart.blocked.is_none())
     }
 }

@@ -34,6 +34,15 @@ pub trait Backend: Send + Sync + 'static {
     /// Returns the record that is stored, which is an earlier one if that has the same serial.
     fn add_record(&self, record: Record) -> impl Future<Output = Result<Record>> + Send;
     fn revoke(&self, record: Record, by: &str) -> impl Future<Output = Result<Record>> + Send;
+    /// Returns whether a place was freed. It fails if the certificate is not this user's.
+    fn log_out(
+        &self,
+        namespace: &NamespaceId,
+        serial: &str,
+        username: &str,
+    ) -> impl Future<Output = Result<bool>> + Send;
+    /// Whether Tiller is about to restart with other trust, and until then may refuse a new certificate.
+    fn is_restart_pending(&self, namespace: &NamespaceId) -> impl Future<Output = bool> + Send;
 }
 
 /// A request that has been authenticated, authorized and verified.
@@ -76,6 +85,7 @@ pub async fn issue(backend: &impl Backend, order: &Order<'_>) -> Result<Issued> 
         not_after: certificate.not_after,
         door: order.door,
         certificate: certificate.pem(),
+        fingerprint: None,
         revoked: None,
     };
     let record = backend.add_record(record).await?;

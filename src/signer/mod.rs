@@ -38,10 +38,22 @@ pub struct Settings {
     pub default_mode: Mode,
     /// Where the webhook beside us listens.
     pub webhook_address: Option<SocketAddr>,
-    /// The longest that a revocation waits for Tiller's calls to end.
-    pub revocation_wait: Duration,
+    /// The longest that a revocation waits for Tiller's calls to end, if the operator has chosen one.
+    pub revocation_wait: Option<Duration>,
     pub secret_labels: Vec<(String, String)>,
     pub secret_annotations: Vec<(String, String)>,
+}
+
+impl Settings {
+    /// For a call that is known to be in flight. Helm's own `--timeout` is 300 s unless it is told otherwise.
+    fn long_wait(&self) -> Duration {
+        self.revocation_wait.unwrap_or(Duration::from_mins(5))
+    }
+
+    /// For where calls can't be counted, and for when a CA's key or Tiller's Secret may be in the wrong hands.
+    fn short_wait(&self) -> Duration {
+        self.revocation_wait.unwrap_or(Duration::from_mins(1))
+    }
 }
 
 /// Serves a cluster until `health` stops. What it can't do, it reports and tries again.

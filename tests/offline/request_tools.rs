@@ -59,6 +59,8 @@ fn refuses_weak_keys_and_signatures_by_name() {
         ("-newkey ec -pkeyopt ec_paramgen_curve:P-224", "P-224"),
         ("-newkey ec -pkeyopt ec_paramgen_curve:secp256k1", "secp256k1"),
         ("-newkey ed25519", "Ed25519"),
+        ("-newkey rsa:2048 -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:max", "rsa_pss_saltlen:digest"),
+        ("-newkey rsa-pss -pkeyopt rsa_keygen_bits:2048", "unsupported key: RSA-PSS"),
         ("-newkey rsa:2048 -md5", "md5"),
         ("-newkey rsa:2048 -sha1", "sha1"),
     ] {

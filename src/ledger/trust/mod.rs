@@ -1,5 +1,7 @@
 //! Tiller's `ca.crt`, computed from the CAs and the records, and the limits that keep it safe to load.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use axum::http::StatusCode;
 use jiff::Timestamp;
@@ -52,6 +54,13 @@ pub fn compute(lineage: &Lineage, records: &[Record], now: Timestamp) -> Result<
     Ok(trust)
 }
 
+/// Whether `held` will do for `wanted`. To drop a certificate that has ended or was logged out is not worth a restart.
+pub fn amounts_to(held: &[Certificate], wanted: &[Certificate], records: &[Record], now: Timestamp) -> bool {
+    let live = records.iter().filter(|record| record.is_live(now));
+    let logged_out: BTreeSet<&String> = live.filter_map(|record| record.fingerprint.as_ref()).collect();
+    held.iter().filter(|held| now <= held.not_after && !logged_out.contains(&held.fingerprint())).eq(wanted)
+}
+
 /// `live` is the user and size of each live certificate in the namespace, the one that is asked for included.
 pub fn check_room(live: &[(&str, Size)], username: &str) -> Result<(), Refusal> {
     let fault = if live.iter().filter(|(user, _)| *user == username).count() > MAX_LIVE_PER_USER {
@@ -64,7 +73,11 @@ pub fn check_room(live: &[(&str, Size)], username: &str) -> Result<(), Refusal> 
     } else {
         return Ok(());
     };
-    Err(Refusal::new(StatusCode::FORBIDDEN, format!("{fault}: revoke some, or ask for shorter lifetimes")))
+    let message = format!(
+        "{fault}. Run tillerguard logout where one is not needed, and run CI jobs through tillerguard exec. To free \
+         all of one user's places, an admin runs tillerguard revoke --user NAME, and then tillerguard grant"
+    );
+    Err(Refusal::new(StatusCode::FORBIDDEN, message))
 }
 
 #[cfg(test)]

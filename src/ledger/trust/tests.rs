@@ -161,3 +161,29 @@ fn a_trust_file_that_would_crash_tiller_is_refused() {
     world.records = vec![Record { issuer: "retired".into(), ..world.records[0].clone() }; 3000];
     assert!(compute(&world.lineage, &world.records, world.now).unwrap_err().to_string().contains("would crash"));
 }
+
+#[test]
+fn a_logout_changes_no_trust_and_its_revocation_shuts_the_kept_key_out() {
+    let mut world = World::new();
+    (0..4).for_each(|_| world.issue(&world.lineage.clone()));
+    let trust = |world: &World| compute(&world.lineage, &world.records, world.now).unwrap();
+    let certificate = |world: &World, index: usize| Certificate::from_pem(&world.records[index].certificate).unwrap();
+    let (first, second, before) = (certificate(&world, 0), certificate(&world, 1), trust(&world));
+
+    world.records[0] = world.records[0].as_logouts();
+    world.settle();
+    assert_eq!(trust(&world), before);
+    world.records[0] = world.records[0].clone().revoked_by("admin");
+    world.settle();
+    let held = trust(&world);
+    assert!(held.iter().all(|held| *held != first && !first.is_issued_by(held)) && held.contains(&second));
+
+    // Now that it stands there by itself, it may stay until the next rewrite, or until it is revoked.
+    world.records[1] = world.records[1].clone().logged_out_in_place();
+    world.settle();
+    assert!(!trust(&world).contains(&second) && amounts_to(&held, &trust(&world), &world.records, world.now));
+    let smuggled = [held.clone(), vec![first]].concat();
+    assert!(!amounts_to(&smuggled, &trust(&world), &world.records, world.now));
+    world.records[1] = world.records[1].clone().revoked_by("admin");
+    assert!(!amounts_to(&held, &trust(&world), &world.records, world.now));
+}

@@ -1,4 +1,4 @@
-//! `create`: the first door to a certificate.
+//! `create`: the first door to a certificate, and the way to log one out with no other right.
 
 use std::time::Duration;
 
@@ -24,7 +24,11 @@ pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -
     let body = read_body(body, MAX_BODY_BYTES).await;
     let work = async {
         let object = parse(&body.map_err(Refusal::from)?.bytes, &call.namespace)?;
-        Ok((StatusCode::CREATED, Json(sign(&*api.backend, &call, object).await?)))
+        let reply = match object.spec.logout.clone() {
+            Some(serial) => log_out(&*api.backend, &call, &serial).await.map(|()| object)?,
+            None => sign(&*api.backend, &call, object).await?,
+        };
+        Ok((StatusCode::CREATED, Json(reply)))
     };
     call.answer(&*api.backend, "create", work).await
 }
@@ -35,6 +39,8 @@ fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
         .map_err(|error| Refusal::bad_request(format!("this is not a {KIND} in JSON: {error}")))?;
     object.metadata.name.take_if(|name| name.is_empty());
     let is_name = |name: &String| name.len() <= 253 && name.split('.').all(is_dns_label);
+    let is_serial =
+        |serial: &str| serial.len() == 32 && serial.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     let fault = if object.api_version != API_VERSION || object.kind != KIND {
         format!("apiVersion must be {API_VERSION} and kind must be {KIND}")
     } else if object.metadata.namespace.as_ref().is_some_and(|own| !own.is_empty() && own != namespace) {
@@ -43,6 +49,8 @@ fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
         "metadata.name must be a lower-case DNS name; leave it out to get the serial".into()
     } else if object.spec.expiration_seconds.is_some_and(|seconds| seconds <= 0) {
         "spec.expirationSeconds must be above zero; leave it out to get the default".into()
+    } else if object.spec.logout.as_ref().is_some_and(|serial| !is_serial(serial) || !object.spec.request.is_empty()) {
+        "spec.logout takes a serial of 32 lower-case hexadecimal digits, and no spec.request beside it".into()
     } else {
         return Ok(object);
     };
@@ -74,6 +82,15 @@ async fn sign(backend: &impl Backend, call: &Call, mut object: ClientCertificate
     Ok(reply)
 }
 
+/// One that holds no place is no fault, so that a logout can be repeated.
+async fn log_out(backend: &impl Backend, call: &Call, serial: &str) -> Result<()> {
+    let namespace = existing_namespace(backend, &call.namespace).await?;
+    if call.options.dry_run.is_none() && backend.log_out(&namespace, serial, &call.user.name).await? {
+        tracing::info!(namespace = namespace.name, user = call.user.name, serial, "logged a certificate out");
+    }
+    Ok(())
+}
+
 /// A dry run tells a user with no other right who they are, which CA serves and, if it is named after the serial of
 /// one of their own certificates, how that one stands.
 async fn preview(backend: &impl Backend, call: &Call, namespace: &NamespaceId, serial: Option<&str>) -> Result<Status> {
@@ -81,6 +98,10 @@ async fn preview(backend: &impl Backend, call: &Call, namespace: &NamespaceId, s
     let records = if serial.is_some() { backend.records(Some(namespace)).await? } else { Vec::new() };
     let own =
         records.into_iter().find(|record| Some(record.serial.as_str()) == serial && record.username == call.user.name);
-    let status = own.map(|record| ClientCertificate::from(record).status).unwrap_or_default();
-    Ok(Status { ca, username: call.user.name.clone(), ..status })
+    let status = own
+        .filter(|record| !record.is_logged_out())
+        .map(|record| ClientCertificate::from(record).status)
+        .unwrap_or_default();
+    let restart_pending = backend.is_restart_pending(namespace).await;
+    Ok(Status { ca, username: call.user.name.clone(), restart_pending, ..status })
 }

@@ -42,8 +42,7 @@ pub async fn reconcile(
     let (mut files, due) = tokio::task::block_in_place(|| server_files(signer, namespace, &held, lineage, now))?;
     let trust = trust::compute(lineage, records, now)?;
     let held_trust = held.get("ca.crt").and_then(|pem| Certificate::all_from_pem(pem).ok()).unwrap_or_default();
-    // A certificate that has ended opens nothing, so dropping it is not worth a restart.
-    let is_current = held_trust.iter().filter(|held| now <= held.not_after).eq(&trust);
+    let is_current = trust::amounts_to(&held_trust, &trust, records, now);
     files.insert(
         "ca.crt".into(),
         bundle(if is_current && files.iter().all(|(name, file)| held.get(name) == Some(file)) {
@@ -75,12 +74,15 @@ pub async fn reconcile(
         }
     };
     if is_changed {
-        let shuts_out = was_edited || held_trust.iter().any(|held| now <= held.not_after && !trust.contains(held));
-        PendingRestart::after_change(
-            &existing,
-            if shuts_out { settings.revocation_wait } else { settings.profile.renew_before.div_f32(2.0) },
-        )
-        .write_to(&mut wanted);
+        let own = held.get("tls.crt").and_then(|pem| Certificate::from_pem(pem).ok());
+        let keeps_its_ca = own.is_some_and(|own| lineage.server_authorities().iter().any(|ca| own.is_issued_by(ca)));
+        let shuts_out = held_trust.iter().any(|held| now <= held.not_after && !trust.contains(held));
+        let patience = match (was_edited, shuts_out, keeps_its_ca) {
+            (true, ..) | (_, true, false) => settings.short_wait(),
+            (_, true, true) => settings.long_wait(),
+            (_, false, _) => settings.profile.renew_before.div_f32(2.0),
+        };
+        PendingRestart::after_change(&existing, patience, !is_current).write_to(&mut wanted);
     }
     if wanted == existing {
         return Ok((existing, due));

@@ -38,9 +38,10 @@ pub async fn after_loss(signer: &InCluster, namespace: &str) -> Result<PendingRe
     let since = Timestamp::now();
     Ok(PendingRestart {
         since,
-        deadline: later(since, signer.settings.revocation_wait),
+        deadline: later(since, signer.settings.short_wait()),
         pods: Some(started),
-        blocked: None,
+        changes_trust: true,
+        ..PendingRestart::default()
     })
 }
 
@@ -49,8 +50,7 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
     let Some(before) = PendingRestart::of(&secret) else { return Ok(Timestamp::MAX) };
     let cluster = Cluster::new(signer.client.clone());
     let pods = pods_with_our_secret(&cluster, namespace).await?;
-    let stale: Vec<&Value> =
-        pods.iter().filter(|pod| before.pods.as_ref().is_none_or(|uids| uids.contains(&uid(pod)))).collect();
+    let stale: Vec<&Value> = pods.iter().filter(|pod| before.awaits(&uid(pod))).collect();
     let mut restart =
         PendingRestart { pods: Some(stale.iter().map(|pod| uid(pod)).collect()), blocked: None, ..before.clone() };
 
@@ -58,7 +58,7 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
     // No replica's clock is that far ahead, and waiting for such a time would hold a revocation up.
     if restart.since > later(now, MAX_CLOCK_LEAD) {
         restart.since = now;
-        restart.deadline = restart.deadline.min(later(now, signer.settings.revocation_wait));
+        restart.deadline = restart.deadline.min(later(now, signer.settings.short_wait()));
     }
     // Only once the list is stored, or the other replica could put the replacement on it.
     if before.pods.is_some() && now >= later(restart.since, QUIET) {
@@ -67,7 +67,7 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
         for pod in stale.iter().filter(|pod| !is_leaving(pod)) {
             match replacement::obstacle(signer, &cluster, pod).await? {
                 Some(obstacle) => restart.blocked = Some(report(signer, pod, &obstacle, &before).await),
-                None if !is_overdue && (pods.iter().any(is_in_flux) || is_busy(signer, pod, &restart).await) => {}
+                None if !is_overdue && (pods.iter().any(is_in_flux) || is_busy(signer, pod, &mut restart).await) => {}
                 None => match evict(signer, &cluster, pod).await? {
                     Some(obstacle) => restart.blocked = Some(report(signer, pod, &obstacle, &before).await),
                     None => break,
@@ -85,12 +85,13 @@ pub async fn advance(signer: &InCluster, namespace: &str, mut secret: Secret) ->
     Ok(later(now, if restart.blocked.is_some() { POLL_WHEN_BLOCKED } else { POLL }))
 }
 
-/// Where the calls of a ready pod can't be counted, we wait as long as a revocation would.
-async fn is_busy(signer: &InCluster, pod: &Value, restart: &PendingRestart) -> bool {
-    match calls::in_flight(pod).await {
-        Some(count) => count > 0,
-        None => is_ready(pod) && Timestamp::now() < later(restart.since, signer.settings.revocation_wait),
-    }
+/// Where the calls of a ready pod can't be counted, we wait a short while, and then for as long as a command says.
+async fn is_busy(signer: &InCluster, pod: &Value, restart: &mut PendingRestart) -> bool {
+    let calls = calls::in_flight(pod).await;
+    // A renewal may wait for days, and nobody is watching it.
+    restart.calls = calls.filter(|_| restart.changes_trust);
+    let blind_until = later(restart.since, signer.settings.short_wait()).max(restart.in_use_until.unwrap_or_default());
+    calls.map_or(is_ready(pod) && Timestamp::now() < blind_until, |count| count > 0)
 }
 
 /// Returns what stood in the way, if anything.

@@ -1,0 +1,88 @@
+//! What is remembered of a certificate that was logged out. Someone may have kept its key, so until it ends
+//! `revoke --user` must still find the CA that signed it.
+//!
+//! Both forms are records of format 1 with no certificate in them. A signer from before `logout` therefore lists and
+//! revokes them like any other, and puts none into Tiller's trust.
+
+use anyhow::{Context, Result};
+use axum::http::StatusCode;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+
+use super::namespace::NamespaceId;
+use super::record::{Origin, Record};
+use super::store::{Store, is_conflict};
+use crate::pki::{Certificate, fingerprint};
+use crate::server::Refusal;
+
+const PREFIX: &str = "logged-out-";
+/// Records are deleted a week after they end. With one for each week, none that old is ever extended.
+const WEEK_IN_SECONDS: i64 = 7 * 24 * 3600;
+
+impl Record {
+    pub fn is_logged_out(&self) -> bool {
+        self.door != Origin::Import && self.certificate.is_empty()
+    }
+
+    /// The one record for all of this user's logged-out certificates from this issuer that end in this week.
+    pub fn as_logouts(&self) -> Self {
+        let week = self.not_after.as_second().div_euclid(WEEK_IN_SECONDS);
+        let hash = fingerprint(format!("{} {week} {}", self.issuer, self.username).as_bytes());
+        let serial = format!("{PREFIX}{}", hex::encode(hash));
+        Self { name: serial.clone(), serial, certificate: String::new(), ..self.clone() }
+    }
+
+    /// Whether this is where `other` would be remembered if it had been logged out.
+    pub fn stands_for(&self, other: &Self) -> bool {
+        self.serial == other.as_logouts().serial && other.not_after <= self.not_after
+    }
+
+    /// For one that stands in Tiller's `ca.crt` by itself. The fingerprint lets it stay there until the next rewrite,
+    /// so that Tiller need not restart.
+    pub fn logged_out_in_place(self) -> Self {
+        let fingerprint = Certificate::from_pem(&self.certificate).ok().as_ref().map(Certificate::fingerprint);
+        Self { certificate: String::new(), fingerprint, ..self }
+    }
+
+    /// Whether logging out has anything to do. It fails for anyone but the holder.
+    pub fn awaits_logout_by(&self, username: &str) -> Result<bool, Refusal> {
+        if self.username != username {
+            let message =
+                format!("certificate {} is not that of {username:?}, and only its holder can log out", self.serial);
+            return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+        }
+        Ok(self.revoked.is_none() && !self.is_logged_out())
+    }
+}
+
+impl Store {
+    /// Returns whether a place was freed. Each write is conditional, so a revocation that crosses it is never lost.
+    pub async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
+        loop {
+            match self.try_log_out(namespace, serial, username).await {
+                Err(error) if is_conflict(&error) => {}
+                outcome => return outcome.with_context(|| format!("could not record the logout of {serial}")),
+            }
+        }
+    }
+
+    async fn try_log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
+        let (api, name) = (self.config_maps(), namespace.record_name(serial));
+        let Some(stored) = api.get_opt(&name).await? else { return Ok(false) };
+        let record = Record::from_config_map(&stored)?;
+        if !record.awaits_logout_by(username)? {
+            return Ok(false);
+        }
+        let is_covered = self.lineage(namespace).await?.is_some_and(|stored| {
+            stored.lineage.client_authorities().iter().any(|authority| authority.key_id() == record.issuer)
+        });
+        if is_covered {
+            // In this order, so that at every moment some record names the issuer.
+            self.merge_record(&record.as_logouts()).await?;
+            let read = Preconditions { uid: stored.metadata.uid, resource_version: stored.metadata.resource_version };
+            api.delete_opt(&name, &DeleteParams { preconditions: Some(read), ..DeleteParams::default() }).await?;
+        } else {
+            api.replace(&name, &PostParams::default(), &record.logged_out_in_place().in_place_of(stored)?).await?;
+        }
+        Ok(true)
+    }
+}
