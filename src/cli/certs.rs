@@ -2,8 +2,8 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::connection::Target;
-use super::terminal::ReportFormat;
+use super::connection::Scope;
+use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::ledger::resource::{COLUMNS, ClientCertificate};
@@ -16,19 +16,30 @@ pub struct Certs {
     #[arg(long, short, value_enum, default_value_t)]
     output: ReportFormat,
     #[command(flatten)]
-    target: Target,
+    scope: Scope,
 }
 
 impl Certs {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        let certificates = ledger::certificates(&Cluster::new(client), &namespace).await?;
+        let (client, namespace) = self.scope.connect().await?;
+        let certificates = ledger::certificates(&Cluster::new(client), &namespace, &Terminal).await?;
         match self.output {
             ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?
             }
             ReportFormat::Text if certificates.is_empty() => {
-                terminal::line(&format!("No certificate in {namespace}."))?
+                let place = if namespace.is_empty() { "any namespace" } else { &namespace };
+                terminal::line(&format!("No certificate in {place}."))?
+            }
+            ReportFormat::Text if namespace.is_empty() => {
+                let mut header = COLUMNS;
+                header[0] = "NAMESPACE";
+                let row = |certificate: &ClientCertificate| {
+                    let mut cells = certificate.cells();
+                    certificate.namespace().clone_into(&mut cells[0]);
+                    cells
+                };
+                terminal::table(header, certificates.iter().map(row))?;
             }
             ReportFormat::Text => {
                 let [_, header @ ..] = COLUMNS;
@@ -46,6 +57,6 @@ fn entry(ClientCertificate { metadata, status, .. }: &ClientCertificate) -> Valu
     json!({
         "name": metadata.name, "namespace": metadata.namespace, "username": status.username, "serial": status.serial,
         "issued": metadata.creation_timestamp, "notAfter": status.not_after, "revoked": status.revoked,
-        "door": status.door,
+        "door": status.door, "loggedOut": status.is_logged_out(),
     })
 }

@@ -9,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 use crate::names::is_dns_label;
+use crate::ops::reach;
 use crate::pki::Certificate;
 
 #[derive(Args)]
@@ -34,14 +35,38 @@ pub struct Connection {
 /// A connection, and the namespace of one Tiller.
 #[derive(Args)]
 pub struct Target {
-    /// Tiller's namespace [default: the context's]
-    #[arg(long, short, env = "TILLER_NAMESPACE", value_parser = namespace_name)]
+    #[arg(help = "Tiller's namespace [default: $TILLER_NAMESPACE, or the context's]")]
+    #[arg(long, short, value_parser = namespace_name)]
     namespace: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
 
+/// A connection, and the namespace of one Tiller or of all.
+#[derive(Args)]
+pub struct Scope {
+    /// Every namespace that has a Tiller
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Scope {
+    /// The namespace is empty for all.
+    pub async fn connect(&self) -> Result<(Client, String)> {
+        if self.all_namespaces {
+            return Ok((self.target.connection.connect().await?, String::new()));
+        }
+        self.target.connect().await
+    }
+}
+
 impl Target {
+    pub fn kubeconfig_and_context(&self) -> (Option<PathBuf>, Option<String>) {
+        (self.connection.kubeconfig.clone(), self.connection.context.clone())
+    }
+
     /// The CAs by which the API server is verified.
     pub async fn server_authorities(&self) -> Result<Vec<Certificate>> {
         self.connection.config().await?.root_cert.into_iter().flatten().map(Certificate::from_der).collect()
@@ -49,8 +74,14 @@ impl Target {
 
     pub async fn connect(&self) -> Result<(Client, String)> {
         let client = self.connection.connect().await?;
-        let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
-        let namespace = namespace_name(namespace).map_err(|fault| anyhow!("the context's namespace: {fault}"))?;
+        // An empty variable counts as unset. An empty -n is refused, since it is most likely a script's slip.
+        let variable = std::env::var("TILLER_NAMESPACE").ok().filter(|name| !name.is_empty());
+        let (name, source) = match (&self.namespace, &variable) {
+            (Some(name), _) => (name.as_str(), "-n"),
+            (None, Some(name)) => (name.as_str(), "TILLER_NAMESPACE"),
+            (None, None) => (client.default_namespace(), "the context's namespace"),
+        };
+        let namespace = namespace_name(name).map_err(|fault| anyhow!("{source}: {fault}"))?;
         Ok((client, namespace))
     }
 }
@@ -61,14 +92,7 @@ impl Connection {
         let config = self.config().await?;
         let address = config.cluster_url.clone();
         let client = Client::try_from(config).context("the credentials for the cluster can't be used")?;
-        let advice = || format!("can't reach the API server at {address}; check --server, --context and your network");
-        match tokio::time::timeout(Duration::from_secs(30), client.apiserver_version()).await.with_context(advice)? {
-            Err(kube::Error::Api(status)) if status.code == 401 => Err(anyhow!(
-                "the API server at {address} does not accept your credentials; log in to the cluster again"
-            )),
-            Ok(_) | Err(kube::Error::Api(_)) => Ok(client),
-            Err(error) => Err(error).with_context(advice),
-        }
+        reach::verified(client, &address.to_string()).await
     }
 
     /// A client for a service, which must start whether or not the server is there yet.

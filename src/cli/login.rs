@@ -19,8 +19,8 @@ use crate::plan::Consent;
 #[command(after_help = "Example:\n  tillerguard login -n team && . ~/.helm/env && helm list")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Login {
-    /// The folder for ca.pem, cert.pem, key.pem and env [default: ~/.helm]
-    #[arg(long, env = "HELM_HOME", value_name = "DIR")]
+    #[arg(help = "The folder for ca.pem, cert.pem, key.pem and env [default: $HELM_HOME, or ~/.helm]")]
+    #[arg(long, value_name = "DIR")]
     home: Option<PathBuf>,
     /// Write a kubernetes.io/tls Secret instead, for a client inside the cluster
     #[arg(long, value_name = "[NS/]NAME", conflicts_with = "check")]
@@ -65,7 +65,8 @@ impl Login {
             return self.print_cause(&namespace, check::run(&cluster, &namespace, &home).await?);
         }
         let Self { via, lifetime, key_algorithm, timeout, renew, dry_run, yes, .. } = self;
-        let (application, consent) = (Application { via, lifetime, key_algorithm, timeout }, Consent { dry_run, yes });
+        let application = Application { via, lifetime, is_brief: false, key_algorithm, timeout };
+        let consent = Consent { dry_run, yes };
         if let Some(logged_in) = application.log_in(&cluster, &namespace, &home, renew, &Terminal, consent).await? {
             self.print_login(&namespace, &home, &logged_in)?;
         }

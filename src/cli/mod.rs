@@ -1,5 +1,6 @@
 //! The command line: one file for each command, beside what they share.
 
+mod access;
 mod audit;
 mod ca;
 mod certs;
@@ -8,9 +9,11 @@ mod completions;
 mod connection;
 mod dev;
 mod documents;
+mod exec;
 mod grant;
 mod harden;
 mod login;
+mod logout;
 mod manifests;
 mod migrate;
 mod options;
@@ -48,9 +51,12 @@ enum Command {
     Audit(audit::Audit),
     Setup(setup::Setup),
     Login(login::Login),
+    Logout(logout::Logout),
+    Exec(exec::Exec),
     Grant(grant::Grant),
     Revoke(revoke::Revoke),
     Certs(certs::Certs),
+    Access(access::Access),
     Ca(ca::Ca),
     Releases(releases::Releases),
     Migrate(migrate::Migrate),
@@ -66,9 +72,11 @@ enum Command {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     #[default]
-    Fine = 0,
-    Findings = 1,
-    Failed = 2,
+    Fine,
+    Findings,
+    Failed,
+    /// That of the command which `exec` ran.
+    OfCommand(u8),
 }
 
 /// Runs the command that the process's arguments name.
@@ -82,7 +90,12 @@ pub fn main() -> ExitCode {
         terminal::error(&error);
         Outcome::Failed
     });
-    ExitCode::from(outcome as u8)
+    ExitCode::from(match outcome {
+        Outcome::Fine => 0,
+        Outcome::Findings => 1,
+        Outcome::Failed => 2,
+        Outcome::OfCommand(code) => code,
+    })
 }
 
 impl Cli {
@@ -111,6 +124,9 @@ impl Command {
             Self::Audit(command) => block_on(command.run()),
             Self::Setup(command) => block_on(command.run()),
             Self::Login(command) => block_on(command.run()),
+            Self::Logout(command) => block_on(command.run()),
+            Self::Exec(command) => block_on(command.run()),
+            Self::Access(command) => block_on(command.run()),
             Self::Grant(command) => block_on(command.run()),
             Self::Revoke(command) => block_on(command.run()),
             Self::Certs(command) => block_on(command.run()),

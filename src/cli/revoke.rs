@@ -3,32 +3,38 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 
-use super::connection::Target;
+use super::connection::Scope;
 use super::terminal::Terminal;
 use super::{Outcome, options};
 use crate::cluster::Cluster;
-use crate::ops::access::revoke::Revocation;
+use crate::ops::access::restart::Patience;
+use crate::ops::access::revoke::{Revocation, Whom};
 use crate::plan::Consent;
 
-/// Shut a person or one certificate out of a Tiller. Everyone else's files keep working
+/// Shut people or single certificates out of a Tiller, which restarts once. Everyone else's files keep working
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard revoke -n team --user leaver@example.com")]
-#[command(group(ArgGroup::new("what").required(true)))]
+#[command(after_help = "Examples:\n  tillerguard revoke -n team --user leaver@example.com\n  \
+                        tillerguard revoke -A --now --service-account ci/leaked")]
+#[command(group(ArgGroup::new("what").required(true).multiple(true)))]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Revoke {
-    /// Revoke every certificate of this user, and remove their grant
-    #[arg(long, value_name = "NAME", group = "what")]
-    user: Option<String>,
+    /// Revoke every certificate of this user, and remove their grant; repeat for more
+    #[arg(long = "user", value_name = "NAME", group = "what")]
+    users: Vec<String>,
     /// As --user, for a ServiceAccount
-    #[arg(long, value_name = "[NS/]NAME", group = "what")]
-    service_account: Option<String>,
-    /// Revoke one certificate
-    #[arg(long, group = "what")]
-    serial: Option<String>,
+    #[arg(long = "service-account", value_name = "[NS/]NAME", group = "what")]
+    service_accounts: Vec<String>,
+    /// Revoke one certificate; repeat for more
+    #[arg(long = "serial", value_name = "SERIAL", group = "what")]
+    serials: Vec<String>,
+    /// Restart Tiller without waiting for calls in flight, as for a stolen key
+    #[arg(long)]
+    now: bool,
     /// Return once the revocation is recorded, before Tiller has restarted
     #[arg(long)]
     no_wait: bool,
     /// How long to wait for Tiller's restart
-    #[arg(long, default_value = "3m", value_parser = options::duration)]
+    #[arg(long, default_value = "8m", value_parser = options::duration)]
     timeout: Duration,
     /// Show what would be revoked, and change nothing
     #[arg(long)]
@@ -37,16 +43,18 @@ pub struct Revoke {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    target: Target,
+    scope: Scope,
 }
 
 impl Revoke {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        let Self { user, service_account, serial, no_wait, timeout, dry_run, yes, .. } = self;
-        let revocation =
-            Revocation { user, service_account, serial, no_wait, timeout, consent: Consent { dry_run, yes } };
-        revocation.run(Cluster::new(client), namespace, &Terminal).await?;
+        let (client, namespace) = self.scope.connect().await?;
+        let revocation = Revocation {
+            whom: Whom::new(&self.users, &self.service_accounts, &self.serials, &namespace)?,
+            patience: Patience { timeout: (!self.no_wait).then_some(self.timeout), cuts_calls: self.now },
+            namespace,
+        };
+        revocation.run(&Cluster::new(client), &Terminal, Consent { dry_run: self.dry_run, yes: self.yes }).await?;
         Ok(Outcome::Fine)
     }
 }

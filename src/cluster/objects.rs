@@ -1,66 +1,10 @@
-//! Making the objects that are missing, and bringing our own up to date.
+//! Building, naming and comparing objects.
 
-use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
-use super::{Cluster, label, name_of, namespace_of};
+use super::{name_of, namespace_of};
 use crate::json::items;
-
-pub struct DesiredObject {
-    pub kind: Kind,
-    pub object: Value,
-    pub need: Need,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
-    Create,
-    Update,
-    Nothing,
-    /// It is someone else's, and will do as it is.
-    Leave,
-}
-
-impl DesiredObject {
-    /// Only an object that carries the same `owner_label` as ours is ever changed.
-    pub async fn compare(cluster: &Cluster, kind: Kind, object: Value, owner_label: &str) -> Result<Self> {
-        let mut content = object.clone();
-        content["metadata"] = json!({});
-        let need = match cluster.get(kind, namespace_of(&object), name_of(&object)).await? {
-            None => Need::Create,
-            Some(stored) if contains(&stored, &object) => Need::Nothing,
-            Some(stored) if label(&stored, owner_label) == label(&object, owner_label) => Need::Update,
-            Some(stored) if contains(&stored, &content) || kind == kinds::SERVICE_ACCOUNT => Need::Leave,
-            Some(_) => bail!(
-                "{} exists with other content, and tillerguard did not make it: rename or delete it",
-                describe(kind, &object)
-            ),
-        };
-        Ok(Self { kind, object, need })
-    }
-
-    /// `None` when there is nothing to do.
-    pub fn step(&self) -> Option<String> {
-        let verb = match self.need {
-            Need::Create => "create",
-            Need::Update => "update",
-            Need::Nothing | Need::Leave => return None,
-        };
-        Some(format!("{verb} {}", describe(self.kind, &self.object)))
-    }
-
-    pub async fn make(&self, cluster: &Cluster) -> Result<()> {
-        let made = match self.need {
-            Need::Create => cluster.create(self.kind, &self.object).await.map(drop),
-            Need::Update => {
-                cluster.merge(self.kind, namespace_of(&self.object), name_of(&self.object), &self.object).await
-            }
-            Need::Nothing | Need::Leave => Ok(()),
-        };
-        made.with_context(|| format!("could not make {}", describe(self.kind, &self.object)))
-    }
-}
 
 /// Whether `stored` has all that `wanted` has. It may have more.
 pub fn contains(stored: &Value, wanted: &Value) -> bool {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::objects::describe;
 use super::{Cluster, kinds, name_of, namespace_of};
 use crate::json::{items, text};
 use crate::names::SYSTEM_NAMESPACE;
@@ -74,21 +75,38 @@ impl Rbac {
     }
 
     pub fn grants(&self, account: &Account<'_>) -> Vec<Grant<'_>> {
-        let mut grants = Vec::new();
-        for binding in &self.bindings {
-            let subjects = items(&binding["subjects"]).iter().enumerate();
-            for (subject, _) in subjects.filter(|(_, subject)| account.is(subject, namespace_of(binding))) {
-                let role = &binding["roleRef"];
-                let namespace = if role["kind"] == "Role" { namespace_of(binding) } else { "" };
-                let rules = self.rules.get(&(namespace.to_owned(), text(&role["name"]).to_owned()));
-                grants.push(Grant { binding, subject, rules: rules.map_or(&[], items) });
-            }
-        }
-        grants
+        self.all_grants().filter(|grant| account.is(grant.subject(), grant.namespace())).collect()
+    }
+
+    pub fn all_grants(&self) -> impl Iterator<Item = Grant<'_>> {
+        self.bindings.iter().flat_map(|binding| {
+            let role = &binding["roleRef"];
+            let namespace = if role["kind"] == "Role" { namespace_of(binding) } else { "" };
+            let rules = self.rules.get(&(namespace.to_owned(), text(&role["name"]).to_owned())).map_or(&[][..], items);
+            (0..items(&binding["subjects"]).len()).map(move |subject| Grant { binding, subject, rules })
+        })
     }
 }
 
 impl Grant<'_> {
+    pub fn subject(&self) -> &Value {
+        &self.binding["subjects"][self.subject]
+    }
+
+    /// Empty for a ClusterRoleBinding.
+    pub fn namespace(&self) -> &str {
+        namespace_of(self.binding)
+    }
+
+    pub fn binding_text(&self) -> String {
+        let kind = if self.namespace().is_empty() { kinds::CLUSTER_ROLE_BINDING } else { kinds::ROLE_BINDING };
+        describe(kind, self.binding)
+    }
+
+    pub fn role_text(&self) -> String {
+        format!("{} {}", text(&self.binding["roleRef"]["kind"]), text(&self.binding["roleRef"]["name"]))
+    }
+
     /// On every object of the resource. An empty namespace asks for the whole cluster.
     pub fn allows(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> bool {
         self.allows_named(verb, group, resource, namespace, "")
@@ -142,18 +160,8 @@ impl Grant<'_> {
     }
 
     pub fn describe(&self) -> String {
-        let subject = &self.binding["subjects"][self.subject];
-        let (kind, slash) =
-            if namespace_of(self.binding).is_empty() { ("ClusterRoleBinding", "") } else { ("RoleBinding", "/") };
-        format!(
-            "{kind} {}{slash}{} gives {} {} to {} {}",
-            namespace_of(self.binding),
-            name_of(self.binding),
-            text(&self.binding["roleRef"]["kind"]),
-            text(&self.binding["roleRef"]["name"]),
-            text(&subject["kind"]),
-            text(&subject["name"]),
-        )
+        let [kind, name] = ["kind", "name"].map(|field| text(&self.subject()[field]));
+        format!("{} gives {} to {kind} {name}", self.binding_text(), self.role_text())
     }
 
     /// The command that takes this subject out, and leaves the binding's others in.

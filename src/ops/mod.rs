@@ -8,6 +8,7 @@ pub mod ca;
 pub mod conversion;
 pub mod dev;
 pub mod leaving;
+pub mod reach;
 #[allow(dead_code, unused_imports, reason = "its users come next")]
 pub mod records;
 pub mod restart;

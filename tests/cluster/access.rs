@@ -1,5 +1,9 @@
 //! `grant`, `certs` and `revoke`.
 
+mod auditing;
+mod fleet;
+mod offboarding;
+
 use serde_json::{Value, json};
 
 use crate::lab::*;
@@ -13,6 +17,25 @@ fn certs(namespace: &str) -> Vec<Value> {
     rows
 }
 
+/// The note by which the signer times a restart, or null.
+fn restart_note(namespace: &str) -> Value {
+    let secret = get(&format!("-n {namespace} secret tillerguard-tls"));
+    let note = secret["metadata"]["annotations"]["tillerguard.dev/restart"].as_str();
+    note.map_or(Value::Null, |note| serde_json::from_str(note).unwrap())
+}
+
+/// How long the pending restart would wait for a call in flight, to the nearest ten seconds.
+pub fn seconds_of_patience(namespace: &str) -> i64 {
+    let note = restart_note(namespace);
+    let [since, deadline] =
+        ["since", "deadline"].map(|key| note[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+    (deadline.duration_since(since).as_secs() + 5) / 10 * 10
+}
+
+fn pod_names(namespace: &str) -> Vec<Value> {
+    list(&format!("-n {namespace} pods")).iter().map(|pod| pod["metadata"]["name"].clone()).collect()
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn a_namespaces_admin_grants_and_revokes_and_others_keep_their_files() {
@@ -23,7 +46,7 @@ fn a_namespaces_admin_grants_and_revokes_and_others_keep_their_files() {
     eventually("the admin can grant", || {
         admin.run("grant -n access --user leaver --user stayer --service-account default/ci").code == 0
     });
-    let may = |words: &str| kubectl(&format!("-n access auth can-i {words} --as leaver")).run().code == 0;
+    let may = |words: &str| can_i(&format!("-n access {words} --as leaver"));
     assert!(
         may("get pods --subresource portforward") && may("create pods --subresource portforward") && may("list pods")
     );
@@ -101,12 +124,16 @@ fn a_cluster_administrator_revokes_without_the_apiservice() {
     let _guard = Guard::start();
     let namespace = with_tiller("no-api");
     let person = Person::logged_in("direct", namespace);
+    let certificate = person.file("cert.pem");
     kubectl("delete apiservice v1.tillerguard.dev").run().ok();
     eventually("the API is gone", || person.run("login -n no-api").stderr.contains("--via csr"));
-    person.run("certs -n no-api").exits(2);
+    person.run("certs -n no-api").exits(2).says("forbidden");
+    person.run("logout -n no-api").ok().says("Only destroyed the key").says("no APIService");
+    assert!(!person.home.path().join("key.pem").exists());
     tillerguard("revoke -n no-api --user direct").run().ok();
-    assert!(!person.is_trusted_in(namespace));
+    assert!(!is_trusted(namespace, &certificate));
     assert_eq!(certs(namespace), [json!(["direct", true])]);
+    tillerguard("certs -A").run().ok().says("NAMESPACE").says("no-api");
 }
 
 #[test]
@@ -116,5 +143,10 @@ fn a_user_holds_at_most_100_live_certificates() {
     let (proxy, namespace) = (crate::proxy::Proxy::start(), new_namespace("hoarding"));
     let request = certificate_request().1;
     proxy.create_many("/apis/tillerguard.dev/v1/namespaces/hoarding/clientcertificates", 100, |_| request.clone());
-    create(namespace, &request).exits(1).says("100 live certificates");
+    create(namespace, &request).exits(1).says("100 live certificates").says("tillerguard logout");
+
+    let mut logout = client_certificate("");
+    logout["spec"] = json!({"logout": list("-n hoarding clientcertificates")[0]["status"]["serial"]});
+    create(namespace, &logout).ok();
+    eventually("a logout frees a place", || create(namespace, &request).code == 0);
 }

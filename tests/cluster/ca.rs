@@ -2,10 +2,13 @@
 
 use std::fs;
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::certificates::stored;
 use crate::lab::*;
+use crate::proxy::{Kubelet, Proxy};
+use crate::running::Running;
 use crate::support::*;
 
 /// A folder in which openssl has made some CAs and clients.
@@ -153,7 +156,7 @@ fn rotation_keeps_recorded_clients_unless_told_to_revoke_all() {
     assert!(person.is_trusted_in(namespace) && tiller_file(namespace, "tls.crt") == server);
 
     tillerguard("ca rotate -n rotated --yes --revoke-all").run().ok();
-    eventually("everything is new", || !person.is_trusted_in(namespace) && tiller_file(namespace, "tls.crt") != server);
+    assert!(!person.is_trusted_in(namespace) && tiller_file(namespace, "tls.crt") != server);
     person.run("login -n rotated").ok();
     assert!(person.is_trusted_in(namespace) && !person.file("ca.pem").contains(&old_ca));
 
@@ -161,4 +164,85 @@ fn rotation_keeps_recorded_clients_unless_told_to_revoke_all() {
     tillerguard("ca rotate -n rotated --yes").run().ok().says("everyone must run tillerguard login");
     person.run("login -n rotated").ok();
     eventually("a lost CA is replaced on request", || person.is_trusted_in(namespace));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn revoke_all_succeeds_only_once_the_old_ca_opens_no_tiller() {
+    let _guard = Guard::start();
+    let _kubelet = Kubelet::start(&Proxy::start());
+    let namespace = with_tiller("leaked");
+    Person::logged_in("leaked-user", namespace);
+    eventually("Tiller is ready", || list("-n leaked pods")[0]["status"]["phase"] == "Running");
+    let pod = list("-n leaked pods")[0]["metadata"]["name"].take();
+
+    let rotation = tillerguard("ca rotate -n leaked --revoke-all --yes --timeout 3s").run();
+    rotation.exits(2).says("the old one still opens it").says("still runs with the old trust");
+    assert_eq!(crate::access::seconds_of_patience(namespace), 60);
+
+    let mut again = Running::start("ca rotate -n leaked --revoke-all --yes");
+    eventually("the second key is stored", || tillerguard("certs -n leaked").run().ok().stdout.contains("true"));
+    tillerguard("revoke -n leaked --user leaked-user --now").run().ok();
+    again.wait().ok().says("has a new CA key");
+    assert!(!exists(&format!("-n leaked pod/{pod}")));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_ca_that_cannot_be_read_is_kept_before_it_is_replaced() {
+    let _guard = Guard::start();
+    let (namespace, workshop) = (with_tiller("unusable"), Workshop::new("ec own; ca own"));
+    for (index, command, cause) in [
+        (r#"{"format": 2}"#, "rotate --revoke-all", "needs a newer tillerguard"),
+        ("{", "import --cert own.crt --key own.key", "is damaged"),
+    ] {
+        let name = list(&stored("ca", namespace))[0]["metadata"]["name"].take();
+        let damage = json!({"stringData": {"generations.json": index}}).to_string();
+        kubectl(&format!("-n {SYSTEM} patch secret {name} -p")).arg(damage).run().ok();
+        let data = list(&stored("ca", namespace))[0]["data"].take();
+        let is_kept = || list(&stored("unusable-ca", namespace)).iter().any(|copy| copy["data"] == data);
+
+        workshop.ca(&format!("{command} -n unusable --dry-run")).ok().says("would keep").says(cause);
+        assert!(!is_kept());
+        workshop.ca(&format!("{command} -n unusable --yes")).ok().says("kept the CA");
+        assert!(is_kept());
+        workshop.ca("show -n unusable").ok().says("trusted");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_backup_names_a_damaged_record_and_is_not_taken_for_another_namespaces() {
+    let _guard = Guard::start();
+    let (namespace, workshop) = (new_namespace("exported"), Workshop::new(""));
+    (0..2).for_each(|_| drop(create(namespace, &certificate_request().1).ok()));
+    let damaged = list(&stored("certificate", namespace))[0]["metadata"]["name"].take();
+    kubectl(&format!(r#"-n {SYSTEM} patch configmap {damaged} -p '{{"data": {{"record.json": "cut sho"}}}}'"#))
+        .run()
+        .ok();
+
+    workshop.ca("export -n exported --file ca.json").exits(1).says(damaged.as_str().unwrap()).says("1 records");
+    assert!(workshop.read("ca.json").contains("cut sho"));
+    workshop.ca("import -n exported --backup ca.json").ok().says(damaged.as_str().unwrap());
+
+    new_namespace("mistaken");
+    workshop.ca("import -n mistaken --backup ca.json --yes").exits(2).says("another namespace, exported");
+    kubectl(&format!("delete {}", stored("ca", namespace))).run().ok();
+    kubectl(&format!("delete {}", stored("certificate", namespace))).run().ok();
+    workshop.ca("import -n mistaken --backup ca.json").exits(2).says("another namespace, exported").says("--yes");
+    assert!(!exists(&stored("ca", "mistaken")) && !exists(&stored("certificate", "mistaken")));
+    workshop.ca("import -n mistaken --backup ca.json --yes").ok();
+    assert_eq!(list("-n mistaken clientcertificates").len(), 1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_rotation_that_went_stale_at_its_prompt_changes_nothing() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("two-rotations");
+    create(namespace, &certificate_request().1).ok();
+    let first = Running::at_prompt("ca rotate -n two-rotations --revoke-all");
+    tillerguard("ca rotate -n two-rotations --yes").run().ok();
+    first.agree().exits(2).says("out of date").says("nothing was changed");
+    assert_eq!(list("-n two-rotations clientcertificates").len(), 1);
 }

@@ -84,5 +84,39 @@ fn writes_a_tls_secret_for_a_client_in_the_cluster() {
     assert_eq!(get("-n login-secret secret operator"), secret);
     kubectl("-n login-secret create secret generic taken --from-literal a=b").run().ok();
     login("taken --yes").exits(2).says("left alone");
+    tillerguard("logout -n login-secret --secret operator").run().ok().says("Logged out");
+    assert_eq!(get("-n login-secret secret operator")["data"]["tls.key"], "");
+    login("operator").ok().says("Logged in");
     login("tillerguard-tls").exits(2).says("is Tiller's");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_login_that_fails_takes_no_place() {
+    let _guard = Guard::start();
+    let namespace = new_namespace("login-failing");
+    let person = Person::logged_in("unlucky", namespace);
+    let places = || {
+        let listed = tillerguard("certs -n login-failing -o json").run().ok().json();
+        let rows = listed["certificates"].as_array().unwrap();
+        (rows.iter().filter(|row| row["loggedOut"] == false).count(), rows.len())
+    };
+    person.run("login -n login-failing --home /proc/helm").exits(2).says("could not write to /proc/helm");
+    kubectl("-n login-failing create role reader --verb get --resource secrets").run().ok();
+    kubectl("-n login-failing create rolebinding reader --role reader --user unlucky").run().ok();
+    eventually("it may read", || can_i("-n login-failing get secrets --as unlucky"));
+    person.run("login -n login-failing --secret client").exits(2).says("cannot create");
+    person.run("login -n login-failing --renew --via csr --lifetime 5m").exits(2).says("less than 600 s");
+    assert_eq!(places(), (1, 1));
+
+    // This one shows only once the certificate has been issued.
+    let (key, env) = (person.file("key.pem"), person.home.path().join("env"));
+    fs::remove_file(&env).and_then(|()| fs::create_dir(&env)).unwrap();
+    person.run("login -n login-failing --renew").exits(2).says("could not write");
+    assert_eq!((places(), person.file("key.pem")), ((1, 2), key));
+
+    let home = tempfile::tempdir().unwrap();
+    let mut unset = person.command("login -n login-failing");
+    unset.env("HELM_HOME", "").env("TILLER_NAMESPACE", "").env("HOME", home.path()).run().ok();
+    assert!(home.path().join(".helm/key.pem").exists());
 }

@@ -1,13 +1,13 @@
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::cli::connection::Target;
-use crate::cli::terminal;
+use crate::cli::{Outcome, terminal};
 use crate::cluster::Cluster;
-use crate::files::write_private;
+use crate::files::create_private;
 use crate::ops::ca::backup::Backup;
 
 /// Write a backup of a namespace's CA keys and certificate records, for ca import --backup
@@ -22,29 +22,23 @@ pub struct Export {
 }
 
 impl Export {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Outcome> {
         ensure!(
             self.file.is_some() || !std::io::stdout().is_terminal(),
             "a backup holds private keys: give --file, or pipe it somewhere"
         );
         let (client, namespace) = self.target.connect().await?;
         let backup = Backup::take(&Cluster::new(client), &namespace).await?;
-        let Some(path) = self.file else { return terminal::json(&backup) };
-        ensure!(
-            !path.exists(),
-            "{} exists, and may be the only copy of an older CA: choose another name",
-            path.display()
-        );
-        let name = path.file_name().context("--file must name a file")?.to_string_lossy();
-        write_private(
-            std::path::absolute(&path)?.parent().unwrap_or(Path::new("/")),
-            &[(&name, &serde_json::to_vec_pretty(&backup)?)],
-        )?;
-        terminal::line(&format!(
-            "Wrote the CA of {} and {} records to {}. Keep it secret.",
-            backup.namespace,
-            backup.records.len(),
-            path.display()
-        ))
+        for record in &backup.unreadable {
+            terminal::note(&format!("warning: {}. The backup holds it as it is, and won't restore it", record.fault));
+        }
+        let outcome = if backup.unreadable.is_empty() { Outcome::Fine } else { Outcome::Findings };
+        let Some(path) = self.file else { return terminal::json(&backup).map(|()| outcome) };
+        let file = path.display();
+        ensure!(!path.exists(), "{file} exists, and may be the only copy of an older CA: choose another name");
+        create_private(&path, &serde_json::to_vec_pretty(&backup)?)?;
+        let count = backup.records.len();
+        terminal::line(&format!("Wrote the CA of {namespace} and {count} records to {file}. Keep it secret."))?;
+        Ok(outcome)
     }
 }

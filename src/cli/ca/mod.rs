@@ -28,11 +28,11 @@ enum Command {
 impl Ca {
     pub async fn run(self) -> Result<Outcome> {
         let done = match self.command {
-            Command::Show(command) => command.run().await,
-            Command::Import(command) => command.run().await,
+            Command::Show(command) => command.run().await.map(|()| Outcome::Fine),
+            Command::Import(command) => command.run().await.map(|()| Outcome::Fine),
             Command::Export(command) => command.run().await,
-            Command::Rotate(command) => command.run().await,
+            Command::Rotate(command) => command.run().await.map(|()| Outcome::Fine),
         };
-        done.map(|()| Outcome::Fine).map_err(ca::advise)
+        done.map_err(ca::advise)
     }
 }

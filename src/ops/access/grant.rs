@@ -3,18 +3,18 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::GRANT_LABEL;
 use super::login::Via;
-use crate::cluster::Cluster;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::{DesiredObject, binding, rule};
+use crate::cluster::objects::{binding, rule};
 use crate::cluster::rbac::Account;
+use crate::cluster::{Cluster, name_of, namespace_of};
 use crate::json::field_mut;
 use crate::ledger::resource::{GROUP, PLURAL};
 use crate::pki::fingerprint;
-use crate::plan::{Consent, Console};
+use crate::plan::objects::Make;
+use crate::plan::{Consent, Console, Plan};
 
-/// Marks what `grant` made.
-const GRANT_LABEL: &str = "tillerguard.dev/grant";
 const ROLE: &str = "tillerguard-access";
 const CSR_ROLE: &str = "tillerguard-csr-requester";
 
@@ -37,31 +37,36 @@ impl Grantees {
         if self.via == Via::Csr {
             ensure!(cluster.minor_version().await? >= 19, "the CSR door needs Kubernetes 1.19: leave --via out");
         }
-        let mut wanted = Vec::new();
-        for (kind, mut object) in self.objects(namespace) {
-            *field_mut(&mut object, &["metadata", "labels", GRANT_LABEL]) = json!("true");
-            wanted.push(DesiredObject::compare(cluster, kind, object, GRANT_LABEL).await?);
+        let mut stored = Vec::new();
+        for (kind, object) in self.objects(namespace) {
+            stored.extend(cluster.get(kind, namespace_of(&object), name_of(&object)).await?.map(|found| (kind, found)));
         }
-        let in_system =
-            "In kube-system the right to port-forward reaches every pod there, and amounts to cluster-admin.";
-        if namespace == "kube-system" && wanted.iter().any(|wanted| wanted.step().is_some()) {
-            console.note(in_system);
-            if !consent.yes && !consent.dry_run {
-                console.confirm("Grant it all the same?")?;
-            }
-        }
-        for wanted in &wanted {
-            let Some(step) = wanted.step() else { continue };
-            if !consent.dry_run {
-                wanted.make(cluster).await?;
-            }
-            console.line(&format!("{}{step}", if consent.dry_run { "would " } else { "" }));
-        }
+        self.decide(namespace, &stored)?.carry_out(cluster, console, consent).await?;
         if !consent.dry_run {
             let via = if self.via == Via::Csr { " --via csr" } else { "" };
             console.line(&format!("They can now run: tillerguard login -n {namespace}{via}"));
         }
         Ok(())
+    }
+
+    fn decide(&self, namespace: &str, stored: &[(Kind, Value)]) -> Result<Plan> {
+        let (mut plan, mut seen) = (Plan::narrated(), Vec::new());
+        for (kind, mut object) in self.objects(namespace) {
+            let identity = (kind, name_of(&object).to_owned());
+            if seen.contains(&identity) {
+                continue;
+            }
+            let held = stored.iter().find(|(other, held)| *other == kind && name_of(held) == identity.1);
+            *field_mut(&mut object, &["metadata", "labels", GRANT_LABEL]) = json!("true");
+            plan.extend(Make::decide(kind, object, held.map(|(_, held)| held), GRANT_LABEL)?);
+            seen.push(identity);
+        }
+        if namespace == "kube-system" && !plan.steps.is_empty() {
+            let risk = "in kube-system the right to port-forward reaches every pod there, and amounts to cluster-admin";
+            plan.warnings.push(risk.into());
+            plan.question = Some("Grant it all the same?".into());
+        }
+        Ok(plan)
     }
 
     /// One binding for each subject, so that `revoke` can take one away with no edit.
@@ -107,4 +112,41 @@ pub fn binding_name(namespace: &str, sort: &str, name: &str) -> String {
         name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(40).collect();
     let hash = hex::encode(&fingerprint(format!("{namespace} {sort} {name}").as_bytes())[..8]);
     format!("{ROLE}-{readable}-{hash}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn users(names: &[&str]) -> Grantees {
+        let users = names.iter().map(|name| (*name).to_owned()).collect();
+        Grantees { users, groups: Vec::new(), service_accounts: Vec::new(), via: Via::Api }
+    }
+
+    fn made(plan: &Plan) -> Vec<(Kind, Value)> {
+        plan.steps_of::<Make>().iter().map(|step| (step.kind, step.object.clone())).collect()
+    }
+
+    #[test]
+    fn makes_only_what_is_missing_and_each_thing_once() {
+        let first = made(&users(&["a", "a"]).decide("team", &[]).unwrap());
+        assert_eq!(first.iter().map(|(kind, _)| kind.name).collect::<Vec<_>>(), ["Role", "RoleBinding"]);
+        let second = made(&users(&["a", "b"]).decide("team", &first).unwrap());
+        assert_eq!(second.iter().map(|(_, object)| &object["subjects"][0]["name"]).collect::<Vec<_>>(), ["b"]);
+    }
+
+    #[test]
+    fn asks_in_kube_system_only_when_it_would_change_something() {
+        let plan = users(&["a"]).decide("kube-system", &[]).unwrap();
+        assert!(plan.question.is_some());
+        assert!(users(&["a"]).decide("kube-system", &made(&plan)).unwrap().question.is_none());
+        assert!(users(&["a"]).decide("team", &[]).unwrap().question.is_none());
+    }
+
+    #[test]
+    fn leaves_someone_elses_role_of_the_same_name_alone() {
+        let foreign = (kinds::ROLE, kinds::ROLE.object("team", ROLE, json!({"rules": []})));
+        let refusal = users(&["a"]).decide("team", &[foreign]).err().unwrap();
+        assert!(refusal.to_string().contains("tillerguard did not make it"));
+    }
 }

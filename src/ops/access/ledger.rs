@@ -1,73 +1,88 @@
-//! A namespace's certificate records, through the signer or, for a cluster administrator, without it.
+//! The certificate records, through the signer or, for a cluster administrator, without it.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use axum::http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::cluster::{Cluster, if_found, kinds, refusal_code};
+use crate::cluster::{Cluster, Right, if_found, kinds, refusal_code};
 use crate::ledger::namespace::NamespaceId;
-use crate::ledger::record::REVOKED_LABEL;
+use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
 use crate::ledger::store::Store;
+use crate::names::SYSTEM_NAMESPACE;
+use crate::plan::Console;
 
-/// The live certificates of a namespace and the revoked ones, oldest first.
-pub async fn certificates(cluster: &Cluster, namespace: &str) -> Result<Vec<ClientCertificate>> {
-    Ledger::open(cluster, namespace).await?.list().await
+const NEEDS_ADMINISTRATOR: &str =
+    "the signer's API is not installed or not available, and without it this takes a cluster administrator";
+
+#[derive(Clone, Copy)]
+pub enum Ledger {
+    Signer,
+    Direct,
 }
 
-pub enum Ledger {
-    Signer(Cluster, String),
-    Direct(Store, NamespaceId),
+/// What `certs` shows. An empty namespace means all.
+pub async fn certificates(cluster: &Cluster, namespace: &str, console: &dyn Console) -> Result<Vec<ClientCertificate>> {
+    Ledger::open(cluster).await?.list(cluster, namespace, |fault| console.note(&format!("warning: {fault}"))).await
 }
 
 impl Ledger {
-    pub async fn open(cluster: &Cluster, namespace: &str) -> Result<Self> {
+    pub async fn open(cluster: &Cluster) -> Result<Self> {
         match cluster.get_path(&format!("/apis/{}", kinds::CLIENT_CERTIFICATE.api_version)).await {
-            Err(error) if matches!(refusal_code(&error), Some(404 | 503)) => {
-                let found = NamespaceId::find(&cluster.client, namespace).await?;
-                Ok(Self::Direct(
-                    Store(cluster.client.clone()),
-                    found.with_context(|| format!("namespace {namespace} does not exist"))?,
-                ))
-            }
-            served => served.map(|_| Self::Signer(cluster.clone(), namespace.to_owned())),
+            Err(error) if matches!(refusal_code(&error), Some(404 | 503)) => Ok(Self::Direct),
+            served => served.map(|_| Self::Signer),
         }
     }
 
-    /// The live certificates and the revoked ones, oldest first.
-    pub async fn list(&self) -> Result<Vec<ClientCertificate>> {
-        let mut all: Vec<ClientCertificate> = Vec::new();
-        match self {
-            Self::Signer(cluster, namespace) => {
+    /// The live certificates and the revoked ones, by namespace and then oldest first. An empty namespace means all.
+    pub async fn list(self, cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<ClientCertificate>> {
+        let mut all: Vec<ClientCertificate> = match self {
+            Self::Signer => {
+                let mut by_serial = BTreeMap::new();
+                // One that is revoked between the two lists is in both, and the later counts.
                 for labels in [String::new(), format!("{REVOKED_LABEL}=true")] {
-                    let found = cluster.list(kinds::CLIENT_CERTIFICATE.all_in(namespace).labelled(&labels)).await?;
-                    all.extend(serde_json::from_value::<Vec<ClientCertificate>>(found.into())?);
+                    for found in cluster.list(kinds::CLIENT_CERTIFICATE.all_in(namespace).labelled(&labels)).await? {
+                        let found: ClientCertificate = serde_json::from_value(found)?;
+                        by_serial.insert((found.namespace().to_owned(), found.status.serial.clone()), found);
+                    }
                 }
+                by_serial.into_values().collect()
             }
-            Self::Direct(store, namespace) => {
-                let records = store.records(namespace).await.context(NEEDS_ADMINISTRATOR)?;
-                all.extend(
-                    records
-                        .into_iter()
-                        .filter(|record| record.revoked.is_some() || record.is_live(Timestamp::now()))
-                        .map(Into::into),
-                );
+            Self::Direct => {
+                let is_shown = |record: &Record| record.revoked.is_some() || record.is_live(Timestamp::now());
+                stored(cluster, namespace, warn).await?.into_iter().filter(is_shown).map(Into::into).collect()
             }
-        }
-        all.sort_by_key(|certificate| certificate.metadata.creation_timestamp.clone());
+        };
+        all.sort_by_cached_key(|found| (found.namespace().to_owned(), found.metadata.creation_timestamp.clone()));
         Ok(all)
     }
 
-    pub async fn revoke(&self, serial: &str) -> Result<()> {
+    pub fn right_to_revoke(self, namespace: &str) -> Right {
         match self {
-            Self::Signer(cluster, namespace) => {
-                if_found(
-                    cluster.call(Method::DELETE, &kinds::CLIENT_CERTIFICATE.path(namespace, serial), &json!({})).await,
-                )?;
+            Self::Signer => Right::new("delete", kinds::CLIENT_CERTIFICATE, namespace, ""),
+            Self::Direct => Right::new("update", kinds::CONFIG_MAP, SYSTEM_NAMESPACE, ""),
+        }
+    }
+
+    /// One that is no longer live is passed over.
+    pub async fn revoke(self, cluster: &Cluster, namespace: &str, serial: &str) -> Result<()> {
+        match self {
+            Self::Signer => {
+                let (path, options) = (kinds::CLIENT_CERTIFICATE.path(namespace, serial), json!({}));
+                let delete = async || if_found(cluster.call(Method::DELETE, &path, &options).await);
+                match delete().await {
+                    // A signer from before `logout` fails so when the certificate is logged out under its hands.
+                    Err(error) if refusal_code(&error) == Some(500) => delete().await?,
+                    deleted => deleted?,
+                };
             }
-            Self::Direct(store, namespace) => {
-                for record in store.records(namespace).await?.into_iter().filter(|record| record.serial == serial) {
+            Self::Direct => {
+                let records = stored(cluster, namespace, |_| ()).await?;
+                for record in records.into_iter().filter(|record| record.serial == serial) {
+                    let store = Store(cluster.client.clone());
                     store.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
                 }
             }
@@ -76,5 +91,26 @@ impl Ledger {
     }
 }
 
-const NEEDS_ADMINISTRATOR: &str =
-    "the signer's API is not installed or not available, and without it this takes a cluster administrator";
+/// Those of namespaces as they are now.
+async fn stored(cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<Record>> {
+    let mut current = BTreeMap::new();
+    let mut selector = String::new();
+    if !namespace.is_empty() {
+        let found = NamespaceId::find(&cluster.client, namespace).await?;
+        selector = found.as_ref().with_context(|| format!("namespace {namespace} does not exist"))?.selector();
+        current.insert(namespace.to_owned(), found);
+    }
+    let listing = Store(cluster.client.clone()).listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
+    listing.unreadable.iter().for_each(|record| warn(&record.fault));
+    let mut records = Vec::new();
+    for record in listing.records {
+        let name = &record.namespace.name;
+        if !current.contains_key(name) {
+            current.insert(name.clone(), NamespaceId::find(&cluster.client, name).await?);
+        }
+        if current[name].as_ref() == Some(&record.namespace) {
+            records.push(record);
+        }
+    }
+    Ok(records)
+}

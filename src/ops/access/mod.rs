@@ -1,12 +1,13 @@
 //! Letting people in and shutting them out.
 
+pub mod exec;
 pub mod grant;
-pub mod in_force;
+pub mod holders;
 pub mod ledger;
 pub mod login;
+pub mod logout;
+pub mod restart;
 pub mod revoke;
+mod scope;
 
-/// The two parts of `[NAMESPACE/]NAME`.
-pub fn namespaced<'a>(reference: &'a str, default_namespace: &'a str) -> (&'a str, &'a str) {
-    reference.split_once('/').unwrap_or((default_namespace, reference))
-}
+pub use self::scope::{GRANT_LABEL, namespaced};

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::stored;
 use crate::cluster::Cluster;
 use crate::ledger::record::Record;
+use crate::ledger::store::{Listing, UnreadableRecord};
 use crate::pki::Lineage;
 
 const FORMAT: u32 = 1;
@@ -19,6 +20,9 @@ pub struct Backup {
     /// The files of the CA's Secret.
     files: BTreeMap<String, String>,
     pub records: Vec<Record>,
+    /// Kept as they were found, for a person or a newer release to read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<UnreadableRecord>,
 }
 
 impl Backup {
@@ -27,23 +31,22 @@ impl Backup {
         let files =
             files.into_iter().map(|(name, bytes)| Ok((name, String::from_utf8(bytes)?))).collect::<Result<_>>()?;
         let (store, namespace) = stored::open(cluster, name).await?;
-        Ok(Self { format: FORMAT, files, records: store.records(&namespace).await?, namespace: namespace.name })
+        let Listing { records, unreadable } = store.listing(&namespace.selector()).await?;
+        Ok(Self { format: FORMAT, namespace: namespace.name, files, records, unreadable })
     }
 
-    pub fn read(text: &str) -> Result<(Lineage, Vec<Record>)> {
+    pub fn read(text: &str) -> Result<Self> {
         // serde's own words could quote a key.
         let place = |error: serde_json::Error| {
             anyhow::anyhow!("not a whole backup from tillerguard ca export: see line {}", error.line())
         };
-        let format = serde_json::from_str::<serde_json::Value>(text).map_err(place)?["format"].take();
-        ensure!(
-            format.as_u64().is_none_or(|format| format <= FORMAT.into()),
-            "it has format {format}, which needs a newer tillerguard"
-        );
-        let backup: Self = serde_json::from_str(text).map_err(place)?;
-        Ok((
-            Lineage::from_files(&backup.files.into_iter().map(|(name, text)| (name, text.into())).collect())?,
-            backup.records,
-        ))
+        let format = serde_json::from_str::<serde_json::Value>(text).map_err(place)?["format"].as_u64();
+        let format = format.unwrap_or_default();
+        ensure!(format <= FORMAT.into(), "it has format {format}, which needs a newer tillerguard");
+        serde_json::from_str(text).map_err(place)
+    }
+
+    pub fn lineage(&self) -> Result<Lineage> {
+        Lineage::from_files(&self.files.iter().map(|(name, text)| (name.clone(), text.clone().into())).collect())
     }
 }

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod import;
 pub mod rotate;
+mod steps;
 mod stored;
 
 pub use self::stored::{advise, lineage};

@@ -1,65 +1,209 @@
 //! `ca rotate`: a new key for a namespace's CA.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::steps::{Present, SaveAuthorities, record_rights};
 use super::stored;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Right};
+use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
+use crate::ledger::store::{Listing, Store};
 use crate::ledger::trust;
-use crate::pki::{Lineage, Profile};
-use crate::plan::{Consent, Console};
-use crate::server::secret;
+use crate::ops::access::restart::{Ban, Outlook, Patience};
+use crate::pki::{Certificate, Lineage, Profile};
+use crate::plan::{Consent, Console, Plan, Run, Step};
 
 pub struct Rotation {
     pub revoke_all: bool,
     pub profile: Profile,
+    /// How long `revoke_all` waits for Tiller's restart, if it does.
+    pub timeout: Option<Duration>,
+}
+
+struct Decision {
+    plan: Plan,
+    effect: &'static str,
+    new_key: String,
 }
 
 impl Rotation {
     pub async fn run(self, cluster: &Cluster, name: &str, console: &dyn Console, consent: Consent) -> Result<()> {
         let (store, namespace) = stored::open(cluster, name).await?;
-        let (profile, now) = (self.profile, Timestamp::now());
-        let stored = store.lineage_secret(&namespace).await?;
-        let present = stored.as_ref().and_then(|stored| Lineage::from_files(&secret::files(stored)).ok());
-        let mut records = store.records(&namespace).await?;
+        let present = Present::of(store.lineage_secret(&namespace).await?);
+        let listing = store.listing(&namespace.selector()).await?;
+        let outlook = Outlook::read(cluster, name).await;
+        let Decision { plan, effect, new_key } =
+            self.decide(&namespace, &present, listing, outlook, Timestamp::now())?;
+        console.line(&if plan.carry_out(cluster, console, consent).await? {
+            format!("{name} has a new CA key, {new_key}. {effect}")
+        } else {
+            format!("This would give {name} a new CA key and restart Tiller. {effect}")
+        });
+        Ok(())
+    }
 
+    fn decide(
+        &self,
+        namespace: &NamespaceId,
+        present: &Present,
+        Listing { records, unreadable }: Listing,
+        outlook: Outlook,
+        now: Timestamp,
+    ) -> Result<Decision> {
         // With the old CA gone, no old ca.pem can verify Tiller, so its certificates are of no use.
-        let cuts_all = self.revoke_all || present.is_none();
-        let is_cut = |record: &Record| record.is_live(now) && (cuts_all || record.door == Origin::Import);
-        let cuts_some = records.iter().any(is_cut);
-        records.retain(|record| !is_cut(record));
-        let effect = match (cuts_all, !cuts_some) {
+        let cuts_all = self.revoke_all || present.lineage().is_none();
+        let (cut, kept): (Vec<Record>, Vec<Record>) =
+            records.into_iter().partition(|record| is_cut(record, cuts_all, now));
+        let effect = match (cuts_all, cut.is_empty()) {
             (true, _) => "Every certificate stops working, and everyone must run tillerguard login again.",
             (false, true) => "Everyone's files keep working until their certificate ends.",
             (false, false) => {
                 "Recorded certificates keep working. Those that the imported CA signed before its import are cut off."
             }
         };
-        let mut lineage = Lineage::generate(&namespace.name, &profile, now)?;
-        if let Some(mut present) = present {
-            present.rotate(&record::clients(&records, now), &profile, now)?;
-            lineage = present;
-        }
-        trust::compute(&lineage, &records, now)?;
-        if consent.dry_run {
-            console.line(&format!("This would give {} a new CA key and restart Tiller. {effect}", namespace.name));
-            return Ok(());
-        }
-        if !consent.yes {
-            console.confirm(&format!("Give {} a new CA key and restart Tiller? {effect}", namespace.name))?;
-        }
+        let lineage = match present.lineage().cloned() {
+            Some(mut lineage) => lineage.rotate(&record::clients(&kept, now), &self.profile, now).map(|()| lineage)?,
+            None => Lineage::generate(&namespace.name, &self.profile, now)?,
+        };
+        trust::compute(&lineage, &kept, now)?;
 
+        let mut plan = Plan::narrated();
+        plan.question = Some(format!("Give {} a new CA key and restart Tiller? {effect}", namespace.name));
+        plan.warnings
+            .extend(unreadable.iter().map(|record| format!("its certificate is cut off, since {}", record.fault)));
         // The CA first: its write fails if the signer got there before us, and then nothing has changed.
-        store.save_lineage(&namespace, &lineage, stored).await?;
-        // Read again, since more may have been issued while the question was open.
+        plan.push(SaveAuthorities::new(namespace, &lineage, present));
         let new_key = lineage.client_issuer().certificate.key_id();
-        for record in
-            store.records(&namespace).await?.into_iter().filter(|record| is_cut(record) && record.issuer != new_key)
-        {
-            store.revoke(record, "ca rotate").await?;
+        if cuts_all || !cut.is_empty() {
+            plan.push(CutOff { namespace: namespace.clone(), cuts_all, new_key: new_key.clone() });
         }
-        console.line(&format!("{} has a new CA key, {new_key}. {effect}", namespace.name));
-        Ok(())
+        if let Some(timeout) = self.timeout.filter(|_| self.revoke_all) {
+            // Tiller's own file names the keys of a CA that can't be read.
+            let old = present.lineage().into_iter().flat_map(Lineage::certificates).chain(&outlook.trust);
+            let names = old.map(Certificate::key_id).chain(cut.iter().map(|record| record.serial.clone())).collect();
+            let ban = Ban { names, is_imported: cut.iter().any(|record| record.door == Origin::Import) };
+            let patience = Patience { timeout: Some(timeout), cuts_calls: false };
+            plan.warnings.extend(outlook.notice(&ban, patience));
+            plan.push(AwaitBan { outlook, ban, patience });
+        }
+        Ok(Decision { plan, effect, new_key })
+    }
+}
+
+fn is_cut(record: &Record, cuts_all: bool, now: Timestamp) -> bool {
+    record.is_live(now) && (cuts_all || record.door == Origin::Import)
+}
+
+/// Revokes what the old keys signed, or only an imported CA's unrecorded clients.
+struct CutOff {
+    namespace: NamespaceId,
+    cuts_all: bool,
+    new_key: String,
+}
+
+#[async_trait(?Send)]
+impl Step for CutOff {
+    fn describe(&self) -> Vec<String> {
+        let whom = if self.cuts_all { "every certificate" } else { "the clients signed before the import" };
+        vec![format!("revoke {whom} in {}", self.namespace.name)]
+    }
+
+    fn report(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        record_rights()
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let store = Store(run.cluster.client.clone());
+        // Read again, since more may have been issued while the question was open.
+        let mut records = store.records(&self.namespace).await?;
+        records.retain(|record| is_cut(record, self.cuts_all, Timestamp::now()) && record.issuer != self.new_key);
+        run.each("Revoking", records, async |record| store.revoke(record, "ca rotate").await).await.map(drop)
+    }
+
+    async fn recover(&self, _: &Run<'_>) -> Option<String> {
+        Some("the CA has its new key, but some old certificates may still work: run this again".into())
+    }
+}
+
+struct AwaitBan {
+    outlook: Outlook,
+    ban: Ban,
+    patience: Patience,
+}
+
+#[async_trait(?Send)]
+impl Step for AwaitBan {
+    fn describe(&self) -> Vec<String> {
+        vec![format!("wait until the old CA no longer opens the Tiller of {}", self.outlook.namespace)]
+    }
+
+    fn report(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        self.outlook.rights(self.patience)
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        self.outlook.await_ban(run, &self.ban, self.patience, "The old CA opens it until then").await?;
+        self.outlook.await_return(&run.cluster, run.console, self.patience).await
+    }
+
+    async fn recover(&self, _: &Run<'_>) -> Option<String> {
+        Some("the new CA is recorded, but until Tiller has restarted the old one still opens it".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Secret;
+    use serde_json::json;
+
+    use super::*;
+    use crate::ledger::store::lineage_to_secret;
+
+    fn namespace() -> NamespaceId {
+        NamespaceId { name: "team".into(), uid: "1".into() }
+    }
+
+    fn plan(revoke_all: bool, stored: Secret) -> Plan {
+        let rotation = Rotation { revoke_all, profile: Profile::default(), timeout: Some(Duration::from_secs(1)) };
+        let present = Present::of(Some(stored));
+        rotation.decide(&namespace(), &present, Listing::default(), Outlook::default(), Timestamp::now()).unwrap().plan
+    }
+
+    fn sound() -> (Lineage, Secret) {
+        let lineage = Lineage::generate("team", &Profile::default(), Timestamp::now()).unwrap();
+        let stored = lineage_to_secret(&namespace(), &lineage, None);
+        (lineage, stored)
+    }
+
+    #[test]
+    fn only_revoke_all_cuts_everyone_off_and_waits_for_the_old_key_to_go() {
+        let (lineage, stored) = sound();
+        assert_eq!(plan(false, stored.clone()).steps.len(), 1);
+        let plan = plan(true, stored);
+        assert!(plan.steps_of::<CutOff>()[0].cuts_all && plan.steps_of::<SaveAuthorities>()[0].copy.is_none());
+        assert_eq!(plan.steps_of::<AwaitBan>()[0].ban.names, [lineage.client_issuer().certificate.key_id()].into());
+    }
+
+    #[test]
+    fn a_ca_that_is_damaged_or_in_a_newer_format_is_kept_whole() {
+        for (index, cause) in [("{", "damaged"), (r#"{"format": 2}"#, "newer tillerguard")] {
+            let mut stored = sound().1;
+            stored.data.as_mut().unwrap().get_mut("generations.json").unwrap().0 = index.into();
+            let plan = plan(false, stored.clone());
+            let (copy, why) = plan.steps_of::<SaveAuthorities>()[0].copy.clone().unwrap();
+            assert!(why.contains(cause) && copy["data"] == json!(stored.data), "{why}");
+        }
     }
 }

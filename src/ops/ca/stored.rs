@@ -25,7 +25,6 @@ pub fn advise(error: anyhow::Error) -> anyhow::Error {
         Some(403) => {
             error.context("the ca commands are for cluster administrators, since the CAs are in tillerguard-system")
         }
-        Some(409) => error.context("the signer changed the CA in the meantime; run this again"),
         _ => error,
     }
 }

@@ -12,8 +12,9 @@ use rustls::CertificateError;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::doors;
-use super::home::{Credentials, Home, read_if_there};
+use super::credentials::Credentials;
+use super::home::{Home, read_if_there};
+use super::{doors, helm};
 use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::pki::{Certificate, Identity};
@@ -72,6 +73,21 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
         return Err(explain(cluster, namespace, &pod, &files, &error).await);
     }
 
+    if let Some(version) = helm::version_that_needs_flags().await {
+        let file = |variable: &str, name: &str| {
+            shell_word(
+                &std::env::var(variable).ok().filter(|path| !path.is_empty()).unwrap_or(format!("{home}/{name}")),
+            )
+        };
+        let message = format!(
+            "your files work, but Helm {version} ignores the HELM_TLS_* variables. Use Helm 2.11 or later, or add to \
+             each command: --tiller-namespace {namespace} --tls --tls-verify --tls-ca-cert {} --tls-cert {} --tls-key {}",
+            file("HELM_TLS_CA_CERT", "ca.pem"),
+            file("HELM_TLS_CERT", "cert.pem"),
+            file("HELM_TLS_KEY", "key.pem"),
+        );
+        return Err(cause("helm-needs-flags", message));
+    }
     let is_on =
         |name: &str| std::env::var(name).is_ok_and(|value| ["1", "t", "true"].contains(&value.to_lowercase().as_str()));
     let source = format!("run . {}", shell_word(&format!("{home}/env")));

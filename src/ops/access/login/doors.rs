@@ -12,6 +12,10 @@ use crate::ledger::resource::{ClientCertificate, SIGNER_PREFIX, Spec, Status};
 use crate::pki::{Certificate, KeyAlgorithm, bundle, new_request};
 use crate::plan::Console;
 
+/// The least that the API server lets a CertificateSigningRequest ask for.
+const SHORTEST_BY_CSR: Duration = Duration::from_mins(10);
+const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// Who we are to the signer, which CA serves, and how `held` stands if it is ours. Nothing is issued.
 pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<Status> {
     let mut object = ClientCertificate::new(namespace, Spec::for_request(&new_request(KeyAlgorithm::P256)?.1, None));
@@ -41,6 +45,36 @@ pub async fn through_api(
         .context("the signer's reply holds no certificate")
 }
 
+/// Frees a certificate's place. Returns why it keeps it, if asking again would not help.
+pub async fn give_back(cluster: &Cluster, namespace: &str, certificate: &Certificate) -> Result<Option<String>> {
+    let object = json!(ClientCertificate::new(namespace, Spec::for_logout(certificate.serial())));
+    let reply = tokio::time::timeout(GIVE_BACK_TIMEOUT, cluster.create(kinds::CLIENT_CERTIFICATE, &object)).await;
+    let Err(error) = reply.context("the signer did not answer")? else { return Ok(None) };
+    let cause = match refusal_code(&error) {
+        Some(400) if error.to_string().contains("unknown field") => "this signer is from before logout".to_owned(),
+        Some(400 | 403) => error.to_string(),
+        Some(404) if error.to_string().contains("namespace") => error.to_string(),
+        Some(404) => "this cluster has no APIService for tillerguard".to_owned(),
+        _ => return Err(error),
+    };
+    Ok(Some(format!("the certificate keeps its place until {}, because {cause}", certificate.not_after)))
+}
+
+/// Whether a CertificateSigningRequest can be made here, and whether it can ask for a lifetime.
+pub async fn csr_takes_a_lifetime(cluster: &Cluster, lifetime: Option<Duration>) -> Result<bool> {
+    ensure!(
+        lifetime.is_none_or(|lifetime| lifetime >= SHORTEST_BY_CSR),
+        "a CertificateSigningRequest can't ask for less than 600 s: give --lifetime 10m or more, or leave --via out"
+    );
+    let version = cluster.minor_version().await?;
+    ensure!(version >= 19, "the CSR door is off: it needs Kubernetes 1.19, and this is 1.{version}. Leave --via out");
+    ensure!(
+        lifetime.is_none() || version >= 22,
+        "a CSR can ask for a lifetime only from Kubernetes 1.22: leave --lifetime out"
+    );
+    Ok(version >= 22)
+}
+
 fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<Status> {
     let error = match reply {
         Ok(reply) => return Ok(serde_json::from_value(reply["status"].clone())?),
@@ -68,12 +102,6 @@ pub async fn through_csr(
     lifetime: Option<Duration>,
     timeout: Duration,
 ) -> Result<(Vec<u8>, Vec<u8>)> {
-    let version = cluster.minor_version().await?;
-    ensure!(version >= 19, "the CSR door is off: it needs Kubernetes 1.19, and this is 1.{version}. Leave --via out");
-    ensure!(
-        lifetime.is_none() || version >= 22,
-        "a CSR can ask for a lifetime only from Kubernetes 1.22: leave --lifetime out"
-    );
     let spec = json!({
         "signerName": format!("{SIGNER_PREFIX}{namespace}"), "request": BASE64_STANDARD.encode(request),
         "usages": ["client auth", "digital signature"],

@@ -7,43 +7,20 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, annotation, kinds};
-use crate::files::write_private;
+use super::credentials::Credentials;
+use super::helm::helm_variables;
+use crate::cluster::{Cluster, annotation, kinds, unless_untestable};
+use crate::files::{check_writable, write_private};
 use crate::names::TLS_SECRET;
 use crate::ops::access::namespaced;
-use crate::pki::Certificate;
 use crate::server::secret;
 use crate::text::shell_word;
 
 const TILLER_ANNOTATION: &str = "tillerguard.dev/tiller-namespace";
 
-/// In PEM. A missing file is empty.
-#[derive(Clone, Default, PartialEq)]
-pub struct Credentials {
-    pub key: Vec<u8>,
-    pub certificate: Vec<u8>,
-    pub ca: Vec<u8>,
-}
-
 pub enum Home {
     Folder(PathBuf),
     Secret { cluster: Cluster, namespace: String, name: String },
-}
-
-impl Credentials {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    pub fn certificate(&self) -> Result<Certificate> {
-        Certificate::from_pem(&self.certificate)
-    }
-
-    pub fn shares_a_ca_with(&self, authorities: &[u8]) -> bool {
-        let parse = |pem: &[u8]| Certificate::all_from_pem(pem).unwrap_or_default();
-        let theirs = parse(authorities);
-        parse(&self.ca).iter().any(|authority| theirs.contains(authority))
-    }
 }
 
 impl Home {
@@ -61,6 +38,7 @@ impl Home {
             return Ok(Self::Secret { cluster: cluster.clone(), namespace: namespace.into(), name: name.into() });
         }
         let folder = folder
+            .or_else(|| std::env::var_os("HELM_HOME").filter(|path| !path.is_empty()).map(PathBuf::from))
             .or_else(|| Some(std::env::home_dir()?.join(".helm")))
             .context("there is no home folder: give --home")?;
         Ok(Self::Folder(std::path::absolute(folder)?))
@@ -104,6 +82,37 @@ impl Home {
         }
     }
 
+    /// Finds out, before a certificate is asked for, whether it could be kept.
+    pub async fn check_writable(&self, tiller_namespace: &str) -> Result<()> {
+        match self {
+            Self::Folder(folder) => check_writable(folder),
+            Self::Secret { cluster, namespace, name } => {
+                let trial = Self::Secret { cluster: cluster.dry(), namespace: namespace.clone(), name: name.clone() };
+                let some = || b"trial".to_vec();
+                let files = Credentials { key: some(), certificate: some(), ca: some() };
+                unless_untestable(trial.write(tiller_namespace, &files).await)
+                    .context(format!("could not write {self}"))
+            }
+        }
+    }
+
+    pub async fn destroy_key(&self, tiller_namespace: &str, held: &Credentials) -> Result<()> {
+        match self {
+            Self::Folder(folder) => remove_if_there(&folder.join("key.pem")),
+            Self::Secret { .. } => self.write(tiller_namespace, &Credentials { key: Vec::new(), ..held.clone() }).await,
+        }
+    }
+
+    /// Helm's other files stay, and so does a Secret: deleting one takes a right that `login` does not.
+    pub async fn clear(&self, tiller_namespace: &str) -> Result<()> {
+        match self {
+            Self::Folder(folder) => {
+                ["cert.pem", "ca.pem", "env"].into_iter().try_for_each(|name| remove_if_there(&folder.join(name)))
+            }
+            Self::Secret { .. } => self.write(tiller_namespace, &Credentials::default()).await,
+        }
+    }
+
     pub async fn write(
         &self,
         tiller_namespace: &str,
@@ -114,7 +123,7 @@ impl Home {
                 let env = env_file(tiller_namespace, folder);
                 write_private(
                     folder,
-                    &[("key.pem", key), ("cert.pem", certificate), ("ca.pem", ca), ("env", env.as_bytes())],
+                    &[("env", env.as_bytes()), ("ca.pem", ca), ("cert.pem", certificate), ("key.pem", key)],
                 )
             }
             Self::Secret { cluster, namespace, name } => {
@@ -189,13 +198,15 @@ pub fn read_if_there(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+fn remove_if_there(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("{} can't be removed", path.display())),
+    }
+}
+
 fn env_file(namespace: &str, folder: &Path) -> String {
-    let file = |name: &str| shell_word(&folder.join(name).to_string_lossy());
-    format!(
-        "export TILLER_NAMESPACE={namespace}\nexport HELM_TLS_ENABLE=true\nexport HELM_TLS_VERIFY=true\n\
-         export HELM_TLS_CA_CERT={}\nexport HELM_TLS_CERT={}\nexport HELM_TLS_KEY={}\n",
-        file("ca.pem"),
-        file("cert.pem"),
-        file("key.pem")
-    )
+    helm_variables(namespace, folder)
+        .map(|(name, value)| format!("export {name}={}\n", shell_word(&value.to_string_lossy())))
+        .concat()
 }

@@ -1,7 +1,9 @@
 //! `login`: getting a certificate, unless the one that is held will do.
 
 pub mod check;
-mod doors;
+mod credentials;
+pub mod doors;
+mod helm;
 mod home;
 
 use std::time::Duration;
@@ -10,16 +12,22 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use jiff::Timestamp;
 
-use self::home::Credentials;
+pub use self::credentials::Credentials;
+pub use self::helm::helm_variables;
 pub use self::home::Home;
 use crate::cluster::Cluster;
 use crate::ledger::resource::Status;
 use crate::pki::{Certificate, Identity, KeyAlgorithm, new_request};
 use crate::plan::{Consent, Console};
 
+/// Of a certificate for one command.
+const BRIEF: Duration = Duration::from_hours(1);
+
 pub struct Application {
     pub via: Via,
     pub lifetime: Option<Duration>,
+    /// With no `lifetime`, whether to ask for an hour and not for the signer's default.
+    pub is_brief: bool,
     pub key_algorithm: KeyAlgorithm,
     /// How long to wait for a CSR's approval.
     pub timeout: Duration,
@@ -51,7 +59,6 @@ impl Application {
         consent: Consent,
     ) -> Result<Option<LoggedIn>> {
         let held = home.read().await?;
-        let (key, request) = new_request(self.key_algorithm)?;
         let present = held.certificate().ok();
         let preview = match doors::preview(cluster, namespace, present.as_ref()).await {
             // The other door is for those who lack this right, and for clusters without this API.
@@ -60,7 +67,7 @@ impl Application {
         };
 
         let is_this_tillers = match &preview {
-            Some(preview) => !preview.serial.is_empty() || held.shares_a_ca_with(&doors::authorities(preview)),
+            Some(preview) => held.is_recognised_by(preview),
             None => home.was_written_for(namespace).await,
         };
         if is_this_tillers && !renew && is_good(&held, preview.as_ref()) {
@@ -75,6 +82,7 @@ impl Application {
             format!("{home} holds another Tiller's files; another --home or --secret would keep both. Overwrite them?");
         let is_foreign = !held.is_empty() && !is_this_tillers;
         if consent.dry_run {
+            self.lifetime_to_ask(cluster).await?;
             let verb = if is_foreign {
                 "ask before replacing another Tiller's files in"
             } else {
@@ -87,17 +95,36 @@ impl Application {
             console.confirm(&question)?;
         }
 
-        let (certificate, ca) = match self.via {
-            Via::Api => doors::through_api(cluster, namespace, &request, self.lifetime).await?,
-            Via::Csr => doors::through_csr(cluster, console, namespace, &request, self.lifetime, self.timeout).await?,
+        home.check_writable(namespace).await?;
+        let new = self.obtain(cluster, namespace, console).await?;
+        let kept = async {
+            // With no preview, only now do we know whose CA the old files hold.
+            if preview.is_none() && !held.is_empty() && !held.shares_a_ca_with(&new.ca) && !consent.yes {
+                console.confirm(&question)?;
+            }
+            home.write(namespace, &new).await
         };
-        // With no preview, only now do we know whose CA the old files hold.
-        if preview.is_none() && !held.is_empty() && !held.shares_a_ca_with(&ca) && !consent.yes {
-            console.confirm(&question)?;
+        if let Err(error) = kept.await {
+            new.give_up(cluster, namespace, console).await;
+            return Err(error);
         }
-        let new = Credentials { key: key.into(), certificate, ca };
-        home.write(namespace, &new).await?;
         Ok(Some(LoggedIn { certificate: new.certificate().context("the signer's reply")?, is_new: true }))
+    }
+
+    /// A new key, and its certificate.
+    pub async fn obtain(&self, cluster: &Cluster, namespace: &str, console: &dyn Console) -> Result<Credentials> {
+        let lifetime = self.lifetime_to_ask(cluster).await?;
+        let (key, request) = new_request(self.key_algorithm)?;
+        let (certificate, ca) = match self.via {
+            Via::Api => doors::through_api(cluster, namespace, &request, lifetime).await?,
+            Via::Csr => doors::through_csr(cluster, console, namespace, &request, lifetime, self.timeout).await?,
+        };
+        Ok(Credentials { key: key.into(), certificate, ca })
+    }
+
+    async fn lifetime_to_ask(&self, cluster: &Cluster) -> Result<Option<Duration>> {
+        let can_ask = self.via == Via::Api || doors::csr_takes_a_lifetime(cluster, self.lifetime).await?;
+        Ok(self.lifetime.or((self.is_brief && can_ask).then_some(BRIEF)))
     }
 }
 

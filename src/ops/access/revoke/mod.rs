@@ -1,154 +1,171 @@
-//! `revoke`: shutting people or single certificates out.
+//! `revoke`: shutting people or single certificates out of one Tiller, or of all.
 
-use std::time::Duration;
+mod follow_up;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod whom;
 
-use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
 
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use self::follow_up::FollowUp;
+use self::steps::{Failures, Isolated, RevokeCertificate};
+pub use self::whom::Whom;
 use super::ledger::Ledger;
-use super::{grant, in_force};
-use crate::cluster::objects::describe;
-use crate::cluster::{Cluster, kinds, refusal_code, wait_for};
+use super::restart::{Ban, Outlook, Patience};
+use super::{grant, scope};
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, refusal_code};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::Status;
-use crate::plan::{Consent, Console};
+use crate::plan::objects::Delete;
+use crate::plan::{Consent, Console, Plan, Step};
+use crate::text::explain;
 
 pub struct Revocation {
-    pub user: Option<String>,
-    pub service_account: Option<String>,
-    pub serial: Option<String>,
-    pub no_wait: bool,
-    pub timeout: Duration,
-    pub consent: Consent,
+    /// Empty for every Tiller.
+    pub namespace: String,
+    pub whom: Whom,
+    pub patience: Patience,
+}
+
+/// What was read of one namespace.
+struct Standing {
+    outlook: Outlook,
+    /// Oldest first.
+    certificates: Vec<Status>,
+    /// The bindings that `grant` made for the users.
+    grants: Vec<(Kind, Value)>,
 }
 
 impl Revocation {
-    pub async fn run(self, cluster: Cluster, namespace: String, console: &dyn Console) -> Result<()> {
-        let user =
-            self.user.clone().or_else(|| Some(grant::account(self.service_account.as_ref()?, &namespace).username()));
-        let ledger = Ledger::open(&cluster, &namespace).await?;
-        let mut targets = self.targets(&ledger, user.as_deref()).await?;
-        if targets.iter().any(|target| target.door == Origin::Import && !target.revoked) {
-            console
-                .note("This namespace's CA was imported, and we have no record of the clients that it signed before.");
-            if !self.consent.yes && !self.consent.dry_run {
-                console.confirm("Revoking will cut off all of them, until they run tillerguard login. Go on?")?;
-            }
+    pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<()> {
+        let (ledger, failures) = (Ledger::open(cluster).await?, Failures::default());
+        let standings = self.read(cluster, ledger, console, &failures).await?;
+        let (plan, notices) = self.decide(ledger, standings, &failures)?;
+        for notice in notices {
+            console.note(&notice);
         }
-        // The grant goes first, or the person could ask again in between.
-        if let Some(user) = &user {
-            self.remove_grant(&cluster, console, &namespace, user).await?;
-        }
-        if let Some(user) = user.as_ref().filter(|_| targets.is_empty()) {
-            console.note(&format!(
-                "warning: {user} has no certificate on record in {namespace}; is the name right? See tillerguard certs"
-            ));
-        }
-        if self.consent.dry_run {
-            targets.iter().filter(|target| !target.revoked).for_each(|target| say(console, "would revoke", target));
-            return Ok(());
-        }
+        plan.carry_out(cluster, console, consent).await?;
 
-        // A request that was under way when the grant went may be recorded after our first look.
-        for round in 1.. {
-            for target in targets.iter().filter(|target| !target.revoked) {
-                ledger.revoke(&target.serial).await?;
-                say(console, "revoked", target);
-            }
-            if let Some(user) = &user {
-                warn_of_remaining_right(&cluster, console, &namespace, user, &targets).await;
-            }
-            if !self.no_wait {
-                let waited = in_force::wait(&cluster, console, &namespace, &targets, self.timeout).await;
-                waited.context("the revocation is recorded, but Tiller does not honour it yet")?;
-            }
-            targets = self.targets(&ledger, user.as_deref()).await?;
-            if targets.iter().all(|target| target.revoked) {
-                break;
-            }
-            ensure!(
-                round < 3,
-                "new certificates keep being issued to this person: take their remaining right away first"
-            );
+        let mut failures = failures.take();
+        if let Some(failure) = failures.remove(&self.namespace) {
+            return Err(failure);
         }
-        if !targets.is_empty() {
-            console.line(if self.no_wait {
-                "Recorded. It takes effect when Tiller has restarted."
-            } else {
-                "Tiller no longer accepts it."
-            });
+        for (namespace, failure) in &failures {
+            console.line(&format!("{namespace}: FAILED: {}", explain(failure)));
+        }
+        if !failures.is_empty() {
+            let namespaces: Vec<String> = failures.into_keys().collect();
+            bail!("the revocation is not complete in {}. Mend that, and run this again", namespaces.join(", "));
         }
         Ok(())
     }
 
-    /// Those already revoked are among them, so that a second run waits for what the first one recorded.
-    async fn targets(&self, ledger: &Ledger, user: Option<&str>) -> Result<Vec<Status>> {
-        let all: Vec<Status> = ledger.list().await?.into_iter().map(|certificate| certificate.status).collect();
-        // As openssl prints it, too.
-        let serial = self
-            .serial
-            .as_ref()
-            .map(|serial| serial.trim().trim_start_matches("serial=").replace(':', "").to_lowercase());
-        let is_named =
-            |status: &Status| Some(status.username.as_str()) == user || Some(&status.serial) == serial.as_ref();
-        if let Some(serial) = serial.as_ref().filter(|_| !all.iter().any(is_named)) {
-            bail!("no live certificate has the serial {serial}; see tillerguard certs");
-        }
-        let issuers: Vec<String> =
-            all.iter().filter(|status| is_named(status)).map(|status| status.issuer.clone()).collect();
-        // The person may hold a certificate from before the import, and a retired CA takes those with it anyway.
-        let goes_along =
-            |status: &Status| status.door == Origin::Import && (user.is_some() || issuers.contains(&status.issuer));
-        Ok(all.into_iter().filter(|status| is_named(status) || goes_along(status)).collect())
+    fn is_everywhere(&self) -> bool {
+        self.namespace.is_empty()
     }
 
-    async fn remove_grant(&self, cluster: &Cluster, console: &dyn Console, namespace: &str, user: &str) -> Result<()> {
-        for name in ["user", "account"].map(|sort| grant::binding_name(namespace, sort, user)) {
+    async fn read(
+        &self,
+        cluster: &Cluster,
+        ledger: Ledger,
+        console: &dyn Console,
+        failures: &Failures,
+    ) -> Result<Vec<Standing>> {
+        let all = ledger.list(cluster, &self.namespace, |fault| console.note(&format!("warning: {fault}"))).await?;
+        let namespaces = if self.is_everywhere() {
+            scope::every_namespace(cluster, &all).await?
+        } else {
+            [self.namespace.clone()].into()
+        };
+        let mut standings = Vec::new();
+        for namespace in namespaces {
+            let own = all.iter().filter(|found| found.namespace() == namespace);
+            let certificates: Vec<Status> = own.map(|found| found.status.clone()).collect();
+            let grants = self.grants(cluster, &namespace).await;
+            let grants =
+                if self.is_everywhere() { failures.note(&namespace, grants).unwrap_or_default() } else { grants? };
+            standings.push(Standing { outlook: Outlook::read(cluster, &namespace).await, certificates, grants });
+        }
+        Ok(standings)
+    }
+
+    async fn grants(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(Kind, Value)>> {
+        let mut grants = Vec::new();
+        for (user, sort) in self.whom.users.iter().flat_map(|user| [(user, "user"), (user, "account")]) {
             for (kind, scope) in [(kinds::ROLE_BINDING, namespace), (kinds::CLUSTER_ROLE_BINDING, "")] {
-                let binding = match cluster.get(kind, scope, &name).await {
+                match cluster.get(kind, scope, &grant::binding_name(namespace, sort, user)).await {
                     // A namespace's admin can't see the right to make CSRs, which alone gets no certificate.
-                    Err(error) if scope.is_empty() && refusal_code(&error) == Some(403) => None,
-                    found => found?,
-                };
-                let Some(binding) = binding else { continue };
-                if !self.consent.dry_run {
-                    cluster.delete(kind, &binding).await?;
+                    Err(error) if scope.is_empty() && refusal_code(&error) == Some(403) => {}
+                    found => grants.extend(found?.map(|binding| (kind, binding))),
                 }
-                console.line(&format!(
-                    "{} {}",
-                    if self.consent.dry_run { "would delete" } else { "deleted" },
-                    describe(kind, &binding)
+            }
+        }
+        Ok(grants)
+    }
+
+    /// Returns the plan, and what to say of each Tiller before it runs.
+    fn decide(&self, ledger: Ledger, standings: Vec<Standing>, failures: &Failures) -> Result<(Plan, Vec<String>)> {
+        let (mut plan, mut notices, names_namespace) = (Plan::narrated(), Vec::new(), self.is_everywhere());
+        let groups = self.check_names(&standings, &mut plan)?;
+        let (mut tillers, mut imported) = (Vec::new(), Vec::new());
+        for Standing { outlook, certificates, grants } in standings {
+            let (namespace, targets) = (&outlook.namespace, self.whom.targets(&certificates));
+            let live: Vec<Status> = targets.iter().filter(|status| !status.revoked).cloned().collect();
+            if !live.is_empty() {
+                notices.extend(outlook.notice(&Ban::of(&live, Timestamp::now()), self.patience));
+            }
+            if live.iter().any(|status| status.door == Origin::Import) {
+                imported.push(namespace.clone());
+            }
+            // The grant goes first, or the person could ask again in between.
+            let deletions = grants.into_iter().map(|(kind, object)| Box::new(Delete { kind, object }) as Box<dyn Step>);
+            let revocations = live.into_iter().map(|status| {
+                Box::new(RevokeCertificate { ledger, namespace: namespace.clone(), status, names_namespace }) as _
+            });
+            for step in deletions.chain(revocations) {
+                if names_namespace {
+                    plan.push(Isolated { namespace: namespace.clone(), step, failures: failures.clone() });
+                } else {
+                    plan.steps.push(step);
+                }
+            }
+            tillers.push((outlook, targets));
+        }
+        if !imported.is_empty() {
+            plan.warnings.push(format!(
+                "the CA of {} was imported, and we have no record of the clients that it signed before",
+                imported.join(", ")
+            ));
+            plan.question = Some("Revoking will cut off all of them, until they run tillerguard login. Go on?".into());
+        }
+        let (whom, patience, failures) = (self.whom.clone(), self.patience, failures.clone());
+        plan.push(FollowUp { ledger, whom, groups, tillers, patience, names_namespace, failures });
+        Ok((plan, notices))
+    }
+
+    /// Finds names that match nothing. Returns the groups of each user's last request.
+    fn check_names(&self, standings: &[Standing], plan: &mut Plan) -> Result<BTreeMap<String, Vec<String>>> {
+        let all = || standings.iter().flat_map(|standing| &standing.certificates);
+        if let Some(serial) = self.whom.serials.iter().find(|serial| all().all(|status| status.serial != **serial)) {
+            return Err(whom::unknown_serial(serial));
+        }
+        let mut groups = BTreeMap::new();
+        for user in &self.whom.users {
+            if let Some(last) = all().rfind(|status| status.username == *user) {
+                groups.insert(user.clone(), last.groups.clone());
+            } else {
+                let place = if self.is_everywhere() { "any namespace" } else { &self.namespace };
+                plan.warnings.push(format!(
+                    "{user} has no certificate on record in {place}; is the name right? See tillerguard certs"
                 ));
             }
         }
-        Ok(())
-    }
-}
-
-fn say(console: &dyn Console, verb: &str, target: &Status) {
-    console.line(&format!("{verb} {} of {}", target.serial, target.username));
-}
-
-/// Kubernetes keeps no list of a group's members, so this goes by the groups of the person's last request.
-async fn warn_of_remaining_right(
-    cluster: &Cluster,
-    console: &dyn Console,
-    namespace: &str,
-    user: &str,
-    targets: &[Status],
-) {
-    let last = targets.iter().rfind(|target| target.username == user);
-    let groups = last.map_or_else(|| vec!["system:authenticated".to_owned()], |target| target.groups.clone());
-    let has_lost_it =
-        async || Ok(!cluster.may_other(user, &groups, "create", kinds::CLIENT_CERTIFICATE, namespace, "").await?);
-    match wait_for("RBAC", Duration::from_secs(1), has_lost_it).await {
-        Ok(()) => {}
-        Err(error) if refusal_code(&error).is_some() => {
-            console.note(&format!("warning: could not check whether {user} can log in again: {error}"))
-        }
-        Err(_) => console.note(&format!(
-            "warning: {user} can still log in again, through another binding or one of these groups: {}. Remove that \
-             right too",
-            groups.join(", ")
-        )),
+        Ok(groups)
     }
 }

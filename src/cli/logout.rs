@@ -1,0 +1,41 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::Outcome;
+use super::connection::Target;
+use super::terminal::Terminal;
+use crate::cluster::Cluster;
+use crate::ops::access::login::Home;
+use crate::ops::access::logout;
+
+/// Destroy your Helm key, and give up its certificate's place. It is no revocation, and Tiller does not restart
+#[derive(Args)]
+#[command(after_help = "Example:\n  tillerguard logout -n team")]
+pub struct Logout {
+    #[arg(help = "The folder that login wrote to [default: $HELM_HOME, or ~/.helm]")]
+    #[arg(long, value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// The Secret that login wrote to, which is left empty
+    #[arg(long, value_name = "[NS/]NAME")]
+    secret: Option<String>,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Accepted as by every command that writes; logout asks nothing
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Logout {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, namespace) = self.target.connect().await?;
+        let cluster = Cluster::new(client);
+        let home = Home::choose(self.home, self.secret.as_deref(), &cluster, &namespace)?;
+        logout::run(&cluster, &namespace, &home, &Terminal, self.dry_run).await?;
+        Ok(Outcome::Fine)
+    }
+}

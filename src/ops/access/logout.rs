@@ -1,0 +1,50 @@
+//! `logout`: destroying a key, and giving up its certificate's place among the few that a user may hold.
+
+use anyhow::{Context, Result, ensure};
+
+use super::login::{Home, doors};
+use crate::cluster::Cluster;
+use crate::pki::Certificate;
+use crate::plan::Console;
+
+pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn Console, dry_run: bool) -> Result<()> {
+    let held = home.read().await?;
+    if held.key.is_empty() && held.certificate.is_empty() {
+        console.line(&format!("{home} holds no login."));
+        return Ok(());
+    }
+    let certificate = held.certificate().ok();
+    let preview = doors::preview(cluster, namespace, certificate.as_ref()).await.ok();
+    let is_recognised = preview.as_ref().is_some_and(|preview| held.is_recognised_by(preview));
+    ensure!(
+        is_recognised || home.was_written_for(namespace).await,
+        "{home} holds no login to the Tiller of {namespace}, and was left alone: check -n and --home"
+    );
+    let holder = certificate.as_ref().and_then(Certificate::common_name);
+    if let Some((preview, holder)) = preview.zip(holder) {
+        ensure!(
+            preview.username == holder || !preview.serial.is_empty(),
+            "{home} holds the login of {holder}, and you are {}, so it was left alone. Only they can log out; an \
+             admin can run tillerguard revoke",
+            preview.username
+        );
+    }
+    if dry_run {
+        console.line(&format!("This would destroy the key in {home}, and give up its certificate's place."));
+        return Ok(());
+    }
+
+    home.destroy_key(namespace, &held).await?;
+    let kept = match &certificate {
+        Some(certificate) => doors::give_back(cluster, namespace, certificate).await,
+        None => Ok(None),
+    };
+    // The certificate stays until the signer has answered, so that a second run can ask again.
+    let kept = kept.context("the key is destroyed, but its certificate keeps its place: run this again")?;
+    home.clear(namespace).await?;
+    console.line(&match kept {
+        None => format!("Logged out of the Tiller of {namespace}. The key is destroyed."),
+        Some(reason) => format!("Only destroyed the key: {reason}."),
+    });
+    Ok(())
+}

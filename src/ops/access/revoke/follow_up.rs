@@ -1,0 +1,148 @@
+//! The last step of a revocation: catching late certificates, and waiting until each Tiller honours it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+
+use super::steps::{Failures, RevokeCertificate};
+use super::whom::{Whom, unknown_serial};
+use crate::cluster::{Right, kinds, refusal_code, wait_for};
+use crate::ledger::resource::Status;
+use crate::ops::access::ledger::Ledger;
+use crate::ops::access::restart::{Ban, Outlook, Patience};
+use crate::plan::{Run, Step};
+
+const AT_ONCE: usize = 16;
+const ROUNDS: usize = 3;
+const NOT_YET: &str = "the revocation is recorded, but Tiller does not honour it yet";
+const MEANWHILE: &str = "The revoked key works until then; revoke --now cuts it off at once";
+
+pub struct FollowUp {
+    pub ledger: Ledger,
+    pub whom: Whom,
+    /// Of each user, at their last request.
+    pub groups: BTreeMap<String, Vec<String>>,
+    /// Each Tiller, with the certificates that were to be revoked there.
+    pub tillers: Vec<(Outlook, Vec<Status>)>,
+    pub patience: Patience,
+    pub names_namespace: bool,
+    pub failures: Failures,
+}
+
+#[async_trait(?Send)]
+impl Step for FollowUp {
+    fn describe(&self) -> Vec<String> {
+        let verb = match self.patience {
+            Patience { cuts_calls: true, .. } => "cut the calls in flight at",
+            Patience { timeout: Some(_), .. } => "wait for",
+            Patience { timeout: None, .. } => return Vec::new(),
+        };
+        self.concerned().map(|outlook| format!("{verb} the Tiller of {}", outlook.namespace)).collect()
+    }
+
+    fn report(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Across namespaces a missing right shows when it is used, and fails that namespace alone.
+    fn rights(&self) -> Vec<Right> {
+        self.concerned().filter(|_| !self.names_namespace).flat_map(|outlook| outlook.rights(self.patience)).collect()
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let sound = || stream::iter(self.tillers.iter().filter(|(outlook, _)| !self.failures.has(&outlook.namespace)));
+        let settle = async |(outlook, planned): &(Outlook, Vec<Status>)| {
+            self.failures.note(&outlook.namespace, self.catch_up(run, &outlook.namespace, planned).await);
+            for user in &self.whom.users {
+                self.warn_of_remaining_right(run, &outlook.namespace, user).await;
+            }
+        };
+        sound().for_each_concurrent(AT_ONCE, &settle).await;
+        let enforce = async |(outlook, _): &(Outlook, Vec<Status>)| {
+            if let Some(Some(outcome)) = self.failures.note(&outlook.namespace, self.enforce(run, outlook).await) {
+                let place = if self.names_namespace { format!("{}: ", outlook.namespace) } else { String::new() };
+                run.console.line(&format!("{place}{outcome}"));
+            }
+        };
+        sound().for_each_concurrent(AT_ONCE, &enforce).await;
+        Ok(())
+    }
+
+    async fn recover(&self, _: &Run<'_>) -> Option<String> {
+        Some(
+            "the revocation is recorded, and takes effect when Tiller restarts. Run this again to wait for that".into(),
+        )
+    }
+}
+
+impl FollowUp {
+    fn concerned(&self) -> impl Iterator<Item = &Outlook> {
+        self.tillers.iter().filter(|(_, targets)| !targets.is_empty()).map(|(outlook, _)| outlook)
+    }
+
+    /// Revokes what was issued or logged out after our last look. Returns the targets as they stood.
+    async fn catch_up(&self, run: &Run<'_>, namespace: &str, planned: &[Status]) -> Result<Vec<Status>> {
+        let listed = self.ledger.list(&run.cluster, namespace, |_| ()).await?;
+        let targets = self.whom.targets(&listed.into_iter().map(|found| found.status).collect::<Vec<_>>());
+        let has_slipped_away = |status: &&Status| {
+            !self.whom.users.contains(&status.username)
+                && status.not_after > Some(Timestamp::now())
+                && targets.iter().all(|target| target.serial != status.serial)
+        };
+        if let Some(status) = planned.iter().find(has_slipped_away) {
+            return Err(unknown_serial(&status.serial));
+        }
+        for status in targets.iter().filter(|status| !status.revoked).cloned() {
+            let Self { ledger, names_namespace, .. } = *self;
+            let step = RevokeCertificate { ledger, namespace: namespace.to_owned(), status, names_namespace };
+            step.apply(run).await?;
+            step.report().iter().for_each(|line| run.console.line(line));
+        }
+        Ok(targets)
+    }
+
+    /// Returns how things stand, if there is anything to say.
+    async fn enforce(&self, run: &Run<'_>, outlook: &Outlook) -> Result<Option<&'static str>> {
+        let mut targets = self.catch_up(run, &outlook.namespace, &[]).await?;
+        if targets.is_empty() {
+            return Ok(self.names_namespace.then_some("No certificate to revoke."));
+        }
+        for _ in 0..ROUNDS {
+            let ban = Ban::of(&targets, Timestamp::now());
+            outlook.await_ban(run, &ban, self.patience, MEANWHILE).await.context(NOT_YET)?;
+            targets = self.catch_up(run, &outlook.namespace, &[]).await?;
+            if targets.iter().all(|target| target.revoked) {
+                let back = outlook.await_return(&run.cluster, run.console, self.patience).await;
+                back.context("the revocation is in force")?;
+                return Ok(Some(match self.patience.timeout {
+                    Some(_) => "Tiller no longer accepts it.",
+                    None => "Recorded. It takes effect when Tiller has restarted.",
+                }));
+            }
+        }
+        bail!("new certificates keep being issued to this person: take their remaining right away first")
+    }
+
+    /// Kubernetes keeps no list of a group's members, so this goes by the groups of the person's last request.
+    async fn warn_of_remaining_right(&self, run: &Run<'_>, namespace: &str, user: &str) {
+        let groups = self.groups.get(user).cloned().unwrap_or_else(|| vec!["system:authenticated".to_owned()]);
+        let has_lost_it = async || {
+            Ok(!run.cluster.may_other(user, &groups, "create", kinds::CLIENT_CERTIFICATE, namespace, "").await?)
+        };
+        match wait_for("RBAC", Duration::from_secs(1), has_lost_it).await {
+            Ok(()) => {}
+            Err(error) if refusal_code(&error).is_some() => {
+                run.console.note(&format!("warning: could not check whether {user} can log in again: {error}"))
+            }
+            Err(_) => run.console.note(&format!(
+                "warning: {user} can still log in again to {namespace}, through another binding or one of these \
+                 groups: {}. Remove that right too; tillerguard access -n {namespace} names it",
+                groups.join(", ")
+            )),
+        }
+    }
+}

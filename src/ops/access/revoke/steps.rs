@@ -1,0 +1,110 @@
+//! The steps that record a revocation.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+
+use crate::cluster::{Cluster, Right};
+use crate::ledger::resource::Status;
+use crate::ops::access::ledger::Ledger;
+use crate::plan::{Run, Step};
+
+/// The first failure in each namespace.
+#[derive(Clone, Default)]
+pub struct Failures(Rc<RefCell<BTreeMap<String, anyhow::Error>>>);
+
+impl Failures {
+    pub fn note<T>(&self, namespace: &str, outcome: Result<T>) -> Option<T> {
+        outcome
+            .map_err(|error| {
+                self.0.borrow_mut().entry(namespace.to_owned()).or_insert(error);
+            })
+            .ok()
+    }
+
+    pub fn has(&self, namespace: &str) -> bool {
+        self.0.borrow().contains_key(namespace)
+    }
+
+    pub fn take(&self) -> BTreeMap<String, anyhow::Error> {
+        self.0.take()
+    }
+}
+
+/// A revocation only ever adds to a record, so nothing that has changed since it was read can make it wrong.
+pub struct RevokeCertificate {
+    pub ledger: Ledger,
+    pub namespace: String,
+    pub status: Status,
+    pub names_namespace: bool,
+}
+
+impl RevokeCertificate {
+    fn subject(&self) -> String {
+        let place = if self.names_namespace { format!(" in {}", self.namespace) } else { String::new() };
+        format!("{} of {}{place}", self.status.serial, self.status.username)
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for RevokeCertificate {
+    fn describe(&self) -> Vec<String> {
+        vec![format!("revoke {}", self.subject())]
+    }
+
+    fn report(&self) -> Vec<String> {
+        vec![format!("revoked {}", self.subject())]
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        vec![Right { name: self.status.serial.clone(), ..self.ledger.right_to_revoke(&self.namespace) }]
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let revoked = self.ledger.revoke(&run.cluster, &self.namespace, &self.status.serial).await;
+        revoked.with_context(|| format!("could not revoke {}", self.subject()))
+    }
+}
+
+/// A step whose failure, or missing right, is held against its namespace and stops nothing else.
+pub struct Isolated {
+    pub namespace: String,
+    pub step: Box<dyn Step>,
+    pub failures: Failures,
+}
+
+#[async_trait(?Send)]
+impl Step for Isolated {
+    fn describe(&self) -> Vec<String> {
+        self.step.describe()
+    }
+
+    fn report(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        Vec::new()
+    }
+
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        let checked = async {
+            for right in self.step.rights() {
+                ensure!(cluster.may(&right).await?, "you may not {right}. Ask a cluster administrator");
+            }
+            self.step.check(cluster).await
+        };
+        self.failures.note(&self.namespace, checked.await);
+        Ok(())
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        if self.failures.note(&self.namespace, self.step.apply(run).await).is_some() {
+            self.step.report().iter().for_each(|line| run.console.line(line));
+        }
+        Ok(())
+    }
+}

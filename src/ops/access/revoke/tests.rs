@@ -1,0 +1,71 @@
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::*;
+
+fn certificate(serial: &str, username: &str, issuer: &str) -> Status {
+    let door = if username.is_empty() { Origin::Import } else { Origin::Api };
+    let [serial, username, issuer] = [serial, username, issuer].map(str::to_owned);
+    Status { serial, username, issuer, door, not_after: Some(Timestamp::MAX), ..Status::default() }
+}
+
+fn standing(namespace: &str, certificates: Vec<Status>) -> Standing {
+    let mut outlook = Outlook::default();
+    outlook.namespace = namespace.into();
+    let grant = (kinds::ROLE_BINDING, kinds::ROLE_BINDING.object(namespace, "grant", json!({})));
+    Standing { outlook, certificates, grants: vec![grant] }
+}
+
+fn decide(namespace: &str, users: &[&str], serials: &[&str], standings: Vec<Standing>) -> Result<Plan> {
+    let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
+    let revocation = Revocation {
+        namespace: namespace.into(),
+        whom: Whom::new(&owned(users), &[], &owned(serials), namespace)?,
+        patience: Patience { timeout: Some(Duration::from_secs(1)), cuts_calls: false },
+    };
+    Ok(revocation.decide(Ledger::Signer, standings, &Failures::default())?.0)
+}
+
+#[test]
+fn every_tiller_is_told_before_any_is_awaited_and_the_grant_goes_first() {
+    let revoked = Status { revoked: true, ..certificate("4", "ann", "k") };
+    let first = standing("a", vec![certificate("1", "ann", "k"), certificate("2", "kept", "k"), revoked]);
+    let plan =
+        decide("", &["ann", "bob"], &[], vec![first, standing("b", vec![certificate("3", "bob", "l")])]).unwrap();
+    let expected = [
+        "delete RoleBinding a/grant",
+        "revoke 1 of ann in a",
+        "delete RoleBinding b/grant",
+        "revoke 3 of bob in b",
+        "wait for the Tiller of a",
+        "wait for the Tiller of b",
+    ];
+    assert_eq!(plan.lines(), expected);
+    assert!(plan.question.is_none() && plan.warnings.is_empty());
+    assert_eq!(plan.steps_of::<Isolated>().len(), 4);
+}
+
+#[test]
+fn unrecorded_clients_go_only_with_consent_and_only_when_they_must() {
+    let all =
+        || vec![certificate("earlier", "", "old"), certificate("1", "ann", "old"), certificate("2", "bob", "new")];
+    for (users, serials, expected) in [
+        (&["bob"][..], &[][..], &["earlier", "2"][..]),
+        (&[], &["1"], &["earlier", "1"]),
+        (&[], &["serial=2\n"], &["2"]),
+    ] {
+        let plan = decide("a", users, serials, vec![standing("a", all())]).unwrap();
+        let revoked: Vec<&str> = plan.steps_of::<RevokeCertificate>().iter().map(|step| &*step.status.serial).collect();
+        assert_eq!(revoked, expected);
+        assert_eq!(plan.question.is_some(), expected.contains(&"earlier"));
+    }
+}
+
+#[test]
+fn a_name_that_matches_nothing_is_pointed_out() {
+    let standings = || vec![standing("a", vec![certificate("1", "ann", "k")])];
+    assert!(decide("a", &["anne"], &[], standings()).unwrap().warnings[0].contains("is the name right"));
+    assert!(decide("a", &[], &["9"], standings()).err().unwrap().to_string().contains("no live certificate"));
+    assert!(Whom::new(&[], &["ci".into()], &[], "").err().unwrap().to_string().contains("NAMESPACE/NAME"));
+}

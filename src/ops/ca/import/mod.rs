@@ -1,0 +1,170 @@
+//! `ca import`: a CA from outside, or from a backup.
+
+mod foreign;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+
+use self::source::Incoming;
+pub use self::source::Source;
+use super::steps::{MergeRecords, Present, SaveAuthorities};
+use super::stored;
+use crate::cluster::Cluster;
+use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId};
+use crate::ledger::record::{self, Origin, Record};
+use crate::ledger::store::Listing;
+use crate::names::CLUSTER_TRUST;
+use crate::pki::{Certificate, Clients, Lineage};
+use crate::plan::{Consent, Console, Plan};
+use crate::server::secret;
+
+/// What the cluster holds.
+struct Holdings {
+    namespace: NamespaceId,
+    present: Present,
+    /// Every Secret that tillerguard keeps in its own namespace.
+    ours: Vec<Secret>,
+    /// Also of earlier namespaces of this name, which may know of revocations that the source does not.
+    known: Listing,
+}
+
+/// `of_server` are the CAs by which the API server is verified.
+pub async fn run(
+    cluster: &Cluster,
+    name: &str,
+    source: &Source,
+    of_server: Vec<Certificate>,
+    console: &dyn Console,
+    consent: Consent,
+) -> Result<()> {
+    let (store, namespace) = stored::open(cluster, name).await?;
+    let ours =
+        store.secrets().list(&ListParams::default().labels("app.kubernetes.io/managed-by=tillerguard")).await?.items;
+    let incoming = source.read(&store, &namespace).await?;
+    let published = Api::<ConfigMap>::namespaced(cluster.client.clone(), "kube-system").get(CLUSTER_TRUST).await?;
+    foreign::refuse_foreign_keys(&namespace, &incoming.lineage, &ours, &published, of_server)?;
+    let known = store.listing(&format!("{NAMESPACE_LABEL}={name}")).await?;
+    let present = Present::of(store.lineage_secret(&namespace).await?);
+
+    let subject = incoming.lineage.server_issuer().certificate.subject_text();
+    let plan = Holdings { namespace, present, ours, known }.decide(incoming, Timestamp::now());
+    plan.carry_out(cluster, console, consent).await?;
+    if consent.dry_run {
+        let verb = if plan.question.is_some() { "ask, then put in" } else { "put in" };
+        console.line(&format!("This would {verb} {subject} as the CA of {name}."));
+        return Ok(());
+    }
+    if matches!(source, Source::Backup { .. }) {
+        console.note(
+            "A certificate issued since the backup works, but can't be revoked if its record is lost. tillerguard ca \
+             rotate cuts those off.",
+        );
+    }
+    console.line(&format!("{subject} is the CA of {name}. The signer restarts Tiller if its certificates change."));
+    Ok(())
+}
+
+impl Holdings {
+    fn decide(&self, Incoming { mut lineage, listing, served }: Incoming, now: Timestamp) -> Plan {
+        let mut plan = Plan::narrated();
+        plan.question = self.question(&lineage, served.as_deref());
+        let unreadable = listing.unreadable.iter().chain(&self.known.unreadable);
+        plan.warnings.extend(unreadable.map(|record| format!("passing over a record, since {}", record.fault)));
+        plan.warnings.dedup();
+        let held: Vec<Record> =
+            self.known.records.iter().filter(|record| record.namespace == self.namespace).cloned().collect();
+        self.inherit(&mut lineage, &record::clients(&held, now));
+        let signed = |record: &Record| lineage.roles().any(|role| role.certificate.key_id() == record.issuer);
+
+        // Records first: with the CA in place and its revocations missing, Tiller would trust too much.
+        let orphans = self.known.records.iter().filter(|record| record.namespace != self.namespace && signed(record));
+        let records = self.to_restore(listing.records.iter().chain(orphans), &held);
+        if !records.is_empty() {
+            plan.push(MergeRecords { purpose: format!("store the certificate records ({})", records.len()), records });
+        }
+        if self.present.lineage().is_none_or(|present| present.to_files() != lineage.to_files()) {
+            plan.push(SaveAuthorities::new(&self.namespace, &lineage, &self.present));
+        }
+        let dropped =
+            held.iter().filter(|record| record.door == Origin::Import && record.revoked.is_none() && !signed(record));
+        let records: Vec<Record> = dropped.map(|record| record.clone().revoked_by("ca import")).collect();
+        if !records.is_empty() {
+            plan.push(MergeRecords {
+                purpose: "revoke the unrecorded clients of the CA imported before".into(),
+                records,
+            });
+        }
+        plan
+    }
+
+    fn question(&self, lineage: &Lineage, served: Option<&str>) -> Option<String> {
+        let name = &self.namespace.name;
+        let replaces = match &self.present {
+            Present::Nothing => false,
+            Present::Usable(_, present) => {
+                !lineage.server_authorities().contains(&&present.server_issuer().certificate)
+            }
+            Present::Unusable(..) => true,
+        };
+        let stranger = served.filter(|served| served != name).map(|served| {
+            format!(
+                "This is the CA of another namespace, {served}, whose certificates would open the Tiller of {name}. "
+            )
+        });
+        match (replaces, stranger) {
+            (true, stranger) => Some(format!(
+                "{}{name} has another CA. Tiller will restart, and whoever logged in before must run tillerguard login \
+                 again. Replace it?",
+                stranger.unwrap_or_default()
+            )),
+            (false, stranger) => stranger.map(|stranger| stranger + "Import it all the same?"),
+        }
+    }
+
+    /// Takes over the retired keys of every CA that a namespace of this name has had, and the present one's clients.
+    fn inherit(&self, lineage: &mut Lineage, clients: &Clients) {
+        let own = self.ours.iter().filter(|other| other.labels().get(NAMESPACE_LABEL) == Some(&self.namespace.name));
+        let others = own.filter(|other| other.name_any() != self.namespace.secret_name());
+        for earlier in others.filter_map(|other| Lineage::from_files(&secret::files(other)).ok()) {
+            lineage.replace(earlier, &Clients::default());
+        }
+        if let Some(present) = self.present.lineage() {
+            lineage.replace(present.clone(), clients);
+        }
+    }
+
+    /// Those of `offered` that add to what is `held`, each with any revocation that the cluster knows of.
+    fn to_restore<'a>(&self, offered: impl Iterator<Item = &'a Record>, held: &[Record]) -> Vec<Record> {
+        let mut restored: BTreeMap<String, Record> = BTreeMap::new();
+        for record in offered {
+            let record = Record { namespace: self.namespace.clone(), ..record.clone() };
+            restored.entry(record.serial.clone()).and_modify(|first| first.absorb(&record)).or_insert(record);
+        }
+        let known = &self.known.records;
+        for record in restored.values_mut() {
+            let twins: Vec<&Record> = known.iter().filter(|other| other.serial == record.serial).collect();
+            for twin in &twins {
+                record.absorb(twin);
+            }
+            // A certificate that was logged out has no record of its own, and was revoked with its user's others.
+            if twins.is_empty() && record.revoked.is_none() {
+                record.revoked =
+                    known.iter().filter(|other| other.stands_for(record)).find_map(|other| other.revoked.clone());
+            }
+        }
+        let is_news = |record: &Record| {
+            let name = self.namespace.record_name(&record.serial);
+            self.known.unreadable.iter().all(|other| other.name != name)
+                && held.iter().find(|own| own.serial == record.serial).is_none_or(|own| own.lacks_news_of(record))
+        };
+        restored.into_values().filter(is_news).collect()
+    }
+}

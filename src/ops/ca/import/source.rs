@@ -1,0 +1,73 @@
+//! Where an imported CA comes from.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+
+use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId, UID_LABEL};
+use crate::ledger::record::Record;
+use crate::ledger::store::{Listing, Store};
+use crate::ops::access::namespaced;
+use crate::ops::ca::backup::Backup;
+use crate::pki::{INDEX_FILE, Lineage, find_authority};
+use crate::server::secret;
+
+/// `origin` names the files that `text` came from.
+pub enum Source {
+    Pem {
+        origin: String,
+        text: String,
+    },
+    Backup {
+        origin: String,
+        text: String,
+    },
+    /// As `[NS/]NAME`.
+    Secret(String),
+}
+
+pub struct Incoming {
+    pub lineage: Lineage,
+    pub listing: Listing,
+    /// The namespace that it served, if it is one of ours.
+    pub served: Option<String>,
+}
+
+impl Source {
+    pub async fn read(&self, store: &Store, namespace: &NamespaceId) -> Result<Incoming> {
+        let (origin, text) = match self {
+            Self::Backup { origin, text } => {
+                let backup = Backup::read(text).context(origin.clone())?;
+                let lineage = backup.lineage().context(origin.clone())?;
+                let listing = Listing { records: backup.records, unreadable: backup.unreadable };
+                return Ok(Incoming { lineage, listing, served: Some(backup.namespace) });
+            }
+            Self::Pem { origin, text } => (origin.clone(), text.clone()),
+            Self::Secret(reference) => {
+                let (home, name) = namespaced(reference, &namespace.name);
+                let origin = format!("Secret {home}/{name}");
+                let stored =
+                    Api::<Secret>::namespaced(store.0.clone(), home).get(name).await.context(origin.clone())?;
+                let files = secret::files(&stored);
+                if let (true, Some(uid)) = (files.contains_key(INDEX_FILE), stored.labels().get(UID_LABEL)) {
+                    return Ok(Incoming {
+                        lineage: Lineage::from_files(&files).context(origin)?,
+                        listing: store.listing(&format!("{UID_LABEL}={uid}")).await?,
+                        served: stored.labels().get(NAMESPACE_LABEL).cloned(),
+                    });
+                }
+                let texts: Vec<_> = files.values().filter_map(|bytes| crate::text::decode(bytes)).collect();
+                (origin, texts.join("\n"))
+            }
+        };
+        let now = Timestamp::now();
+        let authority = find_authority(&text, now).with_context(|| format!("{origin}: nothing was imported"))?;
+        let records = vec![Record::for_earlier_clients(namespace, &authority.certificate, now)];
+        Ok(Incoming {
+            lineage: Lineage::of(authority),
+            listing: Listing { records, unreadable: Vec::new() },
+            served: None,
+        })
+    }
+}

@@ -1,0 +1,58 @@
+use super::*;
+use crate::ledger::store::lineage_to_secret;
+use crate::pki::Profile;
+
+fn team() -> NamespaceId {
+    NamespaceId { name: "team".into(), uid: "1".into() }
+}
+
+fn new_lineage() -> Lineage {
+    Lineage::generate("team", &Profile::default(), Timestamp::now()).unwrap()
+}
+
+fn issued(lineage: &Lineage, username: &str) -> Record {
+    let base = Record::for_earlier_clients(&team(), &lineage.client_issuer().certificate, Timestamp::now());
+    Record { serial: username.into(), username: username.into(), door: Origin::Api, certificate: "pem".into(), ..base }
+}
+
+fn restore(
+    present: Option<&Lineage>,
+    known: Vec<Record>,
+    lineage: &Lineage,
+    records: Vec<Record>,
+    served: &str,
+) -> Plan {
+    let listing = |records| Listing { records, unreadable: Vec::new() };
+    let present = Present::of(present.map(|present| lineage_to_secret(&team(), present, None)));
+    let incoming = Incoming { lineage: lineage.clone(), listing: listing(records), served: Some(served.into()) };
+    Holdings { namespace: team(), present, ours: Vec::new(), known: listing(known) }.decide(incoming, Timestamp::now())
+}
+
+#[test]
+fn asks_before_it_replaces_a_ca_or_takes_another_namespaces() {
+    let (lineage, other) = (new_lineage(), new_lineage());
+    let question = |present, served| restore(present, Vec::new(), &lineage, Vec::new(), served).question;
+    assert_eq!([question(None, "team"), question(Some(&lineage), "team")], [None, None]);
+    assert!(question(Some(&other), "team").unwrap().starts_with("team has another CA"));
+    assert!(question(None, "prod").unwrap().contains("another namespace, prod"));
+    assert!(question(Some(&other), "prod").is_some_and(|both| both.contains("prod") && both.contains("Replace it?")));
+}
+
+#[test]
+fn a_backup_that_adds_nothing_writes_nothing() {
+    let lineage = new_lineage();
+    let record = issued(&lineage, "ann");
+    let known = vec![record.clone().revoked_by("admin")];
+    assert!(restore(Some(&lineage), known, &lineage, vec![record], "team").steps.is_empty());
+}
+
+#[test]
+fn a_certificate_that_was_logged_out_and_then_revoked_comes_back_revoked() {
+    let lineage = new_lineage();
+    let records = vec![issued(&lineage, "ann"), issued(&lineage, "bob")];
+    let known = vec![records[0].as_logouts().revoked_by("admin"), records[1].as_logouts()];
+    let plan = restore(Some(&lineage), known, &lineage, records, "team");
+    let restored = &plan.steps_of::<MergeRecords>()[0].records;
+    let states: Vec<_> = restored.iter().map(|record| (&*record.username, record.revoked.is_some())).collect();
+    assert_eq!(states, [("ann", true), ("bob", false)]);
+}

@@ -1,0 +1,164 @@
+//! The steps that change a namespace's stored CAs and records.
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Right, kinds, name_of, refusal_code, unless_untestable};
+use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
+use crate::ledger::record::Record;
+use crate::ledger::store::{Store, lineage_to_secret};
+use crate::names::SYSTEM_NAMESPACE;
+use crate::pki::{Lineage, fingerprint};
+use crate::plan::objects::stale_on_conflict;
+use crate::plan::{Run, Stale, Step};
+use crate::server::secret;
+use crate::text::explain;
+
+/// What is stored where a namespace's CAs belong.
+pub enum Present {
+    Nothing,
+    Usable(Box<Secret>, Lineage),
+    /// Damaged, or in a newer format. With the cause.
+    Unusable(Box<Secret>, String),
+}
+
+impl Present {
+    pub fn of(stored: Option<Secret>) -> Self {
+        let Some(stored) = stored else { return Self::Nothing };
+        match Lineage::from_files(&secret::files(&stored)) {
+            Ok(lineage) => Self::Usable(stored.into(), lineage),
+            Err(error) => Self::Unusable(stored.into(), explain(&error)),
+        }
+    }
+
+    pub fn lineage(&self) -> Option<&Lineage> {
+        if let Self::Usable(_, lineage) = self { Some(lineage) } else { None }
+    }
+}
+
+/// Writes the CAs over those that were read. What can't be used is first copied, since it may hold the only key.
+pub struct SaveAuthorities {
+    secret: Value,
+    /// With why it can't be used.
+    pub copy: Option<(Value, String)>,
+}
+
+impl SaveAuthorities {
+    pub fn new(namespace: &NamespaceId, lineage: &Lineage, over: &Present) -> Self {
+        let (stored, copy) = match over {
+            Present::Nothing => (None, None),
+            Present::Usable(stored, _) => (Some(stored), None),
+            Present::Unusable(stored, cause) => (Some(stored), Some((copy_of(namespace, stored), cause.clone()))),
+        };
+        let mut secret = json!(lineage_to_secret(namespace, lineage, stored.map(|stored| Secret::clone(stored))));
+        secret["metadata"]["namespace"] = json!(SYSTEM_NAMESPACE);
+        Self { secret, copy }
+    }
+
+    fn is_stored(&self) -> bool {
+        self.secret["metadata"]["resourceVersion"].is_string()
+    }
+
+    fn lines(&self, keep: &str) -> Vec<String> {
+        let line = |(copy, cause): &(Value, String)| {
+            format!("{keep} the CA that can't be used ({cause}) as Secret {SYSTEM_NAMESPACE}/{}", name_of(copy))
+        };
+        self.copy.iter().map(line).collect()
+    }
+}
+
+/// Named after its content, so that a second run finds the first one's copy.
+fn copy_of(namespace: &NamespaceId, stored: &Secret) -> Value {
+    let hash = hex::encode(&fingerprint(json!(stored.data).to_string().as_bytes())[..4]);
+    let labels = [[(KIND_LABEL, "unusable-ca")].as_slice(), &namespace.labels()].concat();
+    let mut metadata = secret::stored(&format!("unusable-{}.{hash}", namespace.secret_name()), &labels);
+    metadata.namespace = Some(SYSTEM_NAMESPACE.into());
+    metadata.annotations.clone_from(&stored.metadata.annotations);
+    json!(Secret { metadata, data: stored.data.clone(), ..Secret::default() })
+}
+
+#[async_trait(?Send)]
+impl Step for SaveAuthorities {
+    fn describe(&self) -> Vec<String> {
+        [self.lines("keep"), vec![format!("write the CA to Secret {SYSTEM_NAMESPACE}/{}", name_of(&self.secret))]]
+            .concat()
+    }
+
+    fn report(&self) -> Vec<String> {
+        self.lines("kept")
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        let verbs =
+            [self.is_stored().then_some("update"), (self.copy.is_some() || !self.is_stored()).then_some("create")];
+        verbs.into_iter().flatten().map(|verb| Right::new(verb, kinds::SECRET, SYSTEM_NAMESPACE, "")).collect()
+    }
+
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        stale_on_conflict(
+            unless_untestable(cluster.try_out(kinds::SECRET, &self.secret).await),
+            kinds::SECRET,
+            &self.secret,
+        )
+    }
+
+    async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
+        let name = name_of(&self.secret);
+        let now = cluster.get(kinds::SECRET, SYSTEM_NAMESPACE, name).await?.unwrap_or_default();
+        let is_same = ["uid", "resourceVersion"].iter().all(|key| now["metadata"][key] == self.secret["metadata"][key]);
+        ensure!(is_same, Stale(format!("Secret {SYSTEM_NAMESPACE}/{name}")));
+        Ok(())
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let cluster = &run.cluster;
+        if let Some((copy, _)) = &self.copy {
+            let failure = || format!("could not keep the present CA as Secret {SYSTEM_NAMESPACE}/{}", name_of(copy));
+            match cluster.create(kinds::SECRET, copy).await {
+                Err(error) if refusal_code(&error) != Some(409) => return Err(error.context(failure())),
+                _ => {}
+            }
+            let kept = cluster.get(kinds::SECRET, SYSTEM_NAMESPACE, name_of(copy)).await?;
+            kept.filter(|kept| kept["data"] == copy["data"]).with_context(failure)?;
+        }
+        let written = if self.is_stored() {
+            cluster.replace(kinds::SECRET, &self.secret).await
+        } else {
+            cluster.create(kinds::SECRET, &self.secret).await
+        };
+        stale_on_conflict(written, kinds::SECRET, &self.secret).map(drop)
+    }
+}
+
+/// Stores records, or adds what they say to those that are stored. That never undoes a revocation.
+pub struct MergeRecords {
+    /// What this amounts to, in the imperative.
+    pub purpose: String,
+    pub records: Vec<Record>,
+}
+
+#[async_trait(?Send)]
+impl Step for MergeRecords {
+    fn describe(&self) -> Vec<String> {
+        vec![self.purpose.clone()]
+    }
+
+    fn report(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        record_rights()
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let store = Store(run.cluster.client.clone());
+        run.each("Recording", &self.records, async |record| store.merge_record(record).await).await.map(drop)
+    }
+}
+
+pub fn record_rights() -> Vec<Right> {
+    Right::each(&["create", "update"], kinds::CONFIG_MAP, SYSTEM_NAMESPACE, "")
+}
