@@ -7,6 +7,7 @@ use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
 use crate::cluster::Cluster;
 use crate::ops::audit::{self, Report, Row};
+use crate::policy::Level;
 
 /// List every Tiller in the cluster, its risks, and what to run next. It changes nothing
 #[derive(Args)]
@@ -35,7 +36,7 @@ impl Audit {
 }
 
 fn outcome(report: &Report) -> Outcome {
-    match (report.unknown.is_empty(), report.risks().next()) {
+    match (report.unknown.is_empty(), report.risks().find(|risk| risk.level != Level::Note)) {
         (false, _) => Outcome::Failed,
         (true, Some(_)) => Outcome::Findings,
         (true, None) => Outcome::Fine,

@@ -1,22 +1,30 @@
 //! Certificates near their end, and CAs that have lost their namespace or the other way round.
 
+mod holders;
+mod trust;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::ResourceExt;
 use serde_json::Value;
 
+use self::trust::Basis;
 use super::report::{Report, Risk};
 use super::survey::Survey;
+use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
 use crate::json::items;
-use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, UID_LABEL};
-use crate::ledger::record::{Origin, Record};
-use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
+use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, NamespaceId, UID_LABEL};
+use crate::ledger::record::Record;
+use crate::ledger::resource::ClientCertificate;
+use crate::names::{LISTEN_LABEL, SYSTEM_NAMESPACE, TLS_SECRET};
+use crate::ops::access::ledger::Ledger;
 use crate::pki::{Certificate, Lineage};
-use crate::policy::is_token_mount;
+use crate::policy::{Level, is_token_mount};
 use crate::server::secret;
 use crate::text::{explain, shell_word};
 
@@ -27,7 +35,13 @@ pub async fn check(survey: &Survey, report: &mut Report) {
     let cluster = &survey.cluster;
     let named = format!("metadata.name={TLS_SECRET}");
     let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(&survey.scope) }).await;
+    let are_listed = tiller_secrets.is_ok();
     let tiller_secrets = report.known("Tillers' certificates", tiller_secrets).unwrap_or_default();
+    for found in &survey.tillers {
+        if are_listed && tiller_secrets.iter().all(|secret| namespace_of(secret) != found.namespace()) {
+            report.findings.extend(trust::missing(cluster, found, Timestamp::now()).await);
+        }
+    }
     report
         .findings
         .extend(tiller_secrets.iter().filter_map(|secret| ending(secret, |file| file == "tls.crt", SIGNER_LOG)));
@@ -38,13 +52,58 @@ pub async fn check(survey: &Survey, report: &mut Report) {
 
     let ours =
         cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled("app.kubernetes.io/managed-by=tillerguard")).await;
-    if let Some(mut ours) = report.known("tillerguard's CAs", ours) {
+    let mut ours = report.known("tillerguard's CAs", ours);
+    if let Some(ours) = &mut ours {
         ours.retain(|secret| survey.scope.is_empty() || label(secret, NAMESPACE_LABEL) == survey.scope);
-        report.findings.extend(authorities(survey, &ours, &tiller_secrets));
+        report.findings.extend(authorities(survey, ours, &tiller_secrets));
     }
-    let clients = clients(survey).await;
-    let clients = report.known("client certificates", clients);
-    report.findings.extend(clients.into_iter().flatten());
+    let records = records(survey).await;
+    let records = report.known("client certificates", records);
+    report.findings.extend(records.iter().flat_map(|records| ending_clients(records)));
+    let certificates: Vec<ClientCertificate> = match &records {
+        Some(records) => records.iter().cloned().map(Into::into).collect(),
+        // A namespace's admin can't read the records, but the signer lists them.
+        None => Ledger::Signer.list(cluster, &survey.scope, |_| ()).await.unwrap_or_default(),
+    };
+    for stored in &tiller_secrets {
+        let basis = basis(survey, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
+        report.findings.extend(trust::check(stored, &basis, Timestamp::now()));
+    }
+    let holders = holders::without_right(cluster, &certificates).await;
+    let holders = report.known("who may log in", holders);
+    report.findings.extend(holders.into_iter().flatten());
+    report.findings.extend(open_ports(survey));
+}
+
+fn basis<'a>(
+    survey: &'a Survey,
+    namespace: &str,
+    stored: Option<(&[Value], &[Record])>,
+    certificates: &[ClientCertificate],
+) -> Basis<'a> {
+    let authorities = stored.and_then(|(ours, records)| {
+        let name = NamespaceId { name: namespace.into(), uid: survey.namespace(namespace)?.uid.clone() }.secret_name();
+        let own = serde_json::from_value(ours.iter().find(|secret| name_of(secret) == name)?.clone()).ok()?;
+        let records = records.iter().filter(|record| record.namespace.name == namespace).cloned().collect();
+        Some((Lineage::from_files(&secret::files(&own)).ok()?, records))
+    });
+    let revoked = certificates.iter().filter(|found| found.namespace() == namespace && found.status.revoked);
+    Basis {
+        revoked: revoked.map(|found| found.status.clone()).collect(),
+        authorities,
+        tillers: survey.tillers.iter().filter(|found| found.namespace() == namespace).collect(),
+    }
+}
+
+/// Someone chose this, so it is a note: there, a certificate is all that a client needs.
+fn open_ports(survey: &Survey) -> impl Iterator<Item = Risk> {
+    let homes: BTreeSet<&str> = survey.tillers.iter().map(TillerWorkload::namespace).collect();
+    let is_open = |name: &&str| survey.namespace(name).is_some_and(|found| found.settings.listens_on_network);
+    homes.into_iter().filter(is_open).map(|name| {
+        let message = "with listen=network, a certificate opens Tiller from any pod, with no right to port-forward";
+        let fix = format!("if no client in the cluster needs that: kubectl label namespace {name} {LISTEN_LABEL}-");
+        Risk { level: Level::Note, ..Risk::warning("listen-network", format!("Namespace {name}"), message, fix) }
+    })
 }
 
 /// In the last 14 days, or the last seventh of a short life. Our own renewals come before either.
@@ -140,8 +199,8 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
             risks.push(Risk::warning("orphaned-ca", format!("Secret {SYSTEM_NAMESPACE}/{name}"), message, fix));
         }
     }
-    for namespace in
-        tiller_secrets.iter().map(namespace_of).filter(|name| survey.namespaces.is_some() && !attached.contains(name))
+    let originals = tiller_secrets.iter().filter(|stored| trust::copied_from(stored).is_none());
+    for namespace in originals.map(namespace_of).filter(|name| survey.namespaces.is_some() && !attached.contains(name))
     {
         let message = "its CA is gone, so nobody can log in and nothing is renewed";
         let fix = format!(
@@ -153,21 +212,31 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
     risks
 }
 
-/// People whose last certificate is about to end.
-async fn clients(survey: &Survey) -> Result<Vec<Risk>> {
-    let mut latest: BTreeMap<(String, String), (Timestamp, Timestamp)> = BTreeMap::new();
+/// Those of the survey's namespaces that have not ended, oldest first.
+async fn records(survey: &Survey) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
     let selector = format!("{KIND_LABEL}=certificate");
     let visit = |json: &str| {
-        let record = Record::from_config_map(&serde_json::from_str(json)?)?;
-        let is_current =
-            survey.namespace(&record.namespace.name).is_some_and(|found| found.uid == record.namespace.uid);
-        if is_current && record.revoked.is_none() && record.door != Origin::Import {
-            let span = latest.entry((record.namespace.name, record.username)).or_default();
-            *span = (record.not_after, record.issued).max(*span);
+        let stored: ConfigMap = serde_json::from_str(json)?;
+        let [name, uid] = [NAMESPACE_LABEL, UID_LABEL].map(|key| stored.labels().get(key));
+        if name.and_then(|name| survey.namespace(name)).is_some_and(|found| Some(&found.uid) == uid) {
+            records
+                .extend(Some(Record::from_config_map(&stored)?).filter(|record| Timestamp::now() <= record.not_after));
         }
         Ok(())
     };
     survey.cluster.for_each(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector), visit).await?;
+    records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
+    Ok(records)
+}
+
+/// People whose last certificate is about to end.
+fn ending_clients(records: &[Record]) -> Vec<Risk> {
+    let mut latest: BTreeMap<(&str, &str), (Timestamp, Timestamp)> = BTreeMap::new();
+    for record in records.iter().filter(|record| record.revoked.is_none() && !record.certificate.is_empty()) {
+        let span = latest.entry((&record.namespace.name, &record.username)).or_default();
+        *span = (record.not_after, record.issued).max(*span);
+    }
     let ending = latest.into_iter().filter(|(_, (end, start))| {
         Timestamp::now() < *end && is_near_end(end.duration_since(*start).unsigned_abs(), *end)
     });
@@ -178,5 +247,5 @@ async fn clients(survey: &Survey) -> Result<Vec<Risk>> {
         );
         Risk::warning("certificate-ending", format!("Namespace {namespace}"), message, fix)
     });
-    Ok(risks.collect())
+    risks.collect()
 }
