@@ -8,7 +8,6 @@ mod ops;
 mod signer;
 mod webhook;
 
-#[allow(dead_code, unused_imports, reason = "the commands move onto it one by one")]
 mod plan;
 
 mod ledger;

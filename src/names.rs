@@ -14,7 +14,6 @@ pub const CLUSTER_TRUST: &str = "extension-apiserver-authentication";
 pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
 /// On a Namespace whose Tiller has been removed for good.
-#[allow(dead_code, reason = "`retire` and its rule come next")]
 pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
 /// On the API server's copy of a static pod.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";

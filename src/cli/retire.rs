@@ -1,15 +1,45 @@
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
 use clap::Args;
 
-use super::Outcome;
+use super::connection::Target;
+use super::terminal::Terminal;
+use super::{Outcome, options};
+use crate::cluster::Cluster;
+use crate::ops::leaving::retire::Retirement;
+use crate::plan::Consent;
 
+/// Remove a Tiller whose releases have left, and keep new ones out of its namespace
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard retire")]
-pub struct Retire {}
+#[command(after_help = "Example:\n  tillerguard retire -n team --backup team-releases.jsonl")]
+pub struct Retire {
+    /// The file for the Helm 2 records, as releases export writes it. It is never overwritten
+    #[arg(long, value_name = "FILE")]
+    backup: PathBuf,
+    /// A release that need not have been migrated. Its objects stay, and no Helm manages them; repeat for more
+    #[arg(long = "abandon", value_name = "RELEASE")]
+    abandoned: Vec<String>,
+    /// How long to wait for Tiller to stop
+    #[arg(long, default_value = "5m", value_parser = options::duration)]
+    timeout: Duration,
+    /// Show the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before carrying out the plan
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
 
 impl Retire {
-    #[expect(clippy::unused_async, reason = "not built yet")]
     pub async fn run(self) -> Result<Outcome> {
-        bail!("this command is not built yet")
+        let (client, namespace) = self.target.connect().await?;
+        let Self { backup, abandoned, timeout, dry_run, yes, .. } = self;
+        let retirement = Retirement { namespace, backup, abandoned, timeout };
+        let may_go = retirement.run(&Cluster::new(client), &Terminal, Consent { dry_run, yes }).await?;
+        Ok(if may_go { Outcome::Fine } else { Outcome::Findings })
     }
 }

@@ -2,14 +2,12 @@
 
 pub mod access;
 pub mod audit;
-#[allow(unused_imports, reason = "retire comes next")]
 pub mod backup;
 pub mod ca;
 pub mod conversion;
 pub mod dev;
 pub mod leaving;
 pub mod reach;
-#[allow(dead_code, unused_imports, reason = "its users come next")]
 pub mod records;
 pub mod restart;
 pub mod services;

@@ -135,6 +135,13 @@ impl LabelNamespace {
         seen.is_none_or(|seen| label(seen, key) != value).then(step)
     }
 
+    /// Puts back what was there before.
+    pub async fn take_back(&self, cluster: &Cluster) -> Result<()> {
+        let earlier = self.seen.as_ref().map(|seen| &seen["metadata"]["labels"][self.key]);
+        let change = json!({"metadata": {"labels": {self.key: earlier}}});
+        cluster.change(kinds::NAMESPACE, &self.current(cluster).await?, change).await.map(drop)
+    }
+
     async fn current(&self, cluster: &Cluster) -> Result<Value> {
         let is_as_seen = |now: &Value| {
             self.seen.as_ref().is_none_or(|seen| {

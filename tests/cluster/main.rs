@@ -16,6 +16,7 @@ mod faults;
 mod habits;
 mod install;
 mod lab;
+mod leaving;
 mod login;
 mod metrics;
 mod mishaps;

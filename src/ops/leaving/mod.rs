@@ -4,3 +4,4 @@ pub mod chart;
 pub mod list;
 pub mod migrate;
 pub mod post_render;
+pub mod retire;

@@ -23,7 +23,7 @@ const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// The JSON Patch that takes our change out of the template again.
 pub const UNDO_ANNOTATION: &str = "tillerguard.dev/undo";
 /// A new account, its token and a new mode each take a moment to reach admission.
-const SETTLE: Duration = Duration::from_secs(10);
+pub const SETTLE: Duration = Duration::from_secs(10);
 
 /// A Tiller's workload, and how it is to run from now on.
 #[derive(Clone)]

@@ -16,6 +16,7 @@ mod successor;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 
+use self::case::Case;
 use self::context::Surroundings;
 use self::handback::Handback;
 use self::handover::Handover;
@@ -77,6 +78,22 @@ pub async fn undo(cluster: &Cluster, selection: &Selection, console: &dyn Consol
         console.line(&format!("  helm list --tiller-namespace {}", selection.namespace));
     }
     Ok(refused)
+}
+
+/// The names of the releases that a run has left between Tiller and Helm 3.
+pub async fn unfinished(cluster: &Cluster, namespace: &str, histories: &[History]) -> Result<Vec<String>> {
+    let (context, mut names) = (Surroundings::read(cluster, namespace).await?, Vec::new());
+    for history in histories {
+        let mut case = match Case::open(&context, history).await {
+            Ok(case) if case.may_be_unfinished() => case,
+            // Its records are about to be deleted on the strength of Helm 3's.
+            Err(error) if !history.migrated.is_empty() => return Err(error.context(format!("can't check {}", history.name))),
+            _ => continue,
+        };
+        case.read_revisions(cluster, async |_, _| Ok(())).await?;
+        names.extend(case.is_unfinished().then(|| history.name.clone()));
+    }
+    Ok(names)
 }
 
 async fn open(cluster: &Cluster, selection: &Selection) -> Result<(Surroundings, Vec<History>)> {

@@ -1,0 +1,131 @@
+//! Whether a Tiller can be retired, and the plan for it.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::Value;
+
+use super::Retirement;
+use super::estate::{Estate, Whereabouts};
+use super::records::RemoveRecords;
+use super::steps::{RemoveWorkload, RevokeAll, ShutDown};
+use crate::cluster::inventory::{TillerWorkload, labels_of, storage_of};
+use crate::cluster::{kinds, label, name_of};
+use crate::json::{items, text};
+use crate::names::{MODE_LABEL, RETIRED_LABEL};
+use crate::ops::restart::{Stop, TemplateChange};
+use crate::plan::Plan;
+use crate::plan::objects::{Delete, LabelNamespace};
+use crate::policy::{Mode, NamespaceSettings};
+use crate::release::record::Medium;
+use crate::text::{shell_word, some_of};
+use crate::tiller::GRPC_PORT;
+
+/// The releases that have not left, each with what to run.
+pub fn obstacles(retirement: &Retirement, estate: &Estate) -> Vec<String> {
+    let obstacle = |(name, whereabouts): &(String, Whereabouts)| {
+        let migrate = format!("tillerguard migrate -n {} {}", estate.store, shell_word(name));
+        match whereabouts {
+            // Its records are all that a second run of migrate has to go by.
+            Whereabouts::ChangingHands => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
+            _ if retirement.abandoned.contains(name) => None,
+            Whereabouts::WithTiller => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            Whereabouts::Diverged => Some(format!(
+                "{name} has diverged: Helm 2 has written to it since it was migrated. See: tillerguard releases -n {}",
+                estate.store
+            )),
+            Whereabouts::Left => None,
+        }
+    };
+    estate.releases.iter().filter_map(obstacle).collect()
+}
+
+/// The workload goes last, since a second run learns from it where the rest is.
+pub fn plan(retirement: &Retirement, estate: Estate) -> Result<Plan> {
+    let namespace = &retirement.namespace;
+    estate.tillers.iter().try_for_each(ensure_removable)?;
+    let mut plan = Plan::listed(namespace);
+    plan.warnings.extend(weak_guard(namespace, &estate));
+    let abandoned = estate.releases.iter().filter(|(_, whereabouts)| *whereabouts == Whereabouts::WithTiller);
+    if let names @ [_, ..] = abandoned.map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
+        plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
+    }
+    let services: Vec<Value> = estate.services.iter().filter(|service| is_tillers(service, &estate.tillers)).cloned().collect();
+    let Estate { object, tillers, store, records, placeholders, backed_up, ours, certificates, warnings, .. } = estate;
+    plan.warnings.extend(warnings);
+
+    let label = LabelNamespace::decide(namespace, Some(&object), RETIRED_LABEL, "true");
+    let tillers: Vec<TemplateChange> = tillers.iter().map(TemplateChange::none).collect();
+    let stop = (!tillers.is_empty()).then(|| Stop {
+        tillers: tillers.clone(),
+        store: store.clone(),
+        timeout: retirement.timeout,
+        tries_new_pods: false,
+        may_resume: true,
+        advice: "run this again",
+    });
+    plan.extend((label.is_some() || stop.is_some()).then_some(ShutDown { label, stop }));
+    if !tillers.is_empty() || !records.is_empty() || !placeholders.is_empty() {
+        let (save, remove) = RemoveRecords::decide(retirement, store, records, placeholders, backed_up, &tillers)?;
+        plan.push(save);
+        plan.push(remove);
+    }
+    plan.extend(services.into_iter().map(|object| Delete { kind: kinds::SERVICE, object }));
+    // The grants go before the certificates, or someone could log in again in between.
+    plan.extend(ours.into_iter().map(|(kind, object)| Delete { kind, object }));
+    let live = certificates.filter(|(_, serials)| !serials.is_empty());
+    plan.extend(live.map(|(ledger, serials)| RevokeAll { ledger, namespace: namespace.clone(), count: serials.len() }));
+    plan.extend(tillers.into_iter().map(|tiller| RemoveWorkload(tiller.workload)));
+    Ok(plan)
+}
+
+fn ensure_removable(tiller: &TillerWorkload) -> Result<()> {
+    let (name, own) = (tiller.describe(), tiller.tillers());
+    let target = format!("-n {} {}/{}", tiller.namespace(), tiller.kind.name.to_lowercase(), tiller.name());
+    let containers = items(&tiller.template()["spec"]["containers"]).iter().map(|container| text(&container["name"]));
+    let others: Vec<&str> = containers.filter(|container| own.iter().all(|tiller| tiller.name != *container)).collect();
+    ensure!(
+        others.is_empty(),
+        "{name} has other containers ({}), so it is neither stopped nor deleted, and nothing was changed. Take Tiller's \
+         container out of it with kubectl edit {target}, and run this again",
+        others.join(", ")
+    );
+    ensure!(
+        storage_of(tiller.template()).and_then(Medium::of).is_some(),
+        "{name} keeps its releases in SQL, in memory or where we can't tell, so they can be neither checked nor backed \
+         up, and nothing was changed. If you need none of them, run kubectl delete {target}, and then this again"
+    );
+    if !tiller.object["spec"]["replicas"].is_number() {
+        bail!("{name} can't be scaled down, so nothing was changed. Run kubectl delete {target}, and then this again");
+    }
+    Ok(())
+}
+
+/// One that leads to Tiller's port, or that `helm init` made.
+pub fn is_tillers(service: &Value, tillers: &[TillerWorkload]) -> bool {
+    let has_its_port = |port: &Value| port["port"] == GRPC_PORT || port["targetPort"] == GRPC_PORT;
+    let is_helms = name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
+    is_helms || (selects(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))
+}
+
+pub fn selects(service: &Value, tillers: &[TillerWorkload]) -> bool {
+    let Some(selector) = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty()) else { return false };
+    tillers.iter().any(|tiller| selector.iter().all(|(key, value)| tiller.template()["metadata"]["labels"][key] == *value))
+}
+
+/// Why the label may not keep the next Tiller out.
+fn weak_guard(namespace: &str, estate: &Estate) -> Option<String> {
+    let mode = match &estate.default_mode {
+        None => return Some("tillerguard is not installed, so nothing will refuse the next helm init until it is".into()),
+        Some(Err(cause)) if label(&estate.object, MODE_LABEL).is_empty() => {
+            return Some(format!("in warn or off mode a new Tiller is not refused, and the mode is unknown: {cause}"));
+        }
+        Some(default_mode) => {
+            NamespaceSettings::from_labels(&labels_of(&estate.object), default_mode.clone().unwrap_or_default()).mode
+        }
+    };
+    matches!(mode, Mode::Warn | Mode::Off).then(|| {
+        format!(
+            "{namespace} is in {mode} mode, so a new Tiller is not refused there. To refuse it: kubectl label --overwrite \
+             namespace {namespace} {MODE_LABEL}=enforce"
+        )
+    })
+}

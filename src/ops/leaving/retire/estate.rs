@@ -1,0 +1,150 @@
+//! All that a Tiller has in the cluster.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::Retirement;
+use crate::cluster::inventory::{Inventory, TillerWorkload};
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, name_of, refusal_code};
+use crate::names::{PRODUCT, TLS_SECRET};
+use crate::ops::access::GRANT_LABEL;
+use crate::ops::access::ledger::Ledger;
+use crate::ops::backup::{self, BackupFile};
+use crate::ops::leaving::migrate;
+use crate::ops::records::{self, EVERY_RECORD, History, State, Summary, placeholder};
+use crate::ops::setup::MadeObjects;
+use crate::ops::audit;
+use crate::policy::Mode;
+use crate::release::helm2::Status;
+use crate::release::record::{Header, Medium, Record};
+use crate::text::explain;
+
+#[derive(Default)]
+pub struct Estate {
+    /// The Namespace.
+    pub object: Value,
+    pub tillers: Vec<TillerWorkload>,
+    pub store: String,
+    pub releases: Vec<(String, Whereabouts)>,
+    pub records: Vec<Summary>,
+    pub placeholders: Vec<Header>,
+    /// What the backup file holds, if it exists already.
+    pub backed_up: Option<Vec<Summary>>,
+    pub services: Vec<Value>,
+    /// Tiller's certificates, our grants and what `setup` made, in the order of their removal.
+    pub ours: Vec<(Kind, Value)>,
+    /// The ledger, and the serials of the live certificates.
+    pub certificates: Option<(Ledger, Vec<String>)>,
+    /// The mode of a namespace with no label, or why there is no telling that the webhook guards it.
+    pub default_mode: Option<Result<Mode, String>>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whereabouts {
+    /// Migrated, or deleted.
+    Left,
+    WithTiller,
+    ChangingHands,
+    Diverged,
+}
+
+impl Estate {
+    pub async fn read(cluster: &Cluster, retirement: &Retirement) -> Result<Self> {
+        let namespace = &retirement.namespace;
+        let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
+        let object = object.with_context(|| format!("namespace {namespace} does not exist"))?;
+        let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
+        let store = records::store_of(&tillers, namespace)?;
+        let mut estate = Self { object, tillers, store, ..Self::default() };
+        if retirement.backup.exists() {
+            estate.backed_up = Some(BackupFile::open(&retirement.backup)?.entries.into_iter().map(|(_, entry)| entry).collect());
+        } else {
+            backup::ensure_writable(&retirement.backup)?;
+        }
+        estate.read_releases(cluster, retirement).await?;
+        estate.services = cluster.list(kinds::SERVICE.all_in(namespace)).await?;
+        estate.read_ours(cluster, namespace).await?;
+        let installed = cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await;
+        estate.default_mode = match installed {
+            Ok(None) => None,
+            Ok(Some(_)) => Some(audit::default_mode(cluster).await.map_err(|error| explain(&error))),
+            Err(error) => Some(Err(explain(&error))),
+        };
+        Ok(estate)
+    }
+
+    async fn read_releases(&mut self, cluster: &Cluster, retirement: &Retirement) -> Result<()> {
+        let store = &self.store.clone();
+        if let Some(writer) = records::outside_writers(cluster, &retirement.namespace, store).await.iter().flatten().next() {
+            bail!("{} also keeps its releases in {store}: stop it first", writer.describe());
+        }
+        for (medium, selector) in EVERY_RECORD {
+            let add = |record: Record| {
+                self.records.extend(record.payload().map(|_| Summary::of(&record)));
+                Ok(())
+            };
+            records::for_each(cluster, medium, store, selector, add).await?;
+        }
+        for medium in Medium::BOTH {
+            let add = |record: Record| {
+                self.placeholders.extend(placeholder::is_one(&record).then_some(record.header));
+                Ok(())
+            };
+            records::for_each(cluster, medium, store, placeholder::PLACEHOLDER_LABEL, add).await?;
+        }
+        let histories = History::group(self.records.iter().map(|record| record.header.clone()).collect());
+        // A second run finds the releases that the first abandoned gone.
+        if self.backed_up.is_none() && (self.tillers.is_empty() || !retirement.abandoned.is_empty()) {
+            records::named(cluster, store, &histories, &retirement.abandoned).await?;
+        }
+        let unfinished = migrate::unfinished(cluster, store, &histories).await?;
+        for history in histories {
+            let is_deleted = async || {
+                let newest = records::fetch(cluster, history.newest()).await?;
+                anyhow::Ok(newest.release().is_ok_and(|release| release.status() == Status::Deleted))
+            };
+            let whereabouts = match history.state() {
+                _ if unfinished.contains(&history.name) => Whereabouts::ChangingHands,
+                State::Diverged => Whereabouts::Diverged,
+                State::Helm2 if !is_deleted().await? => Whereabouts::WithTiller,
+                State::Helm2 | State::Migrated => Whereabouts::Left,
+            };
+            self.releases.push((history.name, whereabouts));
+        }
+        Ok(())
+    }
+
+    async fn read_ours(&mut self, cluster: &Cluster, namespace: &str) -> Result<()> {
+        self.ours.extend(cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?.map(|secret| (kinds::SECRET, secret)));
+        for kind in [kinds::ROLE_BINDING, kinds::ROLE] {
+            for granted in cluster.list(kind.all_in(namespace).labelled(GRANT_LABEL)).await? {
+                // The right to make CSRs has its binding's name, and a namespace's admin can't see it.
+                let cluster_wide = match cluster.get(kinds::CLUSTER_ROLE_BINDING, "", name_of(&granted)).await {
+                    Err(error) if refusal_code(&error) == Some(403) => None,
+                    found => found?.filter(|found| !found["metadata"]["labels"][GRANT_LABEL].is_null()),
+                };
+                self.ours.extend(cluster_wide.map(|binding| (kinds::CLUSTER_ROLE_BINDING, binding)));
+                self.ours.push((kind, granted));
+            }
+        }
+        let made = MadeObjects::read(cluster, namespace, [&self.store].into_iter()).await?;
+        self.ours.extend(made.objects);
+        self.warnings.extend(made.warnings);
+
+        let live = async {
+            let ledger = Ledger::open(cluster).await?;
+            let listed = ledger.list(cluster, namespace, |_| ()).await?.into_iter().map(|certificate| certificate.status);
+            anyhow::Ok((ledger, listed.filter(|status| !status.revoked).map(|status| status.serial).collect()))
+        };
+        match live.await {
+            Ok(certificates) => self.certificates = Some(certificates),
+            Err(error) if refusal_code(&error) == Some(403) => {
+                self.warnings.push(format!("no certificate can be revoked: {}", explain(&error)));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! `retire`: removing a Tiller whose releases have left, and keeping new ones out.
+
+mod decide;
+mod estate;
+mod leftovers;
+mod records;
+mod steps;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use self::estate::Estate;
+use crate::cluster::Cluster;
+use crate::names::SYSTEM_NAMESPACE;
+use crate::plan::{Consent, Console};
+
+pub struct Retirement {
+    /// Tiller's.
+    pub namespace: String,
+    pub backup: PathBuf,
+    /// The releases that need not have been migrated.
+    pub abandoned: Vec<String>,
+    pub timeout: Duration,
+}
+
+impl Retirement {
+    /// Returns false if a release stands in the way.
+    pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<bool> {
+        let namespace = &self.namespace;
+        ensure!(namespace != SYSTEM_NAMESPACE, "{SYSTEM_NAMESPACE} holds every CA, and is no Tiller's namespace");
+        let estate = Estate::read(cluster, self).await?;
+        let obstacles = decide::obstacles(self, &estate);
+        if !obstacles.is_empty() {
+            for obstacle in &obstacles {
+                console.line(&format!("refused: {obstacle}"));
+            }
+            console.line("Nothing was changed. With --abandon RELEASE, its objects stay and no Helm manages them.");
+            return Ok(false);
+        }
+        let leftovers = leftovers::find(cluster, &estate).await;
+        if decide::plan(self, estate)?.carry_out(cluster, console, consent).await? {
+            console.line(&format!("The Tiller of {namespace} is retired."));
+            if self.backup.exists() {
+                console.line(&format!("Keep {} safe: it holds the releases' passwords.", self.backup.display()));
+            }
+        }
+        if !leftovers.is_empty() {
+            console.line("tillerguard did not make these, and leaves them. Remove each if nothing else needs it:");
+            for leftover in &leftovers {
+                console.line(&format!("  {leftover}"));
+            }
+        }
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests;
