@@ -37,6 +37,11 @@ pub fn record(release: &str, revision: usize, status: &str, namespace: &str, man
     for (tag, field) in [(1, release), (5, manifest), (8, namespace)] {
         prost::encoding::string::encode(tag, &field.to_owned(), &mut message);
     }
+    let statuses = ["UNKNOWN", "DEPLOYED", "DELETED", "SUPERSEDED", "FAILED", "DELETING", "PENDING_INSTALL", "PENDING_UPGRADE"];
+    let code = statuses.iter().position(|known| *known == status).unwrap();
+    // Info, with nothing but the code of its Status.
+    prost::encoding::bytes::encode(2, &vec![0x0a, 2, 0x08, u8::try_from(code).unwrap()], &mut message);
+    prost::encoding::uint64::encode(7, &(revision as u64), &mut message);
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packed.write_all(&message).unwrap();
     let labels = json!({"OWNER": "TILLER", "NAME": release, "STATUS": status, "VERSION": revision.to_string()});

@@ -3,6 +3,7 @@
 //! A forgotten `helm upgrade --install` makes Tiller overwrite `NAME.v1` with a FAILED record, and purging that would
 //! delete the workload. An immutable object under that name stops the overwrite.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::read::kind_of;
@@ -20,9 +21,8 @@ pub fn name(release: &str) -> String {
 }
 
 pub fn object(medium: Medium, namespace: &str, release: &str) -> Value {
-    let field = if medium == Medium::Secret { "stringData" } else { "data" };
-    let mut object =
-        kind_of(medium).object(namespace, &name(release), json!({"immutable": true, field: {"release": NOTICE}}));
+    let notice = if medium == Medium::Secret { BASE64_STANDARD.encode(NOTICE) } else { NOTICE.to_owned() };
+    let mut object = kind_of(medium).object(namespace, &name(release), json!({"immutable": true, "data": {"release": notice}}));
     object["metadata"]["labels"] = json!({PLACEHOLDER_LABEL: "true"});
     object["metadata"]["annotations"] = json!({FORMAT_ANNOTATION: "1"});
     object

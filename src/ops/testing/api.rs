@@ -77,7 +77,9 @@ impl Api {
         let parts: Vec<&str> = path.split('/').skip(if path.starts_with("/apis") { 4 } else { 3 }).collect();
         let key = match parts[..] {
             [] if path == "/version" => return (200, json!({"gitVersion": "v1.34.0"})),
-            [] if ["/apis", "/api/v1"].contains(&path) => return (200, json!({})),
+            [] if ["/apis", "/api/v1"].contains(&path) => {
+                return (200, json!({"resources": [{"name": "services", "kind": "Service", "namespaced": true}]}));
+            }
             ["selfsubjectaccessreviews"] => return (201, json!({"status": {"allowed": true}})),
             ["namespaces", namespace, plural, name] => [plural, namespace, name],
             ["namespaces", namespace, plural] => [plural, namespace, name_of(&body)],

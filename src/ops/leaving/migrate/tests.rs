@@ -1,1 +1,151 @@
+//! A release that changes hands, halted after each write in turn, on the real plans and the real engine.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cluster::{label, name_of};
+use crate::ops::records::kind_of;
+use crate::ops::testing::{Api, Halt, Session, TEAM, record, release, tiller_deployment};
+use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
+use crate::release::record::{Medium, Record};
+
+const MANIFEST: &str = "{apiVersion: v1, kind: Service, metadata: {name: web}}";
+const STATUSES: [Status; 4] = [Superseded, Deployed, Failed, Failed];
+
+struct Scene(Arc<Mutex<Api>>);
+
+impl Scene {
+    fn new() -> Self {
+        let mut api = Api::default();
+        api.put("namespaces", json!({"metadata": {"name": TEAM}}));
+        api.put("deployments", tiller_deployment());
+        let labels = json!({"app.kubernetes.io/managed-by": "Tiller"});
+        api.put("services", json!({"metadata": {"name": "web", "namespace": TEAM, "labels": labels, "annotations": {}}}));
+        let scene = Self(Arc::new(Mutex::new(api)));
+        for (status, version) in STATUSES.into_iter().zip(1..) {
+            scene.tiller_writes(version, status);
+        }
+        scene
+    }
+
+    fn tiller_writes(&self, version: i32, status: Status) {
+        let record = record(Medium::ConfigMap, &release("shop", version, status, MANIFEST));
+        self.0.lock().unwrap().put("configmaps", record.to_object());
+    }
+
+    /// `None` if it was killed.
+    async fn run(&self, undoes: bool, history: Option<usize>, halt: Halt) -> Option<()> {
+        let (selection, consent) = (Selection { namespace: TEAM.into(), releases: Vec::new(), history }, Consent { dry_run: false, yes: true });
+        let mut session = Session::start(&self.0, halt, 1, async move |cluster, console| {
+            let refused = if undoes { undo(&cluster, &selection, &console, consent).await? } else { migrate(&cluster, &selection, &console, consent).await? };
+            anyhow::ensure!(refused == 0, "it was refused");
+            Ok(())
+        });
+        let outcome = session.go_on().await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        outcome.map(Result::unwrap)
+    }
+
+    fn all(&self, plural: &str) -> Vec<Value> {
+        self.0.lock().unwrap().all(plural)
+    }
+
+    fn records(&self) -> Vec<Record> {
+        let of = |medium| self.all(kind_of(medium).plural).into_iter().map(move |object| Record::of(medium, &object).unwrap());
+        Medium::BOTH.into_iter().flat_map(of).collect()
+    }
+
+    fn tillers(&self) -> BTreeMap<u32, String> {
+        let own = self.records().into_iter().filter(|record| record.header.is_tillers());
+        own.map(|record| (record.header.revision(), record.digest())).collect()
+    }
+
+    fn helms(&self) -> Vec<String> {
+        let own = self.all("secrets").into_iter().filter(|secret| label(secret, "owner") == "helm");
+        own.map(|secret| format!("{} {}", label(&secret, "version"), label(&secret, "status"))).collect()
+    }
+
+    fn marks(&self) -> Value {
+        let metadata = self.all("services").remove(0)["metadata"].take();
+        json!([metadata["labels"], metadata["annotations"]])
+    }
+
+    fn assert_is_safe(&self, written: &BTreeMap<u32, String>) {
+        let stored: BTreeSet<String> = self.records().iter().map(Record::digest).collect();
+        assert!(written.values().all(|digest| stored.contains(digest)), "a record is lost");
+        let (tillers, helms) = (self.tillers(), self.helms());
+        assert!(tillers.is_empty() || tillers.last_key_value() == written.last_key_value(), "Tiller sees {tillers:?}");
+        let is_held_back = helms.last().is_none_or(|newest| newest.ends_with("pending-install"));
+        assert!(is_held_back || (helms.len() == written.len() && tillers.is_empty()), "Helm 3 sees {helms:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn killed_after_any_write_either_direction_finishes_the_job() {
+    for (first_undoes, second_undoes) in [(false, false), (false, true), (true, false), (true, true)] {
+        for write in 1.. {
+            let scene = Scene::new();
+            let (written, marks) = (scene.tillers(), scene.marks());
+            if first_undoes {
+                scene.run(false, None, Halt::Never).await;
+            }
+            let has_ended = scene.run(first_undoes, None, Halt::Freeze(write)).await.is_some();
+            scene.assert_is_safe(&written);
+            scene.run(second_undoes, None, Halt::Never).await;
+            scene.assert_is_safe(&written);
+            if second_undoes {
+                assert_eq!((scene.tillers(), scene.marks()), (written, marks), "write {write}");
+                assert!(scene.records().iter().all(|record| record.header.is_tillers() || record.header.name == "tillerguard-lock"));
+            } else {
+                assert_eq!(scene.helms(), ["1 superseded", "2 deployed", "3 failed", "4 failed"], "write {write}");
+                assert_eq!(scene.marks()[0]["app.kubernetes.io/managed-by"], "Helm");
+                assert_eq!(scene.records().iter().filter(|record| placeholder::is_one(record)).count(), 2);
+            }
+            if has_ended {
+                assert!(write > 16, "4 revisions are written 3 times each, and more besides");
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upgrade_by_tiller_after_a_kill_is_migrated_too() {
+    // Up to these writes, Tiller still has all its records.
+    for write in 3..12 {
+        let scene = Scene::new();
+        assert!(scene.run(false, None, Halt::Freeze(write)).await.is_none());
+        scene.tiller_writes(2, Superseded);
+        scene.tiller_writes(5, Deployed);
+        let written = scene.tillers();
+        scene.run(false, None, Halt::Never).await;
+        assert_eq!(scene.helms(), ["1 superseded", "2 superseded", "3 failed", "4 failed", "5 deployed"], "write {write}");
+        scene.run(true, None, Halt::Never).await;
+        assert_eq!((scene.tillers(), scene.marks()), (written, Scene::new().marks()), "write {write}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_history_keeps_the_deployed_revision_and_an_undo_gives_all_back() {
+    let scene = Scene::new();
+    let written = scene.tillers();
+    scene.run(false, Some(1), Halt::Never).await;
+    assert_eq!(scene.helms(), ["2 deployed", "4 failed"]);
+    scene.run(true, None, Halt::Never).await;
+    assert_eq!(scene.tillers(), written);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_that_helm_3_has_uninstalled_is_not_brought_back() {
+    let scene = Scene::new();
+    scene.run(false, None, Halt::Never).await;
+    for secret in scene.all("secrets").iter().filter(|secret| label(secret, "owner") == "helm") {
+        scene.0.lock().unwrap().remove("secrets", TEAM, name_of(secret));
+    }
+    scene.run(false, None, Halt::Never).await;
+    assert_eq!(scene.helms(), [""; 0]);
+}

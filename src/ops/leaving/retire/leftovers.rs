@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::decide::{is_tillers, selects};
 use super::estate::Estate;
 use crate::cluster::rbac::{Account, Rbac};
-use crate::cluster::{Cluster, kinds, name_of, namespace_of};
+use crate::cluster::objects::describe;
+use crate::cluster::{Cluster, name_of};
 use crate::json::{items, text};
 use crate::names::TLS_SECRET;
 use crate::text::{explain, shell_word};
@@ -17,9 +18,7 @@ pub async fn find(cluster: &Cluster, estate: &Estate) -> Vec<String> {
         return Vec::new();
     }
     let namespace = name_of(&estate.object);
-    let is_ours = |kind: &str, home: &str, name: &str| {
-        estate.ours.iter().any(|(own, object)| (own.name, namespace_of(object), name_of(object)) == (kind, home, name))
-    };
+    let ours: BTreeSet<String> = estate.ours.iter().map(|(kind, object)| describe(*kind, object)).collect();
     let pods = || estate.tillers.iter().flat_map(|tiller| tiller.pods.iter().chain([tiller.template()]));
     // Before `setup`, Tiller most likely ran as `default`.
     let accounts: BTreeSet<&str> = pods().map(service_account).chain(["default"]).collect();
@@ -28,17 +27,12 @@ pub async fn find(cluster: &Cluster, estate: &Estate) -> Vec<String> {
     match Rbac::read(cluster, [""]).await {
         Ok(rbac) => {
             let grants = accounts.iter().flat_map(|name| rbac.grants(&Account { namespace, name }));
-            let mut grants: Vec<_> = grants.filter(|grant| grant.subject()["kind"] != "Group").collect();
-            grants.retain(|grant| {
-                let home = namespace_of(grant.binding());
-                let kind = if home.is_empty() { kinds::CLUSTER_ROLE_BINDING } else { kinds::ROLE_BINDING };
-                !is_ours(kind.name, home, name_of(grant.binding()))
-            });
-            commands.extend(grants.iter().map(|grant| format!("{}   # {}", grant.unbind_command(), grant.describe())));
+            let grants = grants.filter(|grant| grant.subject()["kind"] != "Group" && !ours.contains(&grant.binding_text()));
+            commands.extend(grants.map(|grant| format!("{}   # {}", grant.unbind_command(), grant.describe())));
         }
         Err(error) => commands.push(format!("# its bindings could not be listed: {}", explain(&error))),
     }
-    let own_accounts = accounts.iter().filter(|name| **name != "default" && !is_ours(kinds::SERVICE_ACCOUNT.name, namespace, name));
+    let own_accounts = accounts.iter().filter(|name| **name != "default" && !ours.contains(&format!("ServiceAccount {namespace}/{name}")));
     commands.extend(own_accounts.map(|name| format!("kubectl -n {namespace} delete serviceaccount {name}")));
 
     let volumes = estate.tillers.iter().flat_map(|tiller| items(&tiller.template()["spec"]["volumes"]));
