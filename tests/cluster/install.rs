@@ -73,3 +73,25 @@ fn the_warn_overlay_refuses_nothing_until_a_namespace_asks_from_1_28() {
         try_out(namespace, &unsafe_pod()).stderr.contains("failed calling webhook \"helm-labels.")
     });
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn without_the_apiservice_overlay_people_log_in_by_csr_from_1_19() {
+    // An older server takes its own overlay with the component added, as the manual says.
+    let (folder, overlay) = (tempfile::tempdir().unwrap(), kustomization());
+    program("cp", "-r deploy").arg(folder.path()).run().ok();
+    let file = folder.path().join(overlay).join("kustomization.yaml");
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + "  - ../../components/no-apiservice\n").unwrap();
+    let older = file.parent().unwrap().to_str().unwrap();
+    let objects = render(if overlay == "deploy" { "deploy/overlays/no-apiservice" } else { older });
+
+    let _guard = Guard::start();
+    kubectl("delete apiservice v1.tillerguard.dev").run().ok();
+    apply(&objects);
+    assert!(!exists("apiservice v1.tillerguard.dev"));
+    let (namespace, person) = (with_tiller("csr-only"), Person::new("csr-only", ""));
+    try_out(namespace, &unsafe_pod()).exits(1).says("unsafe Tiller");
+    tillerguard("grant -n csr-only --user csr-only --via csr").run().ok();
+    eventually("the grant works", || person.run("login -n csr-only --via csr").code == 0);
+    assert!(person.is_trusted_in(namespace));
+}

@@ -62,7 +62,8 @@ impl Scene {
 
     fn states(&self) -> Vec<String> {
         let listed = self.run("releases -o json").json();
-        let state = |release: &Value| format!("{} {}", release["name"].as_str().unwrap(), release["state"].as_str().unwrap());
+        let state =
+            |release: &Value| format!("{} {}", release["name"].as_str().unwrap(), release["state"].as_str().unwrap());
         listed["releases"].as_array().unwrap().iter().map(state).collect()
     }
 
@@ -90,7 +91,10 @@ fn a_release_goes_to_helm_3_with_its_twins_and_comes_back_as_it_was() {
     scene.helm(advice.split_once("  helm ").unwrap().1).says("superseded").says("deployed");
     assert_eq!(scene.states(), ["blog helm2", "shop migrated"]);
     let marked = scene.metadata("shop");
-    assert_eq!(json!([marked[0], marked[1], marked[2]["meta.helm.sh/release-name"]]), json!([metadata[0], {"app.kubernetes.io/managed-by": "Helm"}, "shop"]));
+    assert_eq!(
+        json!([marked[0], marked[1], marked[2]["meta.helm.sh/release-name"]]),
+        json!([metadata[0], {"app.kubernetes.io/managed-by": "Helm"}, "shop"])
+    );
 
     // Neither storage shows it to Tiller again, whichever way setup goes.
     for flags in ["--undo", ""] {
@@ -102,7 +106,10 @@ fn a_release_goes_to_helm_3_with_its_twins_and_comes_back_as_it_was() {
     scene.run("migrate shop --yes").ok().says("Nothing to do");
     scene.run("migrate --undo --yes").ok().says("give shop back to Tiller");
     assert_eq!((scene.records("secrets"), scene.metadata("shop")), (before, metadata));
-    assert!(!exists("-n there-and-back secrets -l owner=helm") && !exists("-n there-and-back secrets -l tillerguard.dev/set-aside"));
+    assert!(
+        !exists("-n there-and-back secrets -l owner=helm")
+            && !exists("-n there-and-back secrets -l tillerguard.dev/set-aside")
+    );
 }
 
 #[test]
@@ -141,7 +148,10 @@ fn an_undo_is_refused_once_either_helm_has_used_the_release() {
 
     let output = scene.run("migrate --undo --yes").exits(1).says("refused: uninstalled: Helm 3 has uninstalled it");
     let output = output.says("refused: rolled: Helm 3 has upgraded, rolled back").says("refused: kept: Helm 3 has");
-    assert_eq!(scene.states(), ["diverged diverged", "kept migrated", "rolled migrated", "uninstalled migrated", "untouched helm2"]);
+    assert_eq!(
+        scene.states(),
+        ["diverged diverged", "kept migrated", "rolled migrated", "uninstalled migrated", "untouched helm2"]
+    );
     scene.run("retire --backup all --abandon untouched --yes").exits(1).says("diverged has diverged");
     follow(&output.says("refused: diverged: Helm 2 has written"), "&& ");
     scene.run("migrate diverged --yes").ok().says("keep Tiller from writing diverged.v1 again");
@@ -157,7 +167,9 @@ fn a_release_with_a_fault_is_refused_whole_and_the_others_go_on() {
     scene.store(&record("pending", 3, "PENDING_UPGRADE", "refusing", ""));
     scene.store(&record("homeless", 1, "DEPLOYED", "refusing-gone", ""));
     scene.kubectl(r#"patch configmap corrupt.v1 -p '{"data": {"release": "H4sIAAAA"}}'"#);
-    kubectl("-n refusing replace -f -").feed(record("bomb", 1, "SUPERSEDED", "refusing", &" ".repeat(33 << 20)).to_string()).ok();
+    kubectl("-n refusing replace -f -")
+        .feed(record("bomb", 1, "SUPERSEDED", "refusing", &" ".repeat(33 << 20)).to_string())
+        .ok();
     let foreign = json!({"data": record("someone", 1, "SUPERSEDED", "refusing", "")["data"]});
     scene.kubectl(&format!("patch configmap foreign.v1 -p '{foreign}'"));
     // Helm 3 has a release of one name, and another that owns an object.
@@ -209,7 +221,11 @@ fn a_releases_namespace_is_not_taken_for_tillers() {
     let scene = Scene::new("tillers-own");
     scene.store(&record("shop", 1, "DEPLOYED", new_namespace("releases-own"), ""));
     for words in ["migrate --yes", "retire --backup all --yes", "releases export --file all"] {
-        tillerguard(&format!("{words} -n releases-own")).current_dir(&scene.folder).run().exits(2).says("give -n tillers-own");
+        tillerguard(&format!("{words} -n releases-own"))
+            .current_dir(&scene.folder)
+            .run()
+            .exits(2)
+            .says("give -n tillers-own");
     }
     scene.kubectl(r#"patch deployment tiller-deploy --type json -p '[{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": ["--storage=sql"]}]'"#);
     scene.kubectl("delete configmap shop.v1");
@@ -264,11 +280,17 @@ fn retire_removes_what_is_tillers_and_keeps_the_next_one_out() {
     assert_eq!(std::fs::read(scene.folder.path().join("all")).unwrap(), backup);
 
     follow(&output, "needs it:\n  ");
-    assert!(!exists("-n retired deployments,services,roles,rolebindings") && !exists("-n retired serviceaccount/tiller"));
+    assert!(
+        !exists("-n retired deployments,services,roles,rolebindings") && !exists("-n retired serviceaccount/tiller")
+    );
     let names = scene.kubectl("get secrets,configmaps -o name").stdout;
-    let mut names: Vec<&str> = names.lines().filter(|name| !name.contains("-token-") && !name.contains("kube-root-ca")).collect();
+    let mut names: Vec<&str> =
+        names.lines().filter(|name| !name.contains("-token-") && !name.contains("kube-root-ca")).collect();
     names.sort_unstable();
-    assert_eq!(names, ["configmap/relic", "configmap/shop", "secret/sh.helm.release.v1.shop.v1", "secret/sh.helm.release.v1.shop.v2"]);
+    assert_eq!(
+        names,
+        ["configmap/relic", "configmap/shop", "secret/sh.helm.release.v1.shop.v1", "secret/sh.helm.release.v1.shop.v2"]
+    );
     assert_eq!(scene.run("certs -o json").ok().json()["certificates"][0]["revoked"], true);
     assert!(exists(&crate::certificates::stored("ca", "retired")));
     try_out("retired", &workload("Deployment", &safe_pod())).exits(1).says("retired").says("Helm 3");
@@ -286,7 +308,8 @@ fn retire_starts_tiller_again_if_it_wrote_while_it_was_stopping() {
     setup("last-minute", "").ok();
     let pod = scene.kubectl("get pods -o name").stdout;
     scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": ["example.com/wait"]}}}}'"#));
-    let mut running = Running::start(&format!("retire -n last-minute --yes --backup {}/all", scene.folder.path().display()));
+    let mut running =
+        Running::start(&format!("retire -n last-minute --yes --backup {}/all", scene.folder.path().display()));
     eventually("Tiller is stopping", || tiller("last-minute")["spec"]["replicas"] == 0);
     create("last-minute", &as_secret(record("late", 1, "DEPLOYED", "last-minute", ""))).ok();
     scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": null}}}}'"#));

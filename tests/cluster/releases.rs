@@ -37,7 +37,8 @@ pub fn record(release: &str, revision: usize, status: &str, namespace: &str, man
     for (tag, field) in [(1, release), (5, manifest), (8, namespace)] {
         prost::encoding::string::encode(tag, &field.to_owned(), &mut message);
     }
-    let statuses = ["UNKNOWN", "DEPLOYED", "DELETED", "SUPERSEDED", "FAILED", "DELETING", "PENDING_INSTALL", "PENDING_UPGRADE"];
+    let statuses =
+        ["UNKNOWN", "DEPLOYED", "DELETED", "SUPERSEDED", "FAILED", "DELETING", "PENDING_INSTALL", "PENDING_UPGRADE"];
     let code = statuses.iter().position(|known| *known == status).unwrap();
     // Info, with nothing but the code of its Status.
     prost::encoding::bytes::encode(2, &vec![0x0a, 2, 0x08, u8::try_from(code).unwrap()], &mut message);

@@ -37,8 +37,21 @@ fn check_points_sarif_at_the_line() {
     let log = tillerguard("check -o sarif ./examples/unsafe-tiller.yaml").run().exits(1).json();
     let result = &log["runs"][0]["results"][0];
     assert_eq!([&log["version"], &result["ruleId"], &result["level"]], ["2.1.0", "default-service-account", "error"]);
-    let place = json!({"artifactLocation": {"uri": "examples/unsafe-tiller.yaml"}, "region": {"startLine": 2}});
+    let region = json!({"startLine": 2, "startColumn": 1, "endLine": 2, "endColumn": 1});
+    let place = json!({"artifactLocation": {"uri": "examples/unsafe-tiller.yaml"}, "region": region});
     assert_eq!(result["locations"][0]["physicalLocation"], place);
+    let absolute = std::path::absolute("examples/unsafe-tiller.yaml").unwrap();
+    assert_eq!(tillerguard("check -o sarif").arg(absolute).run().exits(1).json(), log);
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn checks_sarif_is_what_github_takes() {
+    let folder = tempfile::tempdir().unwrap();
+    let odd = folder.path().join("a b#c%.yaml");
+    std::fs::write(&odd, UNSAFE).unwrap();
+    validate_sarif(&tillerguard("check -o sarif examples/unsafe-tiller.yaml -").arg(odd).feed(UNSAFE).exits(1));
+    validate_sarif(&tillerguard("check -o sarif examples/review-safe.json").run());
 }
 
 #[test]

@@ -110,6 +110,14 @@ pub fn readme_commands(prefix: &str) -> Vec<String> {
     lines.map(|line| line.split(['#', '|', '&']).next().unwrap().trim().to_owned()).collect()
 }
 
+/// Against the schema and GitHub's rules.
+#[track_caller]
+pub fn validate_sarif(output: &Output) {
+    let file = tempfile::Builder::new().suffix(".sarif").tempfile().unwrap();
+    std::fs::write(&file, &output.stdout).unwrap();
+    program("tests/lab/validate-sarif", "").arg(file.path()).run().ok();
+}
+
 pub fn corpus(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus").join(path)
 }

@@ -22,7 +22,8 @@ pub fn name(release: &str) -> String {
 
 pub fn object(medium: Medium, namespace: &str, release: &str) -> Value {
     let notice = if medium == Medium::Secret { BASE64_STANDARD.encode(NOTICE) } else { NOTICE.to_owned() };
-    let mut object = kind_of(medium).object(namespace, &name(release), json!({"immutable": true, "data": {"release": notice}}));
+    let mut object =
+        kind_of(medium).object(namespace, &name(release), json!({"immutable": true, "data": {"release": notice}}));
     object["metadata"]["labels"] = json!({PLACEHOLDER_LABEL: "true"});
     object["metadata"]["annotations"] = json!({FORMAT_ANNOTATION: "1"});
     object

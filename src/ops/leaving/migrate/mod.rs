@@ -87,7 +87,9 @@ pub async fn unfinished(cluster: &Cluster, namespace: &str, histories: &[History
         let mut case = match Case::open(&context, history).await {
             Ok(case) if case.may_be_unfinished() => case,
             // Its records are about to be deleted on the strength of Helm 3's.
-            Err(error) if !history.migrated.is_empty() => return Err(error.context(format!("can't check {}", history.name))),
+            Err(error) if !history.migrated.is_empty() => {
+                return Err(error.context(format!("can't check {}", history.name)));
+            }
             _ => continue,
         };
         case.read_revisions(cluster, async |_, _| Ok(())).await?;

@@ -24,7 +24,10 @@ impl Scene {
         api.put("namespaces", json!({"metadata": {"name": TEAM}}));
         api.put("deployments", tiller_deployment());
         let labels = json!({"app.kubernetes.io/managed-by": "Tiller"});
-        api.put("services", json!({"metadata": {"name": "web", "namespace": TEAM, "labels": labels, "annotations": {}}}));
+        api.put(
+            "services",
+            json!({"metadata": {"name": "web", "namespace": TEAM, "labels": labels, "annotations": {}}}),
+        );
         let scene = Self(Arc::new(Mutex::new(api)));
         for (status, version) in STATUSES.into_iter().zip(1..) {
             scene.tiller_writes(version, status);
@@ -39,9 +42,16 @@ impl Scene {
 
     /// `None` if it was killed.
     async fn run(&self, undoes: bool, history: Option<usize>, halt: Halt) -> Option<()> {
-        let (selection, consent) = (Selection { namespace: TEAM.into(), releases: Vec::new(), history }, Consent { dry_run: false, yes: true });
+        let (selection, consent) = (
+            Selection { namespace: TEAM.into(), releases: Vec::new(), history },
+            Consent { dry_run: false, yes: true },
+        );
         let mut session = Session::start(&self.0, halt, 1, async move |cluster, console| {
-            let refused = if undoes { undo(&cluster, &selection, &console, consent).await? } else { migrate(&cluster, &selection, &console, consent).await? };
+            let refused = if undoes {
+                undo(&cluster, &selection, &console, consent).await?
+            } else {
+                migrate(&cluster, &selection, &console, consent).await?
+            };
             anyhow::ensure!(refused == 0, "it was refused");
             Ok(())
         });
@@ -55,7 +65,9 @@ impl Scene {
     }
 
     fn records(&self) -> Vec<Record> {
-        let of = |medium| self.all(kind_of(medium).plural).into_iter().map(move |object| Record::of(medium, &object).unwrap());
+        let of = |medium| {
+            self.all(kind_of(medium).plural).into_iter().map(move |object| Record::of(medium, &object).unwrap())
+        };
         Medium::BOTH.into_iter().flat_map(of).collect()
     }
 
@@ -99,7 +111,12 @@ async fn killed_after_any_write_either_direction_finishes_the_job() {
             scene.assert_is_safe(&written);
             if second_undoes {
                 assert_eq!((scene.tillers(), scene.marks()), (written, marks), "write {write}");
-                assert!(scene.records().iter().all(|record| record.header.is_tillers() || record.header.name == "tillerguard-lock"));
+                assert!(
+                    scene
+                        .records()
+                        .iter()
+                        .all(|record| record.header.is_tillers() || record.header.name == "tillerguard-lock")
+                );
             } else {
                 assert_eq!(scene.helms(), ["1 superseded", "2 deployed", "3 failed", "4 failed"], "write {write}");
                 assert_eq!(scene.marks()[0]["app.kubernetes.io/managed-by"], "Helm");
@@ -123,7 +140,11 @@ async fn an_upgrade_by_tiller_after_a_kill_is_migrated_too() {
         scene.tiller_writes(5, Deployed);
         let written = scene.tillers();
         scene.run(false, None, Halt::Never).await;
-        assert_eq!(scene.helms(), ["1 superseded", "2 superseded", "3 failed", "4 failed", "5 deployed"], "write {write}");
+        assert_eq!(
+            scene.helms(),
+            ["1 superseded", "2 superseded", "3 failed", "4 failed", "5 deployed"],
+            "write {write}"
+        );
         scene.run(true, None, Halt::Never).await;
         assert_eq!((scene.tillers(), scene.marks()), (written, Scene::new().marks()), "write {write}");
     }

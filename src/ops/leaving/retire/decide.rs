@@ -48,7 +48,8 @@ pub fn plan(retirement: &Retirement, estate: Estate) -> Result<Plan> {
     if let names @ [_, ..] = abandoned.map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }
-    let services: Vec<Value> = estate.services.iter().filter(|service| is_tillers(service, &estate.tillers)).cloned().collect();
+    let services: Vec<Value> =
+        estate.services.iter().filter(|service| is_tillers(service, &estate.tillers)).cloned().collect();
     let Estate { object, tillers, store, records, placeholders, backed_up, ours, certificates, warnings, .. } = estate;
     plan.warnings.extend(warnings);
 
@@ -102,19 +103,26 @@ fn ensure_removable(tiller: &TillerWorkload) -> Result<()> {
 /// One that leads to Tiller's port, or that `helm init` made.
 pub fn is_tillers(service: &Value, tillers: &[TillerWorkload]) -> bool {
     let has_its_port = |port: &Value| port["port"] == GRPC_PORT || port["targetPort"] == GRPC_PORT;
-    let is_helms = name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
+    let is_helms =
+        name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
     is_helms || (selects(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))
 }
 
 pub fn selects(service: &Value, tillers: &[TillerWorkload]) -> bool {
-    let Some(selector) = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty()) else { return false };
-    tillers.iter().any(|tiller| selector.iter().all(|(key, value)| tiller.template()["metadata"]["labels"][key] == *value))
+    let Some(selector) = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty()) else {
+        return false;
+    };
+    tillers
+        .iter()
+        .any(|tiller| selector.iter().all(|(key, value)| tiller.template()["metadata"]["labels"][key] == *value))
 }
 
 /// Why the label may not keep the next Tiller out.
 fn weak_guard(namespace: &str, estate: &Estate) -> Option<String> {
     let mode = match &estate.default_mode {
-        None => return Some("tillerguard is not installed, so nothing will refuse the next helm init until it is".into()),
+        None => {
+            return Some("tillerguard is not installed, so nothing will refuse the next helm init until it is".into());
+        }
         Some(Err(cause)) if label(&estate.object, MODE_LABEL).is_empty() => {
             return Some(format!("in warn or off mode a new Tiller is not refused, and the mode is unknown: {cause}"));
         }

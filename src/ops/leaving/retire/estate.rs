@@ -10,11 +10,11 @@ use crate::cluster::{Cluster, name_of, refusal_code};
 use crate::names::{PRODUCT, TLS_SECRET};
 use crate::ops::access::GRANT_LABEL;
 use crate::ops::access::ledger::Ledger;
+use crate::ops::audit;
 use crate::ops::backup::{self, BackupFile};
 use crate::ops::leaving::migrate;
 use crate::ops::records::{self, EVERY_RECORD, History, State, Summary, placeholder};
 use crate::ops::setup::MadeObjects;
-use crate::ops::audit;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::{Header, Medium, Record};
@@ -59,7 +59,8 @@ impl Estate {
         let store = records::store_of(&tillers, namespace)?;
         let mut estate = Self { object, tillers, store, ..Self::default() };
         if retirement.backup.exists() {
-            estate.backed_up = Some(BackupFile::open(&retirement.backup)?.entries.into_iter().map(|(_, entry)| entry).collect());
+            estate.backed_up =
+                Some(BackupFile::open(&retirement.backup)?.entries.into_iter().map(|(_, entry)| entry).collect());
         } else {
             backup::ensure_writable(&retirement.backup)?;
         }
@@ -77,7 +78,9 @@ impl Estate {
 
     async fn read_releases(&mut self, cluster: &Cluster, retirement: &Retirement) -> Result<()> {
         let store = &self.store.clone();
-        if let Some(writer) = records::outside_writers(cluster, &retirement.namespace, store).await.iter().flatten().next() {
+        if let Some(writer) =
+            records::outside_writers(cluster, &retirement.namespace, store).await.iter().flatten().next()
+        {
             bail!("{} also keeps its releases in {store}: stop it first", writer.describe());
         }
         for (medium, selector) in EVERY_RECORD {
@@ -117,7 +120,8 @@ impl Estate {
     }
 
     async fn read_ours(&mut self, cluster: &Cluster, namespace: &str) -> Result<()> {
-        self.ours.extend(cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?.map(|secret| (kinds::SECRET, secret)));
+        self.ours
+            .extend(cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?.map(|secret| (kinds::SECRET, secret)));
         for kind in [kinds::ROLE_BINDING, kinds::ROLE] {
             for granted in cluster.list(kind.all_in(namespace).labelled(GRANT_LABEL)).await? {
                 // The right to make CSRs has its binding's name, and a namespace's admin can't see it.
@@ -135,7 +139,8 @@ impl Estate {
 
         let live = async {
             let ledger = Ledger::open(cluster).await?;
-            let listed = ledger.list(cluster, namespace, |_| ()).await?.into_iter().map(|certificate| certificate.status);
+            let listed =
+                ledger.list(cluster, namespace, |_| ()).await?.into_iter().map(|certificate| certificate.status);
             anyhow::Ok((ledger, listed.filter(|status| !status.revoked).map(|status| status.serial).collect()))
         };
         match live.await {

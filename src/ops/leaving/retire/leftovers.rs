@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::decide::{is_tillers, selects};
 use super::estate::Estate;
-use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::objects::describe;
+use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, name_of};
 use crate::json::{items, text};
 use crate::names::TLS_SECRET;
@@ -27,20 +27,30 @@ pub async fn find(cluster: &Cluster, estate: &Estate) -> Vec<String> {
     match Rbac::read(cluster, [""]).await {
         Ok(rbac) => {
             let grants = accounts.iter().flat_map(|name| rbac.grants(&Account { namespace, name }));
-            let grants = grants.filter(|grant| grant.subject()["kind"] != "Group" && !ours.contains(&grant.binding_text()));
+            let grants =
+                grants.filter(|grant| grant.subject()["kind"] != "Group" && !ours.contains(&grant.binding_text()));
             commands.extend(grants.map(|grant| format!("{}   # {}", grant.unbind_command(), grant.describe())));
         }
         Err(error) => commands.push(format!("# its bindings could not be listed: {}", explain(&error))),
     }
-    let own_accounts = accounts.iter().filter(|name| **name != "default" && !ours.contains(&format!("ServiceAccount {namespace}/{name}")));
+    let own_accounts = accounts
+        .iter()
+        .filter(|name| **name != "default" && !ours.contains(&format!("ServiceAccount {namespace}/{name}")));
     commands.extend(own_accounts.map(|name| format!("kubectl -n {namespace} delete serviceaccount {name}")));
 
     let volumes = estate.tillers.iter().flat_map(|tiller| items(&tiller.template()["spec"]["volumes"]));
     let secrets: BTreeSet<&str> = volumes.map(|volume| text(&volume["secret"]["secretName"])).collect();
     let secrets = secrets.into_iter().filter(|name| !["", TLS_SECRET].contains(name));
-    commands.extend(secrets.map(|name| format!("kubectl -n {namespace} delete secret {}   # Tiller mounted it", shell_word(name))));
+    commands.extend(
+        secrets.map(|name| format!("kubectl -n {namespace} delete secret {}   # Tiller mounted it", shell_word(name))),
+    );
 
-    let services = estate.services.iter().filter(|service| selects(service, &estate.tillers) && !is_tillers(service, &estate.tillers));
-    commands.extend(services.map(|service| format!("kubectl -n {namespace} delete service {}   # it selected Tiller's pods", name_of(service))));
+    let services = estate
+        .services
+        .iter()
+        .filter(|service| selects(service, &estate.tillers) && !is_tillers(service, &estate.tillers));
+    commands.extend(services.map(|service| {
+        format!("kubectl -n {namespace} delete service {}   # it selected Tiller's pods", name_of(service))
+    }));
     commands
 }

@@ -41,7 +41,13 @@ impl RemoveRecords {
     ) -> Result<(SaveRecords, Self)> {
         let (path, exists) = (retirement.backup.clone(), backed_up.is_some());
         backed_up.map(|entries| ensure_holds(&path, &entries, &records)).transpose()?;
-        let save = SaveRecords { store: store.clone(), path: path.clone(), exists, records: records.clone(), stopped: stopped.to_vec() };
+        let save = SaveRecords {
+            store: store.clone(),
+            path: path.clone(),
+            exists,
+            records: records.clone(),
+            stopped: stopped.to_vec(),
+        };
         Ok((save, Self { store, path, records, placeholders }))
     }
 }
@@ -85,10 +91,13 @@ impl Step for SaveRecords {
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        let seen: BTreeSet<_> = self.records.iter().map(|record| (&record.header.uid, &record.header.resource_version)).collect();
+        let seen: BTreeSet<_> =
+            self.records.iter().map(|record| (&record.header.uid, &record.header.resource_version)).collect();
         for header in records::every_header(cluster, &self.store).await? {
             // One with no release in it was passed over.
-            if !seen.contains(&(&header.uid, &header.resource_version)) && records::fetch(cluster, &header).await?.payload().is_some() {
+            if !seen.contains(&(&header.uid, &header.resource_version))
+                && records::fetch(cluster, &header).await?.payload().is_some()
+            {
                 bail!(Stale(header.to_string()));
             }
         }
@@ -108,8 +117,14 @@ impl Step for SaveRecords {
 #[async_trait(?Send)]
 impl Step for RemoveRecords {
     fn describe(&self) -> Vec<String> {
-        let placeholders = (!self.placeholders.is_empty()).then(|| format!(", and the {} placeholders of migrate", self.placeholders.len()));
-        vec![format!("delete {} release records in {}{}", self.records.len(), self.store, placeholders.unwrap_or_default())]
+        let placeholders = (!self.placeholders.is_empty())
+            .then(|| format!(", and the {} placeholders of migrate", self.placeholders.len()));
+        vec![format!(
+            "delete {} release records in {}{}",
+            self.records.len(),
+            self.store,
+            placeholders.unwrap_or_default()
+        )]
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -127,6 +142,9 @@ impl Step for RemoveRecords {
 
     /// From here on Tiller would see only some of its records, so it stays stopped.
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
-        Some(format!("Tiller is stopped, and {} holds every release record; run this again to finish", self.path.display()))
+        Some(format!(
+            "Tiller is stopped, and {} holds every release record; run this again to finish",
+            self.path.display()
+        ))
     }
 }

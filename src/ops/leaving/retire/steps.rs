@@ -55,10 +55,14 @@ impl Step for ShutDown {
     async fn recover(&self, run: &Run<'_>) -> Option<String> {
         let stop = self.stop.as_ref()?;
         // An earlier run set the label, and may have begun to delete.
-        let Some(label) = &self.label else { return Some("Tiller is stopped, and no release is lost; run this again".into()) };
+        let Some(label) = &self.label else {
+            return Some("Tiller is stopped, and no release is lost; run this again".into());
+        };
         match label.take_back(&run.cluster).await {
             Ok(()) => stop.recover(run).await,
-            Err(error) => Some(format!("Tiller may be stopped ({}), and no release is lost; run this again", explain(&error))),
+            Err(error) => {
+                Some(format!("Tiller may be stopped ({}), and no release is lost; run this again", explain(&error)))
+            }
         }
     }
 }
@@ -106,8 +110,12 @@ impl Step for RemoveWorkload {
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let Self(workload) = self;
         wait_for("a quiet moment to delete the workload", SETTLE, async || {
-            let Some(now) = run.cluster.get(workload.kind, workload.namespace(), workload.name()).await? else { return Ok(true) };
-            if now["metadata"]["uid"] != workload.object["metadata"]["uid"] || now["spec"]["template"] != *workload.template() {
+            let Some(now) = run.cluster.get(workload.kind, workload.namespace(), workload.name()).await? else {
+                return Ok(true);
+            };
+            if now["metadata"]["uid"] != workload.object["metadata"]["uid"]
+                || now["spec"]["template"] != *workload.template()
+            {
                 bail!(Stale(workload.describe()));
             }
             match run.cluster.delete(workload.kind, &now).await {

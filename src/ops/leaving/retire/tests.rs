@@ -44,7 +44,11 @@ fn only_a_release_that_is_changing_hands_can_not_be_abandoned() {
         (Whereabouts::ChangingHands, [1, 1]),
     ] {
         let estate = Estate { releases: vec![("shop".into(), whereabouts)], ..estate() };
-        assert_eq!([&[][..], &["shop"]].map(|names| obstacles(&retirement(names), &estate).len()), expected, "{whereabouts:?}");
+        assert_eq!(
+            [&[][..], &["shop"]].map(|names| obstacles(&retirement(names), &estate).len()),
+            expected,
+            "{whereabouts:?}"
+        );
     }
 }
 
@@ -71,13 +75,17 @@ fn a_workload_with_other_containers_or_other_storage_is_left_alone() {
         refusal(estate)
     };
     let image = crate::testing::IMAGE;
-    assert!(with(json!([{"name": "tiller", "image": image}, {"name": "operator", "image": "a"}])).contains("(operator)"));
+    assert!(
+        with(json!([{"name": "tiller", "image": image}, {"name": "operator", "image": "a"}])).contains("(operator)")
+    );
     assert!(with(json!([{"name": "tiller", "image": image, "args": ["--storage=sql"]}])).contains("SQL"));
 }
 
 #[test]
 fn says_when_the_label_will_not_keep_a_tiller_out() {
-    for (default_mode, warning) in [(None, "not installed"), (Some(Ok(Mode::Warn)), "in warn mode"), (Some(Err("403".into())), "unknown")] {
+    for (default_mode, warning) in
+        [(None, "not installed"), (Some(Ok(Mode::Warn)), "in warn mode"), (Some(Err("403".into())), "unknown")]
+    {
         assert!(plan(&retirement(&[]), Estate { default_mode, ..estate() }).unwrap().warnings[0].contains(warning));
     }
 }
