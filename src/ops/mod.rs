@@ -7,6 +7,7 @@ pub mod ca;
 pub mod conversion;
 pub mod dev;
 pub mod leaving;
+pub mod manifests;
 pub mod reach;
 pub mod records;
 pub mod restart;

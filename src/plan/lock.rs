@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::rand;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Console;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, WritePermit, annotation, refusal_code};
+use crate::cluster::{Cluster, Right, WritePermit, annotation, refusal_code};
 use crate::names::FORMAT_ANNOTATION;
 
 const NAME: &str = "tillerguard-lock";
@@ -56,11 +56,11 @@ impl Locks {
     /// `None` for a namespace that does not exist, and so holds no record.
     async fn take_one(&self, cluster: &Cluster, console: &dyn Console, namespace: &str) -> Result<Option<Kind>> {
         let mut refusals = Vec::new();
-        for kind in KINDS {
+        for kind in usable_kinds(cluster, namespace).await? {
             let mut lock = kind.object(namespace, NAME, json!({}));
             lock["metadata"]["annotations"] = json!({FORMAT_ANNOTATION: "1", HOLDER: self.holder});
             let taken = match wait_until_free(cluster, console, kind, namespace).await? {
-                Some(abandoned) => cluster.change(kind, &abandoned, lock).await,
+                Some(abandoned) => rewrite(cluster, kind, abandoned, lock).await,
                 None => cluster.create(kind, &lock).await,
             };
             let Err(error) = taken else { return Ok(Some(kind)) };
@@ -116,8 +116,7 @@ impl Locks {
     async fn renew(&self, cluster: &Cluster, renewals: u64) -> Result<Option<&str>> {
         for (kind, namespace) in &self.held {
             let Some(lock) = self.ours(cluster, *kind, namespace).await? else { return Ok(Some(namespace)) };
-            cluster
-                .change(*kind, &lock, json!({"metadata": {"annotations": {RENEWALS: renewals.to_string()}}}))
+            rewrite(cluster, *kind, lock, json!({"metadata": {"annotations": {RENEWALS: renewals.to_string()}}}))
                 .await?;
         }
         Ok(None)
@@ -142,6 +141,32 @@ impl Locks {
     async fn ours(&self, cluster: &Cluster, kind: Kind, namespace: &str) -> Result<Option<Value>> {
         Ok(cluster.get(kind, namespace, NAME).await?.filter(|lock| annotation(lock, HOLDER) == self.holder))
     }
+}
+
+/// Fails if the user can keep a lock of neither kind. One that they may not delete only holds the next run up.
+pub async fn usable_kinds(cluster: &Cluster, namespace: &str) -> Result<Vec<Kind>> {
+    let mut usable = Vec::new();
+    for (kind, verb) in KINDS.into_iter().zip(["patch", "update"]) {
+        let may = async |verb: &str| {
+            cluster.may(&Right::new(verb, kind, namespace, if verb == "create" { "" } else { NAME })).await
+        };
+        usable.extend((may("create").await? && may(verb).await?).then_some(kind));
+    }
+    ensure!(
+        !usable.is_empty(),
+        "to lock the release records you must be able to create and patch configmaps in {namespace}, or to create and \
+         update secrets there. Ask a cluster administrator"
+    );
+    Ok(usable)
+}
+
+/// With the verb that whoever may run `setup` has on that kind already.
+async fn rewrite(cluster: &Cluster, kind: Kind, mut lock: Value, change: Value) -> Result<Value> {
+    if kind == kinds::CONFIG_MAP {
+        return cluster.change(kind, &lock, change).await;
+    }
+    json_patch::merge(&mut lock, &change);
+    cluster.replace(kind, &lock).await
 }
 
 /// Returns the lock if it has been abandoned, and fails as soon as its holder shows a sign of life.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::lock::Locks;
+use super::lock::{Locks, usable_kinds};
 use super::{Console, Plan};
 use crate::cluster::{Cluster, Right};
 
@@ -34,6 +34,10 @@ impl Plan {
             return Ok(false);
         }
         self.check_rights(cluster).await?;
+        let namespaces: BTreeSet<String> = self.steps.iter().flat_map(|step| step.locks()).collect();
+        for namespace in &namespaces {
+            usable_kinds(cluster, namespace).await.context("nothing was changed")?;
+        }
         for step in &self.steps {
             step.check(cluster).await.context("nothing was changed")?;
         }
@@ -46,7 +50,6 @@ impl Plan {
 
         let interruption = console.interruption()?;
         let mut locks = Locks::default();
-        let namespaces: BTreeSet<String> = self.steps.iter().flat_map(|step| step.locks()).collect();
         let taken = tokio::select! {
             taken = locks.take(cluster, console, namespaces) => taken,
             signal = interruption => Err(anyhow!("stopped by {signal}")),

@@ -59,3 +59,31 @@ fn a_backup_restores_every_byte_into_the_storage_that_tiller_reads() {
     releases("import -n saved --file all --yes").ok();
     assert_eq!(records(&proxy, "saved", "secrets"), truth);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_lock_is_counted_among_the_rights_and_the_room_that_an_import_needs() {
+    let (proxy, folder) = (Proxy::start(), tempfile::tempdir().unwrap());
+    let releases = |words: &str| tillerguard(&format!("releases {words} --file all")).current_dir(&folder).run();
+    old_install(&proxy, "tight-from", "warn", 0, &[record("shop", 1, "DEPLOYED", "default", "")]);
+    releases("export -n tight-from").ok();
+    old_install(&proxy, "tight", "warn", 0, &[]);
+
+    kubectl("-n tight create role restorer --verb create,get,list --resource configmaps,secrets").run().ok();
+    for role in ["--role restorer", "--clusterrole view"] {
+        kubectl(&format!("-n tight create rolebinding {} {role} --user restorer", &role[2..6])).run().ok();
+    }
+    let as_restorer = format!("import -n tight --dry-run --kubeconfig {}", new_user("restorer"));
+    eventually("the missing right is named", || releases(&as_restorer).stderr.contains("to lock the release records"));
+
+    let used = proxy.list(&path("tight", "configmaps")).len();
+    kubectl(&format!("-n tight create quota objects --hard configmaps={}", used + 1)).run().ok();
+    let is_counted = || {
+        let quota = get("-n tight resourcequota objects");
+        quota["status"]["used"]["configmaps"].is_string() && quota["status"]["hard"] == quota["spec"]["hard"]
+    };
+    eventually("the quota is counted", is_counted);
+    crate::running::follow(&releases("import -n tight --yes").exits(2), "Run: ");
+    eventually("the new quota is counted", is_counted);
+    releases("import -n tight --yes").ok();
+}

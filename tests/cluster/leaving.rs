@@ -87,7 +87,10 @@ fn a_release_goes_to_helm_3_with_its_twins_and_comes_back_as_it_was() {
     scene.run("migrate --dry-run").ok().says("outside there-and-back: ClusterRole there-and-back");
     scene.run("migrate").exits(2).says("--yes");
     assert_eq!(scene.states(), ["blog helm2", "shop helm2"]);
+    scene.run("releases export --file before").ok();
     let advice = scene.run("migrate shop --yes").ok().stdout;
+    scene.run("releases import --file before --yes").exits(2).says("shop has been migrated");
+    scene.run("releases export --file after").ok();
     scene.helm(advice.split_once("  helm ").unwrap().1).says("superseded").says("deployed");
     assert_eq!(scene.states(), ["blog helm2", "shop migrated"]);
     let marked = scene.metadata("shop");
@@ -110,6 +113,8 @@ fn a_release_goes_to_helm_3_with_its_twins_and_comes_back_as_it_was() {
         !exists("-n there-and-back secrets -l owner=helm")
             && !exists("-n there-and-back secrets -l tillerguard.dev/set-aside")
     );
+    scene.run("releases import --file after --yes").ok();
+    assert!(!exists("-n there-and-back secrets -l tillerguard.dev/set-aside=migrated"));
 }
 
 #[test]
@@ -161,7 +166,7 @@ fn an_undo_is_refused_once_either_helm_has_used_the_release() {
 #[ignore = "needs a cluster"]
 fn a_release_with_a_fault_is_refused_whole_and_the_others_go_on() {
     let (scene, other) = (Scene::new("refusing"), Scene::new("refusing-too"));
-    for name in ["good", "pending", "corrupt", "bomb", "foreign", "named", "first", "twice"] {
+    for name in ["good", "pending", "corrupt", "bomb", "foreign", "named", "first", "twice", "copied"] {
         scene.install(name, &settings(name));
     }
     scene.store(&record("pending", 3, "PENDING_UPGRADE", "refusing", ""));
@@ -172,6 +177,9 @@ fn a_release_with_a_fault_is_refused_whole_and_the_others_go_on() {
         .ok();
     let foreign = json!({"data": record("someone", 1, "SUPERSEDED", "refusing", "")["data"]});
     scene.kubectl(&format!("patch configmap foreign.v1 -p '{foreign}'"));
+    let mut copy = record("copied", 2, "DEPLOYED", "refusing", "");
+    copy["metadata"]["name"] = json!("backup-copied.v2");
+    scene.store(&copy);
     // Helm 3 has a release of one name, and another that owns an object.
     let chart = scene.folder.path().join("chart");
     std::fs::create_dir_all(chart.join("templates")).unwrap();
@@ -188,7 +196,7 @@ fn a_release_with_a_fault_is_refused_whole_and_the_others_go_on() {
     scene.run("migrate good.v2 --yes").exits(2).says("Give the release's name: good");
     scene.run("migrate second --yes").exits(2).says("give -n refusing-too");
     let mut before = scene.records("configmaps");
-    let mut output = scene.run("migrate --yes").exits(1).says("Migrated 1 of 10");
+    let mut output = scene.run("migrate --yes").exits(1).says("Migrated 1 of 11");
     for (release, cause) in [
         ("pending", "PENDING_UPGRADE"),
         ("homeless", "namespace does not exist"),
@@ -199,6 +207,7 @@ fn a_release_with_a_fault_is_refused_whole_and_the_others_go_on() {
         ("taker", "belongs to the Helm 3 release refusing/modern"),
         ("first", "also belongs to the deployed release second"),
         ("twice", "name is taken"),
+        ("copied", "both labelled as revision 2"),
     ] {
         let line = output.stdout.lines().find(|line| line.starts_with(&format!("refused: {release}: ")));
         assert!(line.is_some_and(|line| line.contains(cause)), "{release}: {output:?}");
@@ -242,7 +251,7 @@ fn after_a_kill_helm_3_holds_back_and_retire_waits() {
     assert!(scene.proxy.kill_after_write_of("configmaps/shop.v", 1, "migrate -n half-way --yes"));
     assert_eq!(scene.helm("list -o json").json(), json!([]));
     assert_eq!(scene.states(), ["shop helm2"]);
-    scene.run("retire --backup all --abandon shop --yes").exits(1).says("is not finished");
+    scene.run("retire --backup all --yes").exits(1).says("is not finished");
     scene.run("migrate --yes").ok();
     assert_eq!(scene.helm("list -o json").json()[0]["revision"], "2");
 }
@@ -317,4 +326,18 @@ fn retire_starts_tiller_again_if_it_wrote_while_it_was_stopping() {
     eventually("Tiller has a pod again", || exists("-n last-minute pods"));
     assert!(exists("-n last-minute secret/late.v1"));
     assert!(get("namespace last-minute")["metadata"]["labels"]["tillerguard.dev/retired"].is_null());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_release_that_a_rolled_back_tiller_has_purged_is_not_revived() {
+    uninstall();
+    let scene = Scene::new("revenant");
+    scene.install("shop", &settings("shop"));
+    setup("revenant", "").ok();
+    eventually("it is rolled back", || kubectl("-n revenant rollout undo deployment/tiller-deploy").run().code == 0);
+    scene.kubectl("rollout status deployment/tiller-deploy");
+    scene.kubectl("delete configmaps -l NAME=shop");
+    scene.run("migrate --yes").exits(1).says("if they were purged");
+    scene.run("retire --backup all --yes").exits(2).says("if they were purged");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Run, safe_pod, tillerguard, unsafe_pod, workload};
+use crate::support::{Run, safe_pod, tillerguard, unsafe_pod, validate_sarif, workload};
 
 const UNSAFE: &str = include_str!("../../examples/unsafe-tiller.yaml");
 const SAFE: &str = include_str!("../../examples/safe-tiller.yaml");

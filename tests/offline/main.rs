@@ -10,6 +10,7 @@ mod dev;
 mod files;
 mod habits;
 
+mod layers;
 mod limits;
 mod request_tools;
 mod signer;

@@ -12,6 +12,7 @@ use anyhow::Result;
 
 pub use self::report::{Report, Row};
 use self::survey::Survey;
+pub use self::survey::default_mode;
 use crate::cluster::Cluster;
 
 /// An empty scope means the whole cluster.

@@ -101,7 +101,7 @@ impl Survey {
     }
 }
 
-async fn default_mode(cluster: &Cluster) -> Result<Mode> {
+pub async fn default_mode(cluster: &Cluster) -> Result<Mode> {
     let deployment = cluster.get(kinds::DEPLOYMENT, SYSTEM_NAMESPACE, PRODUCT).await?;
     let deployment = deployment.with_context(|| format!("there is no Deployment {SYSTEM_NAMESPACE}/{PRODUCT}"))?;
     let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);

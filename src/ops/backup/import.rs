@@ -1,6 +1,6 @@
 //! Restoring a backup into the storage that the namespace's Tiller reads. It only ever creates.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -9,11 +9,12 @@ use async_trait::async_trait;
 use super::BackupFile;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Right};
-use crate::ops::records::{self, Stock, Summary, kind_of, quota};
+use crate::ops::records::quota::{NewObjects, Room};
+use crate::ops::records::{self, Stock, Summary, kind_of};
 use crate::plan::{Consent, Console, Plan, Run, Step};
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
-use crate::release::record::{Medium, Record};
-use crate::text::some_of;
+use crate::release::record::{Header, Medium, Record};
+use crate::text::{shell_word, some_of};
 
 pub async fn import(
     cluster: &Cluster,
@@ -28,7 +29,7 @@ pub async fn import(
     let stock = Stock::read(cluster, &store).await?;
     let mut aside = BTreeMap::new();
     let note = |record: Record| {
-        aside.insert(record.header.name.clone(), record.digest());
+        aside.insert(record.header.name.clone(), Summary::of(&record));
         Ok(())
     };
     records::for_each(cluster, Medium::Secret, &store, ASIDE_LABEL, note).await?;
@@ -45,10 +46,9 @@ pub async fn import(
         ));
     }
     let restore = Restore::decide(file, stock, &aside, to)?;
-    let quotas = quota::read(cluster, &store).await?;
-    for medium in Medium::BOTH {
-        quota::ensure_room(&quotas, medium, restore.count_of(medium))?;
-    }
+    let new =
+        Medium::BOTH.map(|medium| NewObjects { namespace: store.clone(), medium, count: restore.count_of(medium) });
+    Room::beside_lock(cluster, &store).await?.take(cluster, &new).await?;
     let count = restore.missing.len();
     plan.extend((count > 0).then_some(restore));
     if plan.carry_out(cluster, console, consent).await? {
@@ -76,19 +76,28 @@ enum Role {
 }
 
 impl Restore {
-    /// `aside` has the digest of each set-aside record in the cluster.
-    fn decide(file: BackupFile, stock: Stock, aside: &BTreeMap<String, String>, to: Medium) -> Result<Self> {
+    /// `aside` has the set-aside records in the cluster, by name.
+    fn decide(file: BackupFile, stock: Stock, aside: &BTreeMap<String, Summary>, to: Medium) -> Result<Self> {
         let mut restore = Self { file, stock, to, missing: Vec::new() };
         let (mut missing, mut conflicts) = (Vec::new(), Vec::new());
-        for (index, role) in restore.roles()? {
+        let is_migrated = |header: &&Header| header.aside_reason() == Some(Reason::Migrated);
+        let migrated: BTreeSet<&str> =
+            aside.values().map(|held| &held.header).filter(is_migrated).map(Header::release).collect();
+        for (index, role) in restore.roles(&migrated)? {
             let Summary { header, digest, .. } = Summary::of(&restore.record(index, role)?);
             let pair = restore.stock.pairs.get(&header.name).cloned().unwrap_or_default();
-            let held = if role == Role::Live { pair.get(to).map(|held| &held.digest) } else { aside.get(&header.name) };
+            let held = if role == Role::Live { pair.get(to) } else { aside.get(&header.name) };
             let is_contradicted =
                 pair.get(to.other()).is_some_and(|twin| !twin.header.is_moved() && twin.digest != digest);
             let is_taken = restore.stock.taken.contains(&(header.medium, header.name.clone()));
             match held {
-                Some(held) if *held == digest => {}
+                Some(held) if held.digest == digest => {}
+                _ if role == Role::Live && migrated.contains(header.release()) => bail!(
+                    "{} has been migrated, and purging it from Tiller would delete Helm 3's workload, so nothing was \
+                     changed. To give it back to Tiller: tillerguard migrate -n {} --undo {0}",
+                    shell_word(header.release()),
+                    restore.stock.namespace
+                ),
                 None if !is_contradicted && !is_taken => missing.push((header.revision(), index, role)),
                 _ => conflicts.push(header.name),
             }
@@ -107,14 +116,16 @@ impl Restore {
     }
 
     /// A backup has both of the copies that `setup` leaves. One that the other stands in for is left out.
-    fn roles(&self) -> Result<Vec<(usize, Role)>> {
+    fn roles(&self, migrated: &BTreeSet<&str>) -> Result<Vec<(usize, Role)>> {
         let headers = || self.file.entries.iter().map(|(_, summary)| &summary.header).enumerate();
-        let mut live: BTreeMap<&str, usize> = BTreeMap::new();
-        for (index, header) in headers().filter(|(_, header)| header.is_tillers() && !header.is_moved()) {
-            if header.medium == self.to || !live.contains_key(header.name.as_str()) {
-                live.insert(&header.name, index);
-            }
-        }
+        let mut candidates: Vec<_> =
+            headers().filter(|(_, header)| header.is_tillers() && !header.is_moved()).collect();
+        // Of two under one name the later wins: one that Tiller has rewritten since it was copied, or else its own kind.
+        candidates.sort_by_key(|(index, header)| (!self.file.entries[*index].1.is_intact(), header.medium == self.to));
+        let live: BTreeMap<&str, usize> =
+            candidates.into_iter().map(|(index, header)| (header.name.as_str(), index)).collect();
+        let given_back: BTreeSet<&str> =
+            self.stock.records().map(Header::release).filter(|name| !migrated.contains(name)).collect();
         let mut roles = Vec::new();
         for (index, header) in headers() {
             // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
@@ -125,6 +136,10 @@ impl Restore {
                 header.name
             );
             roles.extend(match live.get(header.name.as_str()) {
+                // Its migration has been undone since, and must not seem to stand.
+                _ if header.aside_reason() == Some(Reason::Migrated) && given_back.contains(header.release()) => {
+                    Some((index, Role::ToSetAside))
+                }
                 _ if !header.is_tillers() => Some((index, Role::Aside)),
                 Some(chosen) if *chosen == index => Some((index, Role::Live)),
                 Some(chosen) if self.file.read(*chosen)?.stands_in_for(&self.file.read(index)?) => None,
@@ -136,11 +151,14 @@ impl Restore {
 
     fn record(&self, index: usize, role: Role) -> Result<Record> {
         let (record, namespace) = (self.file.read(index)?, &self.stock.namespace);
-        let own = record.header.medium;
         match role {
             Role::Live => Ok(record.placed_in(self.to, namespace)),
             Role::Aside => Ok(record.placed_in(Medium::Secret, namespace)),
-            Role::ToSetAside => record.placed_in(own, namespace).set_aside(Reason::Stale),
+            Role::ToSetAside => {
+                let original = if record.header.is_tillers() { record } else { record.taken_back()? };
+                let own = original.header.medium;
+                original.placed_in(own, namespace).set_aside(Reason::Stale)
+            }
         }
     }
 

@@ -74,5 +74,6 @@ async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>)
 pub fn back_up_and_delete(namespace: &str, headers: &[Header]) -> String {
     let name = |header: &Header| format!("{}/{}", header.medium.to_string().to_lowercase(), header.name);
     let names = headers.iter().map(name).collect::<Vec<_>>().join(" ");
-    format!("run tillerguard releases export -n {namespace} --file backup && kubectl delete -n {namespace} {names}")
+    let file = format!("before-{}.jsonl", headers.first().map_or("", |header| &header.name));
+    format!("run tillerguard releases export -n {namespace} --file {file} && kubectl delete -n {namespace} {names}")
 }

@@ -1,5 +1,6 @@
 //! Helm 2's records in a cluster: reading them, and the few safe ways to write them.
 
+mod doubts;
 mod history;
 mod lookup;
 pub mod placeholder;
@@ -9,6 +10,7 @@ mod stock;
 mod tillers;
 mod write;
 
+pub use self::doubts::Sight;
 pub use self::history::{History, State, histories};
 pub use self::lookup::{back_up_and_delete, named};
 pub use self::read::{EVERY_RECORD, every_header, fetch, find, for_each, headers, kind_of};

@@ -17,13 +17,23 @@ pub struct NewObjects {
 }
 
 /// Shares the room in several namespaces out among those who ask, in turn.
-#[derive(Default)]
 pub struct Room {
     quotas: BTreeMap<String, Vec<Value>>,
     taken: BTreeMap<(String, Medium), usize>,
 }
 
 impl Room {
+    /// The lock is a ConfigMap while there is room for one, and else a Secret.
+    pub async fn beside_lock(cluster: &Cluster, namespace: &str) -> Result<Self> {
+        let quotas = read(cluster, namespace).await?;
+        let medium =
+            if ensure_room(&quotas, Medium::ConfigMap, 1).is_ok() { Medium::ConfigMap } else { Medium::Secret };
+        Ok(Self {
+            quotas: [(namespace.to_owned(), quotas)].into(),
+            taken: [((namespace.to_owned(), medium), 1)].into(),
+        })
+    }
+
     /// All of it, or none.
     pub async fn take(&mut self, cluster: &Cluster, wanted: &[NewObjects]) -> Result<()> {
         let mut taken = self.taken.clone();

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 
 use super::Options;
-use super::moving::{Move, Prune, Sight};
+use super::moving::{Move, Prune};
 use super::snapshot::Snapshot;
 use crate::cluster::inventory::storage_of;
 use crate::names::TLS_SECRET;
-use crate::ops::records::quota;
+use crate::ops::records::{Sight, quota};
 use crate::ops::restart::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::release::record::Medium;

@@ -9,7 +9,7 @@ use super::context::Surroundings;
 use super::successor::{Fit, Successor};
 use crate::cluster::{Cluster, kinds};
 use crate::names::is_dns_label;
-use crate::ops::records::{self, History};
+use crate::ops::records::{self, History, State};
 use crate::release::helm2::{Release, Status};
 use crate::release::record::{Header, Record};
 
@@ -45,7 +45,14 @@ impl Case {
 
     /// By labels alone: whether it is worth reading a migrated release's records.
     pub fn may_be_unfinished(&self) -> bool {
-        self.successors.iter().any(|successor| successor.header.label("status") == "pending-install")
+        self.lacks_newest()
+            || self.successors.iter().any(|successor| successor.header.label("status") == "pending-install")
+    }
+
+    /// As when someone has deleted our stand-in, which is the usual cure for a pending release.
+    fn lacks_newest(&self) -> bool {
+        let highest = self.successors.iter().map(Successor::revision).max();
+        highest.is_some() && highest < self.history.migrated.last().map(Header::revision)
     }
 
     /// Returns what `visit` makes of each, oldest first.
@@ -84,7 +91,11 @@ impl Case {
 
     /// Whether a run has begun to hand it over, or back, and not finished.
     pub fn is_unfinished(&self) -> bool {
-        self.successors.iter().any(|successor| successor.fit == Fit::StandIn)
+        let has = |fit: Fit| self.successors.iter().any(|successor| successor.fit == fit);
+        // Helm 3 does not refuse to roll a pending release back, and has then taken it over.
+        let newest = self.successors.iter().max_by_key(|successor| successor.revision());
+        let is_taken_over = newest.is_some_and(|newest| newest.fit == Fit::Foreign);
+        (has(Fit::StandIn) && !is_taken_over) || (self.lacks_newest() && !has(Fit::Foreign))
     }
 
     pub fn successor(&self, revision: u32) -> Option<&Successor> {
@@ -94,7 +105,9 @@ impl Case {
     /// Fails if Helm 2 has written to a release that Helm 3 has been given.
     pub fn ensure_not_diverged(&self) -> Result<()> {
         let History { live, migrated, tiller_namespace, .. } = &self.history;
-        if live.is_empty() || migrated.is_empty() || self.is_unfinished() {
+        let is_tillers_alone =
+            self.successors.is_empty() && live.last().map(Header::revision) >= migrated.last().map(Header::revision);
+        if self.history.state() != State::Diverged || self.is_unfinished() || is_tillers_alone {
             return Ok(());
         }
         bail!(

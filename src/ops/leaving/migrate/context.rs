@@ -7,8 +7,9 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use crate::cluster::Cluster;
+use crate::cluster::inventory::Inventory;
 use crate::ops::conversion::Converter;
-use crate::ops::records;
+use crate::ops::records::{self, Sight};
 use crate::release::record::{Header, Medium};
 
 /// How much of what the check has read and converted is kept for the writes. The rest is read and converted again.
@@ -20,6 +21,7 @@ pub struct Surroundings {
     /// Tiller's.
     pub namespace: String,
     pub minor_version: u32,
+    pub sight: Sight,
     helm3: RefCell<BTreeMap<String, Rc<Vec<Header>>>>,
     kept: Cell<usize>,
 }
@@ -31,6 +33,7 @@ impl Surroundings {
             converter: Converter::new(cluster).await?,
             namespace: namespace.to_owned(),
             minor_version: cluster.minor_version().await?,
+            sight: Sight::of(&Inventory::take(cluster, namespace).await?.tillers),
             helm3: RefCell::default(),
             kept: Cell::default(),
         })

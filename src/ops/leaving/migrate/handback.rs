@@ -78,7 +78,7 @@ impl Handback {
         let written = successor::put(cluster, secret, over).await?;
         let now =
             records::headers(cluster, Medium::Secret, namespace, &format!("owner=helm,name={}", history.name)).await?;
-        if now.len() != successors.len() {
+        if now.len() != successors.len() + usize::from(over.is_none()) {
             bail!(Stale(format!("the Helm 3 release {namespace}/{}", history.name)));
         }
         Ok(written)

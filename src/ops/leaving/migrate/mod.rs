@@ -13,7 +13,7 @@ mod marks;
 mod step;
 mod successor;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 
 use self::case::Case;
@@ -80,22 +80,29 @@ pub async fn undo(cluster: &Cluster, selection: &Selection, console: &dyn Consol
     Ok(refused)
 }
 
-/// The names of the releases that a run has left between Tiller and Helm 3.
-pub async fn unfinished(cluster: &Cluster, namespace: &str, histories: &[History]) -> Result<Vec<String>> {
-    let (context, mut names) = (Surroundings::read(cluster, namespace).await?, Vec::new());
+/// What Helm 3 has of a Tiller's releases, for a caller that is about to delete Tiller's records.
+#[derive(Default)]
+pub struct Progress {
+    /// Left between the two by a run that was stopped.
+    pub unfinished: Vec<String>,
+    /// Migrated, and Helm 3 has no record of them.
+    pub vanished: Vec<String>,
+}
+
+pub async fn progress(cluster: &Cluster, namespace: &str, histories: &[History]) -> Result<Progress> {
+    let (context, mut progress) = (Surroundings::read(cluster, namespace).await?, Progress::default());
     for history in histories {
         let mut case = match Case::open(&context, history).await {
-            Ok(case) if case.may_be_unfinished() => case,
-            // Its records are about to be deleted on the strength of Helm 3's.
-            Err(error) if !history.migrated.is_empty() => {
-                return Err(error.context(format!("can't check {}", history.name)));
-            }
-            _ => continue,
+            Err(_) if history.migrated.is_empty() => continue,
+            case => case.with_context(|| format!("can't check release {}", history.name))?,
         };
-        case.read_revisions(cluster, async |_, _| Ok(())).await?;
-        names.extend(case.is_unfinished().then(|| history.name.clone()));
+        if case.may_be_unfinished() {
+            case.read_revisions(cluster, async |_, _| Ok(())).await?;
+            progress.unfinished.extend(case.is_unfinished().then(|| history.name.clone()));
+        }
+        progress.vanished.extend((history.live.is_empty() && case.successors.is_empty()).then(|| history.name.clone()));
     }
-    Ok(names)
+    Ok(progress)
 }
 
 async fn open(cluster: &Cluster, selection: &Selection) -> Result<(Surroundings, Vec<History>)> {
@@ -119,7 +126,7 @@ async fn decide<C: Change>(
     drop(bar);
 
     let (mut plan, mut refused, mut changes) = (Plan::listed(&context.namespace), 0, Vec::new());
-    let mut room = records::quota::Room::default();
+    let mut room = records::quota::Room::beside_lock(&context.cluster, &context.namespace).await?;
     for (history, outcome) in histories.iter().zip(outcomes) {
         let admitted = async {
             let Some(change) = outcome? else { return Ok(None) };

@@ -170,3 +170,29 @@ async fn a_release_that_helm_3_has_uninstalled_is_not_brought_back() {
     scene.run(false, None, Halt::Never).await;
     assert_eq!(scene.helms(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stand_in_that_was_deleted_by_hand_is_written_again() {
+    for (undoes, write) in [false, true].into_iter().flat_map(|undoes| (7..18).map(move |write| (undoes, write))) {
+        let scene = Scene::new();
+        let written = scene.tillers();
+        assert!(scene.run(false, None, Halt::Freeze(write)).await.is_none());
+        scene.0.lock().unwrap().remove("secrets", TEAM, "sh.helm.release.v1.shop.v4");
+        scene.run(false, None, Halt::Never).await;
+        assert_eq!(scene.helms(), ["1 superseded", "2 deployed", "3 failed", "4 failed"], "write {write}");
+        if undoes {
+            scene.0.lock().unwrap().remove("secrets", TEAM, "sh.helm.release.v1.shop.v4");
+            scene.run(true, None, Halt::Never).await;
+            assert_eq!((scene.tillers(), scene.helms()), (written, Vec::new()), "write {write}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_history_leaves_no_earlier_stand_in_behind() {
+    let scene = Scene::new();
+    assert!(scene.run(false, Some(1), Halt::Freeze(3)).await.is_none());
+    scene.tiller_writes(5, Deployed);
+    scene.run(false, Some(1), Halt::Never).await;
+    assert_eq!(scene.helms(), ["4 failed", "5 deployed"]);
+}

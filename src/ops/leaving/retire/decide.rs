@@ -24,9 +24,8 @@ pub fn obstacles(retirement: &Retirement, estate: &Estate) -> Vec<String> {
     let obstacle = |(name, whereabouts): &(String, Whereabouts)| {
         let migrate = format!("tillerguard migrate -n {} {}", estate.store, shell_word(name));
         match whereabouts {
-            // Its records are all that a second run of migrate has to go by.
-            Whereabouts::ChangingHands => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
             _ if retirement.abandoned.contains(name) => None,
+            Whereabouts::ChangingHands => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
             Whereabouts::WithTiller => Some(format!("{name} has not been migrated. Run: {migrate}")),
             Whereabouts::Diverged => Some(format!(
                 "{name} has diverged: Helm 2 has written to it since it was migrated. See: tillerguard releases -n {}",
@@ -44,7 +43,10 @@ pub fn plan(retirement: &Retirement, estate: Estate) -> Result<Plan> {
     estate.tillers.iter().try_for_each(ensure_removable)?;
     let mut plan = Plan::listed(namespace);
     plan.warnings.extend(weak_guard(namespace, &estate));
-    let abandoned = estate.releases.iter().filter(|(_, whereabouts)| *whereabouts == Whereabouts::WithTiller);
+    let abandoned = estate
+        .releases
+        .iter()
+        .filter(|(_, whereabouts)| matches!(whereabouts, Whereabouts::WithTiller | Whereabouts::ChangingHands));
     if let names @ [_, ..] = abandoned.map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }

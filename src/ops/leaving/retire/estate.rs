@@ -12,13 +12,13 @@ use crate::ops::access::GRANT_LABEL;
 use crate::ops::access::ledger::Ledger;
 use crate::ops::audit;
 use crate::ops::backup::{self, BackupFile};
-use crate::ops::leaving::migrate;
-use crate::ops::records::{self, EVERY_RECORD, History, State, Summary, placeholder};
+use crate::ops::leaving::migrate::{self, Progress};
+use crate::ops::records::{self, EVERY_RECORD, History, Sight, State, Summary, placeholder};
 use crate::ops::setup::MadeObjects;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::{Header, Medium, Record};
-use crate::text::explain;
+use crate::text::{explain, some_of};
 
 #[derive(Default)]
 pub struct Estate {
@@ -78,10 +78,12 @@ impl Estate {
 
     async fn read_releases(&mut self, cluster: &Cluster, retirement: &Retirement) -> Result<()> {
         let store = &self.store.clone();
-        if let Some(writer) =
-            records::outside_writers(cluster, &retirement.namespace, store).await.iter().flatten().next()
-        {
-            bail!("{} also keeps its releases in {store}: stop it first", writer.describe());
+        match records::outside_writers(cluster, &retirement.namespace, store).await.as_deref() {
+            Some([writer, ..]) => bail!("{} also keeps its releases in {store}: stop it first", writer.describe()),
+            Some([]) => {}
+            None => self
+                .warnings
+                .push(format!("could not check that no Tiller in another namespace keeps its releases in {store}")),
         }
         for (medium, selector) in EVERY_RECORD {
             let add = |record: Record| {
@@ -102,7 +104,17 @@ impl Estate {
         if self.backed_up.is_none() && (self.tillers.is_empty() || !retirement.abandoned.is_empty()) {
             records::named(cluster, store, &histories, &retirement.abandoned).await?;
         }
-        let unfinished = migrate::unfinished(cluster, store, &histories).await?;
+        if self.backed_up.is_none() {
+            let own = self.records.iter().map(|record| &record.header).filter(|header| header.is_tillers());
+            Sight::of(&self.tillers).ensure_no_doubt(store, own)?;
+        }
+        let Progress { unfinished, vanished } = migrate::progress(cluster, store, &histories).await?;
+        if !vanished.is_empty() {
+            self.warnings.push(format!(
+                "Helm 3 has no record of {}. Unless it has uninstalled them, no Helm manages their objects",
+                some_of(vanished)
+            ));
+        }
         for history in histories {
             let is_deleted = async || {
                 let newest = records::fetch(cluster, history.newest()).await?;

@@ -36,12 +36,12 @@ fn refusal(estate: Estate) -> String {
 }
 
 #[test]
-fn only_a_release_that_is_changing_hands_can_not_be_abandoned() {
+fn a_release_that_has_not_left_stands_in_the_way_unless_it_is_abandoned() {
     for (whereabouts, expected) in [
         (Whereabouts::Left, [0, 0]),
         (Whereabouts::WithTiller, [1, 0]),
         (Whereabouts::Diverged, [1, 0]),
-        (Whereabouts::ChangingHands, [1, 1]),
+        (Whereabouts::ChangingHands, [1, 0]),
     ] {
         let estate = Estate { releases: vec![("shop".into(), whereabouts)], ..estate() };
         assert_eq!(

@@ -7,12 +7,10 @@
 //! Marks only choose which copy Tiller is to read. Whether one may go is decided by reading the other.
 
 mod decide;
-mod doubts;
 
 mod prune;
 mod step;
 
-pub use self::doubts::Sight;
 pub use self::prune::Prune;
 pub use self::step::Move;
 

@@ -5,10 +5,9 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::decide::{Transfer, transfers};
-use super::doubts::Sight;
 use crate::cluster::{Cluster, Right, unless_untestable};
 use crate::names::MOVED_LABEL;
-use crate::ops::records::{self, History, Stock, Summary, kind_of};
+use crate::ops::records::{self, History, Sight, Stock, Summary, kind_of};
 use crate::ops::restart::{Stop, TemplateChange};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
@@ -28,7 +27,7 @@ pub struct Move {
 
 impl Move {
     pub fn decide(stock: &Stock, to: Medium, sight: &Sight, ignores_pending: bool) -> Result<Self> {
-        sight.ensure_no_doubt(stock)?;
+        sight.ensure_no_doubt(&stock.namespace, stock.records())?;
         let transfers = transfers(stock, to)?;
         Ok(Self { to, transfers, stopped: Vec::new(), stock: stock.clone(), sight: sight.clone(), ignores_pending })
     }

@@ -1,7 +1,7 @@
 use super::decide::{Transfer, transfers};
 use super::*;
 use crate::names::MOVED_LABEL;
-use crate::ops::records::Stock;
+use crate::ops::records::{Sight, Stock};
 use crate::ops::testing::{TEAM, record, release};
 use crate::release::helm2::Status;
 use crate::release::record::Medium::{ConfigMap, Secret};
@@ -113,7 +113,13 @@ fn a_missing_twin_is_in_doubt_only_for_a_tiller_that_is_back_on_its_old_storage(
     let sight = |medium: Medium| Sight { running: [medium].into(), latest: [medium].into() };
     for record in [moved(live(ConfigMap, "a")), copied(live(Secret, "a"))] {
         let stock = stock(&[record]);
-        assert!(sight(Secret).ensure_no_doubt(&stock).is_ok());
-        assert!(sight(ConfigMap).ensure_no_doubt(&stock).unwrap_err().to_string().contains("if they were purged"));
+        assert!(sight(Secret).ensure_no_doubt(TEAM, stock.records()).is_ok());
+        assert!(
+            sight(ConfigMap)
+                .ensure_no_doubt(TEAM, stock.records())
+                .unwrap_err()
+                .to_string()
+                .contains("if they were purged")
+        );
     }
 }

@@ -2,20 +2,34 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::ops::leaving::migrate::case::{Case, Source};
 use crate::ops::leaving::migrate::successor::Fit;
-use crate::ops::records::{self, History};
+use crate::ops::records::{self, History, Sight};
 use crate::release::helm2::Status;
 use crate::release::record::Header;
 
-pub fn ensure_one_storage(History { live, tiller_namespace, .. }: &History) -> Result<()> {
+/// Fails unless it is plain which records Tiller goes by.
+pub fn ensure_one_history(
+    History { live, twins, migrated, tiller_namespace, .. }: &History,
+    sight: &Sight,
+) -> Result<()> {
+    // Once a run has begun, the missing twins are its own doing.
+    if migrated.is_empty() {
+        sight.ensure_no_doubt(tiller_namespace, live.iter().chain(twins))?;
+    }
     ensure!(
         live.iter().all(|header| header.medium == live[0].medium),
         "it has records both in ConfigMaps and in Secrets, and Tiller sees only one kind. Run: tillerguard setup -n \
          {tiller_namespace}"
     );
+    if let Some([one, other]) = live.array_windows().find(|[one, other]| one.revision() == other.revision()) {
+        bail!(
+            "{one} and {other} are both labelled as revision {}: save the one that Tiller did not write, and delete it",
+            one.revision()
+        );
+    }
     Ok(())
 }
 

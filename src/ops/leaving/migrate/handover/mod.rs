@@ -14,7 +14,7 @@ use super::claims::Claims;
 use super::context::Surroundings;
 use super::marks::{self, EarlierMarks, Marking};
 use super::step::for_all;
-use super::successor::stand_in;
+use super::successor::{Successor, stand_in};
 use crate::cluster::{Cluster, kinds, unless_untestable};
 use crate::ops::conversion::Converter;
 use crate::ops::records::{self, History, State, placeholder};
@@ -58,7 +58,7 @@ impl Handover {
         limit: Option<usize>,
     ) -> Result<Option<Self>> {
         let cluster = &context.cluster;
-        checks::ensure_one_storage(history)?;
+        checks::ensure_one_history(history, &context.sight)?;
         let case = Case::open(context, history).await?;
         let mut handover = Self {
             placeholders: missing_placeholders(cluster, history).await?,
@@ -94,9 +94,12 @@ impl Handover {
     async fn convert_all(&mut self, context: &Surroundings, limit: Option<usize>) -> Result<()> {
         let (namespace, first_kept) = (self.case.namespace.clone(), checks::first_kept(&self.case.history, limit));
         let (live, notes) = (tokio::sync::Mutex::new(LiveObjects::default()), RefCell::new(BTreeSet::new()));
+        // What Helm 3 has already, such as an earlier run's stand-in, is brought up to date whatever the limit.
+        let present: BTreeSet<u32> = self.case.successors.iter().map(Successor::revision).collect();
+        let is_wanted = |revision: u32| revision >= first_kept || present.contains(&revision);
         let convert = async |record: Record, release: Release| {
             // Of the older ones, only the last that is deployed is kept. Which that is shows once all have been read.
-            if record.header.revision() < first_kept && !checks::is_deployed(release.status()) {
+            if !is_wanted(record.header.revision()) && !checks::is_deployed(release.status()) {
                 return Ok(None);
             }
             let revision = revision_in(&namespace, release);
@@ -110,7 +113,7 @@ impl Handover {
         let prepared = self.case.read_revisions(&context.cluster, convert).await?;
         self.deployed = checks::deployed(&self.case.sources);
         let outputs = self.case.sources.iter().zip(prepared).enumerate().map(|(index, (source, prepared))| Output {
-            is_kept: source.header.revision() >= first_kept || Some(index) == self.deployed,
+            is_kept: is_wanted(source.header.revision()) || Some(index) == self.deployed,
             prepared,
         });
         self.outputs = outputs.collect();

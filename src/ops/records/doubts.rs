@@ -1,13 +1,13 @@
 //! What only the user can know, once a Tiller has been put back on its old storage by hand.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 
+use super::read::kind_of;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::names::MOVED_LABEL;
-use crate::ops::records::{Stock, Summary, kind_of};
-use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
+use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
 
 /// Which storage the Tillers read.
 #[derive(Clone, Default)]
@@ -27,29 +27,24 @@ impl Sight {
     }
 
     /// Fails on a record whose other copy is gone, when that may or may not have been a purge.
-    pub fn ensure_no_doubt(&self, stock: &Stock) -> Result<()> {
+    pub fn ensure_no_doubt<'a>(&self, namespace: &str, records: impl Iterator<Item = &'a Header>) -> Result<()> {
+        let records: BTreeMap<(Medium, &str), &Header> =
+            records.map(|header| ((header.medium, header.name.as_str()), header)).collect();
         for medium in Medium::BOTH {
-            let (kubectl, plural, other) =
-                (format!("kubectl -n {}", stock.namespace), kind_of(medium).plural, medium.other());
-            let alone = |is_wanted: fn(&Summary) -> bool| {
+            let (kubectl, plural, other) = (format!("kubectl -n {namespace}"), kind_of(medium).plural, medium.other());
+            let alone = |is_wanted: fn(&Header) -> bool| {
                 let alone =
-                    stock.pairs.values().filter(|pair| pair.get(other).is_none()).filter_map(|pair| pair.get(medium));
-                alone
-                    .filter(|summary| is_wanted(summary))
-                    .map(|summary| summary.header.name.as_str())
-                    .collect::<Vec<_>>()
-                    .join(" ")
+                    records.iter().filter(|((own, name), _)| *own == medium && !records.contains_key(&(other, *name)));
+                alone.filter(|(_, header)| is_wanted(header)).map(|((_, name), _)| *name).collect::<Vec<_>>().join(" ")
             };
-            let shown = alone(|summary| summary.header.is_moved());
+            let shown = alone(Header::is_moved);
             ensure!(
                 shown.is_empty() || !self.running.contains(&medium),
                 "Tiller is running on {medium}s that are marked as moved, and whose copies are gone, so nothing was \
                  changed. To keep them: {kubectl} label {plural} {shown} {MOVED_LABEL}-; if they were purged: {kubectl} \
                  delete {plural} {shown}"
             );
-            let hidden = alone(|summary| {
-                !summary.header.is_moved() && !summary.header.annotation(ORIGINAL_ANNOTATION).is_empty()
-            });
+            let hidden = alone(|header| !header.is_moved() && !header.annotation(ORIGINAL_ANNOTATION).is_empty());
             ensure!(
                 hidden.is_empty() || self.latest != [other].into(),
                 "Tiller is back on {other}s, and some have been deleted whose copies remain, so nothing was changed. To \

@@ -1,0 +1,64 @@
+//! The layout that `docs/architecture.md` describes.
+
+use std::path::Path;
+
+/// The modules of the manual's table, from top to bottom.
+fn rows() -> Vec<Vec<&'static str>> {
+    let section =
+        include_str!("../../docs/architecture.md").split("## ").find(|part| part.starts_with("Modules")).unwrap();
+    let cells = section.lines().filter(|line| line.starts_with("| `")).map(|line| line.split('|').nth(1).unwrap());
+    cells.map(|cell| cell.split('`').skip(1).step_by(2).collect()).collect()
+}
+
+/// The module, path and text of each source file.
+fn sources() -> Vec<(String, String, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let files =
+        walkdir::WalkDir::new(&root).into_iter().map(|entry| entry.unwrap().into_path()).filter(|path| path.is_file());
+    let source = |path: std::path::PathBuf| {
+        let name = path.strip_prefix(&root).unwrap().to_str().unwrap().to_owned();
+        (name.split(['/', '.']).next().unwrap().to_owned(), name, std::fs::read_to_string(&path).unwrap())
+    };
+    files.map(source).filter(|(module, ..)| !["lib", "main", "fuzzing", "testing"].contains(&module.as_str())).collect()
+}
+
+fn imports(text: &str) -> impl Iterator<Item = &str> {
+    let paths = text.split("crate::").skip(1);
+    let heads = paths.flat_map(|path| {
+        path.strip_prefix('{').map_or(vec![path], |list| list.split('}').next().unwrap().split(", ").collect())
+    });
+    heads
+        .map(|path| path.split(|character: char| !character.is_ascii_lowercase()).next().unwrap())
+        .filter(|name| *name != "testing")
+}
+
+#[test]
+fn imports_point_down_the_manuals_table() {
+    let rows = rows();
+    let row = |module: &str| {
+        rows.iter().position(|row| row.contains(&module)).unwrap_or_else(|| panic!("{module} is not in the table"))
+    };
+    for (module, path, text) in sources() {
+        for imported in imports(&text).filter(|imported| *imported != module) {
+            assert!(row(imported) > row(&module), "{path} imports {imported}");
+        }
+    }
+}
+
+#[test]
+fn the_command_line_calls_neither_the_api_nor_the_signer() {
+    for (_, path, text) in sources().iter().filter(|(module, ..)| module == "cli") {
+        assert!(imports(text).all(|imported| imported != "signer"), "{path} imports the signer");
+        let calls = [
+            "cluster.get",
+            "cluster.list",
+            "cluster.create",
+            "minor_version()",
+            "apiserver_version",
+            "Api::",
+            "Store(",
+            "kinds::",
+        ];
+        assert_eq!(calls.iter().find(|call| text.contains(**call)), None, "{path}");
+    }
+}
