@@ -97,7 +97,9 @@ impl<'a> Builder<'a> {
             if event == Event::MappingEnd {
                 return Ok(map);
             }
-            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain)) && event.tag().is_none();
+            // Helm 4 writes the tag out before it calls a post-renderer.
+            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain))
+                && event.tag().is_none_or(|tag| tag.suffix() == "merge");
             let key = scalar::key(self.value(event, depth)?)?;
             let event = self.next()?;
             match self.value(event, depth)? {

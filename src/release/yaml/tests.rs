@@ -32,8 +32,11 @@ fn makes_keys_text_and_lets_the_last_win() {
 
 #[test]
 fn merges_over_earlier_keys_and_under_later_ones() {
-    let read = read("a: &a {p: 1, q: 1}\nb: &b {p: 2, r: 2}\nc: {q: 0, <<: [*a, *b], r: 3}\nd: {'<<': *a}");
+    let read = read(
+        "a: &a {p: 1, q: 1}\nb: &b {p: 2, r: 2}\nc: {q: 0, <<: [*a, *b], r: 3}\nd: {'<<': *a}\ne: {!!merge <<: *a}",
+    );
     assert_eq!(read["c"], json!({"p": 1, "q": 1, "r": 3}));
+    assert_eq!(read["e"], read["a"]);
     assert_eq!(read["d"], json!({"<<": {"p": 1, "q": 1}}));
 }
 
