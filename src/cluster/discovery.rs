@@ -1,5 +1,4 @@
 //! Asking the API server which kinds it serves.
-#![allow(dead_code, reason = "the commands move onto it one by one")]
 
 use std::time::Duration;
 

@@ -38,7 +38,7 @@ pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<Relea
     let destination = revision.destination(served, live);
     let mut findings = Vec::new();
     for object in revision.manifest.objects() {
-        let checks = [frozen_label, resource_policy, two_ingress_groups, unserved_kind];
+        let checks = [frozen_label, blank_data, resource_policy, two_ingress_groups, unserved_kind];
         findings.extend(checks.iter().filter_map(|check| check(object, destination)));
     }
     for (hook, manifest) in revision.hooks() {
@@ -48,6 +48,11 @@ pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<Relea
     findings.sort();
     findings.dedup();
     findings
+}
+
+/// Whether `of` consults the live object.
+pub fn needs_live_object(object: &Value) -> bool {
+    frozen::concerns(object) || blank_keys(object).next().is_some()
 }
 
 /// The same for Helm 3, and for Helm 4 with our plugin.
@@ -78,6 +83,26 @@ fn frozen_label(object: &Value, destination: Destination<'_>) -> Option<ReleaseF
     let message = format!("its {place} holds {key}: Tiller, which Helm 3 renders as Helm, {outcome}");
     let fix = format!("once it is migrated, give `helm upgrade` {}", post_render_flags(destination.namespace));
     Some(ReleaseFinding::new("frozen-label", destination.describe(object), message).with_fix(fix))
+}
+
+/// Charts leave a key blank for a hook or a person to fill. Tiller never looked at the live object, but Helm 3 does.
+fn blank_data(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+    let mut blank = blank_keys(object).peekable();
+    let live = &blank.peek().map(|_| destination.live_object(object))?["data"];
+    let filled: Vec<&str> = blank.filter(|key| !text(&live[key]).is_empty()).collect();
+    (!filled.is_empty()).then(|| {
+        let message = format!(
+            "the chart leaves {} blank, so an upgrade or a rollback by Helm 3 would erase what the live object holds there",
+            filled.join(", ")
+        );
+        let fix = "save the object, and give those keys their values in the chart";
+        ReleaseFinding::new("blank-data", destination.describe(object), message).with_fix(fix)
+    })
+}
+
+fn blank_keys(object: &Value) -> impl Iterator<Item = &str> {
+    let data = object["data"].as_object().filter(|_| ["Secret", "ConfigMap"].contains(&kind_of(object)));
+    data.into_iter().flatten().filter(|(_, value)| value.is_null() || *value == "").map(|(key, _)| key.as_str())
 }
 
 fn resource_policy(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {

@@ -1,5 +1,4 @@
 //! Helm's release records and what is in them. Nothing here does I/O, and every record is untrusted input.
-#![allow(dead_code, reason = "the commands move onto it one by one")]
 
 pub mod backup;
 pub mod bodies;

@@ -46,7 +46,9 @@ pub fn serving(manifest: &str) -> Served {
 }
 
 pub fn today() -> Served {
-    serving(&format!("{NEW_OBJECTS}---\n{{apiVersion: v1, kind: Service}}\n---\n{{apiVersion: batch/v1, kind: Job}}"))
+    serving(&format!(
+        "{NEW_OBJECTS}---\n{{apiVersion: v1, kind: Service}}\n---\n{{apiVersion: batch/v1, kind: Job}}\n---\n{{apiVersion: v1, kind: Secret}}"
+    ))
 }
 
 pub fn live(manifest: &str) -> LiveObjects {

@@ -60,7 +60,7 @@ fn converts_the_whole_record() {
     old.info.state.last_tests.results = vec![TestRun { name: "job".into(), status: 2, ..TestRun::default() }];
     old.config.raw = "debug: no\nmode: 0755\ngone: null".into();
     old.chart.values.raw = "db: {port: 1, user: null}".into();
-    old.chart.subcharts = vec![subchart("db", "{port: 2, user: a, size: 3}"), subchart("bare", "")];
+    old.chart.subcharts = vec![subchart("db", "{port: 2, user: a, size: 3, unset: null}"), subchart("bare", "")];
     old.chart.subcharts[0].subcharts = vec![subchart("common", "a: b")];
     (old.chart.templates, old.chart.files) = (vec![file("templates/a", "a")], vec![file("b", [255])]);
     old.hooks = vec![
@@ -191,6 +191,15 @@ fn warns_of_what_no_record_can_mend() {
         "unserved-kind Widget orphan",
     ];
     assert_eq!(found.iter().map(|found| format!("{} {}", found.rule, found.object)).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn warns_of_blank_keys_that_have_been_filled() {
+    let secret = |data| format!("{{apiVersion: v1, kind: Secret, metadata: {{name: tls}}, data: {{{data}}}}}");
+    let revision = Revision::read(release(&secret("a: null, b: '', c: '', d: eA==")));
+    let found = hazards::of(&revision, &today(), &live(&secret("a: eQ==, b: eQ==, c: '', d: eQ==")));
+    assert!(found[0].message.starts_with("the chart leaves a, b blank"), "{found:?}");
+    assert_eq!(hazards::of(&revision, &today(), &live("")), []);
 }
 
 #[test]

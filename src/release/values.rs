@@ -32,6 +32,8 @@ pub fn defaults(chart: &StoredChart, reader: &mut YamlReader) -> Result<Map<Stri
 /// What is there wins. That goes for a null too, which removes the default when the chart is rendered.
 fn fill(values: &mut Map<String, Value>, key: String, default: Value) {
     match (values.get_mut(&key), default) {
+        // In the parent's values, it would remove the next subchart's default.
+        (_, Value::Null) => {}
         (None, default) => drop(values.insert(key, default)),
         (Some(Value::Object(own)), Value::Object(defaults)) => {
             defaults.into_iter().for_each(|(key, default)| fill(own, key, default))

@@ -1,5 +1,4 @@
 //! Looks up what the conversion of a release needs to know of the cluster.
-#![allow(dead_code, reason = "the commands move onto it one by one")]
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

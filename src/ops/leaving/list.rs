@@ -9,10 +9,10 @@ use crate::ops::conversion::Converter;
 use crate::ops::records::{self, History, State};
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
+use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::Header;
 use crate::release::revision::Revision;
-use crate::release::{hazards, post_render};
 use crate::text::{explain, shell_word};
 
 const AT_ONCE: usize = 4;
@@ -98,7 +98,7 @@ async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFind
 async fn examine(converter: &Converter, revision: &Revision, header: &Header) -> Vec<ReleaseFinding> {
     let served = converter.served();
     let mut live = LiveObjects::default();
-    let needed = revision.manifest.objects().filter(|object| post_render::needs_live_object(object, served));
+    let needed = revision.manifest.objects().filter(|object| hazards::needs_live_object(object));
     // For someone who may read only the records, the manifest stands in for the live objects.
     let _ = converter.fetch(converter.places(needed, &revision.release.namespace), &mut live).await;
 
@@ -126,19 +126,15 @@ fn pending(header: &Header, release: &Release) -> Option<ReleaseFinding> {
 fn diverged(history: &History) -> ReleaseFinding {
     let message = "Helm 2 has written to this release since it was migrated; never purge it there, which would delete \
                    the workload";
-    let fix = format!("stop what still runs Helm 2, then {}", back_up_and_delete_all(&history.live));
+    let fix = format!(
+        "stop what still runs Helm 2, then {}",
+        records::back_up_and_delete(&history.tiller_namespace, &history.live)
+    );
     ReleaseFinding::new("diverged", history.newest().to_string(), message).with_fix(fix)
 }
 
 fn back_up_and_delete(header: &Header) -> String {
-    back_up_and_delete_all(std::slice::from_ref(header))
-}
-
-fn back_up_and_delete_all(headers: &[Header]) -> String {
-    let namespace = headers.first().map_or("", |header| &header.namespace);
-    let name = |header: &Header| format!("{}/{}", header.medium.to_string().to_lowercase(), header.name);
-    let names = headers.iter().map(name).collect::<Vec<_>>().join(" ");
-    format!("run tillerguard releases export -n {namespace} --file backup && kubectl delete -n {namespace} {names}")
+    records::back_up_and_delete(&header.namespace, std::slice::from_ref(header))
 }
 
 const NO_NAMESPACE: &str = "it does not exist, and Helm 3 keeps a release's records in the release's namespace";
