@@ -1,1 +1,290 @@
-//! Old releases and charts, fitted to today's Kubernetes.
+//! Old releases and charts, fitted to today's Kubernetes. Real Helm 3 and 4 are the judges.
+
+mod stored;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use self::stored::{DELETED, DEPLOYED, PENDING_UPGRADE, SUPERSEDED, Stored, StoredChart};
+use crate::lab::{create, exists, get, kubectl, minor_version, new_namespace};
+use crate::support::{Run, program, tillerguard};
+
+const PRE_ROLLBACK: i32 = 7;
+const WEB: &str = "
+apiVersion: extensions/v1beta1
+kind: Deployment
+metadata: {name: web, labels: {heritage: SERVICE}}
+spec:
+  template:
+    metadata: {labels: {app: web, heritage: SERVICE}}
+    spec: {containers: [{name: app, image: app}]}
+---
+apiVersion: apps/v1beta1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  serviceName: db
+  replicas: 0
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: app, image: app}]}}
+  volumeClaimTemplates:
+    - metadata: {name: data, labels: {heritage: SERVICE}}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+";
+
+/// With a home of its own, our plugin, and the tillerguard under test on its path.
+struct Helm {
+    path: String,
+    home: TempDir,
+}
+
+impl Helm {
+    fn new(major: u32) -> Self {
+        let path = program("tests/lab/helm", &major.to_string()).run().ok().stdout.trim().to_owned();
+        let helm = Self { path, home: tempfile::tempdir().unwrap() };
+        if major == 4 {
+            helm.command("plugin install examples/helm-plugin").run().ok();
+        }
+        helm
+    }
+
+    fn command(&self, words: &str) -> Command {
+        let ours = Path::new(env!("CARGO_BIN_EXE_tillerguard")).parent().unwrap();
+        let mut command = program(&self.path, words);
+        command.env("PATH", format!("{}:{}", ours.display(), std::env::var("PATH").unwrap()));
+        command.envs(["HELM_DATA_HOME", "HELM_CONFIG_HOME", "HELM_CACHE_HOME"].map(|name| (name, self.home.path())));
+        command
+    }
+
+    /// Saves the release's chart, and returns the upgrade that `releases chart` advises.
+    fn advised_upgrade(&self, namespace: &str, release: &str) -> String {
+        let mut save = tillerguard(&format!("releases chart -n {namespace} {release} --dir"));
+        let advice = save.arg(self.home.path().join("chart")).run().ok().stdout;
+        advice.split_once("  helm ").unwrap().1.to_owned()
+    }
+}
+
+/// Stores a superseded and a deployed revision in the release's own namespace, and makes the manifest's objects.
+fn install(stored: &Stored<'_>) {
+    let namespace = stored.namespace;
+    create(namespace, &stored.config_map(1, SUPERSEDED)).ok();
+    create(namespace, &stored.config_map(2, DEPLOYED)).ok();
+    if !stored.manifest.is_empty() {
+        kubectl(&format!("-n {namespace} create -f -")).feed(post_render(namespace, stored.manifest)).ok();
+    }
+}
+
+fn post_render(namespace: &str, manifest: &str) -> String {
+    tillerguard(&format!("post-render -n {namespace}")).feed(manifest).ok().stdout
+}
+
+fn migrate(namespace: &str) -> crate::support::Output {
+    tillerguard(&format!("migrate -n {namespace} --yes")).run().ok()
+}
+
+/// The UID and spec of each object of a manifest that exists.
+fn live_state(namespace: &str, manifest: &str) -> Vec<Value> {
+    let found = kubectl(&format!("-n {namespace} get --ignore-not-found -o json -f -")).feed(manifest).ok();
+    let objects = if found.stdout.is_empty() { Vec::new() } else { found.json()["items"].as_array().unwrap().clone() };
+    objects.iter().map(|object| json!([object["metadata"]["uid"], object["spec"], object["webhooks"]])).collect()
+}
+
+/// Without the kinds that came after this server.
+fn each_removed_api() -> String {
+    let later: &[&str] = if minor_version() < 20 { &["kind: IngressClass", "flowcontrol."] } else { &[] };
+    let documents = include_str!("../removed-apis/old.yaml").split("---\n");
+    documents.filter(|document| !later.iter().any(|text| document.contains(text))).collect::<Vec<_>>().join("---\n")
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn helm_3_manages_a_release_of_each_removed_api() {
+    manages_each_removed_api(3);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn helm_4_manages_a_release_of_each_removed_api() {
+    manages_each_removed_api(4);
+}
+
+fn manages_each_removed_api(major: u32) {
+    let (helm, name) = (Helm::new(major), format!("removed-apis-{major}"));
+    let (namespace, manifest) = (new_namespace(&name), each_removed_api());
+    let hook = "apiVersion: extensions/v1beta1\nkind: NetworkPolicy\nmetadata: {name: hook}\nspec: {podSelector: {}}";
+    let chart = StoredChart { files: vec![("templates/all.yaml", manifest.as_bytes())], ..StoredChart::default() };
+    let hooks = vec![(PRE_ROLLBACK, hook)];
+    install(&Stored { name: "shop", namespace, manifest: &manifest, chart, hooks, ..Stored::default() });
+    let converted = post_render(namespace, &manifest);
+    let before = live_state(namespace, &converted);
+    assert!(before.len() >= 34);
+
+    migrate(namespace);
+    helm.command(&format!("rollback shop 1 -n {namespace}")).run().ok();
+    assert!(exists(&format!("-n {namespace} networkpolicy/hook")));
+    helm.command(&helm.advised_upgrade(namespace, "shop")).run().ok();
+    live_state(namespace, &converted).iter().zip(&before).for_each(|(after, before)| assert_eq!(after, before));
+
+    // The stored bodies, and not only the patches from them, are good enough to make the objects.
+    let stored = helm.command(&format!("get manifest shop --revision 1 -n {namespace}")).run().ok().stdout;
+    helm.command(&format!("uninstall shop -n {namespace}")).run().ok();
+    crate::support::eventually("nothing is left", || live_state(namespace, &converted).is_empty());
+    if minor_version() >= 27 {
+        kubectl(&format!("-n {namespace} create --dry-run=server --validate=strict -f -")).feed(stored).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_frozen_label_is_found_and_the_advice_gets_the_upgrade_through() {
+    for major in [3, 4] {
+        let (helm, name) = (Helm::new(major), format!("frozen-{major}"));
+        let (namespace, manifest) = (new_namespace(&name), WEB.replace("SERVICE", "Tiller"));
+        let template = WEB.replace("SERVICE", "{{ .Release.Service }}");
+        let requirements = b"dependencies: [{name: web, alias: front, version: 1.x}, {name: unused, version: 1.x}]";
+        let files = vec![("templates/web.yaml", template.as_bytes())];
+        let subcharts = vec![StoredChart { name: "front", files, ..StoredChart::default() }];
+        let chart = StoredChart { files: vec![("requirements.yaml", requirements)], subcharts, ..<_>::default() };
+        install(&Stored { name: "shop", namespace, manifest: &manifest, chart, ..Stored::default() });
+        let converted = post_render(namespace, &manifest);
+        let before = live_state(namespace, &converted);
+
+        let fix = findings(namespace)[0].iter().find(|found| found["rule"] == "frozen-label").unwrap()["fix"].clone();
+        migrate(namespace).says("frozen-label");
+        let upgrade = helm.advised_upgrade(namespace, "shop");
+        assert!(upgrade.trim().ends_with(fix.as_str().unwrap().rsplit("` ").next().unwrap()));
+        helm.command(upgrade.split(" --post-renderer").next().unwrap()).run().exits(1).says("UPGRADE FAILED");
+        helm.command(&upgrade).run().ok();
+        assert_eq!(live_state(namespace, &converted), before);
+        assert_eq!(get(&format!("-n {namespace} deployment web"))["metadata"]["labels"]["heritage"], "Helm");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn values_mean_what_helm_reads_in_their_text() {
+    let values = "
+words: [y, No, ON, yEs, 'on', ~, 2019-01-02, 1:30, 1.2.3, '0755', \"\\x85\\u2028\", -inf, 0x]
+numbers: [0755, 089, 0x1F, 0o17, -0b11, 1_000, 1e3, 1.10, .5, 2., +3, 12345678901234567890]
+tags: [!!str 1, !!int '2', !!binary aGk=]
+on: a key
+010: another
+twice: 1
+twice: 2
+base: &base {p: 1, q: 1}
+merged: {q: 0, <<: *base, p: 2}
+folded: >
+  no line break
+  at the end";
+    let (helm, namespace) = (Helm::new(3), new_namespace("yaml-values"));
+    install(&Stored { name: "shop", namespace, values, ..Stored::default() });
+    migrate(namespace);
+    let upgrade = helm.advised_upgrade(namespace, "shop");
+    let get_values = || helm.command(&format!("get values shop -n {namespace} -o json")).run().ok().json();
+    let converted = get_values();
+    helm.command(upgrade.split(" --post-renderer").next().unwrap()).run().ok();
+    assert_eq!(converted, get_values());
+    assert_eq!(converted["true"], "a key");
+
+    // What we write means the same to Kubernetes' parser as what we read.
+    let old = format!("apiVersion: apps/v1beta2\nkind: Deployment\nmetadata: {{name: a}}{values}\n");
+    let as_read = |manifest: &str| kubectl("annotate --local -f - a=b -o json").feed(manifest).ok().json();
+    assert_eq!(as_read(&post_render(namespace, &old)), as_read(&old.replace("v1beta2", "v1")));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_record_too_large_for_helm_3_loses_only_chart_files() {
+    let (helm, namespace) = (Helm::new(3), new_namespace("too-large"));
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(780_000).collect();
+    for (name, size) in [("fits", 750_000), ("shop", noise.len())] {
+        let chart = StoredChart { files: vec![("noise", &noise[..size])], ..StoredChart::default() };
+        install(&Stored { name, namespace, chart, ..Stored::default() });
+    }
+    tillerguard(&format!("migrate -n {namespace} fits --yes")).run().ok();
+    migrate(namespace).says("too-large");
+    for name in ["fits", "shop"] {
+        helm.command(&format!("rollback {name} -n {namespace}")).run().ok();
+    }
+    helm.advised_upgrade(namespace, "shop");
+    assert!(fs::read(helm.home.path().join("chart/noise")).unwrap() == noise);
+}
+
+fn findings(namespace: &str) -> Vec<Vec<Value>> {
+    let report = tillerguard(&format!("releases -n {namespace} -o json")).run().json();
+    report["releases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|release| release["findings"].as_array().unwrap().clone())
+        .collect()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
+    let namespace = new_namespace("obstacles");
+    let stuck = WEB.replace("SERVICE", "none");
+    let release = |name| Stored { name, namespace, ..Stored::default() };
+    install(&release("clean"));
+    install(&Stored { manifest: &stuck, ..release("stuck") });
+    install(&release("waiting"));
+    create(namespace, &release("waiting").config_map(3, PENDING_UPGRADE)).ok();
+    create(namespace, &Stored { manifest: &stuck, ..release("deleted") }.config_map(1, DELETED)).ok();
+    create(namespace, &Stored { namespace: "obstacles-gone", ..release("homeless") }.config_map(1, DEPLOYED)).ok();
+    let mut damaged = release("damaged").config_map(1, DEPLOYED);
+    damaged["data"]["release"] = json!("H4sIAAAA");
+    create(namespace, &crate::releases::as_secret(damaged)).ok();
+
+    let list = |flags: &str| tillerguard(&format!("releases {flags}")).run();
+    list("-n obstacles").exits(1).says("3 of 6 ready to migrate (2 with no finding), 0 migrated, 3 to be mended");
+    list("-A").exits(1).says("removed-api: Deployment obstacles/web");
+    let found = findings(namespace);
+    let rules: Vec<Vec<&Value>> = found.iter().map(|all| all.iter().map(|found| &found["rule"]).collect()).collect();
+    let expected = json!([[], ["unreadable"], [], ["missing-namespace"], ["removed-api", "removed-api"], ["pending"]]);
+    assert_eq!(json!(rules), expected);
+    let audit = || tillerguard("audit -n obstacles").run();
+    audit().says("stuck-releases").says("serves: stuck\n");
+
+    for fix in found.iter().filter_map(|all| all.first()?["fix"].as_str()) {
+        let folder = tempfile::tempdir().unwrap();
+        for command in fix.rsplit("run ").next().unwrap().split(" && ") {
+            let mut command = match command.split_once(' ').unwrap() {
+                ("tillerguard", words) if words.starts_with("migrate") => tillerguard(&format!("{words} --yes")),
+                ("tillerguard", words) => tillerguard(words),
+                (other, words) => program(other, words),
+            };
+            command.current_dir(&folder).run().ok();
+        }
+    }
+    list("-n obstacles").ok().says("4 of 5 ready to migrate (4 with no finding), 1 migrated");
+    assert!(!audit().stdout.contains("stuck-releases"));
+    let expected = json!({
+        "name": "stuck", "namespace": namespace, "tillerNamespace": namespace, "chart": "store-1.2.0", "revision": 2,
+        "status": "DEPLOYED", "state": "migrated", "findings": [],
+    });
+    assert_eq!(list("-n obstacles -o json").json()["releases"][3], expected);
+
+    create(namespace, &release("stuck").config_map(3, SUPERSEDED)).ok();
+    list("-n obstacles").exits(1).says("diverged: ConfigMap obstacles/stuck.v3");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_saved_chart_stays_in_its_folder() {
+    let (namespace, folder) = (new_namespace("saved-chart"), tempfile::tempdir().unwrap());
+    let chart = StoredChart { files: vec![("../outside", b"a"), ("files/inside", b"b")], ..StoredChart::default() };
+    install(&Stored { name: "shop", namespace, values: "password: a", chart, ..Stored::default() });
+    let save = |words: &str| tillerguard(&format!("releases chart -n {namespace} {words}")).current_dir(&folder).run();
+    save("shop.v2 --dir shop").exits(2).says("Give the release's name");
+    save("shop --revision 3 --dir shop").exits(2).says("it has 1, 2");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    save("shop --dir shop").exits(1).says("left out \"../outside\"").says("helm upgrade shop ./shop ");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(fs::read(folder.path().join("shop/files/inside")).unwrap(), b"b");
+    assert_eq!(fs::read(folder.path().join("shop/release-values.yaml")).unwrap(), b"password: a");
+}
