@@ -10,6 +10,9 @@ mod pki;
 #[path = "../../tests/cluster/proxy.rs"]
 #[allow(dead_code, reason = "shared with the tests")]
 mod proxy;
+#[path = "../../tests/cluster/conversion/stored.rs"]
+#[allow(dead_code, reason = "shared with the tests")]
+mod stored;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -17,6 +20,7 @@ mod admission;
 mod certificates;
 mod files;
 mod measure;
+mod migrate;
 mod peers;
 mod reviews;
 mod scale;
@@ -39,6 +43,9 @@ fn main() {
     }
     if wants("files") {
         files::run();
+    }
+    if wants("migrate") {
+        migrate::run();
     }
     if wants("scale") {
         scale::run(guard);
