@@ -16,6 +16,8 @@ pub const KIND: &str = "ClientCertificate";
 pub const PLURAL: &str = "clientcertificates";
 /// With a namespace after it, the `signerName` of a CertificateSigningRequest.
 pub const SIGNER_PREFIX: &str = "tillerguard.dev/";
+/// Velero leaves out what has this label set to `true`.
+pub const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 pub const COLUMNS: [&str; 7] = ["NAME", "USER", "SERIAL", "ISSUED", "ENDS", "REVOKED", "DOOR"];
 
 /// kubectl has no schema for this kind, so unknown fields are refused here.
@@ -82,8 +84,8 @@ impl From<Record> for ClientCertificate {
         object.metadata.name = Some(record.name);
         object.metadata.uid = Some(record.serial.clone());
         object.metadata.creation_timestamp = Some(Time(record.issued));
-        object.metadata.labels =
-            record.revoked.as_ref().map(|_| [(REVOKED_LABEL.to_owned(), "true".to_owned())].into());
+        let labels = [NO_BACKUP_LABEL].into_iter().chain(record.revoked.as_ref().map(|_| REVOKED_LABEL));
+        object.metadata.labels = Some(labels.map(|label| (label.to_owned(), "true".to_owned())).collect());
         object.status = Status {
             certificate: Some(record.certificate).filter(|pem| !pem.is_empty()).map(|pem| ByteString(pem.into())),
             ca: None,

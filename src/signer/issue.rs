@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use axum::http::StatusCode;
 use jiff::Timestamp;
+use kube::api::ObjectMeta;
 
 use super::front_proxy::User;
 use crate::ledger::namespace::NamespaceId;
@@ -99,6 +100,16 @@ pub async fn issue(backend: &impl Backend, order: &Order<'_>) -> Result<Issued> 
         "issued a certificate"
     );
     Ok(Issued { record, authorities: bundle(lineage.server_authorities()) })
+}
+
+/// A backup tool sends an old request again under its own name, and the key's holder would get in as that tool.
+pub fn refuse_restored(metadata: &ObjectMeta) -> Result<(), Refusal> {
+    if metadata.labels.as_ref().is_some_and(|labels| labels.contains_key("velero.io/restore-name")) {
+        return Err(Refusal::bad_request(
+            "no certificate is issued for a request that is restored from a backup: its holder can run tillerguard login",
+        ));
+    }
+    Ok(())
 }
 
 pub async fn existing_namespace(backend: &impl Backend, name: &str) -> Result<NamespaceId> {

@@ -1,3 +1,5 @@
+mod walkers;
+
 use std::fs;
 
 use serde_json::json;

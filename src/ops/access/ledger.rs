@@ -7,7 +7,7 @@ use axum::http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::cluster::{Cluster, Right, if_found, kinds, refusal_code};
+use crate::cluster::{Cluster, Query, Right, if_found, kinds, refusal_code};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
@@ -44,7 +44,9 @@ impl Ledger {
                 let mut by_serial = BTreeMap::new();
                 // One that is revoked between the two lists is in both, and the later counts.
                 for labels in [String::new(), format!("{REVOKED_LABEL}=true")] {
-                    for found in cluster.list(kinds::CLIENT_CERTIFICATE.all_in(namespace).labelled(&labels)).await? {
+                    // In one piece: between two pages, a logout could move a certificate out of sight.
+                    let query = Query { page_size: 0, ..kinds::CLIENT_CERTIFICATE.all_in(namespace).labelled(&labels) };
+                    for found in cluster.list(query).await? {
                         let found: ClientCertificate = serde_json::from_value(found)?;
                         by_serial.insert((found.namespace().to_owned(), found.status.serial.clone()), found);
                     }

@@ -18,7 +18,7 @@ use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest, bundle};
 use crate::server::Refusal;
 use crate::server::read_body;
-use crate::signer::issue::{Backend, Order, existing_namespace, issue};
+use crate::signer::issue::{Backend, Order, existing_namespace, issue, refuse_restored};
 
 pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
@@ -37,6 +37,7 @@ pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -
 fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
     let mut object: ClientCertificate = serde_json::from_slice(body)
         .map_err(|error| Refusal::bad_request(format!("this is not a {KIND} in JSON: {error}")))?;
+    refuse_restored(&object.metadata)?;
     object.metadata.name.take_if(|name| name.is_empty());
     let is_name = |name: &String| name.len() <= 253 && name.split('.').all(is_dns_label);
     let is_serial =

@@ -1,7 +1,9 @@
 //! The `tillerguard.dev/v1` API, which the API server's aggregation layer forwards to us.
 
 mod create;
+mod openapi;
 mod read;
+mod selector;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -50,6 +52,9 @@ struct Options {
     watch: Option<String>,
     label_selector: String,
     field_selector: String,
+    limit: i64,
+    #[serde(rename = "continue")]
+    continue_token: String,
 }
 
 pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
@@ -57,6 +62,8 @@ pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
     Router::new()
         // A 404 here would hang the deletion of namespaces on Kubernetes 1.27.0 to 1.28.1.
         .route("/apis", get(refuse(StatusCode::NOT_ACCEPTABLE, "aggregated discovery is not served")))
+        .route(openapi::INDEX_PATH, get(openapi::index))
+        .route(&openapi::document_path(), get(openapi::document))
         .route(&format!("/apis/{API_VERSION}"), get(discovery))
         .route(&format!("/apis/{API_VERSION}/{PLURAL}"), get(read::list::<B>))
         .route(&collection_path("{namespace}"), get(read::list::<B>).post(create::create::<B>))
@@ -68,7 +75,7 @@ pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
 
 /// Open to all: it is also the aggregator's availability probe, which comes with no groups.
 ///
-/// With `watch` among the verbs, the garbage collector would call too.
+/// With `watch` among the verbs, the garbage collector, the quota controller and Argo CD's cache would call too.
 async fn discovery() -> Json<Value> {
     let verbs = ["create", "delete", "get", "list"];
     let resource =

@@ -10,10 +10,12 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, Response};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Call, MAX_BODY_BYTES, Shared};
+use super::selector::Selector;
+use super::{Call, MAX_BODY_BYTES, Options, Shared};
 use crate::json::items;
 use crate::ledger::record::{Origin, REVOKED_LABEL, Record};
 use crate::ledger::resource::{API_VERSION, COLUMNS, ClientCertificate, GROUP, KIND, PLURAL};
@@ -26,28 +28,54 @@ pub async fn list<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
         if call.options.watch.as_ref().is_some_and(|watch| watch != "false") {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("{PLURAL} can't be watched")).into());
         }
-        let wants_revoked = match call.options.label_selector.replace("==", "=").split_once('=') {
-            None if call.options.label_selector.is_empty() => false,
-            Some((REVOKED_LABEL, value @ ("true" | "false"))) => value == "true",
-            _ => {
-                return Err(Refusal::bad_request(format!("the only label to select by is {REVOKED_LABEL}=true")).into());
-            }
-        };
-        let name = match call.options.field_selector.split_once('=') {
-            None if call.options.field_selector.is_empty() => None,
-            Some(("metadata.name", name)) if !name.contains(',') => Some(name.trim_start_matches('=')),
-            _ => return Err(Refusal::bad_request("the only field to select by is metadata.name").into()),
-        };
+        let labels = Selector::of_labels(&call.options.label_selector)?;
+        let fields = Selector::of_fields(&call.options.field_selector)?;
         let now = Timestamp::now();
         let mut records = visible(&*api.backend, &call.namespace).await?;
-        records.retain(|record| if wants_revoked { record.revoked.is_some() } else { record.is_live(now) });
-        records.retain(|record| name.is_none_or(|name| record.name == name));
-        let objects: Vec<ClientCertificate> = records.into_iter().map(Into::into).collect();
-        let list =
-            || json!({"apiVersion": API_VERSION, "kind": format!("{KIND}List"), "metadata": {}, "items": objects});
-        Ok(Json(call.table_version.map_or_else(list, |version| table(version, &objects))))
+        records.retain(|record| record.is_live(now) || (record.revoked.is_some() && labels.mentions(REVOKED_LABEL)));
+        let objects =
+            records.into_iter().map(ClientCertificate::from).filter(|object| is_selected(object, &labels, &fields));
+        let (objects, metadata) = page(objects.collect(), &call.options)?;
+        let mut list = match call.table_version {
+            Some(version) => table(version, &objects),
+            None => json!({"apiVersion": API_VERSION, "kind": format!("{KIND}List"), "items": objects}),
+        };
+        list["metadata"] = metadata;
+        Ok(Json(list))
     };
     call.answer(&*api.backend, "list", work).await
+}
+
+fn is_selected(object: &ClientCertificate, labels: &Selector, fields: &Selector) -> bool {
+    let label = |key: &str| object.metadata.labels.as_ref()?.get(key).map(String::as_str);
+    let field =
+        |key: &str| if key == "metadata.name" { object.metadata.name.as_deref() } else { Some(object.namespace()) };
+    // A live one has no such label, and `revoked=false` finds it all the same.
+    let or_false = |key: &str| label(key).or((key == REVOKED_LABEL).then_some("false"));
+    fields.matches(field) && (labels.matches(label) || (labels.names_value("false") && labels.matches(or_false)))
+}
+
+/// The objects of one page, and the list's metadata. The token is the last one's place in the order, so it never ages.
+fn page(mut objects: Vec<ClientCertificate>, options: &Options) -> Result<(Vec<ClientCertificate>, Value), Refusal> {
+    let place = |object: &ClientCertificate| {
+        let issued = object.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second());
+        (object.namespace().to_owned(), issued, object.status.serial.clone())
+    };
+    objects.sort_by_cached_key(place);
+    if !options.continue_token.is_empty() {
+        let last = BASE64_URL_SAFE_NO_PAD
+            .decode(&options.continue_token)
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok());
+        let last =
+            last.ok_or_else(|| Refusal::bad_request("the continue token is not one of ours: list again without it"))?;
+        objects.retain(|object| place(object) > last);
+    }
+    let limit = usize::try_from(options.limit).ok().filter(|limit| (1..objects.len()).contains(limit));
+    let Some(limit) = limit else { return Ok((objects, json!({}))) };
+    objects.truncate(limit);
+    let token = BASE64_URL_SAFE_NO_PAD.encode(json!(objects.last().map(place)).to_string());
+    Ok((objects, json!({"continue": token})))
 }
 
 pub async fn get<B: Backend>(State(api): Shared<B>, call: Call) -> Response {

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use self::queue::{OpenRequest, Queue, RECHECK_GAP};
 use super::front_proxy::User;
 use super::in_cluster::InCluster;
-use super::issue::{Access, Backend, Order, existing_namespace, issue};
+use super::issue::{Access, Backend, Order, existing_namespace, issue, refuse_restored};
 use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::SIGNER_PREFIX;
@@ -98,6 +98,7 @@ async fn handle(signer: &InCluster, api: &Api<Csr>, name: &str) -> Result<()> {
 
 /// The certificate, followed by what verifies Tiller. `None` while the request waits for approval.
 async fn sign(signer: &InCluster, csr: &mut Csr) -> Result<Option<String>> {
+    refuse_restored(&csr.metadata)?;
     let spec = csr.spec.clone();
     let namespace = spec.signer_name.strip_prefix(SIGNER_PREFIX).filter(|name| is_dns_label(name));
     let namespace =

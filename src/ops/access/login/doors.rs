@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, kinds, name_of, refusal_code, wait_for};
 use crate::json::{items, text};
-use crate::ledger::resource::{ClientCertificate, SIGNER_PREFIX, Spec, Status};
+use crate::ledger::resource::{ClientCertificate, NO_BACKUP_LABEL, SIGNER_PREFIX, Spec, Status};
 use crate::pki::{Certificate, KeyAlgorithm, bundle, new_request};
 use crate::plan::Console;
 
@@ -109,6 +109,7 @@ pub async fn through_csr(
     });
     let mut csr = kinds::CSR.object("", "", json!({"spec": spec}));
     csr["metadata"]["generateName"] = json!(format!("tillerguard-{namespace}-"));
+    csr["metadata"]["labels"] = json!({NO_BACKUP_LABEL: "true"});
     let advice = || {
         format!(
             "could not make the request; a cluster administrator can allow it with: tillerguard grant -n {namespace} \
