@@ -7,7 +7,7 @@ use super::Outcome;
 use super::connection::{Target, namespace_name};
 use super::terminal::{ObjectsFormat, Terminal};
 use crate::cluster::Cluster;
-use crate::ops::setup::{self, Options};
+use crate::ops::setup::{self, Coverage, Options};
 use crate::plan::Consent;
 
 /// Give a Tiller its own account and least rights, move its releases to Secrets, and turn on repair mode
@@ -21,6 +21,12 @@ pub struct Setup {
     /// Bind Tiller's account to cluster-admin
     #[arg(long, conflicts_with = "undo")]
     cluster_admin: bool,
+    /// Also grant what the deployed releases need beyond the ordinary roles. Exits 1 if one is left out
+    #[arg(long, conflicts_with_all = ["undo", "cluster_admin"])]
+    fit_releases: bool,
+    /// Fit this release although its rights amount to cluster-admin; repeat for more
+    #[arg(long, value_name = "RELEASE", requires = "fit_releases")]
+    allow_escalation: Vec<String>,
     /// A label for every object that is made; repeat for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
     labels: Vec<(String, String)>,
@@ -61,6 +67,8 @@ impl Setup {
             namespace,
             resource_namespaces,
             cluster_admin,
+            fit_releases: self.fit_releases,
+            allow_escalation: self.allow_escalation,
             labels,
             annotations,
             prune,
@@ -73,7 +81,10 @@ impl Setup {
                 .iter()
                 .try_for_each(|object| format.print(object))?,
             None if self.undo => setup::undo(&cluster, &options, &Terminal, consent).await?,
-            None => setup::run(&cluster, &options, &Terminal, consent).await?,
+            None => {
+                let coverage = setup::run(&cluster, &options, &Terminal, consent).await?;
+                return Ok(if coverage == Coverage::Whole { Outcome::Fine } else { Outcome::Findings });
+            }
         }
         Ok(Outcome::Fine)
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::objects::describe;
 use super::{Cluster, kinds, name_of, namespace_of};
 use crate::json::{items, text};
-use crate::names::SYSTEM_NAMESPACE;
+use crate::release::rights::{self, Permission};
 use crate::text::shell_word;
 
 pub struct Rbac {
@@ -109,54 +109,21 @@ impl Grant<'_> {
 
     /// On every object of the resource. An empty namespace asks for the whole cluster.
     pub fn allows(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> bool {
-        self.allows_named(verb, group, resource, namespace, "")
+        self.gives(&Permission::new(verb, group, resource, namespace))
     }
 
-    fn allows_named(&self, verb: &str, group: &str, resource: &str, namespace: &str, name: &str) -> bool {
-        let has = |list: &Value, wanted: &str| items(list).iter().any(|item| item == "*" || item == wanted);
-        let covers = |names: &[Value]| names.is_empty() || names.iter().any(|item| item == name);
-        ["", namespace].contains(&namespace_of(self.binding))
-            && self.rules.iter().any(|rule| {
-                has(&rule["verbs"], verb)
-                    && has(&rule["apiGroups"], group)
-                    && has(&rule["resources"], resource)
-                    && covers(items(&rule["resourceNames"]))
-            })
+    pub fn gives(&self, permission: &Permission) -> bool {
+        permission.is_in(self.rules, namespace_of(self.binding))
     }
 
     /// How this grant amounts to cluster-admin, if it does. With `in_system`, rights in kube-system alone count too.
     pub fn as_cluster_admin(&self, in_system: bool) -> Option<&'static str> {
-        const RBAC: &str = "rbac.authorization.k8s.io";
-        let system = if in_system { "kube-system" } else { "" };
-        let any = |verbs: &[&str], group: &str, resources: &[&str], namespace: &str| {
-            verbs.iter().any(|verb| resources.iter().any(|resource| self.allows(verb, group, resource, namespace)))
-        };
-        let ways = [
-            ("may do anything", self.allows("*", "*", "*", "")),
-            (
-                "may bind or widen any role",
-                self.allows_named("bind", RBAC, "clusterroles", "", "cluster-admin")
-                    || self.allows("escalate", RBAC, "clusterroles", ""),
-            ),
-            (
-                "may act as anyone",
-                self.allows_named("impersonate", "", "groups", "", "system:masters")
-                    || any(&["impersonate"], "", &["users", "serviceaccounts"], system),
-            ),
-            ("may read the Secrets of kube-system", any(&["get", "list"], "", &["secrets"], system)),
-            (
-                "may run pods as any account in kube-system",
-                any(&["create"], "", &["pods", "pods/exec", "serviceaccounts/token"], system)
-                    || any(&["create"], "apps", &["deployments", "daemonsets", "statefulsets", "replicasets"], system)
-                    || any(&["create"], "batch", &["jobs", "cronjobs"], system),
-            ),
-            (
-                "may read every namespace's CA or act as tillerguard",
-                any(&["get", "list"], "", &["secrets"], SYSTEM_NAMESPACE)
-                    || any(&["create"], "", &["pods"], SYSTEM_NAMESPACE),
-            ),
-        ];
-        ways.into_iter().find(|(_, is_open)| *is_open).map(|(way, _)| way)
+        rights::as_cluster_admin(self.rules, namespace_of(self.binding), in_system)
+    }
+
+    /// Whether both come from one subject of one binding.
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self.binding, other.binding) && self.subject == other.subject
     }
 
     pub fn describe(&self) -> String {

@@ -5,7 +5,6 @@ pub mod bodies;
 pub mod chart_files;
 pub mod destination;
 pub mod finding;
-pub mod footprint;
 mod frozen;
 pub mod hazards;
 pub mod helm2;

@@ -1,9 +1,10 @@
 //! What each Tiller's ServiceAccount may do: too much, or too little.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::dependence::Dependence;
 use super::report::{Report, Risk};
 use super::survey::Survey;
 use super::tillers::next_pod;
@@ -12,6 +13,7 @@ use crate::cluster::kinds;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::json::items;
 use crate::names::SYSTEM_NAMESPACE;
+use crate::ops::setup::{Footprint, Revisions};
 use crate::policy::is_token_mount;
 use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
 
@@ -22,14 +24,21 @@ pub async fn check(survey: &Survey, report: &mut Report) {
         return;
     }
     let stores: Vec<String> = survey.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
+    let mut footprints = BTreeMap::new();
+    for store in stores.iter().collect::<BTreeSet<_>>() {
+        let footprint = Footprint::read(&survey.cluster, &[store], Revisions::Current).await;
+        footprints.extend(report.known("what the releases need", footprint).map(|footprint| (store, footprint)));
+    }
     let relevant: BTreeSet<&str> = homes
         .iter()
         .copied()
         .chain(stores.iter().map(String::as_str))
+        .chain(footprints.values().flat_map(|footprint| &footprint.deployed_to).map(String::as_str))
         .chain(["kube-system", SYSTEM_NAMESPACE])
         .collect();
     let rbac = report.known("what accounts may do", Rbac::read(&survey.cluster, relevant).await);
 
+    let mut dependences = Vec::new();
     for (index, found) in survey.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
         // A rollout that is stuck leaves the old pod on one account and the template on another.
         let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(survey, found)]).collect();
@@ -43,14 +52,20 @@ pub async fn check(survey: &Survey, report: &mut Report) {
                 risks.extend(missing_identity(survey, found, pod, stored.as_ref()));
             }
             if let Some(rbac) = &rbac {
-                risks.extend(too_much(rbac, found, &account));
+                let footprint = found.release_namespace().and_then(|store| footprints.get(&store));
+                let dependence = Dependence { tiller: found, grants: rbac.grants(&account), footprint };
+                risks.extend(too_much(&dependence, &account));
+                risks.extend(dependence.beyond_rights());
+                dependences.push(dependence);
                 risks.extend(too_little(rbac, found, &account, pod));
             }
             report.tillers[index].findings.extend(risks);
         }
     }
     if let Some(rbac) = &rbac {
-        report.findings.extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace)));
+        report
+            .findings
+            .extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace, &dependences)));
     }
 }
 
@@ -79,15 +94,18 @@ fn missing_identity(survey: &Survey, found: &TillerWorkload, pod: &Value, stored
     Some(Risk::warning("no-token", found.describe(), format!("ServiceAccount {name} {message}"), fix))
 }
 
-fn too_much(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>) -> Vec<Risk> {
-    let grants = rbac.grants(account);
+fn too_much(dependence: &Dependence<'_>, account: &Account<'_>) -> Vec<Risk> {
+    let Dependence { tiller: found, grants, .. } = dependence;
     // A Tiller in kube-system must read its Secrets, which the `kube-system` finding already says.
     let ways =
         grants.iter().filter_map(|grant| Some((grant, grant.as_cluster_admin(account.namespace != "kube-system")?)));
     ways.map(|(grant, way)| {
         let message =
             format!("its account {} {way}, and so does whoever commands it: {}", account.name, grant.describe());
-        let fix = format!("tillerguard setup -n {} && {}", account.namespace, grant.unbind_command());
+        let (message, fix) = match dependence.on(grant) {
+            Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
+            None => (message, format!("tillerguard setup -n {} && {}", account.namespace, grant.unbind_command())),
+        };
         Risk::error("cluster-admin", found.describe(), message, fix)
     })
     .collect()
@@ -114,7 +132,7 @@ fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &
     })
 }
 
-fn privileged_default(rbac: &Rbac, namespace: &str) -> Vec<Risk> {
+fn privileged_default(rbac: &Rbac, namespace: &str, dependences: &[Dependence<'_>]) -> Vec<Risk> {
     let grants = rbac.grants(&Account { namespace, name: "default" });
     let ways = grants.iter().filter_map(|grant| {
         let reads_secrets = ["get", "list"].iter().any(|verb| grant.allows(verb, "", "secrets", namespace));
@@ -128,7 +146,11 @@ fn privileged_default(rbac: &Rbac, namespace: &str) -> Vec<Risk> {
     });
     ways.map(|(grant, way)| {
         let message = format!("every pod here with no account of its own {way}: {}", grant.describe());
-        let fix = format!("once nothing depends on it: {}", grant.unbind_command());
+        let mut own = dependences.iter().filter(|dependence| dependence.tiller.namespace() == namespace);
+        let (message, fix) = match own.find_map(|dependence| dependence.on(grant)) {
+            Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
+            None => (message, format!("once nothing depends on it: {}", grant.unbind_command())),
+        };
         Risk::error("privileged-default-account", format!("ServiceAccount {namespace}/default"), message, fix)
     })
     .collect()

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod certificates;
+mod dependence;
 mod releases;
 mod report;
 mod stuck;

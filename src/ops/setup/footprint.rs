@@ -1,51 +1,114 @@
-//! Reading the releases' footprint from their records.
+//! Where a Tiller's releases deploy to, and the rights that they need.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::cluster::Cluster;
-use crate::names::is_dns_label;
-use crate::ops::records::{self, History};
-use crate::release::footprint::Footprint;
-use crate::release::helm2::Release;
-use crate::release::manifest::objects;
+use crate::cluster::discovery::discover;
+use crate::cluster::{Cluster, kinds, name_of};
+use crate::names::{MOVED_LABEL, is_dns_label};
+use crate::ops::records;
+use crate::release::record::{Medium, Record, TILLERS_OWN};
+use crate::release::rights::{Claims, Needs, has_failed};
+use crate::release::served::Served;
 use crate::text::explain;
 
-pub async fn read(cluster: &Cluster, histories: &[History]) -> Result<Footprint> {
-    let mut footprint = Footprint::default();
-    let mut served: HashMap<String, Value> = HashMap::new();
-    // For each release its newest revision, and the deployed one if that is another.
-    let current = histories.iter().flat_map(|history| {
-        [Some(history.newest()), history.deployed().filter(|deployed| *deployed != history.newest())]
-    });
-    for record in current.flatten() {
-        let Some(stored) = records::find(cluster, record.medium, &record.namespace, &record.name).await? else {
-            continue;
-        };
-        let read = Release::unpack(stored.payload().unwrap_or_default()).and_then(|release| {
-            footprint.deploys_to(&release.namespace, &release.name);
-            Ok((objects(&release)?, release))
-        });
-        let report = |error: anyhow::Error| footprint.unreadable.push(format!("{}: {}", record.name, explain(&error)));
-        let Ok((objects, release)) = read.map_err(report) else { continue };
-        for object in objects {
-            if !served.contains_key(&object.api_version) {
-                served.insert(object.api_version.clone(), discover(cluster, &object.api_version).await);
-            }
-            footprint.add(&object, &served[&object.api_version], &release.name);
-        }
-    }
-    Ok(footprint)
+#[derive(Default)]
+pub struct Footprint {
+    /// With the names of the releases in each, failed and deleted ones included.
+    pub namespaces: BTreeMap<String, BTreeSet<String>>,
+    /// Those of the revisions that were deployed. Any Helm client can have a failed one stored, for any namespace.
+    pub deployed_to: BTreeSet<String>,
+    /// By release.
+    pub needs: BTreeMap<String, Needs>,
+    /// Each a release or a record, and why.
+    pub unreadable: BTreeMap<String, String>,
+    /// Why the live Roles and bindings are unknown, so that none in a record is confirmed.
+    pub rbac_fault: Option<String>,
 }
 
-/// Null for a version that the server does not serve.
-async fn discover(cluster: &Cluster, api_version: &str) -> Value {
-    let path = match api_version.split_once('/') {
-        None if api_version == "v1" => "/api/v1".to_owned(),
-        Some((group, version)) if group.split('.').chain([version]).all(is_dns_label) => format!("/apis/{api_version}"),
-        _ => return Value::Null,
-    };
-    cluster.get_path(&path).await.unwrap_or_default()
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Revisions {
+    Current,
+    /// Those that a rollback can bring back too.
+    AllDeployed,
+}
+
+#[derive(Default)]
+struct Reading {
+    claims: Claims,
+    /// Its number, and whether it is deleted.
+    newest: (u32, bool),
+}
+
+type RbacObjects = HashMap<(String, String, String), Value>;
+
+impl Footprint {
+    /// It lists records and never gets one, so an auditor needs no further right.
+    pub async fn read(cluster: &Cluster, stores: &[&str], revisions: Revisions) -> Result<Self> {
+        let (served, mut footprint) = (discover(cluster).await?, Self::default());
+        let earlier = if revisions == Revisions::Current { ",STATUS!=SUPERSEDED" } else { "" };
+        let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}{earlier}");
+        let mut releases: BTreeMap<String, Reading> = BTreeMap::new();
+        for (store, medium) in stores.iter().flat_map(|store| Medium::BOTH.map(|medium| (store, medium))) {
+            let add = |record: Record| {
+                let (header, name) = (&record.header, record.header.release());
+                if record.payload().is_some() && !name.is_empty() {
+                    let reading = releases.entry(name.to_owned()).or_default();
+                    reading.newest = reading.newest.max((header.revision(), header.status() == "DELETED"));
+                    if let Err(error) = footprint.add(&record, &mut reading.claims, &served) {
+                        footprint.unreadable.insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
+                    }
+                }
+                Ok(())
+            };
+            records::for_each(cluster, medium, store, &selector, add).await?;
+        }
+        releases.retain(|_, reading| !reading.newest.1);
+
+        let scopes = releases.values().flat_map(|reading| reading.claims.rbac_scopes()).collect();
+        let live = live_rbac(cluster, scopes).await.unwrap_or_else(|error| {
+            footprint.rbac_fault = Some(explain(&error));
+            RbacObjects::new()
+        });
+        let find = |kind: &str, namespace: &str, name: &str| live.get(&(kind.into(), namespace.into(), name.into()));
+        for (name, Reading { claims, .. }) in releases {
+            for namespace in claims.namespaces() {
+                footprint.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
+                footprint.deployed_to.insert(namespace.to_owned());
+            }
+            footprint.needs.insert(name, Needs::of(&claims, &find));
+        }
+        Ok(footprint)
+    }
+
+    fn add(&mut self, record: &Record, claims: &mut Claims, served: &Served) -> Result<()> {
+        let release = record.release()?;
+        match record.header.status() {
+            "SUPERSEDED" if has_failed(&release) => {}
+            "DEPLOYED" | "SUPERSEDED" => claims.add(&release, served)?,
+            _ if is_dns_label(&release.namespace) => {
+                self.namespaces.entry(release.namespace).or_default().insert(record.header.release().to_owned());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Any binding may name a ClusterRole.
+async fn live_rbac(cluster: &Cluster, scopes: BTreeSet<&str>) -> Result<RbacObjects> {
+    let mut lists = Vec::from_iter((!scopes.is_empty()).then_some((kinds::CLUSTER_ROLE, "")));
+    for scope in scopes {
+        let own: &[_] =
+            if scope.is_empty() { &[kinds::CLUSTER_ROLE_BINDING] } else { &[kinds::ROLE, kinds::ROLE_BINDING] };
+        lists.extend(own.iter().map(|kind| (*kind, scope)));
+    }
+    let mut live = RbacObjects::new();
+    for (kind, scope) in lists {
+        let entry = |object: Value| ((kind.name.to_owned(), scope.to_owned(), name_of(&object).to_owned()), object);
+        live.extend(cluster.list(kind.all_in(scope)).await?.into_iter().map(entry));
+    }
+    Ok(live)
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::access::{Access, Holdings};
+use super::access::{Access, Fit, Holdings};
 use super::made::SETUP_LABEL;
 use super::snapshot::Snapshot;
 use super::{Options, switch, template};
@@ -15,10 +15,38 @@ use crate::plan::objects::{LabelNamespace, Make};
 use crate::policy::Mode;
 use crate::release::record::Medium;
 
-pub fn plan(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<Plan> {
+pub fn plan(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);
-    let Access { objects, pull_secrets_for_pods, warnings } = Access::design(options, snapshot, holdings);
-    plan.warnings = warnings;
+    let Granted { pull_secrets_for_pods, token_secrets, coverage } = grant(&mut plan, options, snapshot, holdings)?;
+    let mut changes = Vec::new();
+    for tiller in &snapshot.tillers {
+        changes.push(template::mend(tiller, &pull_secrets_for_pods, holdings, &mut plan.warnings)?);
+    }
+    switch::add_to(&mut plan, options, snapshot, changes, Some(Medium::Secret), token_secrets)?;
+    plan.extend(LabelNamespace::decide(&snapshot.namespace, snapshot.object.as_ref(), MODE_LABEL, Mode::Repair.into()));
+    Ok((plan, coverage))
+}
+
+/// Whether every release gets the rights that were asked for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    Whole,
+    Partial,
+}
+
+pub struct Granted {
+    pub pull_secrets_for_pods: Vec<Value>,
+    /// How many Secrets the new accounts bring.
+    pub token_secrets: usize,
+    pub coverage: Coverage,
+}
+
+/// Adds the steps that make Tiller's namespaces, accounts and rights.
+pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<Granted> {
+    let access = Access::design(options, snapshot, holdings);
+    let fit = Fit::design(options, &snapshot.footprint, holdings, &access)?;
+    let Access { objects, pull_secrets_for_pods, warnings, .. } = access;
+    plan.warnings.extend(warnings);
     let mut token_secrets = 0;
     for (kind, object) in objects {
         let stored = holdings.stored(kind, &object);
@@ -26,16 +54,17 @@ pub fn plan(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Resu
             usize::from(kind == kinds::SERVICE_ACCOUNT && stored.is_none() && holdings.accounts_get_secrets);
         plan.extend(Make::decide(kind, object, stored, SETUP_LABEL)?);
     }
-    let changes = snapshot.tillers.iter().map(|tiller| template::mend(tiller, &pull_secrets_for_pods));
-    switch::add_to(&mut plan, options, snapshot, changes.collect::<Result<_>>()?, Some(Medium::Secret), token_secrets)?;
-    plan.extend(LabelNamespace::decide(&snapshot.namespace, snapshot.object.as_ref(), MODE_LABEL, Mode::Repair.into()));
-    Ok(plan)
+    let coverage = if fit.leaves_one_out { Coverage::Partial } else { Coverage::Whole };
+    fit.add_to(plan, &holdings.fitted);
+    Ok(Granted { pull_secrets_for_pods, token_secrets, coverage })
 }
 
 /// The objects and the warnings. The workload is left out: applied before the records have moved, it would hide them.
 /// Repair mode stands in for it.
 pub fn objects(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<(Vec<Value>, Vec<String>)> {
-    let Access { objects, warnings, .. } = Access::design(options, snapshot, holdings);
+    let access = Access::design(options, snapshot, holdings);
+    let fit = Fit::design(options, &snapshot.footprint, holdings, &access)?;
+    let Access { objects, warnings, .. } = access;
     let mut ours = Vec::new();
     for (kind, mut object) in objects {
         let stored = holdings.stored(kind, &object);
@@ -47,5 +76,6 @@ pub fn objects(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> R
         // With our label on it, an undo would delete what setup did not make.
         ours.extend((is_ours || kind == kinds::NAMESPACE).then_some(object));
     }
-    Ok((ours, warnings))
+    ours.extend(fit.objects.into_iter().map(|(_, object)| object));
+    Ok((ours, [warnings, fit.warnings].concat()))
 }

@@ -11,7 +11,8 @@ use crate::cluster::{Cluster, refusal_code};
 /// Marks what `setup` made. Its value is the Tiller's namespace.
 pub const SETUP_LABEL: &str = "tillerguard.dev/setup";
 /// In the order of their removal. Namespaces stay, since they hold other people's work by now.
-const KINDS: [Kind; 4] = [kinds::CLUSTER_ROLE_BINDING, kinds::ROLE_BINDING, kinds::ROLE, kinds::SERVICE_ACCOUNT];
+const KINDS: [Kind; 5] =
+    [kinds::CLUSTER_ROLE_BINDING, kinds::ROLE_BINDING, kinds::CLUSTER_ROLE, kinds::ROLE, kinds::SERVICE_ACCOUNT];
 
 #[derive(Default)]
 pub struct MadeObjects {
@@ -36,7 +37,10 @@ impl MadeObjects {
                     made.warnings
                         .push(format!("you may not list {} cluster-wide, so some may be left behind", kind.plural));
                     let mut found = Vec::new();
-                    for namespace in namespaces.iter().filter(|_| kind != kinds::CLUSTER_ROLE_BINDING) {
+                    for namespace in namespaces
+                        .iter()
+                        .filter(|_| ![kinds::CLUSTER_ROLE_BINDING, kinds::CLUSTER_ROLE].contains(&kind))
+                    {
                         found.extend(list(namespace).await.unwrap_or_default());
                     }
                     found

@@ -15,21 +15,28 @@ mod undo;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+pub use self::footprint::{Footprint, Revisions};
+pub use self::forward::Coverage;
 pub use self::made::MadeObjects;
 use self::snapshot::Snapshot;
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, kinds};
+use crate::json::field_mut;
 use crate::names::{HARDENED_LABEL, SYSTEM_NAMESPACE};
 use crate::plan::{Consent, Console};
 
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Options {
     /// Tiller's.
     pub namespace: String,
     pub resource_namespaces: Vec<String>,
     pub cluster_admin: bool,
+    pub fit_releases: bool,
+    /// The releases whose rights may amount to cluster-admin.
+    pub allow_escalation: Vec<String>,
     pub labels: Vec<(String, String)>,
     pub annotations: Vec<(String, String)>,
     pub prune: bool,
@@ -37,14 +44,30 @@ pub struct Options {
     pub timeout: Duration,
 }
 
-pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<()> {
+impl Options {
+    /// Gives an object that `setup` makes its labels and annotations.
+    fn mark(&self, object: &mut Value) {
+        let own = (made::SETUP_LABEL.to_owned(), self.namespace.clone());
+        let labels = self.labels.iter().chain([&own]).map(|pair| ("labels", pair));
+        for (map, (key, value)) in labels.chain(self.annotations.iter().map(|pair| ("annotations", pair))) {
+            *field_mut(object, &["metadata", map, key]) = json!(value);
+        }
+    }
+
+    fn revisions(&self) -> Revisions {
+        if self.fit_releases { Revisions::AllDeployed } else { Revisions::Current }
+    }
+}
+
+pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     let snapshot = read(cluster, options).await?;
     let holdings = access::Holdings::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
-    if forward::plan(options, &snapshot, &holdings)?.carry_out(cluster, console, consent).await? {
+    let (plan, coverage) = forward::plan(options, &snapshot, &holdings)?;
+    if plan.carry_out(cluster, console, consent).await? {
         next_steps(cluster, &snapshot).await?.iter().for_each(|line| console.line(line));
     }
-    Ok(())
+    Ok(coverage)
 }
 
 /// What `run` would make, for a GitOps repository.
@@ -79,7 +102,8 @@ async fn read(cluster: &Cluster, options: &Options) -> Result<Snapshot> {
         options.namespace != SYSTEM_NAMESPACE,
         "{SYSTEM_NAMESPACE} holds every CA and is never guarded: give Tiller another namespace"
     );
-    Snapshot::read(cluster, &options.namespace).await
+    let snapshot = Snapshot::read(cluster, &options.namespace).await?;
+    Ok(Snapshot { footprint: Footprint::read(cluster, &[&snapshot.store], options.revisions()).await?, ..snapshot })
 }
 
 async fn next_steps(cluster: &Cluster, snapshot: &Snapshot) -> Result<Vec<String>> {

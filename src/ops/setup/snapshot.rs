@@ -3,13 +3,12 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::footprint;
+use super::footprint::Footprint;
 use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::cluster::{Cluster, kinds, label};
 use crate::names::MODE_LABEL;
 use crate::ops::records::{self, Stock, quota};
 use crate::policy::Mode;
-use crate::release::footprint::Footprint;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -20,6 +19,7 @@ pub struct Snapshot {
     /// The namespace of the release records: nearly always the same.
     pub store: String,
     pub stock: Stock,
+    /// Empty until the command that needs it has read it.
     pub footprint: Footprint,
     /// Of `store`.
     pub quotas: Vec<Value>,
@@ -33,13 +33,13 @@ impl Snapshot {
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
         let store = records::store_of(&tillers, namespace)?;
         let stock = Stock::read(cluster, &store).await?;
-        let footprint = footprint::read(cluster, &stock.histories()).await?;
         let outside_writers = if stock.pairs.is_empty() {
             Some(Vec::new())
         } else {
             records::outside_writers(cluster, namespace, &store).await
         };
         let quotas = quota::read(cluster, &store).await?;
+        let footprint = Footprint::default();
         Ok(Self { namespace: namespace.to_owned(), object, tillers, store, stock, footprint, quotas, outside_writers })
     }
 

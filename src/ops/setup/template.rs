@@ -4,14 +4,20 @@ use anyhow::{Context, Result, bail};
 use json_patch::{Patch, PatchOperation, TestOperation};
 use serde_json::{Value, json};
 
-use crate::cluster::annotation;
+use super::access::Holdings;
 use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::{annotation, kinds};
 use crate::json::{field_mut, items};
 use crate::ops::restart::{TemplateChange, UNDO_ANNOTATION};
 use crate::policy::{self, Action, Mode};
-use crate::tiller::service_account;
+use crate::tiller::{Tiller, service_account};
 
-pub fn mend(workload: &TillerWorkload, pull_secrets: &[Value]) -> Result<TemplateChange> {
+pub fn mend(
+    workload: &TillerWorkload,
+    pull_secrets: &[Value],
+    holdings: &Holdings,
+    warnings: &mut Vec<String>,
+) -> Result<TemplateChange> {
     let before = workload.template();
     let mut template = before.clone();
     json_patch::patch(&mut template, &policy::account_and_storage(&before.into(), &workload.tillers()))?;
@@ -20,6 +26,16 @@ pub fn mend(workload: &TillerWorkload, pull_secrets: &[Value]) -> Result<Templat
         && !pull_secrets.is_empty()
     {
         *field_mut(&mut template, &["spec", "imagePullSecrets"]) = json!(pull_secrets);
+    }
+    let account = holdings.get(kinds::SERVICE_ACCOUNT, workload.namespace(), service_account(&template));
+    let has_token =
+        |tiller: &Tiller| items(&tiller.slot.container(before)["volumeMounts"]).iter().any(policy::is_token_mount);
+    // The account is not ours to change, and the pod's word counts over the account's.
+    if account.is_some_and(|account| account["automountServiceAccountToken"] == false)
+        && template["spec"]["automountServiceAccountToken"].is_null()
+        && (service_account(before) == "default" || !workload.tillers().iter().all(has_token))
+    {
+        template["spec"]["automountServiceAccountToken"] = json!(true);
     }
     if template != *before {
         drop_empty_lists(&mut template);
@@ -37,6 +53,9 @@ pub fn mend(workload: &TillerWorkload, pull_secrets: &[Value]) -> Result<Templat
             finding.fix
         );
     }
+    let cautions =
+        verdict.iter().flat_map(|verdict| &verdict.findings).filter(|finding| finding.action == Action::Warn);
+    warnings.extend(cautions.map(|finding| format!("{}. To mend it: {}", finding.summary(), finding.fix)));
     let undo = match annotation(&workload.object, UNDO_ANNOTATION) {
         _ if template != *before => Some(guarded_patch(&template, before).to_string()),
         "" => None,

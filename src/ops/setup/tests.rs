@@ -21,8 +21,14 @@ fn snapshot(status: Status) -> Snapshot {
 }
 
 fn plan(snapshot: &Snapshot) -> Result<Plan> {
-    let holdings = Holdings { objects: [].into(), policies: Ok([].into()), accounts_get_secrets: false };
+    let holdings = Holdings {
+        fitted: super::access::Fitted::default(),
+        objects: [].into(),
+        policies: Ok([].into()),
+        accounts_get_secrets: false,
+    };
     forward::plan(&Options { namespace: TEAM.into(), prune: true, ..Options::default() }, snapshot, &holdings)
+        .map(|(plan, _)| plan)
 }
 
 fn refusal(snapshot: &Snapshot) -> String {

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{accounts, candidate_namespaces, leaves_default, object_name};
+use super::{Fitted, accounts, candidate_namespaces, leaves_default, object_name};
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, name_of, namespace_of};
+use crate::cluster::{Cluster, name_of, namespace_of, refusal_code};
 use crate::ops::setup::snapshot::Snapshot;
 use crate::ops::setup::{Options, pod_security};
 use crate::text::explain;
 
 pub struct Holdings {
+    pub fitted: Fitted,
     /// By path.
     pub objects: BTreeMap<String, Value>,
     /// The PodSecurityPolicies to carry over, or why they are unknown.
@@ -38,6 +39,8 @@ impl Holdings {
                 [kinds::ROLE, kinds::ROLE_BINDING].map(|kind| (kind, target.as_str(), object_name(namespace, purpose))),
             );
         }
+        let deployed_to = snapshot.footprint.deployed_to.iter().filter(|_| options.fit_releases);
+        wanted.extend(deployed_to.map(|name| (kinds::NAMESPACE, "", name.clone())));
         let accounts = accounts(snapshot).into_iter().chain(["default"]);
         wanted.extend(accounts.map(|account| (kinds::SERVICE_ACCOUNT, namespace.as_str(), account.to_owned())));
         wanted.extend(
@@ -49,7 +52,12 @@ impl Holdings {
             objects
                 .extend(cluster.get(kind, namespace, &name).await?.map(|object| (kind.path(namespace, &name), object)));
         }
-        Ok(Self { objects, policies, accounts_get_secrets: cluster.minor_version().await? < 24 })
+        let fitted = match Fitted::read(cluster, namespace).await {
+            // Without the flag they only spare a warning.
+            Err(error) if refusal_code(&error) == Some(403) && !options.fit_releases => Fitted::default(),
+            fitted => fitted?,
+        };
+        Ok(Self { fitted, objects, policies, accounts_get_secrets: cluster.minor_version().await? < 24 })
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Value> {

@@ -1,28 +1,31 @@
 //! The namespaces, account, roles and bindings that a Tiller needs.
 
+mod fit;
 mod holdings;
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+pub use self::fit::{Fit, Fitted};
 pub use self::holdings::Holdings;
 use super::Options;
 use super::made::SETUP_LABEL;
 use super::snapshot::Snapshot;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::label;
 use crate::cluster::objects::{binding, contains, role_and_binding, rule};
-use crate::json::{field_mut, items};
+use crate::cluster::{label, namespace_of};
+use crate::json::items;
 use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT};
-use crate::release::footprint::CHART_RESOURCES;
+use crate::release::rights::{Permission, ordinary_rules};
+use crate::text::some_of;
 use crate::tiller::{STORAGE_VERBS, service_account};
-
-const CHART_VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
 
 pub struct Access {
     /// In the order of their making.
     pub objects: Vec<(Kind, Value)>,
+    /// Tiller's accounts.
+    subjects: Vec<Value>,
     /// The old account's pull secrets, when the new account lacks them and is not ours to change.
     pub pull_secrets_for_pods: Vec<Value>,
     pub warnings: Vec<String>,
@@ -32,7 +35,7 @@ impl Access {
     pub fn design(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Self {
         let Snapshot { namespace, store, .. } = snapshot;
         let resource_namespaces = resource_namespaces(options, snapshot, holdings);
-        let mut warnings = shortfalls(options, snapshot, &resource_namespaces);
+        let mut warnings = Vec::new();
         let accounts = accounts(snapshot);
         let subject = |name: &&str| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
         let subjects: Vec<Value> = accounts.iter().map(subject).collect();
@@ -51,10 +54,7 @@ impl Access {
             };
             objects.push((kinds::SERVICE_ACCOUNT, kinds::SERVICE_ACCOUNT.object(namespace, account, fields)));
         }
-        let mut rules: Vec<Value> =
-            CHART_RESOURCES.iter().map(|(group, resources)| rule(group, resources, &CHART_VERBS)).collect();
-        // Tiller looks for the namespace before each install, and reads the logs of test pods.
-        rules.push(rule("", &["namespaces", "pods/log"], &["get"]));
+        let rules = ordinary_rules();
         for target in &resource_namespaces {
             objects.extend(role_and_binding(target, &name("resources"), &rules, &subjects));
         }
@@ -83,14 +83,61 @@ impl Access {
             &subjects,
         ));
 
-        let own = (SETUP_LABEL.to_owned(), namespace.clone());
-        let labels = options.labels.iter().chain([&own]).map(|pair| ("labels", pair));
-        for (map, (key, value)) in labels.chain(options.annotations.iter().map(|pair| ("annotations", pair))) {
-            for (_, object) in &mut objects {
-                *field_mut(object, &["metadata", map, key]) = json!(value);
+        for (_, object) in &mut objects {
+            options.mark(object);
+        }
+        let mut access = Self { objects, subjects, pull_secrets_for_pods, warnings };
+        access.warnings.extend(access.shortfalls(options, snapshot, holdings, &resource_namespaces));
+        access
+    }
+
+    /// Whether one of these Roles gives it.
+    fn gives(&self, permission: &Permission) -> bool {
+        self.objects.iter().any(|(_, role)| permission.is_in(items(&role["rules"]), namespace_of(role)))
+    }
+
+    /// Warnings of the releases that these rights leave out.
+    fn shortfalls(
+        &self,
+        options: &Options,
+        snapshot: &Snapshot,
+        holdings: &Holdings,
+        chosen: &BTreeSet<String>,
+    ) -> Vec<String> {
+        let Snapshot { footprint, namespace: tiller, .. } = snapshot;
+        let unknown = footprint.unreadable.values();
+        let mut warnings: Vec<String> =
+            unknown.map(|fault| format!("the rights that this release needs are unknown: {fault}")).collect();
+        if tiller == "kube-system" {
+            warnings.push(
+                "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a \
+                 namespace of Tiller's own: tillerguard setup -n tiller --from kube-system"
+                    .into(),
+            );
+        }
+        if options.cluster_admin {
+            return warnings;
+        }
+        for (namespace, releases) in &footprint.namespaces {
+            if !chosen.contains(namespace) && !footprint.deployed_to.contains(namespace) {
+                warnings.push(format!(
+                    "setup gives no rights in {namespace}, where {} failed or was deleted. If Tiller should deploy \
+                     there, add --resource-namespace {namespace}",
+                    some_of(releases)
+                ));
             }
         }
-        Self { objects, pull_secrets_for_pods, warnings }
+        let beyond = footprint.needs.iter().filter(|_| !options.fit_releases).filter_map(|(release, needs)| {
+            let holds = |permission: &Permission| self.gives(permission) || holdings.fitted.gives(release, permission);
+            Some(format!("{release} ({})", needs.first_refusal(&holds)?))
+        });
+        if let beyond @ [_, ..] = beyond.collect::<Vec<_>>().as_slice() {
+            warnings.push(format!(
+                "Tiller will be refused what these releases need beyond setup's Roles: {}. Add --fit-releases",
+                some_of(beyond)
+            ));
+        }
+        warnings
     }
 }
 
@@ -113,8 +160,8 @@ fn candidate_namespaces(options: &Options, snapshot: &Snapshot) -> BTreeSet<Stri
     if !options.resource_namespaces.is_empty() || options.cluster_admin {
         return options.resource_namespaces.iter().cloned().collect();
     }
-    let deployed_to = &snapshot.footprint.namespaces;
-    let implied = deployed_to.keys().chain(deployed_to.is_empty().then_some(&snapshot.namespace));
+    let deployed_to = &snapshot.footprint.deployed_to;
+    let implied = deployed_to.iter().chain(deployed_to.is_empty().then_some(&snapshot.namespace));
     // Rights in these two amount to cluster-admin, which is given only when asked for.
     implied.filter(|name| !["kube-system", SYSTEM_NAMESPACE].contains(&name.as_str())).cloned().collect()
 }
@@ -132,38 +179,6 @@ fn resource_namespaces(options: &Options, snapshot: &Snapshot, holdings: &Holdin
         !options.resource_namespaces.is_empty() || (exists && (is_first_run || has_binding(name, "resources")))
     });
     chosen
-}
-
-/// A warning for each release that these rights leave out.
-fn shortfalls(options: &Options, snapshot: &Snapshot, chosen: &BTreeSet<String>) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if snapshot.namespace == "kube-system" {
-        warnings.push(
-            "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a namespace \
-             of Tiller's own"
-                .into(),
-        );
-    }
-    let footprint = &snapshot.footprint;
-    let list = |releases: &BTreeSet<String>| releases.iter().cloned().collect::<Vec<_>>().join(", ");
-    if !options.cluster_admin {
-        for (namespace, releases) in footprint.namespaces.iter().filter(|(name, _)| !chosen.contains(*name)) {
-            warnings.push(format!(
-                "setup gives no rights in {namespace}, which {} would need: add --resource-namespace {namespace}",
-                list(releases)
-            ));
-        }
-        for (what, releases) in &footprint.beyond_roles {
-            warnings.push(format!(
-                "setup's Roles do not cover {what} in {}: grant that yourself, or add --cluster-admin",
-                list(releases)
-            ));
-        }
-    }
-    warnings.extend(
-        footprint.unreadable.iter().map(|fault| format!("the rights that this release needs are unknown: {fault}")),
-    );
-    warnings
 }
 
 /// The `default` account's pull secrets: those for the new account, and those for the pod template instead.

@@ -83,7 +83,7 @@ impl Command {
             if undoes {
                 super::undo(&cluster, &options, &console, consent).await
             } else {
-                super::run(&cluster, &options, &console, consent).await
+                super::run(&cluster, &options, &console, consent).await.map(drop)
             }
         })
     }

@@ -1,0 +1,65 @@
+//! Which releases a Tiller's account can't manage, and which would join them if a binding were removed.
+
+use super::report::Risk;
+use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::rbac::Grant;
+use crate::ops::setup::Footprint;
+use crate::release::rights::{Needs, Permission, ordinary_rules};
+use crate::text::some_of;
+
+pub struct Dependence<'a> {
+    pub tiller: &'a TillerWorkload,
+    /// Of its account.
+    pub grants: Vec<Grant<'a>>,
+    /// `None` when it could not be read.
+    pub footprint: Option<&'a Footprint>,
+}
+
+impl Dependence<'_> {
+    pub fn beyond_rights(&self) -> Vec<Risk> {
+        let holds = |permission: &Permission| self.grants.iter().any(|grant| grant.gives(permission));
+        let risk = |(release, needs): (&String, &Needs)| {
+            let refusal = needs.first_refusal(&holds)?;
+            let message = format!("it can't upgrade, roll back or delete {release}, since it may not {refusal}");
+            Some(Risk::error("release-beyond-rights", self.tiller.describe(), message, self.remedy(&[release])))
+        };
+        self.footprint.iter().flat_map(|footprint| &footprint.needs).filter_map(risk).collect()
+    }
+
+    /// Why `grant` must stay for now, and what to run first. It may be a grant to the account that Tiller has left.
+    pub fn on(&self, grant: &Grant<'_>) -> Option<(String, String)> {
+        let Some(footprint) = self.footprint.filter(|footprint| footprint.rbac_fault.is_none()) else {
+            let fix = "run audit again as someone who may read the release records, Roles and bindings";
+            return Some(("releases may depend on it".into(), fix.into()));
+        };
+        let others = |permission: &Permission| self.grants.iter().any(|held| !held.is(grant) && held.gives(permission));
+        let all = |permission: &Permission| grant.gives(permission) || others(permission);
+        let depends = |needs: &Needs| {
+            needs.missing(&others) != needs.missing(&all) || needs.unconfirmed(&others) != needs.unconfirmed(&all)
+        };
+        let releases: Vec<&String> =
+            footprint.needs.iter().filter(|(_, needs)| depends(needs)).map(|(name, _)| name).collect();
+        (!releases.is_empty())
+            .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases)))
+    }
+
+    /// Rights for the releases that can safely have them. Failing those, Helm 3 for the rest.
+    fn remedy(&self, releases: &[&String]) -> String {
+        let (namespace, rules) = (self.tiller.namespace(), ordinary_rules());
+        let is_ordinary = |permission: &Permission| {
+            !["", "kube-system", crate::names::SYSTEM_NAMESPACE].contains(&permission.namespace.as_str())
+                && permission.is_in(&rules, "")
+        };
+        let can_be_fitted = |needs: &Needs| {
+            needs.escalation(&needs.missing(&is_ordinary)).is_none() && needs.unconfirmed(&is_ordinary).is_empty()
+        };
+        if releases.iter().filter_map(|name| self.footprint?.needs.get(*name)).any(can_be_fitted) {
+            return format!("tillerguard setup -n {namespace} --fit-releases");
+        }
+        // A release's name here is the value of a label, which needs no quoting.
+        format!(
+            "tillerguard migrate -n {namespace} {}",
+            releases.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" ")
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! What a release's records say that it is made of.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::RBAC;
+use crate::names::is_dns_label;
+use crate::release::destination::{Destination, LiveObjects};
+use crate::release::helm2::Release;
+use crate::release::manifest::Manifest;
+use crate::release::served::{ObjectAddress, Served};
+use crate::release::yaml::YamlReader;
+
+#[derive(Default)]
+pub struct Claims {
+    pub(super) objects: BTreeMap<ObjectAddress, Claim>,
+    /// Where it was installed.
+    pub(super) homes: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Claim {
+    pub is_hook: bool,
+    /// For a Role or a binding: each form that a revision gives it.
+    pub forms: Vec<Value>,
+}
+
+/// A rollback marks a failed revision SUPERSEDED too, and then only its description tells.
+pub fn has_failed(release: &Release) -> bool {
+    String::from_utf8_lossy(&release.info.description).contains(" failed: ")
+}
+
+impl Claims {
+    /// A kind that the server lacks needs no right, and is left out.
+    pub fn add(&mut self, release: &Release, served: &Served) -> Result<()> {
+        let (mut reader, live) = (YamlReader::default(), LiveObjects::default());
+        let destination = Destination { served, live: &live, namespace: &release.namespace };
+        self.homes.extend(Some(release.namespace.clone()).filter(|namespace| is_dns_label(namespace)));
+        let hooks = release.hooks.iter().map(|hook| (&hook.manifest, true));
+        for (source, is_hook) in hooks.chain([(&release.manifest, false)]) {
+            let manifest = Manifest::read(source, &mut reader);
+            manifest.check()?;
+            for (address, object) in manifest.objects().filter_map(|object| Some((destination.place(object)?, object)))
+            {
+                let is_rbac = address.group() == RBAC;
+                let claim = self.objects.entry(address).or_default();
+                claim.is_hook |= is_hook;
+                if is_rbac && !claim.forms.contains(object) {
+                    claim.forms.push(object.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where it has a Role or a binding. The whole cluster is the empty one.
+    pub fn rbac_scopes(&self) -> impl Iterator<Item = &str> {
+        self.objects.keys().filter(|address| address.group() == RBAC).map(|address| address.namespace.as_str())
+    }
+
+    /// Every namespace that it has a part in.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        let all = self.objects.keys().map(|address| &address.namespace).chain(&self.homes);
+        all.map(String::as_str).filter(|namespace| !namespace.is_empty())
+    }
+}

@@ -1,0 +1,166 @@
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::release::helm2::{Hook, Release};
+use crate::release::served::Served;
+use crate::testing::seeded;
+
+fn rule(verbs: &[&str], group: &str, resource: &str) -> Value {
+    json!({"verbs": verbs, "apiGroups": [group], "resources": [resource]})
+}
+
+fn role(kind: &str, name: &str, rules: &[Value]) -> Value {
+    json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": name}, "rules": rules})
+}
+
+fn binding(kind: &str, role: &str, user: &str) -> Value {
+    json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": "b"},
+        "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": user}],
+    })
+}
+
+/// Of a release in `shop`, whose Tiller has the ordinary rules there.
+fn needs(objects: &[Value], hooks: &[Value], live: &[Value]) -> Needs {
+    let mut served = Served::default();
+    let kinds = |kinds: &[(&str, bool)]| {
+        let resource = |(kind, namespaced): &(&str, bool)| json!({"kind": kind, "name": kind.to_lowercase() + "s", "namespaced": namespaced});
+        json!({"resources": kinds.iter().map(resource).collect::<Value>()})
+    };
+    let rbac = [("Role", true), ("RoleBinding", true), ("ClusterRole", false), ("ClusterRoleBinding", false)];
+    served.add(&format!("{RBAC}/v1"), &kinds(&rbac));
+    served.add("v1", &kinds(&[("Service", true), ("Secret", true), ("Pod", true)]));
+    served.add("example.com/v1", &kinds(&[("Widget", true)]));
+    let release = Release {
+        namespace: "shop".into(),
+        manifest: objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n"),
+        hooks: hooks.iter().map(|hook| Hook { manifest: hook.to_string(), ..Hook::default() }).collect(),
+        ..Release::default()
+    };
+    let mut claims = Claims::default();
+    claims.add(&release, &served).unwrap();
+    Needs::of(&claims, &|kind, _, name| live.iter().find(|one| one["kind"] == kind && one["metadata"]["name"] == name))
+}
+
+fn is_ordinary(permission: &Permission) -> bool {
+    permission.is_in(&ordinary_rules(), "shop")
+}
+
+fn missing(needs: &Needs) -> Vec<String> {
+    needs.missing(&is_ordinary).iter().map(ToString::to_string).collect()
+}
+
+fn object(api_version: &str, kind: &str, namespace: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a", "namespace": namespace}})
+}
+
+#[test]
+fn ordinary_objects_and_unserved_kinds_need_nothing_more() {
+    let own = [role("Role", "r", &[rule(&["get"], "", "pods")])];
+    let objects = [object("v1", "Service", ""), object("gone/v1", "Gone", ""), own[0].clone()];
+    for live in [&own[..], &[]] {
+        let needs = needs(&objects, &[], live);
+        assert!(missing(&needs).is_empty() && needs.unconfirmed(&is_ordinary).is_empty());
+    }
+}
+
+#[test]
+fn other_objects_are_granted_by_name_and_hooks_may_be_watched() {
+    let needs = needs(&[object("v1", "Service", "other")], &[object("example.com/v1", "Widget", "")], &[]);
+    let named = |verbs: &[&str], what: &str| verbs.iter().map(|verb| format!("{verb} {what}")).collect::<Vec<_>>();
+    let expected = [
+        named(&["create"], "services in other"),
+        named(&["delete", "get", "patch"], "services a in other"),
+        named(&["create"], "widgets.example.com in shop"),
+        named(&["delete", "get", "list", "patch", "watch"], "widgets.example.com a in shop"),
+    ];
+    assert_eq!(missing(&needs), expected.concat());
+}
+
+#[test]
+fn a_role_needs_the_rules_that_both_its_record_and_the_live_role_have() {
+    let claimed = role("Role", "r", &[rule(&["get", "delete"], "", "endpoints")]);
+    let needs = needs(&[claimed], &[], &[role("Role", "r", &[rule(&["get", "list"], "", "endpoints")])]);
+    assert_eq!(missing(&needs), ["get endpoints in shop"]);
+    assert_eq!(needs.unconfirmed(&is_ordinary)[0].to_string(), "Role shop/r");
+}
+
+#[test]
+fn a_binding_needs_bind_only_if_its_role_holds_more_than_tiller() {
+    let bound = binding("RoleBinding", "r", "a");
+    for (resource, expected) in [("pods", vec![]), ("events", vec![format!("bind clusterroles.{RBAC} r in shop")])] {
+        let live = [bound.clone(), role("ClusterRole", "r", &[rule(&["get"], "", resource)])];
+        assert_eq!(missing(&needs(&live[..1], &[], &live)), expected);
+    }
+}
+
+#[test]
+fn a_forged_binding_gains_nothing_and_a_real_one_is_an_escalation() {
+    let admin = role("ClusterRole", "cluster-admin", &[rule(&["*"], "*", "*")]);
+    let claimed = [binding("ClusterRoleBinding", "cluster-admin", "forger")];
+    for other in [
+        json!({}),
+        binding("ClusterRoleBinding", "view", "forger"),
+        binding("ClusterRoleBinding", "cluster-admin", "owner"),
+    ] {
+        let needs = needs(&claimed, &[], &[admin.clone(), other]);
+        assert!(missing(&needs).is_empty() && needs.unconfirmed(&is_ordinary).len() == 1);
+    }
+    let needs = needs(&claimed, &[], &[admin, claimed[0].clone()]);
+    assert_eq!(needs.escalation(&needs.missing(&is_ordinary)), Some("may do anything"));
+}
+
+#[test]
+fn knows_the_releases_that_amount_to_cluster_admin() {
+    let reading = |resource: &str| role("ClusterRole", "r", &[rule(&["list"], "", resource)]);
+    let mut aggregated = role("ClusterRole", "r", &[]);
+    aggregated["aggregationRule"] = json!({"clusterRoleSelectors": [{}]});
+    for (object, is_escalation) in [
+        (reading("secrets"), true),
+        (reading("nodes"), false),
+        (aggregated, true),
+        (object("v1", "Pod", "kube-system"), true),
+        (object("v1", "Secret", "kube-system"), true),
+        (object("v1", "Service", "kube-system"), false),
+        (object("v1", "Service", "tillerguard-system"), true),
+        (object("v1", "Secret", "other"), false),
+    ] {
+        let objects = [object];
+        let needs = needs(&objects, &[], &objects);
+        assert_eq!(needs.escalation(&needs.missing(&is_ordinary)).is_some(), is_escalation, "{}", objects[0]);
+    }
+}
+
+#[test]
+fn a_rule_that_multiplies_to_billions_is_cut_short_and_confirms_nothing() {
+    let words: Vec<String> = (0..1000).map(|index| format!("w{index}")).collect();
+    for (verbs, unconfirmed) in [(&words[..], 1), (&[], 0)] {
+        let rule = json!({"verbs": verbs, "apiGroups": words, "resources": words, "resourceNames": words});
+        assert_eq!(needs(&[role("Role", "r", &[rule])], &[], &[]).unconfirmed(&is_ordinary).len(), unconfirmed);
+    }
+}
+
+fn any_rule() -> impl Strategy<Value = Value> {
+    let some = |words: &'static [&str], least: usize| subsequence(words, least..=words.len());
+    let verbs = || some(&["get", "list", "*"], 1);
+    prop_oneof![
+        4 => (verbs(), some(&["", "apps"], 1), some(&["pods", "pods/log", "*/scale"], 1), some(&["a", "b"], 0)).prop_map(
+            |(verbs, groups, resources, names)| json!({"verbs": verbs, "apiGroups": groups, "resources": resources, "resourceNames": names})
+        ),
+        1 => (verbs(), select(vec!["/metrics", "/logs/*", "*"])).prop_map(|(verbs, url)| json!({"verbs": verbs, "nonResourceURLs": [url]})),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn rules_come_back_from_their_permissions_with_none_more_or_less(rules in prop::collection::vec(any_rule(), 0..5)) {
+        let all = |rules: &[Value]| Permission::all_in(rules, "").collect::<std::collections::BTreeSet<_>>();
+        let rebuilt = rules_for(&all(&rules));
+        prop_assert_eq!(all(&rebuilt), all(&rules));
+        prop_assert!(all(&rules).iter().all(|permission| permission.is_in(&rebuilt, "")));
+    }
+}
