@@ -15,6 +15,9 @@ use crate::plan::Consent;
 #[command(after_help = "Example:\n  tillerguard setup -n tiller --resource-namespace shop --resource-namespace blog")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Setup {
+    /// Move the Tiller of this namespace here, with its releases and its Service
+    #[arg(long, value_name = "OLD_NS", value_parser = namespace_name, conflicts_with = "output")]
+    from: Option<String>,
     /// A namespace that Tiller may deploy to; repeat for more [default: those of its releases, or else its own]
     #[arg(long = "resource-namespace", value_name = "NS", value_parser = namespace_name)]
     resource_namespaces: Vec<String>,
@@ -39,7 +42,7 @@ pub struct Setup {
     /// Go on although a release is PENDING
     #[arg(long)]
     ignore_pending: bool,
-    /// Set warn mode, move the releases back to ConfigMaps, and remove what setup made
+    /// Set warn mode, move the releases back to ConfigMaps, and remove what setup made. After --from, move Tiller back
     #[arg(long)]
     undo: bool,
     /// How long to wait for Tiller to stop, and to be ready again
@@ -65,6 +68,7 @@ impl Setup {
         let Self { resource_namespaces, cluster_admin, labels, annotations, prune, ignore_pending, timeout, .. } = self;
         let options = Options {
             namespace,
+            from: self.from,
             resource_namespaces,
             cluster_admin,
             fit_releases: self.fit_releases,

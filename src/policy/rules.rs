@@ -45,7 +45,11 @@ impl Check<'_> {
                  {RETIRED_LABEL}-",
                 pasteable(self.context.namespace)
             );
-            self.report(Rule::Retired, "this namespace has left Helm 2 for Helm 3, and takes no new Tiller", &fix);
+            self.report(
+                Rule::Retired,
+                "the releases here have left, for Helm 3 or another Tiller, and no new one may start",
+                &fix,
+            );
         }
         if tiller::service_account(pod) == "default" {
             let message = "Tiller runs as the default ServiceAccount, whose rights every other pod shares";

@@ -1,3 +1,5 @@
+mod fixes;
+
 use serde_json::{Value, json};
 
 use crate::certificates::stored;
@@ -6,13 +8,22 @@ use crate::proxy::Proxy;
 use crate::releases::*;
 use crate::support::*;
 
-fn report(namespace: &str) -> Value {
+pub fn report(namespace: &str) -> Value {
     tillerguard(&format!("audit -n {namespace} -o json")).run().json()
 }
 
-fn fix(holder: &Value, rule: &str) -> String {
+pub fn fix(holder: &Value, rule: &str) -> String {
     let finding = holder["findings"].as_array().unwrap().iter().find(|finding| finding["rule"] == rule);
     finding.unwrap_or_else(|| panic!("no {rule} in {holder}"))["fix"].as_str().unwrap().to_owned()
+}
+
+/// Runs a `fix:` line in a shell, less any words before its command, and agrees to what it asks.
+#[track_caller]
+pub fn run_fix(fix: &str) -> Output {
+    let start = ["kubectl ", "tillerguard setup ", "tillerguard login "].iter().filter_map(|word| fix.find(word)).min();
+    let ours = r#"tillerguard() { if [ "$1" = setup ]; then "$0" "$@" --yes; else "$0" "$@"; fi; }"#;
+    let script = format!("{ours}; {}", &fix[start.unwrap_or_else(|| panic!("no command in {fix}"))..]);
+    program("sh", "-c").arg(script).arg(tillerguard("").get_program()).run().ok()
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Proxy {
         Self::start_with(&format!("--kubeconfig {}", folder().join("tillerguard.conf").display()))
     }
 
-    fn start_with(flags: &str) -> Arc<Self> {
+    pub fn start_with(flags: &str) -> Arc<Self> {
         let mut process = Process(
             kubectl(&format!("proxy --port 0 {flags}")).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
         );

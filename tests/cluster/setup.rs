@@ -1,3 +1,6 @@
+mod fit;
+mod from;
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -20,7 +23,7 @@ fn mode(namespace: &str) -> Value {
 }
 
 fn tiller_may(namespace: &str, words: &str) -> bool {
-    kubectl(&format!("auth can-i {words} --as system:serviceaccount:{namespace}:tiller")).run().code == 0
+    can_i(&format!("{words} --as system:serviceaccount:{namespace}:tiller"))
 }
 
 #[test]
@@ -253,8 +256,8 @@ fn what_would_go_wrong_stops_it_before_it_stops_tiller() {
 fn says_what_the_releases_need_and_keeps_an_account_of_tillers_own() {
     let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "footprint");
     let _kubelet = Kubelet::start(&proxy);
-    let manifest = "# a\n---\napiVersion: rbac.authorization.k8s.io/v1beta1\nkind: ClusterRole\n---\n\
-                    apiVersion: v1\nkind: Service\nmetadata: {namespace: kube-system}\nspec: {}\nspec: {}\n";
+    let manifest = "# a\n---\napiVersion: rbac.authorization.k8s.io/v1beta1\nkind: ClusterRole\nmetadata: {name: a}\n---\n\
+                    apiVersion: v1\nkind: Service\nmetadata: {name: a, namespace: kube-system}\nspec: {}\nspec: {}\n";
     let mut junk = record("junk", 1, "DEPLOYED", "default", "");
     junk["data"]["release"] = json!("not a release");
     old_install(&proxy, namespace, "warn", 1, &[record("ingress", 1, "DEPLOYED", "default", manifest), junk]);
@@ -265,8 +268,8 @@ fn says_what_the_releases_need_and_keeps_an_account_of_tillers_own() {
     setup(namespace, "--dry-run -o yaml --cluster-admin").ok().says("ClusterRoleBinding");
     setup(namespace, "")
         .ok()
-        .says("cluster-scoped ClusterRole in ingress")
-        .says("--resource-namespace kube-system")
+        .says("ingress (create services in kube-system)")
+        .says("Add --fit-releases")
         .says("junk.v1");
     assert_eq!(tiller(namespace)["spec"]["template"]["spec"]["serviceAccountName"], "own");
     assert_eq!(records(&proxy, namespace, "secrets").len(), 2);
@@ -330,4 +333,20 @@ fn scale_5000_revisions_move_in_under_200_mb() {
         println!("peak memory of releases {words}: {megabytes} MB");
         assert!(megabytes < 200);
     }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_account_that_withholds_its_token_still_gives_tiller_one() {
+    let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "withheld");
+    let _kubelet = Kubelet::start(&proxy);
+    old_install(&proxy, namespace, "warn", 1, &[]);
+    let account = json!({"metadata": {"name": "tiller"}, "automountServiceAccountToken": false});
+    proxy.create(&path(namespace, "serviceaccounts"), &account);
+    let before = tiller(namespace)["spec"]["template"].take();
+    setup(namespace, "").ok();
+    let mounts = list("-n withheld pods")[0]["spec"]["containers"][0]["volumeMounts"].to_string();
+    assert!(mounts.contains("/var/run/secrets/kubernetes.io/serviceaccount"), "{mounts}");
+    setup(namespace, "--undo").ok();
+    assert_eq!(tiller(namespace)["spec"]["template"], before);
 }

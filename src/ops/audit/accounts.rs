@@ -56,6 +56,13 @@ pub async fn check(survey: &Survey, report: &mut Report) {
                 let dependence = Dependence { tiller: found, grants: rbac.grants(&account), footprint };
                 risks.extend(too_much(&dependence, &account));
                 risks.extend(dependence.beyond_rights());
+                if dependence.needs_fitting() {
+                    let plain = format!("tillerguard setup -n {}", account.namespace);
+                    let leaves_the_account = |risk: &&mut Risk| risk.fix == plain && account.name == "default";
+                    for risk in report.tillers[index].findings.iter_mut().filter(leaves_the_account) {
+                        risk.fix += " --fit-releases";
+                    }
+                }
                 dependences.push(dependence);
                 risks.extend(too_little(rbac, found, &account, pod));
             }

@@ -1,8 +1,13 @@
 //! Which releases a Tiller's account can't manage, and which would join them if a binding were removed.
 
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
 use super::report::Risk;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::Grant;
+use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::setup::Footprint;
 use crate::release::rights::{Needs, Permission, ordinary_rules};
 use crate::text::some_of;
@@ -43,13 +48,15 @@ impl Dependence<'_> {
             .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases)))
     }
 
+    /// Whether a plain `setup` would leave a release short of rights.
+    pub fn needs_fitting(&self) -> bool {
+        let mut all = self.footprint.iter().flat_map(|footprint| footprint.needs.values());
+        all.any(|needs| !needs.missing(&is_ordinary).is_empty())
+    }
+
     /// Rights for the releases that can safely have them. Failing those, Helm 3 for the rest.
     fn remedy(&self, releases: &[&String]) -> String {
-        let (namespace, rules) = (self.tiller.namespace(), ordinary_rules());
-        let is_ordinary = |permission: &Permission| {
-            !["", "kube-system", crate::names::SYSTEM_NAMESPACE].contains(&permission.namespace.as_str())
-                && permission.is_in(&rules, "")
-        };
+        let namespace = self.tiller.namespace();
         let can_be_fitted = |needs: &Needs| {
             needs.escalation(&needs.missing(&is_ordinary)).is_none() && needs.unconfirmed(&is_ordinary).is_empty()
         };
@@ -62,4 +69,10 @@ impl Dependence<'_> {
             releases.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" ")
         )
     }
+}
+
+/// Whether `setup` gives it, to a Tiller that deploys to its namespace.
+fn is_ordinary(permission: &Permission) -> bool {
+    static RULES: LazyLock<Vec<Value>> = LazyLock::new(ordinary_rules);
+    !["", "kube-system", SYSTEM_NAMESPACE].contains(&permission.namespace.as_str()) && permission.is_in(&RULES, "")
 }

@@ -23,6 +23,7 @@ pub async fn run(cluster: Cluster, scope: String) -> Result<Report> {
     tillers::check(&survey, &mut report).await;
     accounts::check(&survey, &mut report).await;
     releases::check(&survey, &mut report).await;
+    stuck::check(&survey, &mut report).await;
     certificates::check(&survey, &mut report).await;
     Ok(report)
 }

@@ -1,5 +1,4 @@
 //! Releases that hold an API which the server no longer serves.
-#![allow(dead_code, reason = "the audit is about to call it")]
 
 use std::collections::BTreeMap;
 

@@ -79,7 +79,7 @@ fn row(survey: &Survey, found: &TillerWorkload) -> Row {
     if found.namespace() == "kube-system" {
         let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \
                        users need both";
-        let fix = "give Tiller a namespace of its own: tillerguard setup -n tiller";
+        let fix = "tillerguard setup -n tiller --from kube-system --fit-releases";
         risks.push(Risk::warning("kube-system", found.describe(), message, fix));
     }
     let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(survey, found));

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 pub use self::start::Start;
 pub use self::stop::Stop;
+pub use self::trial::is_yet_to_change;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
 use crate::plan::Stale;
@@ -19,7 +20,7 @@ use crate::release::record::RUN_ANNOTATION;
 use crate::tiller::Storage;
 
 /// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
-const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
+pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// The JSON Patch that takes our change out of the template again.
 pub const UNDO_ANNOTATION: &str = "tillerguard.dev/undo";
 /// A new account, its token and a new mode each take a moment to reach admission.

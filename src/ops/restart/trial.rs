@@ -27,13 +27,6 @@ impl TemplateChange {
                 pod["spec"][field] = json!(service_account(self.workload.template()));
             }
         }
-        let is_yet_to_change = |error: &anyhow::Error| {
-            let message = error.to_string().to_lowercase();
-            ["tillerguard.dev", "service account", "serviceaccount", "security policy"]
-                .iter()
-                .any(|cause| message.contains(cause))
-                || refusal_code(error) == Some(409)
-        };
         match self.admission(cluster, &pod).await {
             Err(error) if !is_yet_to_change(&error) => Err(error.context(self.refused())),
             _ => Ok(()),
@@ -65,4 +58,13 @@ impl TemplateChange {
     fn refused(&self) -> String {
         format!("the new pod of {} would be refused", self.workload.describe())
     }
+}
+
+/// Whether a refusal may be for want of an account, a right or a mode that the plan has yet to bring.
+pub fn is_yet_to_change(error: &anyhow::Error) -> bool {
+    let message = error.to_string().to_lowercase();
+    ["tillerguard.dev", "service account", "serviceaccount", "security policy"]
+        .iter()
+        .any(|cause| message.contains(cause))
+        || refusal_code(error) == Some(409)
 }

@@ -67,19 +67,31 @@ impl Footprint {
         }
         releases.retain(|_, reading| !reading.newest.1);
 
+        for (name, reading) in &releases {
+            for namespace in reading.claims.namespaces() {
+                footprint.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
+                footprint.deployed_to.insert(namespace.to_owned());
+            }
+        }
+        let mut gone = BTreeSet::new();
+        for namespace in &footprint.deployed_to {
+            // One that the user may not read counts as there.
+            if matches!(cluster.get(kinds::NAMESPACE, "", namespace).await, Ok(None)) {
+                gone.insert(namespace.clone());
+            }
+        }
+        for reading in releases.values_mut() {
+            reading.claims.leave_out(&gone);
+        }
+
         let scopes = releases.values().flat_map(|reading| reading.claims.rbac_scopes()).collect();
         let live = live_rbac(cluster, scopes).await.unwrap_or_else(|error| {
             footprint.rbac_fault = Some(explain(&error));
             RbacObjects::new()
         });
         let find = |kind: &str, namespace: &str, name: &str| live.get(&(kind.into(), namespace.into(), name.into()));
-        for (name, Reading { claims, .. }) in releases {
-            for namespace in claims.namespaces() {
-                footprint.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
-                footprint.deployed_to.insert(namespace.to_owned());
-            }
-            footprint.needs.insert(name, Needs::of(&claims, &find));
-        }
+        let needs = |(name, reading): (String, Reading)| (name, Needs::of(&reading.claims, &find));
+        footprint.needs = releases.into_iter().map(needs).collect();
         Ok(footprint)
     }
 

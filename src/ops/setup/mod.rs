@@ -7,6 +7,7 @@ mod forward;
 mod made;
 mod moving;
 mod pod_security;
+mod relocation;
 mod snapshot;
 mod switch;
 mod template;
@@ -32,6 +33,8 @@ use crate::plan::{Consent, Console};
 pub struct Options {
     /// Tiller's.
     pub namespace: String,
+    /// Where Tiller is to be fetched from.
+    pub from: Option<String>,
     pub resource_namespaces: Vec<String>,
     pub cluster_admin: bool,
     pub fit_releases: bool,
@@ -60,7 +63,18 @@ impl Options {
 }
 
 pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
+    ensure_guardable(options)?;
+    if let Some(from) = &options.from {
+        let (plan, coverage) = relocation::forward(cluster, options, from).await?;
+        if plan.carry_out(cluster, console, consent).await? {
+            for line in after_the_move(&options.namespace, from) {
+                console.line(&line);
+            }
+        }
+        return Ok(coverage);
+    }
     let snapshot = read(cluster, options).await?;
+    relocation::ensure_settled(&snapshot)?;
     let holdings = access::Holdings::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
     let (plan, coverage) = forward::plan(options, &snapshot, &holdings)?;
@@ -87,6 +101,17 @@ pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, c
     let snapshot = read(cluster, options).await?;
     let namespaces = snapshot.footprint.namespaces.keys().chain(&options.resource_namespaces).chain([&snapshot.store]);
     let made = MadeObjects::read(cluster, &options.namespace, namespaces).await?;
+    if let Some(origin) = relocation::origin(&snapshot) {
+        if relocation::back(cluster, options, &snapshot, origin, made)
+            .await?
+            .carry_out(cluster, console, consent)
+            .await?
+        {
+            console
+                .line(&format!("Undone. Tiller and its releases are back in {origin}, and no namespace was deleted."));
+        }
+        return Ok(());
+    }
     let Some(plan) = undo::plan(options, &snapshot, made)? else {
         console.line(&format!("Nothing to undo in {}.", options.namespace));
         return Ok(());
@@ -97,13 +122,28 @@ pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, c
     Ok(())
 }
 
-async fn read(cluster: &Cluster, options: &Options) -> Result<Snapshot> {
+fn ensure_guardable(options: &Options) -> Result<()> {
     ensure!(
         options.namespace != SYSTEM_NAMESPACE,
         "{SYSTEM_NAMESPACE} holds every CA and is never guarded: give Tiller another namespace"
     );
+    Ok(())
+}
+
+async fn read(cluster: &Cluster, options: &Options) -> Result<Snapshot> {
+    ensure_guardable(options)?;
     let snapshot = Snapshot::read(cluster, &options.namespace).await?;
     Ok(Snapshot { footprint: Footprint::read(cluster, &[&snapshot.store], options.revisions()).await?, ..snapshot })
+}
+
+fn after_the_move(namespace: &str, from: &str) -> [String; 5] {
+    [
+        format!("Tiller has moved to {namespace}. Grants and certificates for {from} do not open it. Next:"),
+        format!("  export TILLER_NAMESPACE={namespace}   # in every shell and pipeline that runs Helm"),
+        format!("  tillerguard grant -n {namespace} --group GROUP"),
+        format!("  tillerguard login -n {namespace}"),
+        "  tillerguard audit".into(),
+    ]
 }
 
 async fn next_steps(cluster: &Cluster, snapshot: &Snapshot) -> Result<Vec<String>> {

@@ -55,6 +55,12 @@ impl Claims {
         Ok(())
     }
 
+    /// Nothing can be managed in a namespace that is gone.
+    pub fn leave_out(&mut self, gone: &BTreeSet<String>) {
+        self.objects.retain(|address, _| !gone.contains(&address.namespace));
+        self.homes.retain(|home| !gone.contains(home));
+    }
+
     /// Where it has a Role or a binding. The whole cluster is the empty one.
     pub fn rbac_scopes(&self) -> impl Iterator<Item = &str> {
         self.objects.keys().filter(|address| address.group() == RBAC).map(|address| address.namespace.as_str())

@@ -43,6 +43,8 @@ impl Fitted {
         let (selector, mut fitted) = (format!("{SETUP_LABEL}={tiller},{RELEASE_LABEL}"), Self::default());
         for kind in KINDS {
             for object in cluster.list(kind.all_in("").labelled(&selector)).await? {
+                // The items of a list come with no kind.
+                let object = kind.object("", "", object);
                 fitted.0.entry(label(&object, RELEASE_LABEL).to_owned()).or_default().push((kind, object));
             }
         }
@@ -73,9 +75,7 @@ impl Fit {
         let mut left_alone: BTreeSet<&String> = footprint.unreadable.keys().collect();
         for (release, needs) in footprint.needs.iter().filter(|(name, _)| !footprint.unreadable.contains_key(*name)) {
             let is_ordinary = |permission: &Permission| access.gives(permission);
-            let mut missing = needs.missing(&is_ordinary);
-            missing
-                .retain(|one| one.namespace.is_empty() || holdings.get(kinds::NAMESPACE, "", &one.namespace).is_some());
+            let missing = needs.missing(&is_ordinary);
             let was_approved = missing.iter().all(|permission| holdings.fitted.gives(release, permission));
             match needs.escalation(&missing) {
                 Some(way) if options.allow_escalation.contains(release) || was_approved => {

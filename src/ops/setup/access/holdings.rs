@@ -39,8 +39,6 @@ impl Holdings {
                 [kinds::ROLE, kinds::ROLE_BINDING].map(|kind| (kind, target.as_str(), object_name(namespace, purpose))),
             );
         }
-        let deployed_to = snapshot.footprint.deployed_to.iter().filter(|_| options.fit_releases);
-        wanted.extend(deployed_to.map(|name| (kinds::NAMESPACE, "", name.clone())));
         let accounts = accounts(snapshot).into_iter().chain(["default"]);
         wanted.extend(accounts.map(|account| (kinds::SERVICE_ACCOUNT, namespace.as_str(), account.to_owned())));
         wanted.extend(

@@ -121,7 +121,7 @@ impl Access {
         for (namespace, releases) in &footprint.namespaces {
             if !chosen.contains(namespace) && !footprint.deployed_to.contains(namespace) {
                 warnings.push(format!(
-                    "setup gives no rights in {namespace}, where {} failed or was deleted. If Tiller should deploy \
+                    "setup gives no rights in {namespace}, since no release there is deployed ({}). If Tiller should deploy \
                      there, add --resource-namespace {namespace}",
                     some_of(releases)
                 ));

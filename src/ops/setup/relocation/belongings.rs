@@ -1,0 +1,92 @@
+//! What a Tiller's pod refers to in its namespace, and the Services that lead to it.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::shape;
+use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::objects::describe;
+use crate::cluster::{Cluster, name_of};
+use crate::json::{items, text};
+use crate::names::TLS_SECRET;
+use crate::ops::setup::snapshot::Snapshot;
+use crate::tiller::service_account;
+
+#[derive(Default)]
+pub struct Belongings {
+    /// As they are to be made in the new namespace, which lacks them.
+    pub copies: Vec<(Kind, Value)>,
+    /// In the old namespace.
+    pub services: Vec<Value>,
+    /// Of Tiller's account.
+    pub pull_secrets: Vec<Value>,
+    /// The names of the token Secrets that it mounts by hand.
+    pub tokens: Vec<String>,
+}
+
+impl Belongings {
+    pub async fn read(cluster: &Cluster, from: &Snapshot, to: &Snapshot) -> Result<Self> {
+        let mut belongings = Self::default();
+        let Some(pod) = from.tillers.first().map(TillerWorkload::template) else { return Ok(belongings) };
+        let account = cluster.get(kinds::SERVICE_ACCOUNT, &from.namespace, service_account(pod)).await?;
+        belongings.pull_secrets = items(&account.unwrap_or_default()["imagePullSecrets"]).to_vec();
+
+        let mut names = BTreeSet::new();
+        references(&pod["spec"], &mut names);
+        let own = items(&pod["spec"]["imagePullSecrets"]);
+        let pulling = if own.is_empty() { belongings.pull_secrets.clone() } else { own.to_vec() };
+        names.extend(pulling.iter().map(|secret| (kinds::SECRET.name, text(&secret["name"]))));
+        // The signer writes that one from the new namespace's own CA.
+        for (kind, name) in names.into_iter().filter(|(_, name)| !["", TLS_SECRET].contains(name)) {
+            let kind = if kind == kinds::SECRET.name { kinds::SECRET } else { kinds::CONFIG_MAP };
+            match cluster.get(kind, &from.namespace, name).await? {
+                Some(secret) if secret["type"] == "kubernetes.io/service-account-token" => {
+                    belongings.tokens.push(name.into())
+                }
+                Some(object) => belongings.copy(cluster, kind, shape::object_in(&to.namespace, &object), to).await?,
+                None => {}
+            }
+        }
+
+        for mut service in cluster.list(kinds::SERVICE.all_in(&from.namespace)).await? {
+            let selector = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
+            if selector.is_some_and(|all| all.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)) {
+                service = kinds::SERVICE.object("", "", service);
+                belongings.copy(cluster, kinds::SERVICE, shape::service_in(&to.namespace, &service), to).await?;
+                belongings.services.push(service);
+            }
+        }
+        Ok(belongings)
+    }
+
+    async fn copy(&mut self, cluster: &Cluster, kind: Kind, copy: Value, to: &Snapshot) -> Result<()> {
+        let Some(stored) = cluster.get(kind, &to.namespace, name_of(&copy)).await? else {
+            self.copies.push((kind, copy));
+            return Ok(());
+        };
+        ensure!(
+            ["/data", "/binaryData", "/spec/selector"].iter().all(|part| stored.pointer(part) == copy.pointer(part)),
+            "Tiller needs {}, which exists with other content: rename or delete it",
+            describe(kind, &copy)
+        );
+        Ok(())
+    }
+}
+
+/// The kind and name of each Secret and ConfigMap in a pod's volumes and variables.
+fn references<'a>(part: &'a Value, names: &mut BTreeSet<(&'static str, &'a str)>) {
+    for item in items(part) {
+        references(item, names);
+    }
+    for (key, field) in part.as_object().into_iter().flatten() {
+        let name = field["name"].as_str().unwrap_or(text(&field["secretName"]));
+        match key.as_str() {
+            "secret" | "secretRef" | "secretKeyRef" => _ = names.insert((kinds::SECRET.name, name)),
+            "configMap" | "configMapRef" | "configMapKeyRef" => _ = names.insert((kinds::CONFIG_MAP.name, name)),
+            _ => references(field, names),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Where a move stands, and the steps that are left of it.
+
+use anyhow::{Result, bail, ensure};
+
+use super::belongings::Belongings;
+use super::shape::ARRIVING_ANNOTATION;
+use super::transfer::TransferRecords;
+use super::workloads::{Arrive, Depart, Launch};
+use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::{annotation, kinds};
+use crate::json::items;
+use crate::ops::records::{Sight, quota};
+use crate::ops::restart::{Start, Stop, TemplateChange};
+use crate::ops::setup::Options;
+use crate::ops::setup::moving::{Move, Prune};
+use crate::ops::setup::snapshot::Snapshot;
+use crate::plan::Plan;
+use crate::plan::objects::{Delete, LabelNamespace, Make};
+use crate::release::record::{Header, Medium};
+
+pub struct Journey {
+    /// `None` once it has been deleted.
+    pub source: Option<TillerWorkload>,
+    /// `None` until it has been made.
+    pub target: Option<TillerWorkload>,
+    /// What the source becomes.
+    pub arriving: Option<TillerWorkload>,
+}
+
+impl Journey {
+    pub fn of(from: &Snapshot, to: &Snapshot) -> Result<Self> {
+        let (source, target) = (only_tiller(from)?, only_tiller(to)?);
+        match (&source, &target) {
+            (Some(source), Some(target)) if !is_waiting(source) && !is_waiting(target) => bail!(
+                "{} is in the way of {}, so nothing was changed. Choose a namespace with no Tiller",
+                target.describe(),
+                source.describe()
+            ),
+            (Some(source), _) => ensure_movable(source, from)?,
+            (None, Some(_)) => {}
+            (None, None) => bail!(
+                "there is no Tiller in {}. For records with no Tiller, use tillerguard releases export and import",
+                from.namespace
+            ),
+        }
+        Ok(Self { source, target, arriving: None })
+    }
+
+    /// `close` keeps a new Tiller, which would see no release, out of the namespace that this one leaves.
+    pub fn add_to(
+        self,
+        plan: &mut Plan,
+        options: &Options,
+        [from, to]: [&Snapshot; 2],
+        belongings: &Belongings,
+        medium: Medium,
+        close: Option<LabelNamespace>,
+    ) -> Result<()> {
+        let Self { source, target, arriving } = self;
+        let is_first_run = target.is_none() && !source.iter().any(is_waiting);
+        let is_waiting = target.as_ref().is_none_or(is_waiting);
+        let count = ensure_records_fit(from, to, medium, is_first_run)?;
+        ensure!(
+            is_waiting || count == 0,
+            "the Tiller has moved to {} and has started, but {} holds release records again. Move them with tillerguard \
+             releases export and import",
+            to.namespace,
+            from.namespace
+        );
+        Move::ensure_quiet(&from.stock, options.ignore_pending)?;
+
+        plan.extend(belongings.copies.iter().map(|(kind, object)| Make {
+            kind: *kind,
+            object: object.clone(),
+            over: None,
+        }));
+        let is_made = target.is_some();
+        let Some(tiller) = target.or(arriving) else { return Ok(()) };
+        if let Some(source) = source {
+            plan.push(Arrive { tiller: tiller.clone(), is_made });
+            let has_twins = |medium: &Medium| from.stock.records().any(|one| one.medium == *medium && one.is_moved());
+            let twins = Medium::BOTH.into_iter().find(has_twins);
+            let prune = twins.and_then(|twins| Prune::decide(&from.stock, twins, &mut plan.warnings));
+            plan.extend(prune);
+            plan.push(Stop {
+                tillers: vec![TemplateChange::none(&source)],
+                store: from.namespace.clone(),
+                timeout: options.timeout,
+                tries_new_pods: false,
+                may_resume: true,
+                advice: "run this again to go on",
+            });
+            plan.extend(
+                belongings.services.iter().map(|service| Delete { kind: kinds::SERVICE, object: service.clone() }),
+            );
+            plan.push(Depart(source));
+        }
+        plan.extend(close);
+        if is_waiting {
+            plan.push(TransferRecords { from: from.namespace.clone(), to: to.namespace.clone(), medium, count });
+            plan.push(Launch { tiller, timeout: options.timeout });
+        } else {
+            // A move that is called off may have left it stopped.
+            let stopped = Some(TemplateChange::none(&tiller)).filter(TemplateChange::needs_restart);
+            plan.extend(stopped.map(|stopped| Start { tillers: vec![stopped], timeout: options.timeout }));
+        }
+        Ok(())
+    }
+}
+
+pub fn is_waiting(tiller: &TillerWorkload) -> bool {
+    !annotation(&tiller.object, ARRIVING_ANNOTATION).is_empty()
+}
+
+fn only_tiller(snapshot: &Snapshot) -> Result<Option<TillerWorkload>> {
+    let namespace = &snapshot.namespace;
+    ensure!(
+        snapshot.store == *namespace,
+        "the Tiller in {namespace} keeps its releases in {}, so it can't be moved with them. Run setup with no --from",
+        snapshot.store
+    );
+    match snapshot.tillers.as_slice() {
+        [] => Ok(None),
+        [tiller] => Ok(Some(tiller.clone())),
+        [one, other, ..] => bail!("{} and {} are both Tillers: delete one first", one.describe(), other.describe()),
+    }
+}
+
+fn ensure_movable(tiller: &TillerWorkload, from: &Snapshot) -> Result<()> {
+    TemplateChange::none(tiller).ensure_restartable()?;
+    ensure!(
+        storage_of(tiller.template()).and_then(Medium::of).is_some(),
+        "{} keeps its releases neither in ConfigMaps nor in Secrets, so they can't be moved",
+        tiller.describe()
+    );
+    let has_claim =
+        items(&tiller.template()["spec"]["volumes"]).iter().any(|one| !one["persistentVolumeClaim"].is_null());
+    ensure!(
+        !has_claim && items(&tiller.object["spec"]["volumeClaimTemplates"]).is_empty(),
+        "{} has a persistent volume, which can't follow it to another namespace. Remove that first",
+        tiller.describe()
+    );
+    if let Some(writer) = from.outside_writers.iter().flatten().next() {
+        bail!("{} also keeps its releases in {}: stop it first", writer.describe(), from.namespace);
+    }
+    Sight::of(&from.tillers).ensure_no_doubt(&from.namespace, from.stock.records())
+}
+
+/// Returns how many are to move.
+fn ensure_records_fit(from: &Snapshot, to: &Snapshot, medium: Medium, is_first_run: bool) -> Result<usize> {
+    let moving: Vec<&Header> = from.stock.records().filter(|header| !header.is_moved()).collect();
+    ensure!(
+        moving.windows(2).all(|pair| pair[0].medium == pair[1].medium),
+        "{0} has release records in both ConfigMaps and Secrets. First run: tillerguard setup -n {0}",
+        from.namespace
+    );
+    if let Some(foreign) = to.stock.records().find(|header| is_first_run && !header.is_moved()) {
+        bail!("{foreign} is another Tiller's release record, so nothing was changed. Choose a namespace with none");
+    }
+    let mut needed = 0;
+    for Header { name, medium: held_in, .. } in &moving {
+        let digest = from.stock.pairs.get(name).and_then(|pair| pair.get(*held_in)).map(|summary| &summary.digest);
+        let there = to.stock.pairs.get(name).and_then(|pair| pair.get(medium));
+        ensure!(
+            there.is_none_or(|there| Some(&there.digest) == digest && !there.header.is_moved())
+                && !to.stock.taken.contains(&(medium, name.clone())),
+            "conflict: {medium} {}/{name} exists with other content, and was not overwritten. Save it, delete it, and \
+             run this again",
+            to.namespace
+        );
+        needed += usize::from(there.is_none());
+    }
+    // Beside the lock, Tiller's certificates and a token.
+    quota::ensure_room(&to.quotas, medium, if needed > 0 { needed + 3 } else { 0 })?;
+    Ok(moving.len())
+}

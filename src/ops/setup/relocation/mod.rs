@@ -1,0 +1,136 @@
+//! `setup --from` and its undo: a Tiller, its Services and its records move to another namespace.
+//!
+//! The new workload is made with no replica, and starts only once it has every record. The old one is deleted before
+//! the first record moves. So no Tiller ever runs on a part of the releases, wherever a run is stopped.
+
+mod belongings;
+mod decide;
+mod shape;
+mod transfer;
+mod workloads;
+
+use anyhow::{Result, ensure};
+
+use self::belongings::Belongings;
+use self::decide::Journey;
+use super::access::Holdings;
+use super::footprint::Footprint;
+use super::forward::{self, Coverage};
+use super::made::MadeObjects;
+use super::snapshot::Snapshot;
+use super::{Options, template};
+use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::{Cluster, annotation, label};
+use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label};
+use crate::ops::restart::UNDO_ANNOTATION;
+use crate::plan::Plan;
+use crate::plan::objects::{Delete, LabelNamespace};
+use crate::policy::Mode;
+use crate::release::record::Medium;
+use crate::tiller::service_account;
+
+/// On the Namespace, which no Helm client can have Tiller change.
+const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
+
+/// The namespace that this one's Tiller came from.
+pub fn origin(snapshot: &Snapshot) -> Option<&str> {
+    Some(label(snapshot.object.as_ref()?, MOVED_FROM_LABEL)).filter(|name| is_dns_label(name))
+}
+
+/// Fails while a move is half done, since only some of the records may be here.
+pub fn ensure_settled(snapshot: &Snapshot) -> Result<()> {
+    let namespace = &snapshot.namespace;
+    ensure!(
+        !snapshot.tillers.iter().any(decide::is_waiting),
+        "the Tiller in {namespace} is in the middle of a move. Run that command again to finish it"
+    );
+    ensure!(
+        snapshot.object.as_ref().is_none_or(|object| label(object, RETIRED_LABEL) != "true"),
+        "{namespace} is retired, and takes no Tiller. To open it again: kubectl label namespace {namespace} \
+         {RETIRED_LABEL}-"
+    );
+    Ok(())
+}
+
+pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result<(Plan, Coverage)> {
+    ensure!(
+        ![options.namespace.as_str(), SYSTEM_NAMESPACE].contains(&from),
+        "--from must name the namespace that Tiller runs in now, and -n the one that it moves to"
+    );
+    let (old, mut new) = (Snapshot::read(cluster, from).await?, Snapshot::read(cluster, &options.namespace).await?);
+    let mut journey = Journey::of(&old, &new)?;
+    ensure!(
+        new.object.as_ref().is_none_or(|namespace| label(namespace, RETIRED_LABEL) != "true"),
+        "{0} is retired. To take back a Tiller that left it, run tillerguard setup -n {from} --undo. To open it for \
+         another: kubectl label namespace {0} {RETIRED_LABEL}-",
+        new.namespace
+    );
+    ensure!(
+        journey.source.is_some() || origin(&new) == Some(from),
+        "there is no Tiller in {from}. For records with no Tiller, use tillerguard releases export and import"
+    );
+    let belongings = Belongings::read(cluster, &old, &new).await?;
+    // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
+    let mut arriving = journey.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &belongings));
+    new.footprint = Footprint::read(cluster, &[from, &new.namespace], options.revisions()).await?;
+    if let Some(arriving) = arriving.as_ref().filter(|_| new.tillers.is_empty()) {
+        new.tillers.push(arriving.clone());
+    }
+    let holdings = Holdings::read(cluster, options, &new).await?;
+
+    let mut plan = Plan::listed(&new.namespace);
+    let granted = forward::grant(&mut plan, options, &new, &holdings)?;
+    if let Some(arriving) = &mut arriving {
+        // An undo goes back to how Tiller was before this move, and no further.
+        shape::annotate(&mut arriving.object, UNDO_ANNOTATION, None);
+        let change = template::mend(arriving, &[], &holdings, &mut plan.warnings)?;
+        arriving.object["spec"]["template"] = change.template;
+        shape::annotate(&mut arriving.object, UNDO_ANNOTATION, change.undo);
+    }
+    journey.arriving = arriving;
+    let set = |on: &Snapshot, key, value: &str| LabelNamespace::decide(&on.namespace, on.object.as_ref(), key, value);
+    let listens = old.object.as_ref().map(|old| label(old, LISTEN_LABEL)).filter(|value| !value.is_empty());
+    plan.extend(listens.and_then(|value| set(&new, LISTEN_LABEL, value)));
+    plan.extend(set(&new, MODE_LABEL, Mode::Repair.into()));
+    plan.extend(set(&new, MOVED_FROM_LABEL, from));
+    let retire = set(&old, RETIRED_LABEL, "true");
+    journey.add_to(&mut plan, options, [&old, &new], &belongings, Medium::Secret, retire)?;
+    Ok((plan, granted.coverage))
+}
+
+pub async fn back(cluster: &Cluster, options: &Options, new: &Snapshot, to: &str, made: MadeObjects) -> Result<Plan> {
+    let old = Snapshot::read(cluster, to).await?;
+    ensure!(
+        old.object.is_some(),
+        "this Tiller came from {to}, which is gone. To undo only the rest of setup, first run: kubectl label namespace \
+         {} {MOVED_FROM_LABEL}-",
+        new.namespace
+    );
+    let mut journey = Journey::of(new, &old)?;
+    let belongings = Belongings::read(cluster, new, &old).await?;
+    let as_it_was = |source: &TillerWorkload| {
+        let mut reverted = source.clone();
+        reverted.object["spec"]["template"] = template::revert(source)?.template;
+        shape::annotate(&mut reverted.object, UNDO_ANNOTATION, None);
+        anyhow::Ok(shape::workload_in(to, &reverted, &belongings))
+    };
+    journey.arriving = journey.source.as_ref().map(as_it_was).transpose()?;
+
+    let mut plan = Plan::listed(&new.namespace);
+    plan.warnings = made.warnings;
+    let is_repaired = old.is_in(Mode::Repair);
+    let tiller = journey.target.as_ref().or(journey.arriving.as_ref()).map(TillerWorkload::template);
+    let medium = tiller.and_then(storage_of).and_then(Medium::of).filter(|_| !is_repaired).unwrap_or(Medium::Secret);
+    let was_mended = journey.source.iter().any(|source| !annotation(&source.object, UNDO_ANNOTATION).is_empty());
+    let set = |on: &Snapshot, key, value: &str| LabelNamespace::decide(&on.namespace, on.object.as_ref(), key, value);
+    if was_mended && !is_repaired && !old.is_in(Mode::Off) {
+        plan.extend(set(&old, MODE_LABEL, Mode::Warn.into()));
+        let account = tiller.map(service_account).unwrap_or_default();
+        plan.warnings.push(format!("Tiller will run as {to}/{account} again: if you have unbound that, bind it again"));
+    }
+    plan.extend(workloads::Unlabel::decide(&old, RETIRED_LABEL));
+    journey.add_to(&mut plan, options, [new, &old], &belongings, medium, set(new, MODE_LABEL, Mode::Enforce.into()))?;
+    plan.extend(made.objects.into_iter().map(|(kind, object)| Delete { kind, object }));
+    plan.extend(workloads::Unlabel::decide(new, MOVED_FROM_LABEL));
+    Ok(plan)
+}
