@@ -79,12 +79,10 @@ pub fn audited(namespace: &str) -> Vec<String> {
     let output = tillerguard(&format!("audit -n {namespace} -o json")).run();
     let report = output.json();
     let lists = report["tillers"].as_array().unwrap().iter().chain([&report]);
-    let mut rules: Vec<String> = lists
-        .flat_map(|holder| holder["findings"].as_array().unwrap())
-        .map(|finding| finding["rule"].as_str().unwrap().to_owned())
-        .collect();
+    let findings: Vec<&Value> = lists.flat_map(|holder| holder["findings"].as_array().unwrap()).collect();
+    let mut rules: Vec<String> = findings.iter().map(|finding| finding["rule"].as_str().unwrap().to_owned()).collect();
     rules.sort();
     rules.dedup();
-    output.exits(i32::from(!rules.is_empty()));
+    output.exits(i32::from(findings.iter().any(|finding| finding["level"] != "note")));
     rules
 }

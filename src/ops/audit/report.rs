@@ -62,6 +62,16 @@ impl Risk {
         Self { rule, level: Level::Error, object: object.into(), message: message.into(), fix: fix.into() }
     }
 
+    /// Worth knowing, and no reason to fail a pipeline.
+    pub fn note(
+        rule: &'static str,
+        object: impl Into<String>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { level: Level::Note, ..Self::error(rule, object, message, fix) }
+    }
+
     pub fn warning(
         rule: &'static str,
         object: impl Into<String>,

@@ -111,7 +111,7 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
         }
         Action::Patch if is_guarded && is_for_repair => {
             let message = format!("only repair mode mends {rule}, and without it Tiller would fall back");
-            Risk::warning("depends-on-repair", object, message, &finding.fix)
+            Risk::note("depends-on-repair", object, message, &finding.fix)
         }
         Action::Patch if is_guarded => return None,
         Action::Patch if !is_for_repair => {
