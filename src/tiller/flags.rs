@@ -31,8 +31,8 @@ pub fn parse(words: &[String], environment: &Environment, version: Option<Versio
         let Some((name, attached)) = split_flag(word)? else { break };
         let start = flags.end;
         flags.end += 1;
-        if SINCE_2_14.contains(&name) && version.is_some_and(|version| version < Version::SQL_AND_PROBE_FLAGS) {
-            return Err(exits(&format!("--{name} needs {}", Version::SQL_AND_PROBE_FLAGS)));
+        if let Some(since) = since(name).filter(|since| version.is_some_and(|version| version < *since)) {
+            return Err(exits(&format!("--{name} needs {since}")));
         } else if SWITCHES.contains(&name) {
             flags.settings.set_switch(name, parse_switch(name, attached)?);
         } else if !WITH_VALUE.contains(&name) {
@@ -72,6 +72,16 @@ fn parse_switch(name: &str, value: Option<&str>) -> Result<Option<bool>, Unreada
         Some("0" | "f" | "F" | "false" | "FALSE" | "False") => Ok(Some(false)),
         Some(value) if is_hidden(value) => Ok(None),
         Some(_) => Err(exits(&format!("--{name} takes only true or false"))),
+    }
+}
+
+/// For Tiller's own flags after v2.7. Those of its logging library depend on the build, so any version may have them.
+fn since(flag: &str) -> Option<Version> {
+    match flag {
+        "version" => Some(Version::VERSION_FLAG),
+        "probe-listen" | "sql-dialect" | "sql-connection-string" => Some(Version::SQL_AND_PROBE_FLAGS),
+        "probe" => Some(Version::PROBE_SWITCH),
+        _ => None,
     }
 }
 
@@ -139,7 +149,7 @@ impl Settings {
 #[rustfmt::skip]
 const SWITCHES: &[&str] = &[
     "tls", "tls-verify", "trace", "probe", "version", "experimental-release",
-    "logtostderr", "alsologtostderr", "skip_headers", "skip_log_headers",
+    "logtostderr", "alsologtostderr", "skip_headers", "skip_log_headers", "add_dir_header",
 ];
 #[rustfmt::skip]
 const WITH_VALUE: &[&str] = &[
@@ -147,4 +157,3 @@ const WITH_VALUE: &[&str] = &[
     "sql-dialect", "sql-connection-string",
     "v", "vmodule", "stderrthreshold", "log_dir", "log_file", "log_file_max_size", "log_backtrace_at",
 ];
-const SINCE_2_14: &[&str] = &["probe-listen", "sql-dialect", "sql-connection-string"];

@@ -10,9 +10,11 @@ pub struct Version {
 
 impl Version {
     pub const SECRET_STORAGE: Self = Self { minor: 7 };
+    pub const VERSION_FLAG: Self = Self { minor: 8 };
     /// Before this the image has `CMD ["/tiller"]`, which `args` replace.
     pub const ENTRYPOINT: Self = Self { minor: 10 };
     pub const SQL_AND_PROBE_FLAGS: Self = Self { minor: 14 };
+    pub const PROBE_SWITCH: Self = Self { minor: 15 };
 
     /// Tiller exists only in Helm 2, so any other major number is a rebuild's own numbering.
     fn parse(tag: &str) -> Option<Self> {

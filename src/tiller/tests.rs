@@ -91,6 +91,7 @@ fn reads_flags_as_go_does() {
         (json!(["--tls", "false", "--storage=secret"]), "configmap"),
         (json!(["--listen", "--storage=secret"]), "configmap"),
         (json!(["--history-max", 10, "--storage=secret"]), "secret"),
+        (json!(["--add_dir_header", "--storage=secret"]), "secret"),
         (json!(["--storage"]), "unreadable"),
         (json!(["--tls=maybe"]), "unreadable"),
         (json!(["---storage=secret"]), "unreadable"),
@@ -121,8 +122,10 @@ fn args_replace_the_program_only_in_old_images() {
 
 #[test]
 fn a_flag_newer_than_the_image_ends_tiller() {
-    assert_eq!(storage(&json!({"image": "tiller:v2.13.1", "args": ["--probe-listen=:1"]})), "unreadable");
-    assert_eq!(storage(&json!({"image": "tiller:v2.14.0", "args": ["--probe-listen=:1"]})), "configmap");
+    for (flag, minor) in [("--version=false", 8), ("--probe-listen=:1", 14), ("--sql-dialect=a", 14), ("--probe", 15)] {
+        let read = |minor: u32| storage(&json!({"image": format!("tiller:v2.{minor}.0"), "args": [flag]}));
+        assert_eq!([read(minor - 1), read(minor)], ["unreadable", "configmap"], "{flag}");
+    }
 }
 
 #[test]

@@ -67,7 +67,7 @@ func parse() (s settings) {
 	flag.BoolVar(&s.Trace, "trace", false, "")
 	flag.BoolVar(&s.Probe, "probe", true, "")
 	flag.StringVar(&s.ProbeListen, "probe-listen", ":44135", "")
-	for _, name := range []string{"version", "experimental-release", "logtostderr", "alsologtostderr", "skip_headers", "skip_log_headers"} {
+	for _, name := range []string{"version", "experimental-release", "logtostderr", "alsologtostderr", "skip_headers", "skip_log_headers", "add_dir_header"} {
 		flag.Bool(name, false, "")
 	}
 	for _, name := range []string{"history-max", "sql-dialect", "sql-connection-string", "v", "vmodule", "stderrthreshold", "log_dir", "log_file", "log_file_max_size", "log_backtrace_at"} {
