@@ -2,6 +2,7 @@
 
 pub mod fields;
 mod finding;
+mod istio;
 mod mode;
 mod neighbours;
 mod patch;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::istio;
 use crate::json::{Node, items, text};
 use crate::tiller::{self, Address, Settings, Tiller};
 
@@ -15,7 +16,9 @@ pub fn in_plain_text<'a>(pod: &'a Node<'_>, tillers: &[Tiller], settings: &Setti
     let dials = |word: &str| word.starts_with(&format!(":{port}")) || dialled.iter().any(|one| word.contains(one));
     let tillers: HashSet<_> = tillers.iter().map(|tiller| tiller.slot).collect();
     let neighbours = tiller::containers(pod).filter(|(slot, _)| slot.is_main() && !tillers.contains(slot));
-    let mut plain = neighbours.map(|(_, container)| container).filter(|container| !words(container).any(names_tls));
+    let mut plain = neighbours
+        .map(|(_, container)| container)
+        .filter(|container| container["name"] != istio::SIDECAR && !words(container).any(names_tls));
     let first = plain.next()?;
     let found = [first].into_iter().chain(plain).find(|container| words(container).any(dials));
     found.or(is_private.then_some(first)).map(|container| tiller::as_name(text(&container["name"])))

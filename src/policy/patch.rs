@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use json_patch::Patch;
 use serde_json::{Value, json};
 
+use super::istio::RelayedProbes;
 use super::probes::{self, Breakage};
 use super::{Action, Finding, Rule};
 use crate::json::{Edits, Json, Node, Place, items, text};
@@ -18,7 +19,7 @@ const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Finding>]) -> Patch {
     let (root, mut edits) = (Place::root(pod), Edits::default());
     let spec = root.field("spec");
-    let mut volume = None;
+    let (mut volume, mut relayed) = (None, RelayedProbes::of(pod));
     for (tiller, findings) in tillers.iter().zip(findings) {
         let takes_flags =
             !findings.iter().any(|finding| matches!(finding.rule, Rule::OldTiller | Rule::UnreadableCommand));
@@ -26,7 +27,14 @@ pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Finding>]) -> 
         if is_patched(findings, Rule::NoClientAuth) && volume.is_none() {
             volume = Some(add_volume(&spec, &mut edits));
         }
-        harden_container(&tiller.slot.place(&spec), line, findings, volume.as_deref().unwrap_or_default(), &mut edits);
+        let (container, settings) = (tiller.slot.place(&spec), line.settings());
+        harden_container(&container, line, findings, volume.as_deref().unwrap_or_default(), &mut edits);
+        if let (Some(broken), Some(port)) = (Breakage::of(settings, findings), probes::http_port(settings)) {
+            broken.move_to(port, &container, relayed.as_mut(), &mut edits);
+        }
+    }
+    if let Some(relayed) = relayed {
+        relayed.write(&spec, &mut edits);
     }
     if findings.iter().any(|findings| is_patched(findings, Rule::DefaultServiceAccount)) {
         replace_default_account(&root, &mut edits);
@@ -103,9 +111,6 @@ fn harden_container(container: &Place<'_>, line: &CommandLine, findings: &[Findi
     }
     if !flags.is_empty() {
         line.add_flags(container, flags, edits);
-    }
-    if let (Some(broken), Some(port)) = (Breakage::of(settings, findings), probes::http_port(settings)) {
-        broken.move_to(port, container, edits);
     }
 }
 

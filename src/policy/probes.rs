@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::istio::RelayedProbes;
 use super::{Finding, Rule};
-use crate::json::{Edits, Json, Node, Place, items};
+use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::tiller::{Address, GRPC_PORT, Settings};
 
 const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
@@ -34,13 +35,19 @@ impl Breakage {
         Some(Self { port, handlers })
     }
 
-    pub fn affects(self, container: &Node<'_>) -> bool {
-        PROBES.into_iter().any(|probe| self.breaks(container, probe))
+    pub fn affects(self, container: &Node<'_>, relayed: Option<&RelayedProbes>) -> bool {
+        PROBES.into_iter().any(|probe| self.breaks(container, &container[probe]))
+            || relayed.is_some_and(|relayed| !self.among(relayed, container).is_empty())
     }
 
     /// Turns each broken probe into a TCP probe of `port`, and keeps its timing.
-    pub fn move_to(self, port: u16, container: &Place<'_>, edits: &mut Edits) {
-        for name in PROBES.into_iter().filter(|name| self.breaks(container.node, name)) {
+    pub fn move_to(self, port: u16, container: &Place<'_>, relayed: Option<&mut RelayedProbes>, edits: &mut Edits) {
+        if let Some(relayed) = relayed {
+            for path in self.among(relayed, container.node) {
+                relayed.redirect(&path, port);
+            }
+        }
+        for name in PROBES.into_iter().filter(|name| self.breaks(container.node, &container.node[*name])) {
             let probe = container.field(name);
             if !probe.node["grpc"].is_null() {
                 edits.remove(probe.field("grpc"));
@@ -49,8 +56,12 @@ impl Breakage {
         }
     }
 
-    fn breaks(self, container: &Node<'_>, probe: &str) -> bool {
-        self.handlers.iter().map(|handler| &container[probe][*handler]["port"]).any(|target| {
+    fn among(self, relayed: &RelayedProbes, container: &Node<'_>) -> Vec<String> {
+        relayed.find(text(&container["name"]), |probe| self.breaks(container, probe))
+    }
+
+    fn breaks(self, container: &Node<'_>, probe: &Node<'_>) -> bool {
+        self.handlers.iter().map(|handler| &probe[*handler]["port"]).any(|target| {
             let is_named = |name: &str| {
                 items(&container["ports"]).iter().any(|port| port["name"] == name && port["containerPort"] == self.port)
             };

@@ -1,5 +1,6 @@
 //! When each rule is broken, and what mends it.
 
+use super::istio::RelayedProbes;
 use super::{Action, Context, Finding, Rule, Stage, neighbours, pasteable, patch, probes};
 use crate::json::{Node, items};
 use crate::names::{MODE_LABEL, RETIRED_LABEL};
@@ -20,7 +21,7 @@ pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<
         Ok(line) => {
             check.storage(line);
             check.exposure(line.settings());
-            check.probes(line.settings());
+            check.probes(pod, line.settings());
             if is_first {
                 check.neighbours(pod, all, line.settings());
             }
@@ -151,9 +152,11 @@ impl Check<'_> {
     }
 
     /// A patch that leaves a probe failing would keep Tiller from ever being ready.
-    fn probes(&mut self, settings: &Settings) {
+    fn probes(&mut self, pod: &Node<'_>, settings: &Settings) {
         let broken = probes::Breakage::of(settings, &self.findings);
-        if probes::http_port(settings).is_none() && broken.is_some_and(|broken| broken.affects(self.container)) {
+        if probes::http_port(settings).is_none()
+            && broken.is_some_and(|broken| broken.affects(self.container, RelayedProbes::of(pod).as_ref()))
+        {
             let reason = "a probe needs the gRPC port, and Tiller's HTTP probe port can't take its place";
             self.report(Rule::UnreadableCommand, reason, "remove --probe=false and --probe-listen, or that probe");
         }

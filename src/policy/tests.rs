@@ -214,6 +214,40 @@ fn moves_probes_off_the_grpc_port() {
     assert_eq!(rejected(&with(&container)), ["unreadable-command"]);
 }
 
+/// What Istio's injector does to the first container's probes. Its sidecar goes into `list`.
+fn with_istio(mut pod: Value, list: &str) -> Value {
+    let mut relayed = json!({});
+    for (field, name) in [("livenessProbe", "livez"), ("readinessProbe", "readyz"), ("startupProbe", "startupz")] {
+        let path = format!("/app-health/tiller/{name}");
+        let to_agent = json!({"httpGet": {"path": path, "port": 15020}});
+        relayed[path] = std::mem::replace(&mut pod["spec"]["containers"][0][field], to_agent);
+    }
+    let env =
+        json!([{"name": "A", "value": "tiller"}, {"name": "ISTIO_KUBE_APP_PROBERS", "value": relayed.to_string()}]);
+    crate::json::list_mut(&mut pod, &["spec", list])
+        .push(json!({"name": "istio-proxy", "image": "proxyv2", "env": env}));
+    pod
+}
+
+#[test]
+fn probes_end_up_the_same_whether_istio_injects_before_or_after_us() {
+    let mut container = json!({
+        "livenessProbe": {"tcpSocket": {"port": 44134}, "timeoutSeconds": 3},
+        "readinessProbe": {"grpc": {"port": 44134}},
+        "startupProbe": {"tcpSocket": {"port": 9}},
+    });
+    let context = context(Mode::Enforce);
+    for list in ["containers", "initContainers"] {
+        let istio_first = hardened(&with_istio(with(&container), list), &context);
+        let istio_last = with_istio(hardened(&with(&container), &context), list);
+        assert_eq!(istio_first, istio_last);
+        assert!(istio_first.to_string().contains("44135"));
+        assert!(judge(&istio_last, &context).unwrap().unwrap().patch.is_empty());
+    }
+    container["args"] = json!(["--probe=false"]);
+    assert_eq!(rejected(&with_istio(with(&container), "containers")), ["unreadable-command"]);
+}
+
 #[test]
 fn the_network_label_keeps_the_address_but_not_the_open_door() {
     let settings = NamespaceSettings { listens_on_network: true, ..Mode::Enforce.into() };
