@@ -4,6 +4,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: tillerguard
+  # Without this, AKS makes the webhooks skip kube-system.
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
   - name: harden.tillerguard.dev
     failurePolicy: Ignore
@@ -35,6 +37,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: tillerguard
+  # Without this, AKS makes the webhooks skip kube-system.
+  annotations: {admissions.enforcer/disabled: "true"}
 webhooks:
   # The only entry that fails closed: while we are down, nothing new with Helm's labels is created.
   - name: helm-labels.tillerguard.dev

@@ -145,3 +145,33 @@ fn scale_10000_pods_take_under_100_mb() {
     println!("peak memory of audit: {megabytes} MB");
     assert!(megabytes < 100);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_dry_run_shows_a_namespace_that_the_platform_has_made_the_webhook_skip() {
+    let _guard = Guard::start();
+    let namespace = with_tiller("skipped");
+    kubectl("-n skipped create rolebinding edit --clusterrole edit --serviceaccount skipped:tiller").run().ok();
+    assert_eq!(audited(namespace), [""; 0]);
+
+    kubectl("create clusterrole auditor --verb get,list --resource '*.*'").run().ok();
+    kubectl("create clusterrolebinding auditor --clusterrole auditor --user auditor").run().ok();
+    let as_auditor = format!("audit -n skipped --kubeconfig {}", new_user("auditor"));
+    tillerguard(&as_auditor).run().ok().says("guard-untested").says("cannot create resource \"pods\"");
+
+    // As AKS does to a configuration that does not opt out.
+    let mut webhooks = get("validatingwebhookconfiguration tillerguard");
+    for configuration in [&webhooks, &get("mutatingwebhookconfiguration tillerguard")] {
+        assert_eq!(configuration["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
+    }
+    for webhook in webhooks["webhooks"].as_array_mut().unwrap() {
+        let terms = webhook["namespaceSelector"]["matchExpressions"].as_array_mut().unwrap();
+        terms.push(json!({"key": "control-plane", "operator": "DoesNotExist"}));
+    }
+    kubectl("replace -f -").feed(webhooks.to_string()).ok();
+    kubectl("label namespace skipped control-plane=true").run().ok();
+    eventually("it is found", || audited(namespace) == ["not-guarded"]);
+    run_fix(&fix(&report(namespace), "not-guarded")).says("control-plane");
+    install();
+    eventually("it is guarded again", || audited(namespace).is_empty());
+}

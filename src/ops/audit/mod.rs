@@ -8,6 +8,7 @@ mod report;
 mod stuck;
 mod survey;
 mod tillers;
+mod trial;
 
 use anyhow::Result;
 
@@ -21,6 +22,7 @@ pub async fn run(cluster: Cluster, scope: String) -> Result<Report> {
     let mut report = Report::default();
     let survey = Survey::take(cluster, scope, &mut report).await?;
     tillers::check(&survey, &mut report).await;
+    trial::check(&survey, &mut report).await;
     accounts::check(&survey, &mut report).await;
     releases::check(&survey, &mut report).await;
     stuck::check(&survey, &mut report).await;

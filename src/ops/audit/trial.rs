@@ -1,0 +1,58 @@
+//! Whether a Tiller's namespace is really guarded. A platform may have narrowed our webhooks, or they may be down.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::report::{Report, Risk};
+use super::survey::Survey;
+use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::kinds;
+use crate::names::SYSTEM_NAMESPACE;
+use crate::policy::Mode;
+use crate::text::explain;
+
+const AT_ONCE: usize = 8;
+
+pub async fn check(survey: &Survey, report: &mut Report) {
+    let mut namespaces: BTreeSet<&str> = survey.tillers.iter().map(TillerWorkload::namespace).collect();
+    namespaces.retain(|namespace| matches!(survey.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
+    let try_out = async |namespace| judge(namespace, survey.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await);
+    let risks: Vec<Option<Risk>> = stream::iter(namespaces).map(try_out).buffered(AT_ONCE).collect().await;
+    report.findings.extend(risks.into_iter().flatten());
+}
+
+/// No mode repairs its storage, and it meets the restricted level, so that nothing else refuses it first.
+fn unsafe_pod(namespace: &str) -> Value {
+    let security = json!({
+        "runAsNonRoot": true, "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let container =
+        json!({"name": "tiller", "image": "tiller", "args": ["--storage=audit"], "securityContext": security});
+    kinds::POD.object(namespace, "tillerguard-audit", json!({"spec": {"containers": [container]}}))
+}
+
+fn judge(namespace: &str, tried: Result<Value>) -> Option<Risk> {
+    let object = format!("Namespace {namespace}");
+    match tried.map_err(|error| explain(&error)) {
+        Err(refusal) if refusal.contains(".tillerguard.dev\" denied") => None,
+        // A quota is checked after every webhook.
+        Err(refusal) if !refusal.contains(" quota: ") => {
+            let message = format!("a dry run could not show that the webhook guards it: {refusal}");
+            let fix = "run audit as someone who may create a pod there";
+            Some(Risk::note("guard-untested", object, message, fix))
+        }
+        _ => {
+            let message =
+                "a dry run of an unsafe Tiller got past the webhook, which is down or made to skip this namespace";
+            let fix = format!(
+                "see whether its pods are ready and its namespaceSelector is as installed: kubectl -n {SYSTEM_NAMESPACE} \
+                 get pods && kubectl get validatingwebhookconfiguration tillerguard -o yaml"
+            );
+            Some(Risk::error("not-guarded", object, message, fix))
+        }
+    }
+}
