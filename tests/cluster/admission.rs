@@ -171,3 +171,16 @@ fn the_fix_for_an_old_tiller_ends_in_a_hardened_one() {
     eventually("it is hardened", || try_out(namespace, &pod).stdout.contains("--tls-verify"));
     assert_eq!(pod["spec"]["containers"][0]["image"], IMAGE);
 }
+
+/// No OpenShift runs here, so this holds the pod to what its restricted-v2 SCC demands.
+#[test]
+#[ignore = "needs a cluster"]
+fn the_openshift_overlay_leaves_the_choice_of_user_to_the_platform() {
+    let objects = render("deploy/overlays/openshift");
+    let deployment = objects["items"].as_array().unwrap().iter().find(|object| object["kind"] == "Deployment").unwrap();
+    let pod = &deployment["spec"]["template"]["spec"];
+    assert_eq!(pod["securityContext"], json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}));
+    let confined =
+        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    assert!(pod["containers"].as_array().unwrap().iter().all(|container| container["securityContext"] == confined));
+}
