@@ -94,6 +94,13 @@ fn a_script_past_the_limit_is_refused_only_if_it_may_start_tiller() {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn processor_time(dev: &Dev) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", dev.process.0.id())).unwrap();
+    let ticks: u64 = stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum();
+    Duration::from_millis(ticks * 10)
+}
+
 /// With `--nocapture` this prints the figures in `docs/limits.md`.
 #[test]
 #[cfg(target_os = "linux")]
@@ -128,9 +135,9 @@ fn the_costliest_reviews_take_under_100_mib() {
         let dev = Dev::start("");
         let body = review(&json!({"kind": "Pod", "metadata": {"name": name}, "spec": spec}), None).to_string();
         let times = ["/mutate", "/validate"].map(|path| {
-            let start = std::time::Instant::now();
+            let start = processor_time(&dev);
             assert_eq!(dev.webhook.post(path, "", &body).code, 200, "{what}");
-            start.elapsed()
+            processor_time(&dev).saturating_sub(start)
         });
         let status = std::fs::read_to_string(format!("/proc/{}/status", dev.process.0.id())).unwrap();
         let peak: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
