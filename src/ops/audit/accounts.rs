@@ -13,7 +13,7 @@ use crate::cluster::kinds;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::json::items;
 use crate::names::SYSTEM_NAMESPACE;
-use crate::ops::setup::{Footprint, Revisions};
+use crate::ops::setup::Footprint;
 use crate::policy::is_token_mount;
 use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
 
@@ -26,14 +26,14 @@ pub async fn check(survey: &Survey, report: &mut Report) {
     let stores: Vec<String> = survey.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
     let mut footprints = BTreeMap::new();
     for store in stores.iter().collect::<BTreeSet<_>>() {
-        let footprint = Footprint::read(&survey.cluster, &[store], Revisions::Current).await;
+        let footprint = Footprint::read(&survey.cluster, &[store]).await;
         footprints.extend(report.known("what the releases need", footprint).map(|footprint| (store, footprint)));
     }
     let relevant: BTreeSet<&str> = homes
         .iter()
         .copied()
         .chain(stores.iter().map(String::as_str))
-        .chain(footprints.values().flat_map(|footprint| &footprint.deployed_to).map(String::as_str))
+        .chain(footprints.values().flat_map(|footprint| &footprint.reached).map(String::as_str))
         .chain(["kube-system", SYSTEM_NAMESPACE])
         .collect();
     let rbac = report.known("what accounts may do", Rbac::read(&survey.cluster, relevant).await);

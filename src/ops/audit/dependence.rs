@@ -9,7 +9,7 @@ use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::Grant;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::setup::Footprint;
-use crate::release::rights::{Needs, Permission, ordinary_rules};
+use crate::release::rights::{Needs, Permission, escalation, ordinary_rules};
 use crate::text::some_of;
 
 pub struct Dependence<'a> {
@@ -37,6 +37,10 @@ impl Dependence<'_> {
             let fix = "run audit again as someone who may read the release records, Roles and bindings";
             return Some(("releases may depend on it".into(), fix.into()));
         };
+        if let Some(fault) = footprint.unreadable.values().next() {
+            let fix = format!("tillerguard releases -n {}", self.tiller.namespace());
+            return Some((format!("what a release needs is unknown: {fault}"), fix));
+        }
         let others = |permission: &Permission| self.grants.iter().any(|held| !held.is(grant) && held.gives(permission));
         let all = |permission: &Permission| grant.gives(permission) || others(permission);
         let depends = |needs: &Needs| {
@@ -58,7 +62,8 @@ impl Dependence<'_> {
     fn remedy(&self, releases: &[&String]) -> String {
         let namespace = self.tiller.namespace();
         let can_be_fitted = |needs: &Needs| {
-            needs.escalation(&needs.missing(&is_ordinary)).is_none() && needs.unconfirmed(&is_ordinary).is_empty()
+            escalation(&needs.reach(&needs.missing(&is_ordinary)), namespace).is_none()
+                && needs.unconfirmed(&is_ordinary).is_empty()
         };
         if releases.iter().filter_map(|name| self.footprint?.needs.get(*name)).any(can_be_fitted) {
             return format!("tillerguard setup -n {namespace} --fit-releases");

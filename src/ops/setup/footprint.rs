@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, kinds, name_of};
 use crate::names::{MOVED_LABEL, is_dns_label};
 use crate::ops::records;
 use crate::release::record::{Medium, Record, TILLERS_OWN};
-use crate::release::rights::{Claims, Needs, has_failed};
+use crate::release::rights::{Claims, Needs, may_have_failed};
 use crate::release::served::Served;
 use crate::text::explain;
 
@@ -18,7 +18,9 @@ use crate::text::explain;
 pub struct Footprint {
     /// With the names of the releases in each, failed and deleted ones included.
     pub namespaces: BTreeMap<String, BTreeSet<String>>,
-    /// Those of the revisions that were deployed. Any Helm client can have a failed one stored, for any namespace.
+    /// Those in which a revision that was deployed has an object.
+    pub reached: BTreeSet<String>,
+    /// Those that one was installed to. Any Helm client can have a failed one stored, for any namespace.
     pub deployed_to: BTreeSet<String>,
     /// By release.
     pub needs: BTreeMap<String, Needs>,
@@ -26,13 +28,6 @@ pub struct Footprint {
     pub unreadable: BTreeMap<String, String>,
     /// Why the live Roles and bindings are unknown, so that none in a record is confirmed.
     pub rbac_fault: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Revisions {
-    Current,
-    /// Those that a rollback can bring back too.
-    AllDeployed,
 }
 
 #[derive(Default)]
@@ -46,10 +41,9 @@ type RbacObjects = HashMap<(String, String, String), Value>;
 
 impl Footprint {
     /// It lists records and never gets one, so an auditor needs no further right.
-    pub async fn read(cluster: &Cluster, stores: &[&str], revisions: Revisions) -> Result<Self> {
+    pub async fn read(cluster: &Cluster, stores: &[&str]) -> Result<Self> {
         let (served, mut footprint) = (discover(cluster).await?, Self::default());
-        let earlier = if revisions == Revisions::Current { ",STATUS!=SUPERSEDED" } else { "" };
-        let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}{earlier}");
+        let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}");
         let mut releases: BTreeMap<String, Reading> = BTreeMap::new();
         for (store, medium) in stores.iter().flat_map(|store| Medium::BOTH.map(|medium| (store, medium))) {
             let add = |record: Record| {
@@ -70,11 +64,12 @@ impl Footprint {
         for (name, reading) in &releases {
             for namespace in reading.claims.namespaces() {
                 footprint.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
-                footprint.deployed_to.insert(namespace.to_owned());
+                footprint.reached.insert(namespace.to_owned());
             }
+            footprint.deployed_to.extend(reading.claims.homes.iter().cloned());
         }
         let mut gone = BTreeSet::new();
-        for namespace in &footprint.deployed_to {
+        for namespace in &footprint.reached {
             // One that the user may not read counts as there.
             if matches!(cluster.get(kinds::NAMESPACE, "", namespace).await, Ok(None)) {
                 gone.insert(namespace.clone());
@@ -96,10 +91,14 @@ impl Footprint {
     }
 
     fn add(&mut self, record: &Record, claims: &mut Claims, served: &Served) -> Result<()> {
-        let release = record.release()?;
+        let release = match record.release() {
+            // Tiller can't roll back to it either.
+            Err(_) if record.header.status() != "DEPLOYED" => return Ok(()),
+            read => read?,
+        };
         match record.header.status() {
-            "SUPERSEDED" if has_failed(&release) => {}
-            "DEPLOYED" | "SUPERSEDED" => claims.add(&release, served)?,
+            "SUPERSEDED" if may_have_failed(&release) => {}
+            status @ ("DEPLOYED" | "SUPERSEDED") => claims.add(&release, status == "DEPLOYED", served)?,
             _ if is_dns_label(&release.namespace) => {
                 self.namespaces.entry(release.namespace).or_default().insert(record.header.release().to_owned());
             }

@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-pub use self::footprint::{Footprint, Revisions};
+pub use self::footprint::Footprint;
 pub use self::forward::Coverage;
 pub use self::made::MadeObjects;
 use self::snapshot::Snapshot;
@@ -55,10 +55,6 @@ impl Options {
         for (map, (key, value)) in labels.chain(self.annotations.iter().map(|pair| ("annotations", pair))) {
             *field_mut(object, &["metadata", map, key]) = json!(value);
         }
-    }
-
-    fn revisions(&self) -> Revisions {
-        if self.fit_releases { Revisions::AllDeployed } else { Revisions::Current }
     }
 }
 
@@ -133,7 +129,7 @@ fn ensure_guardable(options: &Options) -> Result<()> {
 async fn read(cluster: &Cluster, options: &Options) -> Result<Snapshot> {
     ensure_guardable(options)?;
     let snapshot = Snapshot::read(cluster, &options.namespace).await?;
-    Ok(Snapshot { footprint: Footprint::read(cluster, &[&snapshot.store], options.revisions()).await?, ..snapshot })
+    Ok(Snapshot { footprint: Footprint::read(cluster, &[&snapshot.store]).await?, ..snapshot })
 }
 
 fn after_the_move(namespace: &str, from: &str) -> [String; 5] {

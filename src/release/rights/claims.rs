@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::RBAC;
 use crate::names::is_dns_label;
 use crate::release::destination::{Destination, LiveObjects};
 use crate::release::helm2::Release;
-use crate::release::manifest::Manifest;
+use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::served::{ObjectAddress, Served};
 use crate::release::yaml::YamlReader;
 
@@ -17,24 +17,26 @@ use crate::release::yaml::YamlReader;
 pub struct Claims {
     pub(super) objects: BTreeMap<ObjectAddress, Claim>,
     /// Where it was installed.
-    pub(super) homes: BTreeSet<String>,
+    pub homes: BTreeSet<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Claim {
     pub is_hook: bool,
+    /// Whether a revision that is deployed now holds it.
+    pub is_current: bool,
     /// For a Role or a binding: each form that a revision gives it.
     pub forms: Vec<Value>,
 }
 
-/// A rollback marks a failed revision SUPERSEDED too, and then only its description tells.
-pub fn has_failed(release: &Release) -> bool {
-    String::from_utf8_lossy(&release.info.description).contains(" failed: ")
+/// A failed revision becomes SUPERSEDED too: by a rollback, or by a deletion that rewrites its description.
+pub fn may_have_failed(release: &Release) -> bool {
+    release.info.deleted.is_some() || String::from_utf8_lossy(&release.info.description).contains(" failed: ")
 }
 
 impl Claims {
     /// A kind that the server lacks needs no right, and is left out.
-    pub fn add(&mut self, release: &Release, served: &Served) -> Result<()> {
+    pub fn add(&mut self, release: &Release, is_current: bool, served: &Served) -> Result<()> {
         let (mut reader, live) = (YamlReader::default(), LiveObjects::default());
         let destination = Destination { served, live: &live, namespace: &release.namespace };
         self.homes.extend(Some(release.namespace.clone()).filter(|namespace| is_dns_label(namespace)));
@@ -42,11 +44,15 @@ impl Claims {
         for (source, is_hook) in hooks.chain([(&release.manifest, false)]) {
             let manifest = Manifest::read(source, &mut reader);
             manifest.check()?;
+            if let Some(version) = manifest.objects().map(api_version_of).find(|version| served.is_silent(version)) {
+                bail!("the API {version} does not answer");
+            }
             for (address, object) in manifest.objects().filter_map(|object| Some((destination.place(object)?, object)))
             {
                 let is_rbac = address.group() == RBAC;
                 let claim = self.objects.entry(address).or_default();
                 claim.is_hook |= is_hook;
+                claim.is_current |= is_current;
                 if is_rbac && !claim.forms.contains(object) {
                     claim.forms.push(object.clone());
                 }

@@ -1,11 +1,12 @@
 //! Rights that amount to cluster-admin.
 
+use std::collections::BTreeSet;
 use std::slice;
 
 use serde_json::Value;
 
 use super::RBAC;
-use super::permission::Permission;
+use super::permission::{Permission, rules_for};
 use crate::json::{items, text};
 use crate::names::SYSTEM_NAMESPACE;
 
@@ -16,6 +17,18 @@ const WORKLOADS: [(&str, &[&str]); 4] = [
     ("batch", &["cronjobs", "jobs"]),
 ];
 const WRITE: &[&str] = &["create", "patch", "update"];
+
+/// How these permissions together do, for the Tiller of a namespace.
+pub fn escalation(permissions: &BTreeSet<Permission>, tiller: &str) -> Option<&'static str> {
+    let scopes: BTreeSet<&str> = permissions.iter().map(|permission| permission.namespace.as_str()).collect();
+    scopes.into_iter().find_map(|scope| {
+        let rules = rules_for(permissions.iter().filter(|one| ["", scope].contains(&one.namespace.as_str())));
+        let relabels = |verb: &&str| Permission::new(verb, "", "namespaces", tiller).named(tiller).is_in(&rules, scope);
+        let is_unguarded = ["patch", "update"].iter().any(relabels);
+        as_cluster_admin(&rules, scope, true)
+            .or(is_unguarded.then_some("may switch the guard off in its own namespace"))
+    })
+}
 
 /// How `rules` do, if they do, when bound in `bound_in` or with an empty one in the whole cluster.
 /// With `counts_kube_system`, rights in that namespace alone count too.
@@ -45,7 +58,11 @@ pub fn as_cluster_admin(rules: &[Value], bound_in: &str, counts_kube_system: boo
     };
     // A Secret of the right type is filled with any account's token.
     let reads_secrets = |namespace: &str| {
-        on_all(&["get", "list", "watch"], "", &["secrets"], namespace)
+        let is_key =
+            |name: &&str| name.starts_with("ca.") || name.contains("-token-") || name.starts_with("tillerguard-");
+        let mut keys = rules.iter().flat_map(|rule| items(&rule["resourceNames"])).map(text).filter(is_key);
+        keys.any(|name| ["get", "list", "watch"].iter().any(|verb| on_one(verb, "", "secrets", namespace, name)))
+            || on_all(&["get", "list", "watch"], "", &["secrets"], namespace)
             || (on_all(&["create"], "", &["secrets"], namespace) && on_any(&["get"], "", &["secrets"], namespace))
     };
     let binds_built_in = |rule: &Value| {
@@ -65,8 +82,9 @@ pub fn as_cluster_admin(rules: &[Value], bound_in: &str, counts_kube_system: boo
         ),
         (
             "may act as anyone",
-            on_one("impersonate", "", "groups", "", "system:masters")
-                || on_all(&["impersonate"], "", &["users", "serviceaccounts"], system)
+            on_any(&["impersonate"], "", &["groups", "users"], "")
+                || on_any(&["impersonate"], "", &["serviceaccounts"], system)
+                || ["patch", "update"].iter().any(|verb| on_one(verb, "", "configmaps", system, "aws-auth"))
                 || on_any(&["update", "patch"], "certificates.k8s.io", &["certificatesigningrequests/approval"], ""),
         ),
         ("may read the Secrets of kube-system", reads_secrets(system)),
@@ -75,6 +93,16 @@ pub fn as_cluster_admin(rules: &[Value], bound_in: &str, counts_kube_system: boo
         (
             "may change every new pod through a webhook",
             on_any(WRITE, "admissionregistration.k8s.io", &["mutatingwebhookconfigurations"], ""),
+        ),
+        (
+            "may see or stop every write through a webhook",
+            on_any(WRITE, "admissionregistration.k8s.io", &["validatingwebhookconfigurations"], ""),
+        ),
+        (
+            "may take an API over",
+            ["v1.", "v1.tillerguard.dev"]
+                .iter()
+                .any(|name| on_one("patch", "apiregistration.k8s.io", "apiservices", "", name)),
         ),
         (
             "may read every namespace's CA or act as tillerguard",

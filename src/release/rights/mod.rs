@@ -9,8 +9,8 @@ mod needs;
 mod ordinary;
 mod permission;
 
-pub use self::claims::{Claims, has_failed};
-pub use self::escalation::as_cluster_admin;
+pub use self::claims::{Claims, may_have_failed};
+pub use self::escalation::{as_cluster_admin, escalation};
 pub use self::needs::Needs;
 pub use self::ordinary::ordinary_rules;
 pub use self::permission::{Permission, rules_for};

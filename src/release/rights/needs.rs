@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use super::RBAC;
 use super::claims::{Claim, Claims};
-use super::escalation::as_cluster_admin;
-use super::permission::{Permission, rules_for};
+use super::permission::Permission;
 use crate::json::{items, text};
 use crate::release::served::ObjectAddress;
 
@@ -37,7 +36,7 @@ impl Needs {
         let look_for = |home: &String| Permission::new("get", "", "namespaces", home).named(home);
         needs.confirmed.permissions.extend(claims.homes.iter().map(look_for));
         for (address, claim) in &claims.objects {
-            let stored = live(&address.kind, &address.namespace, &address.name);
+            let stored = live(&address.kind, &address.namespace, &address.name).filter(|stored| !is_no_charts(stored));
             let mut rest = Demand::default();
             let is_confirmed = match (address.group(), address.kind.as_str()) {
                 (RBAC, "Role" | "ClusterRole") => needs.add_role(address, claim, stored, &mut rest),
@@ -45,7 +44,7 @@ impl Needs {
                 _ => true,
             };
             if is_confirmed { &mut needs.confirmed } else { &mut rest }.permissions.extend(to_manage(address, claim));
-            if !rest.permissions.is_empty() || !rest.binds.is_empty() {
+            if claim.is_current && !(rest.permissions.is_empty() && rest.binds.is_empty()) {
                 needs.unconfirmed.push((address.clone(), rest));
             }
         }
@@ -73,26 +72,25 @@ impl Needs {
         missing.or_else(|| Some(format!("write {}", self.unconfirmed(holds).first()?)))
     }
 
-    /// How `granted`, a part of these needs, amounts to cluster-admin. A right to bind counts as what it binds.
-    pub fn escalation(&self, granted: &BTreeSet<Permission>) -> Option<&'static str> {
-        let namespaces: BTreeSet<&str> = granted.iter().map(|permission| permission.namespace.as_str()).collect();
-        namespaces.into_iter().find_map(|namespace| {
-            let own = || granted.iter().filter(|permission| permission.namespace == namespace);
-            let bound = own().filter_map(|permission| self.confirmed.binds.get(permission)?.clone()).flatten();
-            as_cluster_admin(&bound.chain(rules_for(own())).collect::<Vec<_>>(), namespace, true)
-        })
+    /// `granted` is a part of these needs. With it comes whatever it may bind.
+    pub fn reach(&self, granted: &BTreeSet<Permission>) -> BTreeSet<Permission> {
+        let binds =
+            granted.iter().filter_map(|bind| Some((self.confirmed.binds.get(bind)?.as_ref()?, &bind.namespace)));
+        let bound = binds.flat_map(|(rules, namespace)| Permission::all_in(rules, namespace).take(MAX_PERMISSIONS));
+        bound.chain(granted.iter().cloned()).collect()
     }
 
     /// RBAC lets nobody write a role with a rule that they lack. Returns whether the live role bears the claim out.
     fn add_role(&mut self, address: &ObjectAddress, claim: &Claim, stored: Option<&Value>, rest: &mut Demand) -> bool {
         let live = stored.map(rules_to_write).unwrap_or_default();
+        let all = |rules| Permission::all_in(rules, &address.namespace).take(MAX_PERMISSIONS);
         let claimed: Vec<Value> = claim.forms.iter().flat_map(rules_to_write).collect();
-        let (borne_out, others): (Vec<_>, Vec<_>) = Permission::all_in(&claimed, &address.namespace)
-            .take(MAX_PERMISSIONS)
-            .partition(|permission| permission.is_in(&live, ""));
-        let is_confirmed = stored.is_some() && (!borne_out.is_empty() || live.is_empty());
-        self.confirmed.permissions.extend(borne_out);
-        rest.permissions.extend(others);
+        // A live role with more than the record knows of is not the record's: a wide one would bear out any claim.
+        let is_confirmed = stored.is_some() && all(&live).all(|permission| permission.is_in(&claimed, ""));
+        if is_confirmed {
+            self.confirmed.permissions.extend(all(&live));
+        }
+        rest.permissions.extend(all(&claimed).filter(|permission| !is_confirmed || !permission.is_in(&live, "")));
         is_confirmed
     }
 
@@ -117,7 +115,7 @@ impl Needs {
                 claims.objects.iter().find(|(role, _)| is_it(role))?.1.forms.last()
             };
             let is_live = stored.is_some_and(|stored| {
-                role_of(stored) == (kind, name) && subjects(form, address).is_subset(&subjects(stored, address))
+                role_of(stored) == (kind, name) && subjects(form, address) == subjects(stored, address)
             });
             let role = live(kind, home, name).or_else(|| if is_live { None } else { own() });
             let bind = Permission::new("bind", RBAC, resource, &address.namespace).named(name);
@@ -162,6 +160,13 @@ fn rules_to_write(role: &Value) -> Vec<Value> {
         json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}),
         json!({"nonResourceURLs": ["*"], "verbs": ["*"]}),
     ]
+}
+
+/// Kubernetes' own, or one that `setup` made.
+fn is_no_charts(stored: &Value) -> bool {
+    ["kubernetes.io/bootstrapping", "tillerguard.dev/setup"]
+        .iter()
+        .any(|key| !stored["metadata"]["labels"][key].is_null())
 }
 
 fn role_of(binding: &Value) -> (&str, &str) {

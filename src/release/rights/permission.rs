@@ -90,7 +90,7 @@ impl fmt::Display for Permission {
     }
 }
 
-/// Few rules that give exactly these permissions, which are all of one namespace.
+/// Few rules that give exactly these permissions, whatever their namespaces.
 pub fn rules_for<'a>(permissions: impl IntoIterator<Item = &'a Permission>) -> Vec<Value> {
     type Words<'a> = BTreeSet<&'a str>;
     let mut verbs: BTreeMap<_, Words<'_>> = BTreeMap::new();

@@ -40,7 +40,7 @@ fn needs(objects: &[Value], hooks: &[Value], live: &[Value]) -> Needs {
         ..Release::default()
     };
     let mut claims = Claims::default();
-    claims.add(&release, &served).unwrap();
+    claims.add(&release, true, &served).unwrap();
     Needs::of(&claims, &|kind, _, name| live.iter().find(|one| one["kind"] == kind && one["metadata"]["name"] == name))
 }
 
@@ -50,6 +50,10 @@ fn is_ordinary(permission: &Permission) -> bool {
 
 fn missing(needs: &Needs) -> Vec<String> {
     needs.missing(&is_ordinary).iter().map(ToString::to_string).collect()
+}
+
+fn way(needs: &Needs) -> Option<&'static str> {
+    escalation(&needs.reach(&needs.missing(&is_ordinary)), "team")
 }
 
 fn object(api_version: &str, kind: &str, namespace: &str) -> Value {
@@ -82,9 +86,53 @@ fn other_objects_are_granted_by_name_and_hooks_may_be_watched() {
 #[test]
 fn a_role_needs_the_rules_that_both_its_record_and_the_live_role_have() {
     let claimed = role("Role", "r", &[rule(&["get", "delete"], "", "endpoints")]);
-    let needs = needs(&[claimed], &[], &[role("Role", "r", &[rule(&["get", "list"], "", "endpoints")])]);
+    let needs = needs(&[claimed], &[], &[role("Role", "r", &[rule(&["get"], "", "endpoints")])]);
     assert_eq!(missing(&needs), ["get endpoints in shop"]);
     assert_eq!(needs.unconfirmed(&is_ordinary)[0].to_string(), "Role shop/r");
+}
+
+#[test]
+fn a_wider_or_built_in_namesake_confirms_nothing() {
+    let claimed = [role("ClusterRole", "r", &[rule(&["get"], "", "nodes")])];
+    let mut built_in = claimed[0].clone();
+    built_in["metadata"]["labels"] = json!({"kubernetes.io/bootstrapping": "rbac-defaults"});
+    for live in [role("ClusterRole", "r", &[rule(&["*"], "*", "*")]), built_in] {
+        assert!(missing(&needs(&[], &claimed, &[live])).is_empty());
+    }
+    let mut claimed = binding("ClusterRoleBinding", "view", "a");
+    let live = [claimed.clone()];
+    claimed["subjects"] = json!([]);
+    assert!(missing(&needs(&[claimed], &[], &live)).is_empty());
+}
+
+#[test]
+fn named_rights_and_rights_that_add_up_are_escalations_too() {
+    let one = |verb, resource, namespace, name| Permission::new(verb, "", resource, namespace).named(name);
+    let (get, create) = (one("get", "secrets", "", "a"), Permission::new("create", "", "secrets", "kube-system"));
+    for (permissions, is_escalation) in [
+        (vec![one("impersonate", "users", "", "system:kube-controller-manager")], true),
+        (vec![one("get", "secrets", "", "ca.team.1")], true),
+        (vec![one("patch", "configmaps", "kube-system", "aws-auth")], true),
+        (vec![one("patch", "namespaces", "", "team")], true),
+        (vec![one("patch", "namespaces", "", "shop")], false),
+        (vec![get.clone()], false),
+        (vec![create.clone()], false),
+        (vec![get, create], true),
+    ] {
+        assert_eq!(
+            escalation(&permissions.iter().cloned().collect(), "team").is_some(),
+            is_escalation,
+            "{permissions:?}"
+        );
+    }
+}
+
+#[test]
+fn a_failed_revision_stays_so_when_it_is_deleted_or_rolled_back() {
+    let (mut deleted, mut rolled_back) = (Release::default(), Release::default());
+    deleted.info.deleted.get_or_insert_default();
+    rolled_back.info.description = b"Upgrade \"a\" failed: forbidden".to_vec();
+    assert_eq!([&deleted, &rolled_back, &Release::default()].map(may_have_failed), [true, true, false]);
 }
 
 #[test]
@@ -109,7 +157,7 @@ fn a_forged_binding_gains_nothing_and_a_real_one_is_an_escalation() {
         assert!(missing(&needs).is_empty() && needs.unconfirmed(&is_ordinary).len() == 1);
     }
     let needs = needs(&claimed, &[], &[admin, claimed[0].clone()]);
-    assert_eq!(needs.escalation(&needs.missing(&is_ordinary)), Some("may do anything"));
+    assert_eq!(way(&needs), Some("may do anything"));
 }
 
 #[test]
@@ -129,7 +177,7 @@ fn knows_the_releases_that_amount_to_cluster_admin() {
     ] {
         let objects = [object];
         let needs = needs(&objects, &[], &objects);
-        assert_eq!(needs.escalation(&needs.missing(&is_ordinary)).is_some(), is_escalation, "{}", objects[0]);
+        assert_eq!(way(&needs).is_some(), is_escalation, "{}", objects[0]);
     }
 }
 

@@ -86,7 +86,7 @@ fn every_object_of_every_release_stays_manageable_and_nothing_else_is_granted() 
         assert_eq!(fix(&report(tiller)["tillers"][0], rule), "tillerguard setup -n fit --fit-releases");
     }
 
-    setup(tiller, &format!("--resource-namespace {home}")).ok().says("Add --fit-releases");
+    setup(tiller, "").ok().says("Add --fit-releases");
     assert!(objects.iter().all(|object| refusal(tiller, home, object).unwrap().contains("forbidden")));
     assert_eq!(fix(&report(tiller), "privileged-default-account"), "tillerguard setup -n fit --fit-releases");
 

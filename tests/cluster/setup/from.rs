@@ -51,7 +51,7 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
     assert_eq!(get("-n new-home service tiller-deploy")["spec"]["selector"], template["metadata"]["labels"]);
     setup(new, "--from old-home").ok().says("Nothing to do");
     setup(old, "").exits(2).says("is retired");
-    label(old, "mode=enforce");
+    setup(new, "--from occupied").exits(2).says("is in the way");
     eventually("no Tiller can return", || {
         try_out(old, &workload("Deployment", &safe_pod())).stderr.contains("retired")
     });
@@ -94,6 +94,9 @@ fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
             was_killed
         };
         assert!(kill(nth, &format!("--from {old}")) || nth > 18, "write {nth}");
+        if nth == 14 {
+            setup(new, &format!("--from {}", with_tiller("bystander"))).exits(2).says("came from leaves-14");
+        }
         if nth % 2 == 0 {
             setup(new, &format!("--from {old}")).ok();
             assert!(holds_nothing(old) && tiller(new)["spec"]["replicas"] == 2, "write {nth}");

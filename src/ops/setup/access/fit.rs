@@ -16,7 +16,7 @@ use crate::ops::setup::footprint::Footprint;
 use crate::ops::setup::made::SETUP_LABEL;
 use crate::plan::objects::{Delete, Make};
 use crate::plan::{Plan, Run, Step};
-use crate::release::rights::{Permission, rules_for};
+use crate::release::rights::{Permission, escalation, rules_for};
 use crate::text::some_of;
 
 /// Names the release that a role or a binding is for.
@@ -73,11 +73,14 @@ impl Fit {
             ensure!(footprint.needs.contains_key(name), "--allow-escalation: this Tiller has no release {name:?}");
         }
         let mut left_alone: BTreeSet<&String> = footprint.unreadable.keys().collect();
+        // Rights that are harmless apart may not be together.
+        let mut harmless = BTreeSet::new();
         for (release, needs) in footprint.needs.iter().filter(|(name, _)| !footprint.unreadable.contains_key(*name)) {
             let is_ordinary = |permission: &Permission| access.gives(permission);
             let missing = needs.missing(&is_ordinary);
             let was_approved = missing.iter().all(|permission| holdings.fitted.gives(release, permission));
-            match needs.escalation(&missing) {
+            let together = &needs.reach(&missing) | &harmless;
+            match escalation(&together, tiller) {
                 Some(way) if options.allow_escalation.contains(release) || was_approved => {
                     fit.warnings.push(format!("for {release}, Tiller and each of its clients {way}"));
                 }
@@ -90,7 +93,7 @@ impl Fit {
                     left_alone.insert(release);
                     continue;
                 }
-                None => {}
+                None => harmless = together,
             }
             if let unconfirmed @ [_, ..] = needs.unconfirmed(&is_ordinary).as_slice() {
                 fit.warnings.push(format!(

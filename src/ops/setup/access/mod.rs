@@ -119,7 +119,7 @@ impl Access {
             return warnings;
         }
         for (namespace, releases) in &footprint.namespaces {
-            if !chosen.contains(namespace) && !footprint.deployed_to.contains(namespace) {
+            if !chosen.contains(namespace) && !footprint.reached.contains(namespace) {
                 warnings.push(format!(
                     "setup gives no rights in {namespace}, since no release there is deployed ({}). If Tiller should deploy \
                      there, add --resource-namespace {namespace}",

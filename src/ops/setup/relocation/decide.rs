@@ -54,7 +54,7 @@ impl Journey {
         [from, to]: [&Snapshot; 2],
         belongings: &Belongings,
         medium: Medium,
-        close: Option<LabelNamespace>,
+        close: impl IntoIterator<Item = LabelNamespace>,
     ) -> Result<()> {
         let Self { source, target, arriving } = self;
         let is_first_run = target.is_none() && !source.iter().any(is_waiting);

@@ -9,7 +9,7 @@ mod shape;
 mod transfer;
 mod workloads;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use self::belongings::Belongings;
 use self::decide::Journey;
@@ -69,10 +69,16 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
         journey.source.is_some() || origin(&new) == Some(from),
         "there is no Tiller in {from}. For records with no Tiller, use tillerguard releases export and import"
     );
+    if let Some(origin) = origin(&new).filter(|origin| journey.target.is_some() && *origin != from) {
+        bail!(
+            "the Tiller in {} came from {origin}. Finish or undo that move, or choose another namespace",
+            new.namespace
+        );
+    }
     let belongings = Belongings::read(cluster, &old, &new).await?;
     // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
     let mut arriving = journey.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &belongings));
-    new.footprint = Footprint::read(cluster, &[from, &new.namespace], options.revisions()).await?;
+    new.footprint = Footprint::read(cluster, &[from, &new.namespace]).await?;
     if let Some(arriving) = arriving.as_ref().filter(|_| new.tillers.is_empty()) {
         new.tillers.push(arriving.clone());
     }
@@ -93,7 +99,9 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     plan.extend(listens.and_then(|value| set(&new, LISTEN_LABEL, value)));
     plan.extend(set(&new, MODE_LABEL, Mode::Repair.into()));
     plan.extend(set(&new, MOVED_FROM_LABEL, from));
-    let retire = set(&old, RETIRED_LABEL, "true");
+    // In warn mode, as during a rollout, the label would stop nothing.
+    let enforce = set(&old, MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
+    let retire = set(&old, RETIRED_LABEL, "true").into_iter().chain(enforce);
     journey.add_to(&mut plan, options, [&old, &new], &belongings, Medium::Secret, retire)?;
     Ok((plan, granted.coverage))
 }
