@@ -23,6 +23,9 @@ pub struct Manifests {
     /// Leave the aggregated API out; certificates then come through CertificateSigningRequests
     #[arg(long)]
     no_apiservice: bool,
+    /// Name no user or group for our pods, since OpenShift assigns its own
+    #[arg(long)]
+    openshift: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -34,8 +37,8 @@ impl Manifests {
             Some(version) => version,
             None => asked.await.context("give --kube-version, or a cluster to ask")?,
         };
-        let Self { image, default_mode, no_apiservice, .. } = self;
-        let install = Install { image, default_mode, no_apiservice };
+        let Self { image, default_mode, no_apiservice, openshift, .. } = self;
+        let install = Install { image, default_mode, no_apiservice, openshift };
         let objects = install.objects(version)?;
         if install.image.is_none() {
             terminal::note("warning: no image is published. Build one from the Dockerfile, and name it with --image");

@@ -29,11 +29,13 @@ const FOR_OLD_SERVERS: [(u32, &[&str]); 4] = [
 ];
 const WARN: [&str; 1] = deployed!("components/warn/kustomization.yaml");
 const NO_APISERVICE: [&str; 1] = deployed!("components/no-apiservice/kustomization.yaml");
+const OPENSHIFT: [&str; 1] = deployed!("components/openshift/kustomization.yaml");
 
 pub struct Install {
     pub image: Option<String>,
     pub default_mode: Mode,
     pub no_apiservice: bool,
+    pub openshift: bool,
 }
 
 pub async fn server_version(cluster: &Cluster) -> Result<u32> {
@@ -51,7 +53,7 @@ impl Install {
         let is_lax = matches!(self.default_mode, Mode::Warn | Mode::Off);
         let for_version = FOR_OLD_SERVERS.into_iter().map(|(until, files)| (version < until, files));
         for (_, files) in for_version
-            .chain([(is_lax, &WARN[..]), (self.no_apiservice, &NO_APISERVICE[..])])
+            .chain([(is_lax, &WARN[..]), (self.no_apiservice, &NO_APISERVICE[..]), (self.openshift, &OPENSHIFT[..])])
             .filter(|(applies, _)| *applies)
         {
             apply_component(&mut objects, files)?;

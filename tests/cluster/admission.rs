@@ -179,6 +179,9 @@ fn the_openshift_overlay_leaves_the_choice_of_user_to_the_platform() {
     let objects = render("deploy/overlays/openshift");
     let deployment = objects["items"].as_array().unwrap().iter().find(|object| object["kind"] == "Deployment").unwrap();
     let pod = &deployment["spec"]["template"]["spec"];
+    let printed = tillerguard("manifests --kube-version 1.34 --openshift").run().ok().stdout;
+    let printed: Vec<serde_json::Value> = serde_saphyr::from_str_multiple(&printed).unwrap();
+    assert!(printed.contains(deployment));
     assert_eq!(pod["securityContext"], json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}));
     let confined =
         json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});

@@ -64,7 +64,9 @@ fn lists_each_tiller_once_before_tillerguard_is_installed() {
         .says("Deployment/tiller-deploy")
         .says("through NodePort")
         .says("configmaps is forbidden");
-    let sarif = tillerguard("audit -n listed -o sarif").run().exits(1).json();
+    let sarif = tillerguard("audit -n listed -o sarif").run().exits(1);
+    validate_sarif(&sarif);
+    let sarif = sarif.json();
     assert_eq!(sarif["runs"][0]["results"][0]["ruleId"], "default-service-account");
 }
 
