@@ -36,8 +36,14 @@ eventually() {
 as() { KUBECONFIG=$LAB_DIR/$1.conf "${@:2}"; }
 new_users() { for user; do tests/lab/cluster user "$user" >/dev/null; done; }
 
-install_tillerguard() { # install_tillerguard KUSTOMIZATION
-  succeeds kubectl apply -k "$1"
+image=$(sed -n 's/^ *image: //p' deploy/base/deployment.yaml | head -n 1)
+
+install_tillerguard() { # install_tillerguard MANIFESTS_FLAG...
+  succeeds bash -o pipefail -c "tillerguard manifests --image $image $* | kubectl apply -f -"
+  await_tillerguard
+}
+
+await_tillerguard() {
   succeeds kubectl -n tillerguard-system rollout status deployment/tillerguard --timeout=120s
   succeeds kubectl wait --for=condition=Available apiservice/v1.tillerguard.dev --timeout=120s
 }

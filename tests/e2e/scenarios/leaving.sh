@@ -25,7 +25,7 @@ say "A hardened Tiller with that release, and someone who may use it"
 sed s/kube-system/team/ "$corpus/helm-init/plain.yaml" >"$WORK/plain.yaml"
 kubectl create namespace team
 deployed_record shop apps "$WORK/shop.yaml" | kubectl -n team create -f - -f "$WORK/plain.yaml"
-install_tillerguard deploy
+install_tillerguard --default-mode enforce
 succeeds tillerguard setup -n team --prune --yes
 join developer
 gets_in developer

@@ -3,7 +3,7 @@
 source tests/e2e/steps.sh
 
 say "Install"
-install_tillerguard deploy
+install_tillerguard --default-mode enforce
 
 say "A plain helm init is refused"
 fails kubectl apply -f "$corpus/helm-init/plain.yaml"

@@ -4,7 +4,8 @@ source tests/e2e/steps.sh
 cp -r deploy "$WORK/deploy"
 lifetimes='--server-lifetime=60s, --renew-before=20s, --ca-lifetime=200s'
 sed -i "s/args: \[webhook/&, $lifetimes/; s/args: \[signer/&, $lifetimes, --max-client-lifetime=60s/" "$WORK/deploy/base/deployment.yaml"
-install_tillerguard "$WORK/deploy"
+succeeds kubectl apply -k "$WORK/deploy"
+await_tillerguard
 start_tiller
 join steady
 gets_in steady

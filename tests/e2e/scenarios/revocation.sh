@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Revocation that Go's TLS really honours, and each cause that login --check names.
 source tests/e2e/steps.sh
-install_tillerguard deploy
+install_tillerguard --default-mode enforce
 start_tiller
 
 say "Two users connect; one is revoked and refused; the other connects with the same files"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # No admission call fails while our pods are replaced under load.
 source tests/e2e/steps.sh
-install_tillerguard deploy
+install_tillerguard --default-mode enforce
 start_tiller
 
 jq .request.object examples/review-safe.json >"$WORK/pod.json"

@@ -1,12 +1,7 @@
 # shellcheck shell=bash
 # The walk-through in docs/rollout.md: from an unsafe Tiller with releases to a safe one that can still upgrade them.
 source tests/e2e/steps.sh
-
-field() { # field TAG TEXT: a protobuf string
-  local length=${#2}
-  printf '%b' "\\x$(printf %02x $(($1 * 8 + 2)))\\x$(printf %02x $((length % 128 + 128)))\\x$(printf %02x $((length / 128)))"
-  printf %s "$2"
-}
+source tests/e2e/records.sh
 
 # The stand-in Tiller renders no chart, so this makes the calls of an upgrade, with the token of Tiller's own pod.
 upgrade() { # upgrade KIND
@@ -22,9 +17,7 @@ upgrade() { # upgrade KIND
   kubectl create clusterrole ingress --verb list --resource nodes --dry-run=client -o yaml && echo ---
   kubectl create role ingress --verb get,update --resource endpoints --dry-run=client -o yaml
 } >"$WORK/ingress.yaml"
-record=$({ field 1 ingress; field 5 "$(cat "$WORK/ingress.yaml")"; field 8 default; } | gzip | base64 -w0)
-kubectl create configmap ingress.v1 --from-literal release="$record" --dry-run=client -o json |
-  jq '.metadata.labels = {OWNER: "TILLER", NAME: "ingress", STATUS: "DEPLOYED", VERSION: "1"}' >"$WORK/record.json"
+deployed_record ingress default "$WORK/ingress.yaml" >"$WORK/record.json"
 
 sed s/kube-system/team/ "$corpus/helm-init/plain.yaml" >"$WORK/plain.yaml"
 succeeds kubectl create namespace team
@@ -35,7 +28,7 @@ succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
 
 fails tillerguard audit
 prints cluster-admin configmap-storage "not installed" "these releases depend on it: ingress"
-install_tillerguard deploy/overlays/warn
+install_tillerguard --default-mode warn
 succeeds tillerguard setup -n team --fit-releases --yes
 fails tillerguard audit
 prints slipped-past exposed-releases "kubectl delete clusterrolebinding tiller" not-enforced
@@ -46,7 +39,7 @@ join developer
 gets_in developer
 succeeds tillerguard setup -n team --prune --yes
 succeeds kubectl delete clusterrolebinding tiller
-install_tillerguard deploy
+install_tillerguard
 succeeds tillerguard audit
 
 say "Tiller can still upgrade the release, and only through the rights that were fitted to it"
