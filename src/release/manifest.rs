@@ -5,38 +5,8 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::helm2::Release;
 use super::yaml::{self, YamlReader};
 use crate::json::{items, text};
-
-#[derive(Default, serde::Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Object {
-    pub api_version: String,
-    pub kind: String,
-    pub metadata: Option<Metadata>,
-}
-
-#[derive(serde::Deserialize)]
-pub struct Metadata {
-    pub namespace: Option<String>,
-}
-
-pub fn objects(release: &Release) -> Result<Vec<Object>> {
-    all_objects(release)?.into_iter().map(|object| Ok(serde_json::from_value(object)?)).collect()
-}
-
-/// Every object of a revision's hooks and manifest.
-pub fn all_objects(release: &Release) -> Result<Vec<Value>> {
-    let mut reader = YamlReader::default();
-    let mut objects = Vec::new();
-    for source in release.hooks.iter().map(|hook| &hook.manifest).chain([&release.manifest]) {
-        let manifest = Manifest::read(source, &mut reader);
-        manifest.check()?;
-        objects.extend(manifest.objects().cloned());
-    }
-    Ok(objects)
-}
 
 pub struct Manifest {
     source: String,
