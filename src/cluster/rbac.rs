@@ -192,7 +192,9 @@ mod tests {
             ("bind", "rbac.authorization.k8s.io", "clusterroles", json!(["cluster-admin"]), "", true),
             ("bind", "rbac.authorization.k8s.io", "clusterroles", json!(["view"]), "", false),
             ("impersonate", "", "groups", json!([]), "", true),
-            ("*", "", "configmaps", json!([]), "", false),
+            ("list", "", "configmaps", json!([]), "", false),
+            // Among them is aws-auth, which on EKS says who is an administrator.
+            ("*", "", "configmaps", json!([]), "", true),
         ] {
             let rule = json!({"verbs": [verb], "apiGroups": [group], "resources": [resource], "resourceNames": names});
             assert_eq!(way(&rule, namespace, &subject).is_some(), is_equal, "{rule} in {namespace:?}");
