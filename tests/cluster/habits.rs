@@ -11,10 +11,11 @@ fn the_readmes_cluster_commands_work_in_order() {
     let _guard = Guard::start();
     let home = tempfile::tempdir().unwrap();
     let commands = readme_commands("tillerguard ");
-    assert!(commands.len() >= 6);
+    assert!(commands.len() >= 9);
     for words in commands {
+        let asks = ["setup", "migrate", "retire"].iter().any(|command| words.starts_with(command));
         let output =
-            tillerguard(&words).args(words.starts_with("setup").then_some("--yes")).env("HOME", home.path()).run();
+            tillerguard(&words).args(asks.then_some("--yes")).env("HOME", home.path()).current_dir(&home).run();
         // Other tests have left unsafe Tillers for the audit to find.
         assert!(output.code == 0 || (words == "audit" && output.stdout.contains("Tiller")), "{words}: {output:?}");
     }
