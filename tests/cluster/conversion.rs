@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use self::stored::{DELETED, DEPLOYED, PENDING_UPGRADE, SUPERSEDED, Stored, StoredChart};
+use self::stored::{DELETED, DEPLOYED, FAILED, PENDING_UPGRADE, SUPERSEDED, Stored, StoredChart};
 use crate::lab::{create, exists, get, kubectl, minor_version, new_namespace};
 use crate::support::{Run, program, tillerguard};
 
@@ -269,8 +269,10 @@ fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
     });
     assert_eq!(list("-n obstacles -o json").json()["releases"][3], expected);
 
-    create(namespace, &release("stuck").config_map(3, SUPERSEDED)).ok();
-    list("-n obstacles").exits(1).says("diverged: ConfigMap obstacles/stuck.v3");
+    // What a forgotten pipeline leaves where no placeholder stops it.
+    kubectl("-n obstacles delete --ignore-not-found configmap stuck.v1").run().ok();
+    create(namespace, &release("stuck").config_map(1, FAILED)).ok();
+    list("-n obstacles").exits(1).says("diverged: ConfigMap obstacles/stuck.v1");
 }
 
 #[test]

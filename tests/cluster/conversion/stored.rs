@@ -10,6 +10,7 @@ use crate::support::encode;
 pub const DEPLOYED: (i32, &str) = (1, "DEPLOYED");
 pub const DELETED: (i32, &str) = (2, "DELETED");
 pub const SUPERSEDED: (i32, &str) = (3, "SUPERSEDED");
+pub const FAILED: (i32, &str) = (4, "FAILED");
 pub const PENDING_UPGRADE: (i32, &str) = (7, "PENDING_UPGRADE");
 
 #[derive(Clone, Default)]
