@@ -170,7 +170,8 @@ fn a_dry_run_shows_a_namespace_that_the_platform_has_made_the_webhook_skip() {
         let terms = webhook["namespaceSelector"]["matchExpressions"].as_array_mut().unwrap();
         terms.push(json!({"key": "control-plane", "operator": "DoesNotExist"}));
     }
-    kubectl("replace -f -").feed(webhooks.to_string()).ok();
+    let change = json!({"webhooks": webhooks["webhooks"]}).to_string();
+    kubectl("patch validatingwebhookconfiguration tillerguard --type merge -p").arg(change).run().ok();
     kubectl("label namespace skipped control-plane=true").run().ok();
     eventually("it is found", || audited(namespace) == ["not-guarded"]);
     run_fix(&fix(&report(namespace), "not-guarded")).says("control-plane");
