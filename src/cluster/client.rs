@@ -10,15 +10,23 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::errors::{Refused, if_found};
+use super::errors::{Refused, if_found, refusal_code};
 use super::kinds::{Kind, Query, escape};
 use super::metadata::{name_of, namespace_of, parse};
 use super::permit::WritePermit;
 use crate::json::{field_mut, text};
 
+const NO_ANSWER: &str = "the API server did not answer";
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// As many as kubectl makes for a server that says when to come back.
+const MAX_RETRIES: u32 = 10;
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// For a server that is busy and names no time.
+const PAUSES: [u64; 4] = [1, 2, 4, 8];
+const MAX_LIST_RESTARTS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -43,6 +51,8 @@ impl Cluster {
     }
 
     /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
+    ///
+    /// A list so slow that its token has aged starts again, and passes over the objects that were visited.
     pub async fn for_each(&self, query: Query<'_>, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
         #[derive(Deserialize)]
         struct Page<'a> {
@@ -54,12 +64,27 @@ impl Cluster {
         let path = query.kind.path(query.namespace, "");
         let filter = format!("labelSelector={}&fieldSelector={}", escape(query.labels), escape(query.fields));
         let accept = if query.is_metadata_only { METADATA_LIST } else { JSON };
-        let mut next = String::new();
+        let (mut next, mut restarts) = (String::new(), 0);
+        let (mut last_visited, mut is_catching_up) = (String::new(), false);
         loop {
             let url = format!("{path}?limit={}&{filter}&continue={next}", query.page_size);
-            let body = self.send(Method::GET, &url, accept, None).await?;
+            let body = match self.send(Method::GET, &url, accept, None).await {
+                Err(error) if refusal_code(&error) == Some(410) && restarts < MAX_LIST_RESTARTS => {
+                    (next, restarts, is_catching_up) = (String::new(), restarts + 1, true);
+                    continue;
+                }
+                body => body?,
+            };
             let page: Page<'_> = serde_json::from_str(&body).with_context(|| format!("the reply to {path}"))?;
-            page.items.into_iter().flatten().try_for_each(|item| visit(item.get()))?;
+            let mut items = page.items.unwrap_or_default();
+            if is_catching_up {
+                items.retain(|item| storage_key(item) > last_visited);
+                is_catching_up = items.is_empty();
+            }
+            items.iter().try_for_each(|item| visit(item.get()))?;
+            if let Some(last) = items.last().filter(|_| page.metadata["continue"].is_string()) {
+                last_visited = storage_key(last);
+            }
             next = escape(text(&page.metadata["continue"]));
             if next.is_empty() {
                 return Ok(());
@@ -136,7 +161,7 @@ impl Cluster {
     async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
-        let mut pauses = [1, 2, 4, 8].map(Duration::from_secs).into_iter();
+        let (mut pauses, mut retries) = (PAUSES.into_iter(), 0);
         let is_write = method != Method::GET;
         let url = if is_write && self.is_dry { format!("{url}?dryRun=All") } else { url.to_owned() };
         loop {
@@ -144,20 +169,28 @@ impl Cluster {
                 permit.wait_for(WritePermit::is_valid).await.context("the lock has been given up")?;
             }
             let request = Request::builder().method(&method).uri(&url).header(header::ACCEPT, accept);
-            let status = match self
-                .client
-                .request_text(request.header(header::CONTENT_TYPE, content_type).body(body.clone())?)
-                .await
-            {
-                Ok(reply) => return Ok(reply),
-                Err(kube::Error::Api(status)) => status,
-                Err(other) => return Err(other).context("the API server did not answer"),
-            };
-            // To an eviction, 429 is a disruption budget's answer, not a busy server's.
-            match pauses.next().filter(|_| status.code == 429 && !url.ends_with("/eviction")) {
-                Some(pause) => tokio::time::sleep(pause).await,
-                None => bail!(Refused { code: status.code, message: status.message.trim().to_owned() }),
+            let request = request.header(header::CONTENT_TYPE, content_type).body(body.clone().into())?;
+            let (head, reply) = self.client.send(request).await.context(NO_ANSWER)?.into_parts();
+            let reply = String::from_utf8(reply.collect_bytes().await.context(NO_ANSWER)?.into());
+            let (code, reply) = (head.status.as_u16(), reply.context("the API server's reply is not text")?);
+            if code < 400 {
+                return Ok(reply);
             }
+            let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            // To an eviction, 429 is a disruption budget's answer, not a busy server's.
+            let is_busy = code == 429 && !url.ends_with("/eviction") && retries < MAX_RETRIES;
+            let Some(seconds) = asked.or_else(|| pauses.next()).filter(|_| is_busy) else {
+                let status: Value = serde_json::from_str(&reply).unwrap_or_default();
+                bail!(Refused { code, message: status["message"].as_str().unwrap_or(&reply).trim().to_owned() });
+            };
+            retries += 1;
+            tokio::time::sleep(Duration::from_secs(seconds).min(LONGEST_PAUSE)).await;
         }
     }
+}
+
+/// What the API server sorts a list by.
+fn storage_key(item: &RawValue) -> String {
+    let object = parse(item.get()).unwrap_or_default();
+    format!("{}/{}", namespace_of(&object), name_of(&object))
 }

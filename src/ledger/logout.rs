@@ -86,3 +86,54 @@ impl Store {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use jiff::Timestamp;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// As the first release wrote it.
+    fn released(not_after: Timestamp) -> Value {
+        json!({
+            "format": 1, "name": "4f", "namespace": {"name": "team", "uid": "1"}, "username": "ci", "groups": ["a"],
+            "serial": "4f", "issuer": "key", "issued": Timestamp::UNIX_EPOCH, "notAfter": not_after, "door": "api",
+            "certificate": "PEM", "revoked": null,
+        })
+    }
+
+    fn ending_after(seconds: u64) -> Record {
+        serde_json::from_value(released(Timestamp::UNIX_EPOCH + Duration::from_secs(seconds))).unwrap()
+    }
+
+    #[test]
+    fn the_first_release_finds_every_field_that_it_needs_and_no_certificate_to_trust() {
+        let (record, old) = (ending_after(0), released(Timestamp::UNIX_EPOCH));
+        assert!(json!(record) == old && !record.is_logged_out());
+        for logged_out in [record.as_logouts(), record.logged_out_in_place()] {
+            let mut expected = old.clone();
+            json_patch::merge(
+                &mut expected,
+                &json!({"certificate": "", "name": logged_out.name, "serial": logged_out.serial}),
+            );
+            assert!(json!(logged_out) == expected && logged_out.is_logged_out());
+        }
+    }
+
+    #[test]
+    fn a_weeks_logouts_share_a_record_that_keeps_the_last_end_and_any_revocation() {
+        let [early, late, next_week] = [1, 2, WEEK_IN_SECONDS.unsigned_abs()].map(ending_after);
+        for (mut stored, news) in [
+            (early.as_logouts().revoked_by("admin"), late.as_logouts()),
+            (late.as_logouts(), early.as_logouts().revoked_by("admin")),
+        ] {
+            assert!(stored.lacks_news_of(&news));
+            stored.absorb(&news);
+            assert!(stored.revoked.is_some() && !stored.lacks_news_of(&news));
+            assert_eq!([&early, &late, &next_week].map(|record| stored.stands_for(record)), [true, true, false]);
+        }
+    }
+}

@@ -1,3 +1,5 @@
+mod connecting;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 

@@ -41,7 +41,7 @@ pub struct Import {
 impl Import {
     pub async fn run(self) -> Result<()> {
         let (client, namespace) = self.target.connect().await?;
-        let (source, of_server) = (self.source()?, self.target.server_authorities().await?);
+        let (source, of_server) = (self.source()?, self.target.server_authorities()?);
         let consent = Consent { dry_run: self.dry_run, yes: self.yes };
         import::run(&Cluster::new(client), &namespace, &source, of_server, &Terminal, consent).await
     }

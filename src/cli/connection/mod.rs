@@ -1,0 +1,105 @@
+//! kubectl's connection flags, and errors from the cluster in words that say what to do.
+
+mod kubeconfig;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use kube::{Client, Config};
+
+use self::kubeconfig::KubectlFlags;
+use crate::names::is_dns_label;
+use crate::ops::reach;
+use crate::pki::Certificate;
+
+#[derive(Args)]
+pub struct Connection {
+    #[command(flatten)]
+    flags: Box<KubectlFlags>,
+}
+
+/// A connection, and the namespace of one Tiller.
+#[derive(Args)]
+pub struct Target {
+    #[arg(help = "Tiller's namespace [default: $TILLER_NAMESPACE, or the context's]")]
+    #[arg(long, short, value_parser = namespace_name)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// A connection, and the namespace of one Tiller or of all.
+#[derive(Args)]
+pub struct Scope {
+    /// Every namespace that has a Tiller
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Scope {
+    /// The namespace is empty for all.
+    pub async fn connect(&self) -> Result<(Client, String)> {
+        if self.all_namespaces {
+            return Ok((self.target.connection.connect().await?, String::new()));
+        }
+        self.target.connect().await
+    }
+}
+
+impl Target {
+    pub fn kubeconfig_and_context(&self) -> (Option<PathBuf>, Option<String>) {
+        (self.connection.flags.kubeconfig.clone(), self.connection.flags.context.clone())
+    }
+
+    /// The CAs by which the API server is verified.
+    pub fn server_authorities(&self) -> Result<Vec<Certificate>> {
+        self.connection.flags.config()?.root_cert.into_iter().flatten().map(Certificate::from_der).collect()
+    }
+
+    pub async fn connect(&self) -> Result<(Client, String)> {
+        let client = self.connection.connect().await?;
+        // An empty variable counts as unset. An empty -n is refused, since it is most likely a script's slip.
+        let variable = std::env::var("TILLER_NAMESPACE").ok().filter(|name| !name.is_empty());
+        let (name, source) = match (&self.namespace, &variable) {
+            (Some(name), _) => (name.as_str(), "-n"),
+            (None, Some(name)) => (name.as_str(), "TILLER_NAMESPACE"),
+            (None, None) => (client.default_namespace(), "the context's namespace"),
+        };
+        let namespace = namespace_name(name).map_err(|fault| anyhow!("{source}: {fault}"))?;
+        Ok((client, namespace))
+    }
+}
+
+impl Connection {
+    /// A client that is known to reach its server.
+    pub async fn connect(&self) -> Result<Client> {
+        let config = self.flags.config()?;
+        let address = config.cluster_url.to_string();
+        reach::verified(client_for(config)?, &address).await
+    }
+
+    /// A client for a service, which must start whether or not the server is there yet.
+    pub fn client(&self) -> Result<Client> {
+        client_for(self.flags.config()?)
+    }
+}
+
+fn client_for(config: Config) -> Result<Client> {
+    Client::try_from(config).map_err(|error| {
+        if format!("{error:?}").contains("UnsupportedCertVersion") {
+            return anyhow!(
+                "your client certificate is X.509 version 1, which kubectl takes and our TLS library does not. Have it \
+                 signed again with an extension, such as extendedKeyUsage=clientAuth, or give --token"
+            );
+        }
+        anyhow::Error::new(error).context("the credentials for the cluster can't be used")
+    })
+}
+
+pub fn namespace_name(name: &str) -> Result<String, String> {
+    let fault = "a namespace's name has at most 63 lower-case letters, digits and inner dashes";
+    if is_dns_label(name) { Ok(name.to_owned()) } else { Err(fault.to_owned()) }
+}
