@@ -8,7 +8,7 @@ use super::terminal::Terminal;
 use super::{Outcome, options};
 use crate::cluster::Cluster;
 use crate::ops::access::restart::Patience;
-use crate::ops::access::revoke::{Revocation, Whom};
+use crate::ops::access::revoke::{RevokeOrder, Whom};
 use crate::plan::Consent;
 
 /// Shut people or single certificates out of a Tiller, which restarts once. Everyone else's files keep working
@@ -49,7 +49,7 @@ pub struct Revoke {
 impl Revoke {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.scope.connect().await?;
-        let revocation = Revocation {
+        let revocation = RevokeOrder {
             whom: Whom::new(&self.users, &self.service_accounts, &self.serials, &namespace)?,
             patience: Patience { timeout: (!self.no_wait).then_some(self.timeout), cuts_calls: self.now },
             namespace,

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use walkdir::WalkDir;
 
 use super::front_proxy::User;
-use super::issue::{Access, Backend};
+use super::issue::{AccessQuery, Backend};
 use crate::files::write_private;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::Record;
@@ -61,7 +61,7 @@ impl Backend for Folder {
         &self.profile
     }
 
-    async fn is_allowed(&self, _: &User, _: Access<'_>) -> Result<bool> {
+    async fn is_allowed(&self, _: &User, _: AccessQuery<'_>) -> Result<bool> {
         Ok(true)
     }
 

@@ -9,7 +9,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
 use super::front_proxy::User;
-use super::issue::{Access, Backend};
+use super::issue::{AccessQuery, Backend};
 use super::{Settings, events};
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
 use crate::ledger::record::Record;
@@ -26,12 +26,12 @@ pub struct InCluster {
     pub store: Store,
     pub settings: Settings,
     /// For limits, and to see when something has changed. Trust is never computed from it.
-    pub summaries: Mirror<Summary>,
+    pub summaries: Mirror<RecordSummary>,
 }
 
 /// What is kept in memory of each record.
 #[derive(Clone, PartialEq)]
-pub struct Summary {
+pub struct RecordSummary {
     pub namespace: NamespaceId,
     pub issuer: String,
     pub not_after: Timestamp,
@@ -46,14 +46,14 @@ impl InCluster {
         let store = Store(client.clone());
         let records = Config::default().labels(&format!("{KIND_LABEL}=certificate"));
         let summaries = Mirror::spawn("records", store.config_maps(), records, |stored: &ConfigMap| {
-            Record::from_config_map(stored).ok().map(Summary::of)
+            Record::from_config_map(stored).ok().map(RecordSummary::of)
         });
         Self { client, store, settings, summaries }
     }
 
     async fn check_room(&self, record: &Record) -> Result<()> {
         self.summaries.synced().await;
-        let (new, now) = (Summary::of(record.clone()), Timestamp::now());
+        let (new, now) = (RecordSummary::of(record.clone()), Timestamp::now());
         let prefix = record.namespace.record_name("");
         let own_name = record.namespace.record_name(&record.serial);
         let checked = self.summaries.read(|all| {
@@ -72,7 +72,7 @@ impl InCluster {
     }
 }
 
-impl Summary {
+impl RecordSummary {
     fn of(record: Record) -> Self {
         let size =
             Certificate::from_pem(&record.certificate).map(|certificate| Size::of(&certificate)).unwrap_or_default();
@@ -87,7 +87,7 @@ impl Backend for InCluster {
         &self.settings.profile
     }
 
-    async fn is_allowed(&self, user: &User, access: Access<'_>) -> Result<bool> {
+    async fn is_allowed(&self, user: &User, access: AccessQuery<'_>) -> Result<bool> {
         let attributes = ResourceAttributes {
             group: Some(GROUP.into()),
             version: Some("v1".into()),

@@ -16,7 +16,7 @@ use crate::server::Refusal;
 
 /// What a user wants to do with `clientcertificates`. An empty namespace or name means all.
 #[derive(Clone, Copy)]
-pub struct Access<'a> {
+pub struct AccessQuery<'a> {
     pub verb: &'static str,
     pub namespace: &'a str,
     pub name: &'a str,
@@ -25,7 +25,7 @@ pub struct Access<'a> {
 /// Where rights are checked and state is kept: a cluster, or the folder of `dev`.
 pub trait Backend: Send + Sync + 'static {
     fn profile(&self) -> &Profile;
-    fn is_allowed(&self, user: &User, access: Access<'_>) -> impl Future<Output = Result<bool>> + Send;
+    fn is_allowed(&self, user: &User, access: AccessQuery<'_>) -> impl Future<Output = Result<bool>> + Send;
     /// `None` when the namespace is gone or going.
     fn namespace(&self, name: &str) -> impl Future<Output = Result<Option<NamespaceId>>> + Send;
     fn lineage(&self, namespace: &NamespaceId) -> impl Future<Output = Result<Option<Lineage>>> + Send;

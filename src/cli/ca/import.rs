@@ -7,7 +7,7 @@ use crate::cli::connection::Target;
 use crate::cli::documents::read_text;
 use crate::cli::terminal::Terminal;
 use crate::cluster::Cluster;
-use crate::ops::ca::import::{self, Source};
+use crate::ops::ca::import::{self, CaSource};
 use crate::plan::Consent;
 
 /// Make your own CA a namespace's CA, or restore a backup
@@ -46,16 +46,16 @@ impl Import {
         import::run(&Cluster::new(client), &namespace, &source, of_server, &Terminal, consent).await
     }
 
-    fn source(&self) -> Result<Source> {
+    fn source(&self) -> Result<CaSource> {
         let read = |path: &Path| read_text(path).with_context(|| path.display().to_string());
         if let Some(path) = &self.backup {
-            return Ok(Source::Backup { origin: path.display().to_string(), text: read(path)? });
+            return Ok(CaSource::Backup { origin: path.display().to_string(), text: read(path)? });
         }
         if let Some(reference) = &self.secret {
-            return Ok(Source::Secret(reference.clone()));
+            return Ok(CaSource::Secret(reference.clone()));
         }
         let paths = || self.cert.iter().chain(&self.key);
-        Ok(Source::Pem {
+        Ok(CaSource::Pem {
             origin: paths().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" and "),
             text: paths().map(|path| read(path)).collect::<Result<Vec<_>>>()?.join("\n"),
         })

@@ -31,7 +31,7 @@ pub struct Holder {
     pub groups: Vec<String>,
     pub live_certificates: usize,
     /// The live ones, and the records of those that were logged out and have not ended.
-    pub certificates: Vec<Held>,
+    pub certificates: Vec<HeldCertificate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -54,7 +54,7 @@ pub struct Way {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Held {
+pub struct HeldCertificate {
     pub serial: String,
     pub not_after: Option<jiff::Timestamp>,
     pub logged_out: bool,
@@ -100,7 +100,7 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
             Way { binding: grant.binding_text(), role: grant.role_text(), group }
         };
         let through: Vec<Way> = own.iter().copied().filter(lets_in).map(way).collect();
-        let entry = |status: &&Status| Held {
+        let entry = |status: &&Status| HeldCertificate {
             serial: status.serial.clone(),
             not_after: status.not_after,
             logged_out: status.is_logged_out(),

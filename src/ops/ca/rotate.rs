@@ -24,7 +24,7 @@ pub struct Rotation {
     pub timeout: Option<Duration>,
 }
 
-struct Decision {
+struct PlannedRotation {
     plan: Plan,
     effect: &'static str,
     new_key: String,
@@ -36,7 +36,7 @@ impl Rotation {
         let present = Present::of(store.lineage_secret(&namespace).await?);
         let listing = store.listing(&namespace.selector()).await?;
         let outlook = Outlook::read(cluster, name).await;
-        let Decision { plan, effect, new_key } =
+        let PlannedRotation { plan, effect, new_key } =
             self.decide(&namespace, &present, listing, outlook, Timestamp::now())?;
         console.line(&if plan.carry_out(cluster, console, consent).await? {
             format!("{name} has a new CA key, {new_key}. {effect}")
@@ -53,7 +53,7 @@ impl Rotation {
         Listing { records, unreadable }: Listing,
         outlook: Outlook,
         now: Timestamp,
-    ) -> Result<Decision> {
+    ) -> Result<PlannedRotation> {
         // With the old CA gone, no old ca.pem can verify Tiller, so its certificates are of no use.
         let cuts_all = self.revoke_all || present.lineage().is_none();
         let (cut, kept): (Vec<Record>, Vec<Record>) =
@@ -90,7 +90,7 @@ impl Rotation {
             plan.warnings.extend(outlook.notice(&ban, patience));
             plan.push(AwaitBan { outlook, ban, patience });
         }
-        Ok(Decision { plan, effect, new_key })
+        Ok(PlannedRotation { plan, effect, new_key })
     }
 }
 

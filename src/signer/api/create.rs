@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use k8s_openapi::ByteString;
 
-use super::{Call, MAX_BODY_BYTES, Shared};
+use super::{ApiCall, MAX_BODY_BYTES, Shared};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{API_VERSION, ClientCertificate, KIND, Status};
@@ -20,7 +20,7 @@ use crate::server::Refusal;
 use crate::server::read_body;
 use crate::signer::issue::{Backend, Order, existing_namespace, issue, refuse_restored};
 
-pub async fn create<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
+pub async fn create<B: Backend>(State(api): Shared<B>, call: ApiCall, body: Body) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
     let work = async {
         let object = parse(&body.map_err(Refusal::from)?.bytes, &call.namespace)?;
@@ -58,7 +58,7 @@ fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
     Err(Refusal::bad_request(fault))
 }
 
-async fn sign(backend: &impl Backend, call: &Call, mut object: ClientCertificate) -> Result<ClientCertificate> {
+async fn sign(backend: &impl Backend, call: &ApiCall, mut object: ClientCertificate) -> Result<ClientCertificate> {
     let pem = object.spec.request_pem();
     let pem = pem.ok_or_else(|| Refusal::bad_request("spec.request is not base64: encode the whole PEM file"))?;
     let request =
@@ -84,7 +84,7 @@ async fn sign(backend: &impl Backend, call: &Call, mut object: ClientCertificate
 }
 
 /// One that holds no place is no fault, so that a logout can be repeated.
-async fn log_out(backend: &impl Backend, call: &Call, serial: &str) -> Result<()> {
+async fn log_out(backend: &impl Backend, call: &ApiCall, serial: &str) -> Result<()> {
     let namespace = existing_namespace(backend, &call.namespace).await?;
     if call.options.dry_run.is_none() && backend.log_out(&namespace, serial, &call.user.name).await? {
         tracing::info!(namespace = namespace.name, user = call.user.name, serial, "logged a certificate out");
@@ -94,7 +94,12 @@ async fn log_out(backend: &impl Backend, call: &Call, serial: &str) -> Result<()
 
 /// A dry run tells a user with no other right who they are, which CA serves and, if it is named after the serial of
 /// one of their own certificates, how that one stands.
-async fn preview(backend: &impl Backend, call: &Call, namespace: &NamespaceId, serial: Option<&str>) -> Result<Status> {
+async fn preview(
+    backend: &impl Backend,
+    call: &ApiCall,
+    namespace: &NamespaceId,
+    serial: Option<&str>,
+) -> Result<Status> {
     let ca = backend.lineage(namespace).await?.map(|lineage| ByteString(bundle(lineage.server_authorities()).into()));
     let records = if serial.is_some() { backend.records(Some(namespace)).await? } else { Vec::new() };
     let own =

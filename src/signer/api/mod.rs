@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::front_proxy::{FrontProxy, User};
-use super::issue::{Access, Backend};
+use super::issue::{AccessQuery, Backend};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{API_VERSION, GROUP, KIND, PLURAL, collection_path};
 use crate::names::is_dns_label;
@@ -28,26 +28,26 @@ use crate::server::{Peer, within_timeout};
 
 const MAX_BODY_BYTES: u32 = 256 * 1024;
 
-struct Api<B> {
+struct SignerApi<B> {
     backend: Arc<B>,
     front_proxy: FrontProxy,
 }
 
-type Shared<B> = State<Arc<Api<B>>>;
+type Shared<B> = State<Arc<SignerApi<B>>>;
 
 /// An authenticated request. An empty namespace or name means all.
-struct Call {
+struct ApiCall {
     user: User,
     namespace: String,
     name: String,
-    options: Options,
+    options: QueryOptions,
     /// The version of `Table` that kubectl asks for, if it does. Up to 1.17 it knows only v1beta1.
     table_version: Option<&'static str>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Options {
+struct QueryOptions {
     dry_run: Option<String>,
     watch: Option<String>,
     label_selector: String,
@@ -70,7 +70,7 @@ pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
         .route(&(collection_path("{namespace}") + "/{name}"), get(read::get::<B>).delete(read::delete::<B>))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "the signer does not serve this verb"))
         .fallback(refuse(StatusCode::NOT_FOUND, "the signer does not serve this path"))
-        .with_state(Arc::new(Api { backend, front_proxy }))
+        .with_state(Arc::new(SignerApi { backend, front_proxy }))
 }
 
 /// Open to all: it is also the aggregator's availability probe, which comes with no groups.
@@ -83,10 +83,10 @@ async fn discovery() -> Json<Value> {
     Json(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": [resource]}))
 }
 
-impl<B: Backend> FromRequestParts<Arc<Api<B>>> for Call {
+impl<B: Backend> FromRequestParts<Arc<SignerApi<B>>> for ApiCall {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api<B>>) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<SignerApi<B>>) -> Result<Self, Refusal> {
         let user =
             api.front_proxy.authenticate(&parts.extensions.get().cloned().unwrap_or(Peer([].into())), &parts.headers);
         let user = user.inspect_err(|refusal| refusal.count(Origin::Api.into()))?;
@@ -108,7 +108,7 @@ impl<B: Backend> FromRequestParts<Arc<Api<B>>> for Call {
     }
 }
 
-impl Call {
+impl ApiCall {
     /// Runs `work` only for a user with the right: the API server has checked too, but we must not rely on that.
     async fn answer(
         &self,
@@ -118,7 +118,7 @@ impl Call {
     ) -> Response {
         let Self { user, namespace, name, .. } = self;
         let answered = within_timeout(async {
-            if !backend.is_allowed(user, Access { verb, namespace, name }).await? {
+            if !backend.is_allowed(user, AccessQuery { verb, namespace, name }).await? {
                 let message = format!(
                     "user {:?} may not {verb} {PLURAL}.{GROUP} here: ask an admin to run tillerguard grant",
                     user.name

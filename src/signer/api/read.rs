@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::selector::Selector;
-use super::{Call, MAX_BODY_BYTES, Options, Shared};
+use super::{ApiCall, MAX_BODY_BYTES, QueryOptions, Shared};
 use crate::json::items;
 use crate::ledger::record::{Origin, REVOKED_LABEL, Record};
 use crate::ledger::resource::{API_VERSION, COLUMNS, ClientCertificate, GROUP, KIND, PLURAL};
@@ -23,7 +23,7 @@ use crate::server::Refusal;
 use crate::server::read_body;
 use crate::signer::issue::Backend;
 
-pub async fn list<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
+pub async fn list<B: Backend>(State(api): Shared<B>, call: ApiCall) -> Response {
     let work = async {
         if call.options.watch.as_ref().is_some_and(|watch| watch != "false") {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("{PLURAL} can't be watched")).into());
@@ -56,7 +56,10 @@ fn is_selected(object: &ClientCertificate, labels: &Selector, fields: &Selector)
 }
 
 /// The objects of one page, and the list's metadata. The token is the last one's place in the order, so it never ages.
-fn page(mut objects: Vec<ClientCertificate>, options: &Options) -> Result<(Vec<ClientCertificate>, Value), Refusal> {
+fn page(
+    mut objects: Vec<ClientCertificate>,
+    options: &QueryOptions,
+) -> Result<(Vec<ClientCertificate>, Value), Refusal> {
     let place = |object: &ClientCertificate| {
         let issued = object.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second());
         (object.namespace().to_owned(), issued, object.status.serial.clone())
@@ -78,7 +81,7 @@ fn page(mut objects: Vec<ClientCertificate>, options: &Options) -> Result<(Vec<C
     Ok((objects, json!({"continue": token})))
 }
 
-pub async fn get<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
+pub async fn get<B: Backend>(State(api): Shared<B>, call: ApiCall) -> Response {
     let work = async {
         let records = visible(&*api.backend, &call.namespace).await?;
         let newest: Vec<ClientCertificate> = named(&records, &call.name)?.pop().map(Into::into).into_iter().collect();
@@ -87,7 +90,7 @@ pub async fn get<B: Backend>(State(api): Shared<B>, call: Call) -> Response {
     call.answer(&*api.backend, "get", work).await
 }
 
-pub async fn delete<B: Backend>(State(api): Shared<B>, call: Call, body: Body) -> Response {
+pub async fn delete<B: Backend>(State(api): Shared<B>, call: ApiCall, body: Body) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
     let work = async {
         let body = body.map_err(Refusal::from)?.bytes;

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use self::queue::{OpenRequest, Queue, RECHECK_GAP};
 use super::front_proxy::User;
 use super::in_cluster::InCluster;
-use super::issue::{Access, Backend, Order, existing_namespace, issue, refuse_restored};
+use super::issue::{AccessQuery, Backend, Order, existing_namespace, issue, refuse_restored};
 use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::SIGNER_PREFIX;
@@ -117,7 +117,7 @@ async fn sign(signer: &InCluster, csr: &mut Csr) -> Result<Option<String>> {
     let namespace = existing_namespace(signer, namespace).await?;
 
     if !has(csr, "Approved") {
-        if !signer.is_allowed(&user, Access { verb: "create", namespace: &namespace.name, name: "" }).await? {
+        if !signer.is_allowed(&user, AccessQuery { verb: "create", namespace: &namespace.name, name: "" }).await? {
             return Ok(None);
         }
         let mut approved = csr.clone();

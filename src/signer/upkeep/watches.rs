@@ -12,7 +12,7 @@ use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL};
 use crate::names::{HARDENED_LABEL, TLS_SECRET};
 use crate::pki::{Certificate, Lineage};
 use crate::server::{Mirror, named, secret};
-use crate::signer::in_cluster::{InCluster, Summary};
+use crate::signer::in_cluster::{InCluster, RecordSummary};
 
 /// A namespace is visited again when this changes.
 #[derive(Clone, Default, PartialEq)]
@@ -49,7 +49,7 @@ pub struct Watches {
     pods: Mirror<HardenedPod>,
     secrets: Mirror<String>,
     authorities: Mirror<AuthoritySummary>,
-    records: Mirror<Summary>,
+    records: Mirror<RecordSummary>,
 }
 
 impl Watches {

@@ -25,7 +25,7 @@ pub struct RecordPlaces {
     since: Timestamp,
 }
 
-pub struct Change {
+pub struct ReleaseChange {
     kind: Kind,
     record: Value,
 }
@@ -49,18 +49,18 @@ impl RecordPlaces {
         self.since < time
     }
 
-    pub async fn changes(&self, cluster: &Cluster) -> Result<Vec<Change>> {
+    pub async fn changes(&self, cluster: &Cluster) -> Result<Vec<ReleaseChange>> {
         let mut changes = Vec::new();
         for (kind, namespace) in &self.places {
             let records = cluster.list(kind.all_in(namespace).labelled(UNFINISHED).metadata()).await?;
-            changes.extend(records.into_iter().map(|record| Change { kind: *kind, record }));
+            changes.extend(records.into_iter().map(|record| ReleaseChange { kind: *kind, record }));
         }
         changes.retain(|change| change.began() >= self.since);
         Ok(changes)
     }
 }
 
-impl Change {
+impl ReleaseChange {
     pub fn began(&self) -> Timestamp {
         let modified = label(&self.record, "MODIFIED_AT").parse().ok().and_then(|at| Timestamp::from_second(at).ok());
         modified.unwrap_or_default().max(created(&self.record))
@@ -91,7 +91,7 @@ impl Change {
     }
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for ReleaseChange {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let action = match label(&self.record, "STATUS") {
             "PENDING_INSTALL" => "install",
@@ -104,7 +104,7 @@ impl fmt::Display for Change {
     }
 }
 
-pub fn enumerate(changes: &[Change]) -> String {
+pub fn enumerate(changes: &[ReleaseChange]) -> String {
     changes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
@@ -128,7 +128,7 @@ mod tests {
             ("DELETING", "1", None, "helm delete shop"),
         ] {
             let record = json!({"metadata": {"labels": {"NAME": "shop", "STATUS": status, "VERSION": revision}}});
-            assert_eq!(Change { kind: kinds::SECRET, record }.cure(deployed), cure);
+            assert_eq!(ReleaseChange { kind: kinds::SECRET, record }.cure(deployed), cure);
         }
     }
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use self::in_flight::{Change, RecordPlaces, created, enumerate};
+use self::in_flight::{RecordPlaces, ReleaseChange, created, enumerate};
 use self::state::Obstacle;
 pub use self::state::{Ban, TillerState, trust_in};
 use crate::cluster::inventory::is_leaving;
@@ -44,7 +44,7 @@ pub struct Outlook {
     was_ready: bool,
     places: RecordPlaces,
     /// `None` when unknown.
-    in_flight: Option<Vec<Change>>,
+    in_flight: Option<Vec<ReleaseChange>>,
 }
 
 impl Outlook {
@@ -164,7 +164,7 @@ async fn advise_signer(cluster: &Cluster, state: &TillerState, patience: Patienc
     }
 }
 
-fn describe(obstacle: Obstacle, state: &TillerState, changes: &[Change], meanwhile: &str) -> String {
+fn describe(obstacle: Obstacle, state: &TillerState, changes: &[ReleaseChange], meanwhile: &str) -> String {
     let namespace = &state.namespace;
     let pods = match obstacle {
         Obstacle::Blocked(reason) => return reason,

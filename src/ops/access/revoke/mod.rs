@@ -26,7 +26,7 @@ use crate::plan::objects::Delete;
 use crate::plan::{Consent, Console, Plan, Step};
 use crate::text::explain;
 
-pub struct Revocation {
+pub struct RevokeOrder {
     /// Empty for every Tiller.
     pub namespace: String,
     pub whom: Whom,
@@ -42,7 +42,7 @@ struct Standing {
     grants: Vec<(Kind, Value)>,
 }
 
-impl Revocation {
+impl RevokeOrder {
     pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<()> {
         let (ledger, failures) = (Ledger::open(cluster).await?, Failures::default());
         let standings = self.read(cluster, ledger, console, &failures).await?;

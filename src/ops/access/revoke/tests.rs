@@ -19,7 +19,7 @@ fn standing(namespace: &str, certificates: Vec<Status>) -> Standing {
 
 fn decide(namespace: &str, users: &[&str], serials: &[&str], standings: Vec<Standing>) -> Result<Plan> {
     let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
-    let revocation = Revocation {
+    let revocation = RevokeOrder {
         namespace: namespace.into(),
         whom: Whom::new(&owned(users), &[], &owned(serials), namespace)?,
         patience: Patience { timeout: Some(Duration::from_secs(1)), cuts_calls: false },

@@ -13,8 +13,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
+pub use self::source::CaSource;
 use self::source::Incoming;
-pub use self::source::Source;
 use super::steps::{MergeRecords, Present, SaveAuthorities};
 use super::stored;
 use crate::cluster::Cluster;
@@ -27,7 +27,7 @@ use crate::plan::{Consent, Console, Plan};
 use crate::server::secret;
 
 /// What the cluster holds.
-struct Holdings {
+struct StoredCas {
     namespace: NamespaceId,
     present: Present,
     /// Every Secret that tillerguard keeps in its own namespace.
@@ -40,7 +40,7 @@ struct Holdings {
 pub async fn run(
     cluster: &Cluster,
     name: &str,
-    source: &Source,
+    source: &CaSource,
     of_server: Vec<Certificate>,
     console: &dyn Console,
     consent: Consent,
@@ -55,14 +55,14 @@ pub async fn run(
     let present = Present::of(store.lineage_secret(&namespace).await?);
 
     let subject = incoming.lineage.server_issuer().certificate.subject_text();
-    let plan = Holdings { namespace, present, ours, known }.decide(incoming, Timestamp::now());
+    let plan = StoredCas { namespace, present, ours, known }.decide(incoming, Timestamp::now());
     plan.carry_out(cluster, console, consent).await?;
     if consent.dry_run {
         let verb = if plan.question.is_some() { "ask, then put in" } else { "put in" };
         console.line(&format!("This would {verb} {subject} as the CA of {name}."));
         return Ok(());
     }
-    if matches!(source, Source::Backup { .. }) {
+    if matches!(source, CaSource::Backup { .. }) {
         console.note(
             "A certificate issued since the backup works, but can't be revoked if its record is lost. tillerguard ca \
              rotate cuts those off.",
@@ -72,7 +72,7 @@ pub async fn run(
     Ok(())
 }
 
-impl Holdings {
+impl StoredCas {
     fn decide(&self, Incoming { mut lineage, listing, served }: Incoming, now: Timestamp) -> Plan {
         let mut plan = Plan::narrated();
         plan.question = self.question(&lineage, served.as_deref());

@@ -14,7 +14,7 @@ use crate::pki::{INDEX_FILE, Lineage, find_authority};
 use crate::server::secret;
 
 /// `origin` names the files that `text` came from.
-pub enum Source {
+pub enum CaSource {
     Pem {
         origin: String,
         text: String,
@@ -34,7 +34,7 @@ pub struct Incoming {
     pub served: Option<String>,
 }
 
-impl Source {
+impl CaSource {
     pub async fn read(&self, store: &Store, namespace: &NamespaceId) -> Result<Incoming> {
         let (origin, text) = match self {
             Self::Backup { origin, text } => {

@@ -25,7 +25,7 @@ fn restore(
     let listing = |records| Listing { records, unreadable: Vec::new() };
     let present = Present::of(present.map(|present| lineage_to_secret(&team(), present, None)));
     let incoming = Incoming { lineage: lineage.clone(), listing: listing(records), served: Some(served.into()) };
-    Holdings { namespace: team(), present, ours: Vec::new(), known: listing(known) }.decide(incoming, Timestamp::now())
+    StoredCas { namespace: team(), present, ours: Vec::new(), known: listing(known) }.decide(incoming, Timestamp::now())
 }
 
 #[test]
