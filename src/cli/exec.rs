@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::connection::Target;
 use super::terminal::Terminal;
-use super::{Outcome, options};
+use super::{Outcome, options, terminal};
 use crate::cluster::Cluster;
 use crate::ops::access::exec::Execution;
 use crate::ops::access::login::{Application, Via};
@@ -38,6 +38,12 @@ pub struct Exec {
 impl Exec {
     pub async fn run(mut self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
+        if self.target.departs_from_context() {
+            terminal::note(
+                "warning: of the cluster flags only --kubeconfig and --context reach the command, so it may talk to \
+                 another cluster, or as another user",
+            );
+        }
         let Self { via, lifetime, key_algorithm, timeout, .. } = self;
         let (kubeconfig, context) = self.target.kubeconfig_and_context();
         let execution = Execution {

@@ -32,7 +32,12 @@ pub struct Logout {
 
 impl Logout {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
+        let (client, namespace) = match (self.target.connect().await, self.target.named_namespace()) {
+            (Err(cause), Some(namespace)) if self.secret.is_none() && !self.dry_run => {
+                return Err(logout::without_cluster(&namespace, &Home::in_folder(self.home)?, cause).await?);
+            }
+            (connected, _) => connected?,
+        };
         let cluster = Cluster::new(client);
         let home = Home::choose(self.home, self.secret.as_deref(), &cluster, &namespace)?;
         logout::run(&cluster, &namespace, &home, &Terminal, self.dry_run).await?;

@@ -54,6 +54,19 @@ impl Record {
     }
 }
 
+/// The live records that a revoked record of logouts stands for. A restore by an older release brings those back.
+pub fn revived(records: &[Record]) -> Vec<Record> {
+    let revoked: Vec<&Record> =
+        records.iter().filter(|record| record.revoked.is_some() && record.serial.starts_with(PREFIX)).collect();
+    let live = records.iter().filter(|record| record.revoked.is_none() && record.door != Origin::Import);
+    let with_revocation = |record: &Record| {
+        let logouts =
+            revoked.iter().find(|logouts| logouts.username == record.username && logouts.stands_for(record))?;
+        Some(Record { revoked: logouts.revoked.clone(), ..record.clone() })
+    };
+    live.filter_map(with_revocation).collect()
+}
+
 impl Store {
     /// Returns whether a place was freed. Each write is conditional, so a revocation that crosses it is never lost.
     pub async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
@@ -121,6 +134,17 @@ mod tests {
             );
             assert!(json!(logged_out) == expected && logged_out.is_logged_out());
         }
+    }
+
+    #[test]
+    fn a_record_that_comes_back_after_its_logout_was_revoked_is_revoked_too() {
+        let [restored, later] = [1, 2].map(ending_after);
+        let other = Record { username: "other".into(), ..restored.clone() };
+        let logouts = restored.as_logouts();
+        assert!(revived(&[restored.clone(), logouts.clone()]).is_empty());
+        let logouts = logouts.revoked_by("admin");
+        let expected = Record { revoked: logouts.revoked.clone(), ..restored.clone() };
+        assert_eq!(revived(&[restored, later, other, logouts]), [expected]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The stored CAs and certificate records: their formats, their store, and the trust that follows from them.
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
-mod logout;
+pub mod logout;
 pub mod namespace;
 pub mod record;
 pub mod resource;

@@ -69,6 +69,9 @@ pub struct Status {
     /// In a dry run: until Tiller has restarted, it may refuse a new certificate.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restart_pending: bool,
+    /// Why the signer can't restart it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart_blocked: Option<String>,
 }
 
 impl Status {
@@ -97,6 +100,7 @@ impl From<Record> for ClientCertificate {
             issuer: record.issuer,
             groups: record.groups,
             restart_pending: false,
+            restart_blocked: None,
         };
         object
     }

@@ -29,7 +29,8 @@ pub struct PendingRestart {
     /// Why they can't be evicted.
     pub blocked: Option<String>,
     /// Whether they trust other clients than they should, and don't only have an older certificate of their own.
-    #[serde(default)]
+    /// An older replica does not say, and then we must assume so.
+    #[serde(default = "assumed")]
     pub changes_trust: bool,
     /// The calls in flight that we are waiting for, if they can be counted and the trust has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -37,6 +38,10 @@ pub struct PendingRestart {
     /// Set by a command that sees a release being changed, for where the calls can't be counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_use_until: Option<Timestamp>,
+}
+
+fn assumed() -> bool {
+    true
 }
 
 impl PendingRestart {

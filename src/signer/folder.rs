@@ -13,6 +13,7 @@ use super::issue::{AccessQuery, Backend};
 use crate::files::write_private;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::Record;
+use crate::ledger::restart::PendingRestart;
 use crate::pki::{Lineage, Profile};
 
 pub struct Folder {
@@ -113,7 +114,7 @@ impl Backend for Folder {
         }
     }
 
-    async fn is_restart_pending(&self, _: &NamespaceId) -> bool {
-        false
+    async fn pending_restart(&self, _: &NamespaceId) -> Option<PendingRestart> {
+        None
     }
 }

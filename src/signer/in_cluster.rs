@@ -148,12 +148,12 @@ impl Backend for InCluster {
         self.store.log_out(namespace, serial, username).await
     }
 
-    async fn is_restart_pending(&self, namespace: &NamespaceId) -> bool {
+    async fn pending_restart(&self, namespace: &NamespaceId) -> Option<PendingRestart> {
         let stored = Api::<Secret>::namespaced(self.client.clone(), &namespace.name).get_metadata_opt(TLS_SECRET).await;
         let note = stored
             .ok()
             .flatten()
             .and_then(|stored| PendingRestart::read(stored.annotations().get(RESTART_ANNOTATION)?));
-        note.is_some_and(|restart| restart.changes_trust && restart.blocked.is_none())
+        note.filter(|restart| restart.changes_trust)
     }
 }

@@ -10,6 +10,7 @@ use kube::api::ObjectMeta;
 use super::front_proxy::User;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{FORMAT, Origin, Record, whole_second};
+use crate::ledger::restart::PendingRestart;
 use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle, later};
 use crate::server::METRICS;
 use crate::server::Refusal;
@@ -42,8 +43,8 @@ pub trait Backend: Send + Sync + 'static {
         serial: &str,
         username: &str,
     ) -> impl Future<Output = Result<bool>> + Send;
-    /// Whether Tiller is about to restart with other trust, and until then may refuse a new certificate.
-    fn is_restart_pending(&self, namespace: &NamespaceId) -> impl Future<Output = bool> + Send;
+    /// The restart that Tiller needs in order to trust other clients. Until then it may refuse a new certificate.
+    fn pending_restart(&self, namespace: &NamespaceId) -> impl Future<Output = Option<PendingRestart>> + Send;
 }
 
 /// A request that has been authenticated, authorized and verified.

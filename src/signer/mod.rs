@@ -31,6 +31,7 @@ use crate::server::{
 
 /// An unready signer takes the webhook beside it out of the Service too, so it waits no longer than this.
 const LONGEST_START: Duration = Duration::from_secs(10);
+const SHORT_WAIT: Duration = Duration::from_mins(1);
 
 pub struct Settings {
     pub profile: Profile,
@@ -50,9 +51,14 @@ impl Settings {
         self.revocation_wait.unwrap_or(Duration::from_mins(5))
     }
 
-    /// For where calls can't be counted, and for when a CA's key or Tiller's Secret may be in the wrong hands.
+    /// For where calls can't be counted.
+    fn blind_wait(&self) -> Duration {
+        self.revocation_wait.unwrap_or(SHORT_WAIT)
+    }
+
+    /// For when a CA's key or Tiller's Secret may be in the wrong hands.
     fn short_wait(&self) -> Duration {
-        self.revocation_wait.unwrap_or(Duration::from_mins(1))
+        self.blind_wait().min(SHORT_WAIT)
     }
 }
 

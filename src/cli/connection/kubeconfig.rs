@@ -75,6 +75,13 @@ impl KubectlFlags {
         Ok(config)
     }
 
+    /// Whether they choose another cluster or user than the context does.
+    pub fn depart_from_context(&self) -> bool {
+        [&self.kube_cluster, &self.kube_user, &self.server, &self.token, &self.as_user]
+            .iter()
+            .any(|flag| flag.is_some())
+    }
+
     /// A file that is missing is passed over, unless --kubeconfig names it. One that is broken never is.
     fn read_files(&self) -> Result<Kubeconfig> {
         let paths: Vec<PathBuf> =

@@ -50,6 +50,15 @@ impl Scope {
 }
 
 impl Target {
+    /// An empty variable counts as unset. An empty -n is refused, since it is most likely a script's slip.
+    pub fn named_namespace(&self) -> Option<String> {
+        self.namespace.clone().or_else(|| std::env::var("TILLER_NAMESPACE").ok().filter(|name| !name.is_empty()))
+    }
+
+    pub fn departs_from_context(&self) -> bool {
+        self.connection.flags.depart_from_context()
+    }
+
     pub fn kubeconfig_and_context(&self) -> (Option<PathBuf>, Option<String>) {
         (self.connection.flags.kubeconfig.clone(), self.connection.flags.context.clone())
     }
@@ -61,14 +70,11 @@ impl Target {
 
     pub async fn connect(&self) -> Result<(Client, String)> {
         let client = self.connection.connect().await?;
-        // An empty variable counts as unset. An empty -n is refused, since it is most likely a script's slip.
-        let variable = std::env::var("TILLER_NAMESPACE").ok().filter(|name| !name.is_empty());
-        let (name, source) = match (&self.namespace, &variable) {
-            (Some(name), _) => (name.as_str(), "-n"),
-            (None, Some(name)) => (name.as_str(), "TILLER_NAMESPACE"),
-            (None, None) => (client.default_namespace(), "the context's namespace"),
+        let namespace = match self.named_namespace() {
+            Some(name) => namespace_name(&name).map_err(|fault| anyhow!("TILLER_NAMESPACE: {fault}"))?,
+            None => namespace_name(client.default_namespace())
+                .map_err(|fault| anyhow!("the context's namespace: {fault}"))?,
         };
-        let namespace = namespace_name(name).map_err(|fault| anyhow!("{source}: {fault}"))?;
         Ok((client, namespace))
     }
 }

@@ -7,6 +7,8 @@ use crate::cluster::Cluster;
 use crate::pki::Certificate;
 use crate::plan::Console;
 
+const PLACE_KEPT: &str = "the key is destroyed, but its certificate keeps its place: run this again";
+
 pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn Console, dry_run: bool) -> Result<()> {
     let held = home.read().await?;
     if held.key.is_empty() && held.certificate.is_empty() {
@@ -15,10 +17,14 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
     }
     let certificate = held.certificate().ok();
     let preview = doors::preview(cluster, namespace, certificate.as_ref()).await.ok();
-    let is_recognised = preview.as_ref().is_some_and(|preview| held.is_recognised_by(preview));
+    let is_ours = match &preview {
+        Some(preview) => held.is_recognised_by(preview),
+        None => home.was_written_for(namespace).await,
+    };
     ensure!(
-        is_recognised || home.was_written_for(namespace).await,
-        "{home} holds no login to the Tiller of {namespace}, and was left alone: check -n and --home"
+        is_ours,
+        "{home} holds no login that this cluster's Tiller in {namespace} knows, and was left alone: check --context, \
+         -n and --home"
     );
     let holder = certificate.as_ref().and_then(Certificate::common_name);
     if let Some((preview, holder)) = preview.zip(holder) {
@@ -40,11 +46,20 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
         None => Ok(None),
     };
     // The certificate stays until the signer has answered, so that a second run can ask again.
-    let kept = kept.context("the key is destroyed, but its certificate keeps its place: run this again")?;
+    let kept = kept.context(PLACE_KEPT)?;
     home.clear(namespace).await?;
     console.line(&match kept {
         None => format!("Logged out of the Tiller of {namespace}. The key is destroyed."),
         Some(reason) => format!("Only destroyed the key: {reason}."),
     });
     Ok(())
+}
+
+/// For when the cluster is out of reach, as it often is for someone who is leaving. Returns the error to report.
+pub async fn without_cluster(namespace: &str, home: &Home, cause: anyhow::Error) -> Result<anyhow::Error> {
+    if !home.was_written_for(namespace).await {
+        return Ok(cause);
+    }
+    home.destroy_key(namespace, &home.read().await?).await?;
+    Ok(cause.context(PLACE_KEPT))
 }

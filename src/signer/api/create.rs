@@ -108,6 +108,7 @@ async fn preview(
         .filter(|record| !record.is_logged_out())
         .map(|record| ClientCertificate::from(record).status)
         .unwrap_or_default();
-    let restart_pending = backend.is_restart_pending(namespace).await;
-    Ok(Status { ca, username: call.user.name.clone(), restart_pending, ..status })
+    let restart = backend.pending_restart(namespace).await;
+    let (restart_pending, restart_blocked) = (restart.is_some(), restart.and_then(|restart| restart.blocked));
+    Ok(Status { ca, username: call.user.name.clone(), restart_pending, restart_blocked, ..status })
 }

@@ -33,6 +33,7 @@ pub async fn document() -> Json<Value> {
         "notAfter": field("string", "When it ends."),
         "revoked": field("boolean", "A revoked one is listed only for the label tillerguard.dev/revoked=true."),
         "door": field("string", "How it was asked for: api, csr, or import for an imported CA's earlier clients."),
+        "restartBlocked": field("string", "In a dry run: why the signer can't restart it."),
         "restartPending": field("boolean", "In a dry run: Tiller may refuse a new certificate until it has restarted."),
     });
     let kind = json!({"group": GROUP, "version": "v1", "kind": KIND});

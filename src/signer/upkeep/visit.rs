@@ -10,6 +10,7 @@ use kube::Api;
 use super::restart;
 use super::tiller_secret::Held;
 use super::{Observed, TICK, tiller_secret};
+use crate::ledger::logout;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
 use crate::ledger::store::{StoredLineage, is_conflict};
@@ -124,7 +125,11 @@ async fn authorities(
     // a key, so it can't be undone from here.
     let is_plain = stored.lineage.is_as_made(profile, later(Timestamp::now(), API_TIMEOUT))
         && observed.has_no_exception_under(&stored.secret);
-    let records = if is_plain { Vec::new() } else { store.records(namespace).await? };
+    let mut records = if is_plain { Vec::new() } else { store.records(namespace).await? };
+    for revived in logout::revived(&records) {
+        let revoked = store.merge_record(&revived).await?;
+        records.iter_mut().filter(|record| record.serial == revoked.serial).for_each(|record| record.absorb(&revoked));
+    }
     Ok(Some((stored, records)))
 }
 

@@ -72,6 +72,10 @@ fn a_logout_restarts_nothing_and_a_key_that_was_kept_can_still_be_revoked() {
     create(namespace, &forged).exits(1).says("only its holder can log out");
     assert_eq!(places(namespace), 3);
 
+    let offline = first.command("logout -n logout --server https://127.0.0.1:1").run();
+    offline.exits(2).says("the key is destroyed").says("can't reach");
+    assert!(!first.home.path().join("key.pem").exists());
+
     // The first is under a CA that Tiller trusts. After its revocation, the second stands in ca.crt by itself.
     for (index, (person, name)) in [(&first, "out-1"), (&second, "out-2")].into_iter().enumerate() {
         let before = (pod_names(namespace), tiller_file(namespace, "ca.crt"));

@@ -33,10 +33,18 @@ fn all_tillers_are_told_whichever_of_them_fails_and_each_restarts_once() {
         namespaces.map(|namespace| ["gone-1", "gone-2", "kept"].map(|name| Person::logged_in(name, namespace)));
     tillerguard(&format!("grant -n {} --user gone-1", new_namespace("every-d"))).run().ok();
 
+    label(new_namespace("every-e"), "mode=off");
+    eventually("it is admitted", || create("every-e", &unsafe_pod()).code == 0);
+
     let revoke = |flags: &str| tillerguard(&format!("revoke -A --user gone-1 --user gone-2 {flags}")).run();
     revoke("--dry-run").ok().says("of gone-2 in every-c").says("would wait for the Tiller of every-b");
     assert!(people[2][1].is_trusted_in("every-c"));
-    let output = revoke("").exits(2).says("every-a: FAILED").says("no controller").says("not complete in every-a.");
+    let output = revoke("--now")
+        .exits(2)
+        .says("shuts nobody out of every-e")
+        .says("every-a: FAILED")
+        .says("no controller")
+        .says("not complete in every-a.");
     let output = output.says("every-b: Tiller no longer accepts it").says("every-c: Tiller no longer accepts it");
     assert!(output.stdout.rfind("revoked ").unwrap() < output.stdout.find("no longer accepts").unwrap());
     for (namespace, people) in namespaces.iter().zip(&people) {
@@ -45,15 +53,16 @@ fn all_tillers_are_told_whichever_of_them_fails_and_each_restarts_once() {
     }
     assert_eq!(["every-b", "every-c"].map(|namespace| event_messages(namespace, "Restarted").len()), [1, 1]);
     assert!(!can_i("-n every-d create clientcertificates --as gone-1"));
-    kubectl("-n every-a delete pod tiller").run().ok();
+    kubectl("delete namespace every-a every-e --wait=false").run().ok();
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_release_in_flight_is_awaited_until_someone_says_now_and_then_its_cure_is_named() {
     let _guard = Guard::start();
-    let _kubelet = Kubelet::start(&Proxy::start());
     let namespace = with_tiller("busy");
+    // Only now, or the pod would seem to have started on a Secret that was lost, and be due for a restart.
+    let _kubelet = Kubelet::start(&Proxy::start());
     let [_, job] = ["busy-leaver", "busy-job"].map(|name| Person::logged_in(name, namespace));
     eventually("Tiller is ready", || list("-n busy pods")[0]["status"]["phase"] == "Running");
     for (revision, status) in [("1", "DEPLOYED"), ("2", "FAILED"), ("3", "PENDING_UPGRADE")] {

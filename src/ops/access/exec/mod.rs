@@ -100,8 +100,13 @@ impl Execution {
 
     /// Until its restart, a Tiller whose trust has changed refuses new certificates. Waiting also lets it fall idle.
     async fn await_tiller(&self, cluster: &Cluster, namespace: &str, console: &dyn Console) -> Result<()> {
-        let is_restarting =
-            async || doors::preview(cluster, namespace, None).await.is_ok_and(|now| now.restart_pending);
+        let is_restarting = async || {
+            let Ok(now) = doors::preview(cluster, namespace, None).await else { return false };
+            if let Some(reason) = &now.restart_blocked {
+                console.note(&format!("warning: Tiller may refuse this certificate, since {reason}"));
+            }
+            now.restart_pending && now.restart_blocked.is_none()
+        };
         let pods = async || cluster.list(kinds::POD.all_in(namespace).labelled("app=helm,name=tiller")).await;
         let is_down = async || pods().await.is_ok_and(|pods| !pods.iter().any(|pod| is_ready(pod) && !is_leaving(pod)));
         if !is_restarting().await {

@@ -37,6 +37,10 @@ impl Home {
             );
             return Ok(Self::Secret { cluster: cluster.clone(), namespace: namespace.into(), name: name.into() });
         }
+        Self::in_folder(folder)
+    }
+
+    pub fn in_folder(folder: Option<PathBuf>) -> Result<Self> {
         let folder = folder
             .or_else(|| std::env::var_os("HELM_HOME").filter(|path| !path.is_empty()).map(PathBuf::from))
             .or_else(|| Some(std::env::home_dir()?.join(".helm")))

@@ -1,6 +1,5 @@
 //! The releases that a Tiller is in the middle of changing, by the labels of their records.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use serde_json::Value;
 use super::state::TillerState;
 use crate::cluster::inventory::storage_of;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, label, namespace_of};
+use crate::cluster::{Cluster, label};
 use crate::json::text;
 use crate::text::shell_word;
 use crate::tiller::Storage;
@@ -26,8 +25,9 @@ pub struct RecordPlaces {
 }
 
 pub struct ReleaseChange {
-    kind: Kind,
     record: Value,
+    /// The release's newest revision that is DEPLOYED.
+    deployed: Option<u32>,
 }
 
 impl RecordPlaces {
@@ -53,9 +53,13 @@ impl RecordPlaces {
         let mut changes = Vec::new();
         for (kind, namespace) in &self.places {
             let records = cluster.list(kind.all_in(namespace).labelled(UNFINISHED).metadata()).await?;
-            changes.extend(records.into_iter().map(|record| ReleaseChange { kind: *kind, record }));
+            for record in records {
+                let selector = format!("OWNER=TILLER,STATUS=DEPLOYED,NAME={}", label(&record, "NAME"));
+                let deployed = cluster.list(kind.all_in(namespace).labelled(&selector).metadata()).await?;
+                changes.push(ReleaseChange { deployed: deployed.iter().filter_map(revision).max(), record });
+            }
         }
-        changes.retain(|change| change.began() >= self.since);
+        changes.retain(|change| change.began() >= self.since && !change.is_overtaken());
         Ok(changes)
     }
 }
@@ -67,21 +71,22 @@ impl ReleaseChange {
     }
 
     /// What became of it when its Tiller went, and the command that mends it.
-    pub async fn aftermath(&self, cluster: &Cluster, tiller_namespace: &str) -> String {
-        let selector = format!("OWNER=TILLER,STATUS=DEPLOYED,NAME={}", label(&self.record, "NAME"));
-        let deployed = cluster.list(self.kind.all_in(namespace_of(&self.record)).labelled(&selector).metadata()).await;
-        let deployed: BTreeSet<u32> =
-            deployed.iter().flatten().filter_map(|record| label(record, "VERSION").parse().ok()).collect();
+    pub fn aftermath(&self, tiller_namespace: &str) -> String {
         format!(
             "the restart cut {self}, which stays {}. To mend it: {} --tiller-namespace {tiller_namespace}",
             label(&self.record, "STATUS"),
-            self.cure(deployed.last().copied())
+            self.cure()
         )
     }
 
-    fn cure(&self, deployed: Option<u32>) -> String {
+    /// A crash left it behind, and the release has been deployed since.
+    fn is_overtaken(&self) -> bool {
+        self.deployed > revision(&self.record)
+    }
+
+    fn cure(&self) -> String {
         let (name, revision) = (shell_word(label(&self.record, "NAME")), label(&self.record, "VERSION"));
-        match (label(&self.record, "STATUS"), deployed) {
+        match (label(&self.record, "STATUS"), self.deployed) {
             // A first revision has no history to lose, and its name must be free for the next install.
             ("PENDING_INSTALL", _) if revision == "1" => format!("helm delete --purge {name}"),
             ("PENDING_INSTALL" | "DELETING", _) => format!("helm delete {name}"),
@@ -102,6 +107,10 @@ impl fmt::Display for ReleaseChange {
         let [name, revision] = ["NAME", "VERSION"].map(|key| label(&self.record, key));
         write!(formatter, "the {action} of release {name} (revision {revision})")
     }
+}
+
+fn revision(record: &Value) -> Option<u32> {
+    label(record, "VERSION").parse().ok()
 }
 
 pub fn enumerate(changes: &[ReleaseChange]) -> String {
@@ -128,7 +137,9 @@ mod tests {
             ("DELETING", "1", None, "helm delete shop"),
         ] {
             let record = json!({"metadata": {"labels": {"NAME": "shop", "STATUS": status, "VERSION": revision}}});
-            assert_eq!(ReleaseChange { kind: kinds::SECRET, record }.cure(deployed), cure);
+            let change = ReleaseChange { record, deployed };
+            assert!(change.cure() == cure && !change.is_overtaken(), "{}", change.cure());
+            assert!(ReleaseChange { deployed: Some(8), ..change }.is_overtaken());
         }
     }
 }

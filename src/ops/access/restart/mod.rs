@@ -40,6 +40,8 @@ pub struct Patience {
 pub struct Outlook {
     pub namespace: String,
     pub trust: Vec<Certificate>,
+    /// Why no revocation of ours would close a Tiller here.
+    pub beyond_reach: Option<String>,
     has_pods: bool,
     was_ready: bool,
     places: RecordPlaces,
@@ -56,6 +58,7 @@ impl Outlook {
         let places = RecordPlaces::of(&state);
         Self {
             trust: state.trust(),
+            beyond_reach: state.out_of_our_hands(&Ban { is_imported: true, ..Ban::default() }),
             has_pods: !state.pods.is_empty(),
             was_ready: state.has_ready_pod(),
             in_flight: places.changes(cluster).await.ok(),
@@ -133,9 +136,13 @@ impl Outlook {
         if !self.has_pods || !self.places.predates(oldest) {
             return;
         }
-        let changes = self.places.changes(&run.cluster).await.unwrap_or_default();
+        let Ok(changes) = self.places.changes(&run.cluster).await else {
+            return run
+                .console
+                .note("warning: could not see whether the restart cut a change: run helm list --pending");
+        };
         for change in changes.iter().filter(|change| change.began() <= oldest) {
-            run.console.note(&format!("warning: {}", change.aftermath(&run.cluster, &self.namespace).await));
+            run.console.note(&format!("warning: {}", change.aftermath(&self.namespace)));
         }
     }
 }

@@ -108,7 +108,7 @@ impl TillerState {
     }
 
     /// A Tiller that does not read our Secret, and that a revoked client could open all the same.
-    fn out_of_our_hands(&self, ban: &Ban) -> Option<String> {
+    pub fn out_of_our_hands(&self, ban: &Ban) -> Option<String> {
         self.tillers.iter().filter(|found| !is_leaving(&found.object)).find_map(|found| {
             let (name, tillers) = (found.name(), found.tillers());
             let verifies = tillers

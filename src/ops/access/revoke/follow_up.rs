@@ -54,21 +54,29 @@ impl Step for FollowUp {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let sound = || stream::iter(self.tillers.iter().filter(|(outlook, _)| !self.failures.has(&outlook.namespace)));
         let settle = async |(outlook, planned): &(Outlook, Vec<Status>)| {
-            self.failures.note(&outlook.namespace, self.catch_up(run, &outlook.namespace, planned).await);
+            let targets = self.failures.note(&outlook.namespace, self.catch_up(run, &outlook.namespace, planned).await);
+            // So that no Tiller's cut waits for another's restart. `enforce` tries again, and reports a failure.
+            if self.names_namespace
+                && self.patience.cuts_calls
+                && targets.as_ref().is_some_and(|found| !found.is_empty())
+            {
+                let ban = Ban::of(&targets.unwrap_or_default(), Timestamp::now());
+                let _ = outlook.await_ban(run, &ban, Patience { timeout: None, ..self.patience }, MEANWHILE).await;
+            }
             for user in &self.whom.users {
                 self.warn_of_remaining_right(run, &outlook.namespace, user).await;
             }
         };
-        sound().for_each_concurrent(AT_ONCE, &settle).await;
+        stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &settle).await;
         let enforce = async |(outlook, _): &(Outlook, Vec<Status>)| {
-            if let Some(Some(outcome)) = self.failures.note(&outlook.namespace, self.enforce(run, outlook).await) {
+            let outcome = self.failures.note(&outlook.namespace, self.enforce(run, outlook).await);
+            if let Some(outcome) = outcome.flatten().filter(|_| !self.failures.has(&outlook.namespace)) {
                 let place = if self.names_namespace { format!("{}: ", outlook.namespace) } else { String::new() };
                 run.console.line(&format!("{place}{outcome}"));
             }
         };
-        sound().for_each_concurrent(AT_ONCE, &enforce).await;
+        stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &enforce).await;
         Ok(())
     }
 

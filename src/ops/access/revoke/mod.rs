@@ -123,6 +123,11 @@ impl RevokeOrder {
             if live.iter().any(|status| status.door == Origin::Import) {
                 imported.push(namespace.clone());
             }
+            if let Some(reason) =
+                outlook.beyond_reach.as_ref().filter(|_| targets.is_empty() && !self.whom.users.is_empty())
+            {
+                plan.warnings.push(format!("this shuts nobody out of {namespace}, where {reason}"));
+            }
             // The grant goes first, or the person could ask again in between.
             let deletions = grants.into_iter().map(|(kind, object)| Box::new(Delete { kind, object }) as Box<dyn Step>);
             let revocations = live.into_iter().map(|status| {

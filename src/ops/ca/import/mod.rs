@@ -154,10 +154,12 @@ impl StoredCas {
             for twin in &twins {
                 record.absorb(twin);
             }
-            // A certificate that was logged out has no record of its own, and was revoked with its user's others.
-            if twins.is_empty() && record.revoked.is_none() {
-                record.revoked =
-                    known.iter().filter(|other| other.stands_for(record)).find_map(|other| other.revoked.clone());
+            // A certificate that was logged out may have no record of its own, and was revoked with its user's others.
+            let logouts: Vec<&Record> =
+                known.iter().filter(|other| twins.is_empty() && other.stands_for(record)).collect();
+            record.revoked = record.revoked.take().or_else(|| logouts.iter().find_map(|other| other.revoked.clone()));
+            if !record.is_logged_out() && twins.iter().chain(&logouts).any(|other| other.is_logged_out()) {
+                *record = record.clone().logged_out_in_place();
             }
         }
         let is_news = |record: &Record| {

@@ -47,12 +47,13 @@ fn a_backup_that_adds_nothing_writes_nothing() {
 }
 
 #[test]
-fn a_certificate_that_was_logged_out_and_then_revoked_comes_back_revoked() {
+fn a_certificate_that_was_logged_out_comes_back_logged_out_and_with_its_revocation() {
     let lineage = new_lineage();
     let records = vec![issued(&lineage, "ann"), issued(&lineage, "bob")];
     let known = vec![records[0].as_logouts().revoked_by("admin"), records[1].as_logouts()];
     let plan = restore(Some(&lineage), known, &lineage, records, "team");
     let restored = &plan.steps_of::<MergeRecords>()[0].records;
+    assert!(restored.iter().all(Record::is_logged_out));
     let states: Vec<_> = restored.iter().map(|record| (&*record.username, record.revoked.is_some())).collect();
     assert_eq!(states, [("ann", true), ("bob", false)]);
 }

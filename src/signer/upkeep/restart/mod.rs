@@ -90,7 +90,7 @@ async fn is_busy(signer: &InCluster, pod: &Value, restart: &mut PendingRestart) 
     let calls = calls::in_flight(pod).await;
     // A renewal may wait for days, and nobody is watching it.
     restart.calls = calls.filter(|_| restart.changes_trust);
-    let blind_until = later(restart.since, signer.settings.short_wait()).max(restart.in_use_until.unwrap_or_default());
+    let blind_until = later(restart.since, signer.settings.blind_wait()).max(restart.in_use_until.unwrap_or_default());
     calls.map_or(is_ready(pod) && Timestamp::now() < blind_until, |count| count > 0)
 }
 
