@@ -30,7 +30,7 @@ pub struct ClientCertificate {
     pub metadata: ObjectMeta,
     pub spec: Spec,
     #[serde(default)]
-    pub status: Status,
+    pub status: CertificateStatus,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub struct Spec {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Status {
+pub struct CertificateStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificate: Option<ByteString>,
     /// What verifies Tiller: Helm's `ca.pem`.
@@ -74,7 +74,7 @@ pub struct Status {
     pub restart_blocked: Option<String>,
 }
 
-impl Status {
+impl CertificateStatus {
     /// Of one that was listed.
     pub fn is_logged_out(&self) -> bool {
         self.door != Origin::Import && self.certificate.is_none()
@@ -89,7 +89,7 @@ impl From<Record> for ClientCertificate {
         object.metadata.creation_timestamp = Some(Time(record.issued));
         let labels = [NO_BACKUP_LABEL].into_iter().chain(record.revoked.as_ref().map(|_| REVOKED_LABEL));
         object.metadata.labels = Some(labels.map(|label| (label.to_owned(), "true".to_owned())).collect());
-        object.status = Status {
+        object.status = CertificateStatus {
             certificate: Some(record.certificate).filter(|pem| !pem.is_empty()).map(|pem| ByteString(pem.into())),
             ca: None,
             username: record.username,
@@ -131,7 +131,7 @@ impl ClientCertificate {
             kind: KIND.into(),
             metadata: ObjectMeta { namespace: Some(namespace.into()), ..ObjectMeta::default() },
             spec,
-            status: Status::default(),
+            status: CertificateStatus::default(),
         }
     }
 }

@@ -10,7 +10,7 @@ use aws_lc_rs::digest;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Header, Medium, Pairs, Record};
+use super::record::{Header, Medium, Pairs, ReleaseRecord};
 
 const KIND: &str = "tillerguard-releases";
 const FORMAT: u32 = 1;
@@ -27,7 +27,7 @@ struct FirstLine {
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Line {
-    Record { kind: Medium, name: String, labels: Pairs, annotations: Pairs, data: BTreeMap<String, ByteString> },
+    ReleaseRecord { kind: Medium, name: String, labels: Pairs, annotations: Pairs, data: BTreeMap<String, ByteString> },
     Last { records: usize, sha256: String },
 }
 
@@ -44,11 +44,11 @@ impl<W: Write> BackupWriter<W> {
         Ok(writer)
     }
 
-    pub fn add(&mut self, Record { header, content, .. }: Record) -> Result<()> {
+    pub fn add(&mut self, ReleaseRecord { header, content, .. }: ReleaseRecord) -> Result<()> {
         let Header { medium: kind, name, labels, annotations, .. } = header;
         let data = content.into_iter().map(|(key, bytes)| (key, ByteString(bytes))).collect();
         self.records += 1;
-        self.write(&Line::Record { kind, name, labels, annotations, data })
+        self.write(&Line::ReleaseRecord { kind, name, labels, annotations, data })
     }
 
     /// Returns how many records it holds.
@@ -68,7 +68,7 @@ impl<W: Write> BackupWriter<W> {
 
 /// Hands `visit` each record and its offset, and returns the namespace that they came from. Until it has returned,
 /// nothing that `visit` has seen may be trusted. No error quotes the file, which holds passwords.
-pub fn scan(mut input: impl BufRead, mut visit: impl FnMut(u64, Record)) -> Result<String> {
+pub fn scan(mut input: impl BufRead, mut visit: impl FnMut(u64, ReleaseRecord)) -> Result<String> {
     let (mut hash, mut offset, mut count) = (digest::Context::new(&digest::SHA256), 0, 0);
     let (mut namespace, mut has_ended) = (None, false);
     for number in 1_u64.. {
@@ -85,7 +85,7 @@ pub fn scan(mut input: impl BufRead, mut visit: impl FnMut(u64, Record)) -> Resu
                     ensure!(is_whole, "it has been altered: its checksum does not fit its records");
                     has_ended = true;
                 }
-                record @ Line::Record { .. } => {
+                record @ Line::ReleaseRecord { .. } => {
                     count += 1;
                     visit(offset - length, record.into_record(namespace).with_context(damaged)?);
                 }
@@ -99,7 +99,7 @@ pub fn scan(mut input: impl BufRead, mut visit: impl FnMut(u64, Record)) -> Resu
 }
 
 /// The record at the start of `input`.
-pub fn read_one(mut input: impl BufRead, namespace: &str) -> Result<Option<Record>> {
+pub fn read_one(mut input: impl BufRead, namespace: &str) -> Result<Option<ReleaseRecord>> {
     let line = next_line(&mut input)?.and_then(|(line, _)| serde_json::from_str::<Line>(&line).ok());
     Ok(line.and_then(|line| line.into_record(namespace)))
 }
@@ -123,11 +123,11 @@ fn next_line(input: &mut impl BufRead) -> Result<Option<(String, u64)>> {
 }
 
 impl Line {
-    fn into_record(self, namespace: &str) -> Option<Record> {
-        let Self::Record { kind: medium, name, labels, annotations, data } = self else { return None };
+    fn into_record(self, namespace: &str) -> Option<ReleaseRecord> {
+        let Self::ReleaseRecord { kind: medium, name, labels, annotations, data } = self else { return None };
         let (namespace, uid, resource_version) = (namespace.to_owned(), String::new(), String::new());
         let header = Header { medium, namespace, name, uid, resource_version, labels, annotations };
-        Some(Record {
+        Some(ReleaseRecord {
             header,
             content: data.into_iter().map(|(key, bytes)| (key, bytes.0)).collect(),
             is_immutable: false,
@@ -143,13 +143,13 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    fn record(bytes: Vec<u8>) -> Record {
+    fn record(bytes: Vec<u8>) -> ReleaseRecord {
         let metadata = json!({"namespace": "team", "name": "shop.v1", "labels": {"OWNER": "TILLER"}});
         let header = Header::of(Medium::Secret, &json!({"metadata": metadata}));
-        Record { header, content: [("release".into(), bytes)].into(), is_immutable: false }
+        ReleaseRecord { header, content: [("release".into(), bytes)].into(), is_immutable: false }
     }
 
-    fn written(records: &[Record]) -> Vec<u8> {
+    fn written(records: &[ReleaseRecord]) -> Vec<u8> {
         let mut file = Vec::new();
         let mut writer = BackupWriter::new(&mut file, "team").unwrap();
         records.iter().try_for_each(|record| writer.add(record.clone())).unwrap();
@@ -157,7 +157,7 @@ mod tests {
         file
     }
 
-    fn read(file: &[u8]) -> Result<Vec<Record>> {
+    fn read(file: &[u8]) -> Result<Vec<ReleaseRecord>> {
         let mut found = Vec::new();
         scan(file, |offset, record| found.push((usize::try_from(offset).unwrap(), record)))?;
         for (offset, record) in &found {
@@ -186,7 +186,7 @@ mod tests {
             contents in prop::collection::vec(any::<Vec<u8>>(), 0..4),
             place: prop::sample::Index,
         ) {
-            let records: Vec<Record> = contents.into_iter().map(record).collect();
+            let records: Vec<ReleaseRecord> = contents.into_iter().map(record).collect();
             let mut file = written(&records);
             let from_windows = format!("\u{feff}{}\r\n", String::from_utf8_lossy(&file).replace('\n', "\r\n"));
             prop_assert_eq!(&read(&file).unwrap(), &records);

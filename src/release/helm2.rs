@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use prost::{Enumeration, Message};
 use strum::IntoStaticStr;
 
+use super::field_count::{MAX_FIELDS, RELEASE, count_fields};
 use super::packing;
 
 #[derive(Clone, PartialEq, Message)]
@@ -32,7 +33,12 @@ pub struct Release {
 impl Release {
     /// From the bytes of a record's `release` key.
     pub fn unpack(record: &[u8]) -> Result<Self> {
-        let release = Self::decode(packing::unpack(record)?.as_slice()).ok();
+        let message = packing::unpack(record)?;
+        ensure!(
+            count_fields(&message, RELEASE, 0) <= MAX_FIELDS,
+            "its record holds more than {MAX_FIELDS} files, hooks and other parts"
+        );
+        let release = Self::decode(message.as_slice()).ok();
         // Many short texts pass for a protobuf that has none of our fields.
         release.filter(|release| !release.name.is_empty()).context("its record is not a Helm 2 release")
     }
@@ -55,7 +61,7 @@ impl Release {
 #[derive(Clone, PartialEq, Message)]
 pub struct Info {
     #[prost(message, required, tag = "1")]
-    pub state: State,
+    pub state: StatusReport,
     #[prost(message, optional, tag = "2")]
     pub first_deployed: Option<Timestamp>,
     #[prost(message, optional, tag = "3")]
@@ -68,7 +74,7 @@ pub struct Info {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct State {
+pub struct StatusReport {
     #[prost(enumeration = "Status", tag = "1")]
     pub code: i32,
     #[prost(bytes, tag = "4")]

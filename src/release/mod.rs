@@ -4,6 +4,7 @@ pub mod backup;
 pub mod bodies;
 pub mod chart_files;
 pub mod destination;
+mod field_count;
 pub mod finding;
 mod frozen;
 pub mod hazards;

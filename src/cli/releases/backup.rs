@@ -13,7 +13,7 @@ use crate::plan::Consent;
 /// Write a backup of every Helm 2 record of a Tiller
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard releases export -n team --file team-releases.jsonl")]
-pub struct Export {
+pub struct ReleasesExport {
     /// A new file, which only you can read
     #[arg(long, short)]
     file: PathBuf,
@@ -24,7 +24,7 @@ pub struct Export {
 /// Restore a backup into the storage that the Tiller reads. Nothing is overwritten
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard releases import -n team --file team-releases.jsonl")]
-pub struct Import {
+pub struct ReleasesImport {
     /// A file from releases export or retire
     #[arg(long, short)]
     file: PathBuf,
@@ -38,7 +38,7 @@ pub struct Import {
     target: Target,
 }
 
-impl Export {
+impl ReleasesExport {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
         backup::export(&Cluster::new(client), &namespace, &self.file, &Terminal).await?;
@@ -46,7 +46,7 @@ impl Export {
     }
 }
 
-impl Import {
+impl ReleasesImport {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
         let consent = Consent { dry_run: self.dry_run, yes: self.yes };

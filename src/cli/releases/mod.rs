@@ -19,8 +19,8 @@ pub struct Releases {
 
 #[derive(Subcommand)]
 enum Command {
-    Export(backup::Export),
-    Import(backup::Import),
+    Export(backup::ReleasesExport),
+    Import(backup::ReleasesImport),
     Chart(chart::Chart),
 }
 

@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::cluster::rbac::{Account, Grant, Rbac};
 use crate::json::text;
 use crate::ledger::record::Origin;
-use crate::ledger::resource::{ClientCertificate, GROUP, PLURAL, Status};
+use crate::ledger::resource::{CertificateStatus, ClientCertificate, GROUP, PLURAL};
 use crate::plan::Console;
 
 const AUTHENTICATED: &str = "system:authenticated";
@@ -79,7 +79,7 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
     let grants: Vec<Grant<'_>> =
         rbac.all_grants().filter(|grant| ["", namespace].contains(&grant.namespace())).collect();
     let lets_in = |grant: &&Grant<'_>| grant.allows("create", GROUP, PLURAL, namespace);
-    let mut subjects: BTreeMap<(SubjectKind, String), Vec<&Status>> =
+    let mut subjects: BTreeMap<(SubjectKind, String), Vec<&CertificateStatus>> =
         grants.iter().filter(lets_in).map(|grant| (subject_of(grant), Vec::new())).collect();
     for ClientCertificate { status, .. } in certificates.iter().filter(|found| found.namespace() == namespace) {
         if !status.revoked {
@@ -87,7 +87,7 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
             subjects.entry((kind, status.username.clone())).or_default().push(status);
         }
     }
-    let holder = |((kind, name), held): ((SubjectKind, String), Vec<&Status>)| {
+    let holder = |((kind, name), held): ((SubjectKind, String), Vec<&CertificateStatus>)| {
         let groups = groups_of(kind, &name, &held);
         let applies = |grant: &&Grant<'_>| match subject_of(grant) {
             (SubjectKind::Group, group) => groups.contains(&group),
@@ -100,7 +100,7 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
             Way { binding: grant.binding_text(), role: grant.role_text(), group }
         };
         let through: Vec<Way> = own.iter().copied().filter(lets_in).map(way).collect();
-        let entry = |status: &&Status| HeldCertificate {
+        let entry = |status: &&CertificateStatus| HeldCertificate {
             serial: status.serial.clone(),
             not_after: status.not_after,
             logged_out: status.is_logged_out(),
@@ -144,7 +144,7 @@ fn kind_of(username: &str) -> SubjectKind {
 }
 
 /// Kubernetes keeps no list of a group's members, so a person's are those of their last request.
-fn groups_of(kind: SubjectKind, name: &str, held: &[&Status]) -> BTreeSet<String> {
+fn groups_of(kind: SubjectKind, name: &str, held: &[&CertificateStatus]) -> BTreeSet<String> {
     let mut groups: BTreeSet<String> = held.last().iter().flat_map(|status| status.groups.clone()).collect();
     match kind {
         SubjectKind::Group => groups.extend([name, AUTHENTICATED].map(str::to_owned)),

@@ -11,7 +11,7 @@ use crate::cluster::discovery::discover;
 use crate::names::MOVED_LABEL;
 use crate::ops::records;
 use crate::release::hazards;
-use crate::release::record::{Medium, Record, TILLERS_OWN};
+use crate::release::record::{Medium, ReleaseRecord, TILLERS_OWN};
 use crate::release::revision::Revision;
 use crate::release::served::Served;
 
@@ -43,7 +43,7 @@ async fn stuck_in(cluster: &Cluster, namespace: &str, served: &Served) -> Result
     let mut newest: BTreeMap<String, (u32, bool)> = BTreeMap::new();
     let selector = format!("{TILLERS_OWN},STATUS=DEPLOYED,!{MOVED_LABEL}");
     for medium in Medium::BOTH {
-        let judge = |record: Record| {
+        let judge = |record: ReleaseRecord| {
             // Tiller skips a record that it can't read. `releases` reports those.
             if let Ok(release) = record.release() {
                 let is_stuck = !hazards::removed_apis(&Revision::read(release), served).is_empty();

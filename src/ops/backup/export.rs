@@ -12,7 +12,7 @@ use crate::ops::records::{self, EVERY_RECORD, kind_of};
 use crate::pki::fingerprint;
 use crate::plan::Console;
 use crate::release::backup::BackupWriter;
-use crate::release::record::{Header, Record};
+use crate::release::record::{Header, ReleaseRecord};
 
 const ATTEMPTS: usize = 3;
 
@@ -49,7 +49,7 @@ pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize>
         let (file, mut written) = (stage(path)?, 0);
         let mut writer = BackupWriter::new(BufWriter::new(file.as_file()), store).with_context(failed)?;
         for (medium, selector) in EVERY_RECORD {
-            let add = |record: Record| {
+            let add = |record: ReleaseRecord| {
                 written ^= version(&record.header);
                 if record.payload().is_some() { writer.add(record).with_context(failed) } else { Ok(()) }
             };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::ops::records::Summary;
 use crate::release::backup;
-use crate::release::record::Record;
+use crate::release::record::ReleaseRecord;
 
 pub struct BackupFile {
     pub path: PathBuf,
@@ -32,7 +32,7 @@ impl BackupFile {
     }
 
     /// The record of one of its entries.
-    pub fn read(&self, index: usize) -> Result<Record> {
+    pub fn read(&self, index: usize) -> Result<ReleaseRecord> {
         let (offset, summary) = &self.entries[index];
         (&self.file).seek(SeekFrom::Start(*offset))?;
         let record = backup::read_one(BufReader::new(&self.file), &self.namespace)?;

@@ -9,11 +9,11 @@ use async_trait::async_trait;
 use super::BackupFile;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Right};
-use crate::ops::records::quota::{NewObjects, Room};
+use crate::ops::records::quota::{NewObjects, QuotaRoom};
 use crate::ops::records::{self, Stock, Summary, kind_of};
 use crate::plan::{Consent, Console, Plan, Run, Step};
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
-use crate::release::record::{Header, Medium, Record};
+use crate::release::record::{Header, Medium, ReleaseRecord};
 use crate::text::{shell_word, some_of};
 
 pub async fn import(
@@ -28,7 +28,7 @@ pub async fn import(
     let store = records::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
     let stock = Stock::read(cluster, &store).await?;
     let mut aside = BTreeMap::new();
-    let note = |record: Record| {
+    let note = |record: ReleaseRecord| {
         aside.insert(record.header.name.clone(), Summary::of(&record));
         Ok(())
     };
@@ -48,7 +48,7 @@ pub async fn import(
     let restore = Restore::decide(file, stock, &aside, to)?;
     let new =
         Medium::BOTH.map(|medium| NewObjects { namespace: store.clone(), medium, count: restore.count_of(medium) });
-    Room::beside_lock(cluster, &store).await?.take(cluster, &new).await?;
+    QuotaRoom::beside_lock(cluster, &store).await?.take(cluster, &new).await?;
     let count = restore.missing.len();
     plan.extend((count > 0).then_some(restore));
     if plan.carry_out(cluster, console, consent).await? {
@@ -149,7 +149,7 @@ impl Restore {
         Ok(roles)
     }
 
-    fn record(&self, index: usize, role: Role) -> Result<Record> {
+    fn record(&self, index: usize, role: Role) -> Result<ReleaseRecord> {
         let (record, namespace) = (self.file.read(index)?, &self.stock.namespace);
         match role {
             Role::Live => Ok(record.placed_in(self.to, namespace)),

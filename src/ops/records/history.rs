@@ -70,11 +70,12 @@ impl History {
     /// Whether Tiller's records are still the ones that `migrate` has begun to set aside, or to give back.
     fn is_changing_hands(&self) -> bool {
         let is_same = |aside: &Header| {
-            let live = self.live.binary_search_by_key(&aside.revision(), Header::revision).ok();
-            live.is_none_or(|index| aside.was_set_aside_from(&self.live[index]))
+            let index = self.live.binary_search_by_key(&aside.revision(), Header::revision).ok()?;
+            Some(aside.was_set_aside_from(&self.live[index]))
         };
-        self.live.last().map(Header::revision) >= self.migrated.last().map(Header::revision)
-            && self.migrated.iter().all(is_same)
+        let in_both: Vec<bool> = self.migrated.iter().filter_map(is_same).collect();
+        let has_newest = self.live.last().map(Header::revision) >= self.migrated.last().map(Header::revision);
+        has_newest && !in_both.is_empty() && !in_both.contains(&false)
     }
 
     pub fn newest(&self) -> &Header {
@@ -87,5 +88,32 @@ impl History {
 
     fn revisions(&self) -> &[Header] {
         if self.live.is_empty() { &self.migrated } else { &self.live }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::testing::{record, release};
+    use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
+    use crate::release::record::Medium;
+
+    #[test]
+    fn any_record_that_migrate_did_not_see_means_diverged() {
+        let written =
+            |&(version, status): &(i32, Status)| record(Medium::ConfigMap, &release("shop", version, status, ""));
+        let aside = [(1, Superseded), (2, Deployed)]
+            .map(|revision| written(&revision).set_aside(Reason::Migrated).unwrap().header);
+        for (live, expected) in [
+            (&[][..], State::Migrated),
+            (&[(1, Superseded), (2, Deployed)], State::Helm2),
+            (&[(2, Deployed)], State::Helm2),
+            (&[(1, Failed)], State::Diverged),
+            (&[(2, Failed)], State::Diverged),
+            (&[(3, Deployed)], State::Diverged),
+        ] {
+            let headers = live.iter().map(|revision| written(revision).header).chain(aside.clone());
+            assert_eq!(History::group(headers.collect())[0].state(), expected, "{live:?}");
+        }
     }
 }

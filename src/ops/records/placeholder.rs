@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::read::kind_of;
 use crate::names::FORMAT_ANNOTATION;
-use crate::release::record::{Medium, Record};
+use crate::release::record::{Medium, ReleaseRecord};
 
 pub const PLACEHOLDER_LABEL: &str = "tillerguard.dev/placeholder";
 /// The first Kubernetes with immutable ConfigMaps and Secrets.
@@ -30,6 +30,6 @@ pub fn object(medium: Medium, namespace: &str, release: &str) -> Value {
 }
 
 /// By its content, since a label is anyone's word.
-pub fn is_one(record: &Record) -> bool {
+pub fn is_one(record: &ReleaseRecord) -> bool {
     record.payload() == Some(NOTICE.as_bytes())
 }

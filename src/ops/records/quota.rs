@@ -17,12 +17,12 @@ pub struct NewObjects {
 }
 
 /// Shares the room in several namespaces out among those who ask, in turn.
-pub struct Room {
+pub struct QuotaRoom {
     quotas: BTreeMap<String, Vec<Value>>,
     taken: BTreeMap<(String, Medium), usize>,
 }
 
-impl Room {
+impl QuotaRoom {
     /// The lock is a ConfigMap while there is room for one, and else a Secret.
     pub async fn beside_lock(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let quotas = read(cluster, namespace).await?;

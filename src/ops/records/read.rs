@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, Query, name_of, parse};
 use crate::plan::Stale;
-use crate::release::record::{Header, Medium, Record, TILLERS_OWN};
+use crate::release::record::{Header, Medium, ReleaseRecord, TILLERS_OWN};
 
 /// The selectors of what a backup holds: Tiller's records, and those that are set aside.
 pub const EVERY_RECORD: [(Medium, &str); 3] = [
@@ -47,10 +47,10 @@ pub async fn for_each(
     medium: Medium,
     namespace: &str,
     selector: &str,
-    mut visit: impl FnMut(Record) -> Result<()>,
+    mut visit: impl FnMut(ReleaseRecord) -> Result<()>,
 ) -> Result<()> {
     let query = Query { page_size: PAGE_OF_RECORDS, ..kind_of(medium).all_in(namespace).labelled(selector) };
-    cluster.for_each(query, |json| visit(Record::of(medium, &parse(json)?)?)).await
+    cluster.for_each(query, |json| visit(ReleaseRecord::of(medium, &parse(json)?)?)).await
 }
 
 /// The names that objects which are not Tiller's have taken.
@@ -61,12 +61,12 @@ pub async fn names_in_use(cluster: &Cluster, medium: Medium, namespace: &str) ->
     Ok(names)
 }
 
-pub async fn find(cluster: &Cluster, medium: Medium, namespace: &str, name: &str) -> Result<Option<Record>> {
-    cluster.get(kind_of(medium), namespace, name).await?.map(|object| Record::of(medium, &object)).transpose()
+pub async fn find(cluster: &Cluster, medium: Medium, namespace: &str, name: &str) -> Result<Option<ReleaseRecord>> {
+    cluster.get(kind_of(medium), namespace, name).await?.map(|object| ReleaseRecord::of(medium, &object)).transpose()
 }
 
 /// The record as it was listed. Fails with `Stale` if it has changed or gone since.
-pub async fn fetch(cluster: &Cluster, header: &Header) -> Result<Record> {
+pub async fn fetch(cluster: &Cluster, header: &Header) -> Result<ReleaseRecord> {
     let found = find(cluster, header.medium, &header.namespace, &header.name).await?;
     Ok(found.filter(|record| record.header == *header).ok_or_else(|| Stale(header.to_string()))?)
 }

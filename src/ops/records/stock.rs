@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::history::History;
 use super::read;
 use crate::cluster::Cluster;
-use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, Record, TILLERS_OWN};
+use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord, TILLERS_OWN};
 
 #[derive(Clone, Default)]
 pub struct Stock {
@@ -39,7 +39,7 @@ impl Stock {
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let mut stock = Self { namespace: namespace.to_owned(), ..Self::default() };
         for medium in Medium::BOTH {
-            let add = |record: Record| {
+            let add = |record: ReleaseRecord| {
                 stock.add(&record);
                 Ok(())
             };
@@ -58,7 +58,7 @@ impl Stock {
         Ok(stock)
     }
 
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &ReleaseRecord) {
         let Header { medium, name, .. } = &record.header;
         if record.payload().is_none() {
             self.taken.insert((*medium, name.clone()));
@@ -91,7 +91,7 @@ impl Pair {
 }
 
 impl Summary {
-    pub fn of(record: &Record) -> Self {
+    pub fn of(record: &ReleaseRecord) -> Self {
         Self { header: record.header.clone(), digest: record.digest(), is_immutable: record.is_immutable }
     }
 

@@ -7,10 +7,10 @@ use super::read::{find, kind_of};
 use crate::cluster::{Cluster, refusal_code};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::aside::Reason;
-use crate::release::record::{Header, Record};
+use crate::release::record::{Header, ReleaseRecord};
 
 /// Returns the record as the server now gives it. One that is there already will do, if it is the same.
-pub async fn create_verified(cluster: &Cluster, record: &Record) -> Result<Record> {
+pub async fn create_verified(cluster: &Cluster, record: &ReleaseRecord) -> Result<ReleaseRecord> {
     match cluster.create(kind_of(record.header.medium), &record.to_object()).await {
         Err(error) if refusal_code(&error) != Some(409) => {
             Err(error.context(format!("could not write {}", record.header)))
@@ -20,7 +20,7 @@ pub async fn create_verified(cluster: &Cluster, record: &Record) -> Result<Recor
 }
 
 /// The caller has just read back a copy of `over`.
-pub async fn replace_verified(cluster: &Cluster, record: &Record, over: &Header) -> Result<Record> {
+pub async fn replace_verified(cluster: &Cluster, record: &ReleaseRecord, over: &Header) -> Result<ReleaseRecord> {
     let (kind, mut object) = (kind_of(record.header.medium), record.to_object());
     object["metadata"]["uid"] = json!(over.uid);
     object["metadata"]["resourceVersion"] = json!(over.resource_version);
@@ -29,7 +29,7 @@ pub async fn replace_verified(cluster: &Cluster, record: &Record, over: &Header)
 }
 
 /// Keeps a copy where Tiller does not look. The record itself stays.
-pub async fn set_aside(cluster: &Cluster, record: &Record, reason: Reason) -> Result<Record> {
+pub async fn set_aside(cluster: &Cluster, record: &ReleaseRecord, reason: Reason) -> Result<ReleaseRecord> {
     create_verified(cluster, &record.set_aside(reason)?).await
 }
 
@@ -39,7 +39,7 @@ pub async fn delete(cluster: &Cluster, header: &Header) -> Result<()> {
     stale_on_conflict(cluster.delete(kind, &reference).await, kind, &reference)
 }
 
-async fn read_back(cluster: &Cluster, written: &Record, was_there: bool) -> Result<Record> {
+async fn read_back(cluster: &Cluster, written: &ReleaseRecord, was_there: bool) -> Result<ReleaseRecord> {
     let header = &written.header;
     let stored = find(cluster, header.medium, &header.namespace, &header.name).await?;
     let stored = stored.with_context(|| format!("{header} was gone as soon as it was written; what deletes it?"))?;

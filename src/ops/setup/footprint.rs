@@ -9,7 +9,7 @@ use crate::cluster::discovery::discover;
 use crate::cluster::{Cluster, kinds, name_of};
 use crate::names::{MOVED_LABEL, is_dns_label};
 use crate::ops::records;
-use crate::release::record::{Medium, Record, TILLERS_OWN};
+use crate::release::record::{Medium, ReleaseRecord, TILLERS_OWN};
 use crate::release::rights::{Claims, Needs, may_have_failed};
 use crate::release::served::Served;
 use crate::text::explain;
@@ -46,7 +46,7 @@ impl Footprint {
         let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}");
         let mut releases: BTreeMap<String, Reading> = BTreeMap::new();
         for (store, medium) in stores.iter().flat_map(|store| Medium::BOTH.map(|medium| (store, medium))) {
-            let add = |record: Record| {
+            let add = |record: ReleaseRecord| {
                 let (header, name) = (&record.header, record.header.release());
                 if record.payload().is_some() && !name.is_empty() {
                     let reading = releases.entry(name.to_owned()).or_default();
@@ -90,7 +90,7 @@ impl Footprint {
         Ok(footprint)
     }
 
-    fn add(&mut self, record: &Record, claims: &mut Claims, served: &Served) -> Result<()> {
+    fn add(&mut self, record: &ReleaseRecord, claims: &mut Claims, served: &Served) -> Result<()> {
         let release = match record.release() {
             // Tiller can't roll back to it either.
             Err(_) if record.header.status() != "DEPLOYED" => return Ok(()),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::access::{Access, Fit, Holdings};
+use super::access::{AccessDesign, Fit, Holdings};
 use super::made::SETUP_LABEL;
 use super::snapshot::Snapshot;
 use super::{Options, switch, template};
@@ -43,9 +43,9 @@ pub struct Granted {
 
 /// Adds the steps that make Tiller's namespaces, accounts and rights.
 pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<Granted> {
-    let access = Access::design(options, snapshot, holdings);
+    let access = AccessDesign::design(options, snapshot, holdings);
     let fit = Fit::design(options, &snapshot.footprint, holdings, &access)?;
-    let Access { objects, pull_secrets_for_pods, warnings, .. } = access;
+    let AccessDesign { objects, pull_secrets_for_pods, warnings, .. } = access;
     plan.warnings.extend(warnings);
     let mut token_secrets = 0;
     for (kind, object) in objects {
@@ -62,9 +62,9 @@ pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, holdings: 
 /// The objects and the warnings. The workload is left out: applied before the records have moved, it would hide them.
 /// Repair mode stands in for it.
 pub fn objects(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<(Vec<Value>, Vec<String>)> {
-    let access = Access::design(options, snapshot, holdings);
+    let access = AccessDesign::design(options, snapshot, holdings);
     let fit = Fit::design(options, &snapshot.footprint, holdings, &access)?;
-    let Access { objects, warnings, .. } = access;
+    let AccessDesign { objects, warnings, .. } = access;
     let mut ours = Vec::new();
     for (kind, mut object) in objects {
         let stored = holdings.stored(kind, &object);

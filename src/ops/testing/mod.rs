@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub use self::api::Api;
 pub use self::session::{Halt, Session};
 use crate::release::helm2::{Release, Status};
-use crate::release::record::{Header, Medium, Record};
+use crate::release::record::{Header, Medium, ReleaseRecord};
 use crate::testing::IMAGE;
 
 pub const TEAM: &str = "team";
@@ -21,14 +21,14 @@ pub fn release(name: &str, version: i32, status: Status, manifest: &str) -> Rele
     release
 }
 
-pub fn record(medium: Medium, release: &Release) -> Record {
+pub fn record(medium: Medium, release: &Release) -> ReleaseRecord {
     let Release { name, version, .. } = release;
     let labels =
         json!({"OWNER": "TILLER", "NAME": name, "VERSION": version.to_string(), "STATUS": release.status().name()});
     let name = format!("{name}.v{version}");
     let metadata = json!({"name": name, "namespace": TEAM, "uid": format!("{medium} {name}"), "labels": labels});
     let content = [("release".to_owned(), release.pack().into_bytes())].into();
-    Record { header: Header::of(medium, &json!({"metadata": metadata})), content, is_immutable: false }
+    ReleaseRecord { header: Header::of(medium, &json!({"metadata": metadata})), content, is_immutable: false }
 }
 
 /// As a plain `helm init` makes it.

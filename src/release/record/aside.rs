@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Header, Medium, Pairs, Record};
+use super::{Header, Medium, Pairs, ReleaseRecord};
 use crate::names::FORMAT_ANNOTATION;
 use crate::pki::fingerprint;
 
@@ -43,7 +43,7 @@ impl Header {
     }
 }
 
-impl Record {
+impl ReleaseRecord {
     /// Its name depends on all that it holds, so a second run arrives at the same Secret and no other record does.
     pub fn set_aside(&self, reason: Reason) -> Result<Self> {
         let Header { medium, namespace, .. } = &self.header;

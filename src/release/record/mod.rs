@@ -36,7 +36,7 @@ pub enum Medium {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct ReleaseRecord {
     pub header: Header,
     pub content: BTreeMap<String, Vec<u8>>,
     pub is_immutable: bool,
@@ -70,7 +70,7 @@ impl Medium {
     }
 }
 
-impl Record {
+impl ReleaseRecord {
     pub fn of(medium: Medium, object: &Value) -> Result<Self> {
         let header = Header::of(medium, object);
         let mut content = BTreeMap::new();
@@ -134,7 +134,7 @@ impl Record {
     pub fn stands_in_for(&self, other: &Self) -> bool {
         let revision = |record: &Self| {
             let mut release = record.release().ok().filter(|_| record.content.len() == 1)?;
-            let (info, state) = (&mut release.info, helm2::State::default());
+            let (info, state) = (&mut release.info, helm2::StatusReport::default());
             (info.deleted, info.description, info.state.code, info.state.last_tests) =
                 (None, Vec::new(), 0, state.last_tests);
             release.hooks.iter_mut().for_each(|hook| hook.last_run = None);

@@ -13,7 +13,7 @@ use k8s_openapi::ByteString;
 use super::{ApiCall, MAX_BODY_BYTES, Shared};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::Origin;
-use crate::ledger::resource::{API_VERSION, ClientCertificate, KIND, Status};
+use crate::ledger::resource::{API_VERSION, CertificateStatus, ClientCertificate, KIND};
 use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest, bundle};
 use crate::server::Refusal;
@@ -99,7 +99,7 @@ async fn preview(
     call: &ApiCall,
     namespace: &NamespaceId,
     serial: Option<&str>,
-) -> Result<Status> {
+) -> Result<CertificateStatus> {
     let ca = backend.lineage(namespace).await?.map(|lineage| ByteString(bundle(lineage.server_authorities()).into()));
     let records = if serial.is_some() { backend.records(Some(namespace)).await? } else { Vec::new() };
     let own =
@@ -110,5 +110,5 @@ async fn preview(
         .unwrap_or_default();
     let restart = backend.pending_restart(namespace).await;
     let (restart_pending, restart_blocked) = (restart.is_some(), restart.and_then(|restart| restart.blocked));
-    Ok(Status { ca, username: call.user.name.clone(), restart_pending, restart_blocked, ..status })
+    Ok(CertificateStatus { ca, username: call.user.name.clone(), restart_pending, restart_blocked, ..status })
 }

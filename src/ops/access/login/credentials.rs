@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::doors;
 use crate::cluster::Cluster;
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::pki::Certificate;
 use crate::plan::Console;
 use crate::text::explain;
@@ -33,7 +33,7 @@ impl Credentials {
     }
 
     /// Whether these are for the Tiller whose signer gave `preview`.
-    pub fn is_recognised_by(&self, preview: &Status) -> bool {
+    pub fn is_recognised_by(&self, preview: &CertificateStatus) -> bool {
         !preview.serial.is_empty() || self.shares_a_ca_with(&doors::authorities(preview))
     }
 

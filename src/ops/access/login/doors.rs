@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, kinds, name_of, refusal_code, wait_for};
 use crate::json::{items, text};
-use crate::ledger::resource::{ClientCertificate, NO_BACKUP_LABEL, SIGNER_PREFIX, Spec, Status};
+use crate::ledger::resource::{CertificateStatus, ClientCertificate, NO_BACKUP_LABEL, SIGNER_PREFIX, Spec};
 use crate::pki::{Certificate, KeyAlgorithm, bundle, new_request};
 use crate::plan::Console;
 
@@ -17,13 +17,13 @@ const SHORTEST_BY_CSR: Duration = Duration::from_mins(10);
 const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Who we are to the signer, which CA serves, and how `held` stands if it is ours. Nothing is issued.
-pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<Status> {
+pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<CertificateStatus> {
     let mut object = ClientCertificate::new(namespace, Spec::for_request(&new_request(KeyAlgorithm::P256)?.1, None));
     object.metadata.name = held.map(Certificate::serial).filter(|serial| serial.len() == 32);
     read_reply(namespace, cluster.try_out(kinds::CLIENT_CERTIFICATE, &json!(object)).await)
 }
 
-pub fn authorities(preview: &Status) -> Vec<u8> {
+pub fn authorities(preview: &CertificateStatus) -> Vec<u8> {
     preview.ca.clone().unwrap_or_default().0
 }
 
@@ -75,7 +75,7 @@ pub async fn csr_takes_a_lifetime(cluster: &Cluster, lifetime: Option<Duration>)
     Ok(version >= 22)
 }
 
-fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<Status> {
+fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<CertificateStatus> {
     let error = match reply {
         Ok(reply) => return Ok(serde_json::from_value(reply["status"].clone())?),
         Err(error) => error,

@@ -16,7 +16,7 @@ pub use self::credentials::Credentials;
 pub use self::helm::helm_variables;
 pub use self::home::Home;
 use crate::cluster::Cluster;
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::pki::{Certificate, Identity, KeyAlgorithm, new_request};
 use crate::plan::{Consent, Console};
 
@@ -129,7 +129,7 @@ impl Application {
 }
 
 /// Whole, on record as this user's and not revoked, and not yet in the last third of its life.
-fn is_good(held: &Credentials, preview: Option<&Status>) -> bool {
+fn is_good(held: &Credentials, preview: Option<&CertificateStatus>) -> bool {
     let is_fresh = |certificate: &Certificate| Timestamp::now() < certificate.not_after - certificate.lifetime() / 3;
     Identity::from_pem(&held.certificate, &held.key).is_ok_and(|identity| is_fresh(&identity.certificate))
         && preview.map_or(!held.ca.is_empty(), |preview| {

@@ -11,7 +11,7 @@ use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, is_ready}
 use crate::cluster::{Cluster, annotation, kinds, name_of};
 use crate::json::text;
 use crate::ledger::record::Origin;
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION, pods_with_our_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::Certificate;
@@ -28,7 +28,7 @@ pub struct Ban {
 }
 
 impl Ban {
-    pub fn of(certificates: &[Status], now: Timestamp) -> Self {
+    pub fn of(certificates: &[CertificateStatus], now: Timestamp) -> Self {
         let unended = certificates.iter().filter(|status| status.not_after > Some(now));
         Self {
             names: unended.flat_map(|status| [status.issuer.clone(), status.serial.clone()]).collect(),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::steps::{Failures, RevokeCertificate};
 use super::whom::{Whom, unknown_serial};
 use crate::cluster::{Right, kinds, refusal_code, wait_for};
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::ops::access::ledger::Ledger;
 use crate::ops::access::restart::{Ban, Outlook, Patience};
 use crate::plan::{Run, Step};
@@ -27,7 +27,7 @@ pub struct FollowUp {
     /// Of each user, at their last request.
     pub groups: BTreeMap<String, Vec<String>>,
     /// Each Tiller, with the certificates that were to be revoked there.
-    pub tillers: Vec<(Outlook, Vec<Status>)>,
+    pub tillers: Vec<(Outlook, Vec<CertificateStatus>)>,
     pub patience: Patience,
     pub names_namespace: bool,
     pub failures: Failures,
@@ -54,7 +54,7 @@ impl Step for FollowUp {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let settle = async |(outlook, planned): &(Outlook, Vec<Status>)| {
+        let settle = async |(outlook, planned): &(Outlook, Vec<CertificateStatus>)| {
             let targets = self.failures.note(&outlook.namespace, self.catch_up(run, &outlook.namespace, planned).await);
             // So that no Tiller's cut waits for another's restart. `enforce` tries again, and reports a failure.
             if self.names_namespace
@@ -69,7 +69,7 @@ impl Step for FollowUp {
             }
         };
         stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &settle).await;
-        let enforce = async |(outlook, _): &(Outlook, Vec<Status>)| {
+        let enforce = async |(outlook, _): &(Outlook, Vec<CertificateStatus>)| {
             let outcome = self.failures.note(&outlook.namespace, self.enforce(run, outlook).await);
             if let Some(outcome) = outcome.flatten().filter(|_| !self.failures.has(&outlook.namespace)) {
                 let place = if self.names_namespace { format!("{}: ", outlook.namespace) } else { String::new() };
@@ -93,10 +93,15 @@ impl FollowUp {
     }
 
     /// Revokes what was issued or logged out after our last look. Returns the targets as they stood.
-    async fn catch_up(&self, run: &Run<'_>, namespace: &str, planned: &[Status]) -> Result<Vec<Status>> {
+    async fn catch_up(
+        &self,
+        run: &Run<'_>,
+        namespace: &str,
+        planned: &[CertificateStatus],
+    ) -> Result<Vec<CertificateStatus>> {
         let listed = self.ledger.list(&run.cluster, namespace, |_| ()).await?;
         let targets = self.whom.targets(&listed.into_iter().map(|found| found.status).collect::<Vec<_>>());
-        let has_slipped_away = |status: &&Status| {
+        let has_slipped_away = |status: &&CertificateStatus| {
             !self.whom.users.contains(&status.username)
                 && status.not_after > Some(Timestamp::now())
                 && targets.iter().all(|target| target.serial != status.serial)

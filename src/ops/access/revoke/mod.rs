@@ -21,7 +21,7 @@ use super::{grant, scope};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, refusal_code};
 use crate::ledger::record::Origin;
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::plan::objects::Delete;
 use crate::plan::{Consent, Console, Plan, Step};
 use crate::text::explain;
@@ -37,7 +37,7 @@ pub struct RevokeOrder {
 struct Standing {
     outlook: Outlook,
     /// Oldest first.
-    certificates: Vec<Status>,
+    certificates: Vec<CertificateStatus>,
     /// The bindings that `grant` made for the users.
     grants: Vec<(Kind, Value)>,
 }
@@ -86,7 +86,7 @@ impl RevokeOrder {
         let mut standings = Vec::new();
         for namespace in namespaces {
             let own = all.iter().filter(|found| found.namespace() == namespace);
-            let certificates: Vec<Status> = own.map(|found| found.status.clone()).collect();
+            let certificates: Vec<CertificateStatus> = own.map(|found| found.status.clone()).collect();
             let grants = self.grants(cluster, &namespace).await;
             let grants =
                 if self.is_everywhere() { failures.note(&namespace, grants).unwrap_or_default() } else { grants? };
@@ -116,7 +116,7 @@ impl RevokeOrder {
         let (mut tillers, mut imported) = (Vec::new(), Vec::new());
         for Standing { outlook, certificates, grants } in standings {
             let (namespace, targets) = (&outlook.namespace, self.whom.targets(&certificates));
-            let live: Vec<Status> = targets.iter().filter(|status| !status.revoked).cloned().collect();
+            let live: Vec<CertificateStatus> = targets.iter().filter(|status| !status.revoked).cloned().collect();
             if !live.is_empty() {
                 notices.extend(outlook.notice(&Ban::of(&live, Timestamp::now()), self.patience));
             }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 
 use crate::cluster::{Cluster, Right};
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::ops::access::ledger::Ledger;
 use crate::plan::{Run, Step};
 
@@ -38,7 +38,7 @@ impl Failures {
 pub struct RevokeCertificate {
     pub ledger: Ledger,
     pub namespace: String,
-    pub status: Status,
+    pub status: CertificateStatus,
     pub names_namespace: bool,
 }
 

@@ -4,13 +4,20 @@ use serde_json::json;
 
 use super::*;
 
-fn certificate(serial: &str, username: &str, issuer: &str) -> Status {
+fn certificate(serial: &str, username: &str, issuer: &str) -> CertificateStatus {
     let door = if username.is_empty() { Origin::Import } else { Origin::Api };
     let [serial, username, issuer] = [serial, username, issuer].map(str::to_owned);
-    Status { serial, username, issuer, door, not_after: Some(Timestamp::MAX), ..Status::default() }
+    CertificateStatus {
+        serial,
+        username,
+        issuer,
+        door,
+        not_after: Some(Timestamp::MAX),
+        ..CertificateStatus::default()
+    }
 }
 
-fn standing(namespace: &str, certificates: Vec<Status>) -> Standing {
+fn standing(namespace: &str, certificates: Vec<CertificateStatus>) -> Standing {
     let mut outlook = Outlook::default();
     outlook.namespace = namespace.into();
     let grant = (kinds::ROLE_BINDING, kinds::ROLE_BINDING.object(namespace, "grant", json!({})));
@@ -29,7 +36,7 @@ fn decide(namespace: &str, users: &[&str], serials: &[&str], standings: Vec<Stan
 
 #[test]
 fn every_tiller_is_told_before_any_is_awaited_and_the_grant_goes_first() {
-    let revoked = Status { revoked: true, ..certificate("4", "ann", "k") };
+    let revoked = CertificateStatus { revoked: true, ..certificate("4", "ann", "k") };
     let first = standing("a", vec![certificate("1", "ann", "k"), certificate("2", "kept", "k"), revoked]);
     let plan =
         decide("", &["ann", "bob"], &[], vec![first, standing("b", vec![certificate("3", "bob", "l")])]).unwrap();

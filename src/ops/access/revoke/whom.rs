@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::ledger::record::Origin;
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::ops::access::grant;
 
 #[derive(Clone, Default)]
@@ -31,10 +31,11 @@ impl Whom {
 
     /// Of one namespace's certificates. Those already revoked are among them, so that a second run waits for what the
     /// first one recorded.
-    pub fn targets(&self, all: &[Status]) -> Vec<Status> {
-        let is_named = |status: &Status| self.users.contains(&status.username) || self.serials.contains(&status.serial);
+    pub fn targets(&self, all: &[CertificateStatus]) -> Vec<CertificateStatus> {
+        let is_named =
+            |status: &CertificateStatus| self.users.contains(&status.username) || self.serials.contains(&status.serial);
         // A person may hold a certificate from before the import, and a retired CA takes those with it anyway.
-        let goes_along = |status: &Status| {
+        let goes_along = |status: &CertificateStatus| {
             status.door == Origin::Import
                 && (!self.users.is_empty() || all.iter().any(|other| is_named(other) && other.issuer == status.issuer))
         };

@@ -11,7 +11,7 @@ use crate::cluster::kinds::Kind;
 use crate::cluster::{Cluster, annotation, name_of, namespace_of};
 use crate::json::text;
 use crate::ledger::record::Record;
-use crate::ledger::resource::Status;
+use crate::ledger::resource::CertificateStatus;
 use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::ledger::trust;
 use crate::names::TLS_SECRET;
@@ -28,7 +28,7 @@ const FIRST_WRITE: Duration = Duration::from_secs(20);
 
 /// What a namespace's Secret should follow from.
 pub struct Basis<'a> {
-    pub revoked: Vec<Status>,
+    pub revoked: Vec<CertificateStatus>,
     /// `None` when they can't be read.
     pub authorities: Option<(Lineage, Vec<Record>)>,
     pub tillers: Vec<&'a TillerWorkload>,

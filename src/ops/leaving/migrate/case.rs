@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::context::Surroundings;
-use super::successor::{Fit, Successor};
+use super::successor::{Likeness, Successor};
 use crate::cluster::{Cluster, kinds};
 use crate::names::is_dns_label;
 use crate::ops::records::{self, History, State};
 use crate::release::helm2::{Release, Status};
-use crate::release::record::{Header, Record};
+use crate::release::record::{Header, ReleaseRecord};
 
 const AT_ONCE: usize = 3;
 
@@ -20,12 +20,12 @@ pub struct Case {
     /// The release's own: that of its newest revision.
     pub namespace: String,
     /// Oldest first. Empty until `read_revisions`.
-    pub sources: Vec<Source>,
+    pub sources: Vec<SourceRevision>,
     pub successors: Vec<Successor>,
 }
 
 /// One revision.
-pub struct Source {
+pub struct SourceRevision {
     /// The record that Tiller sees or, failing that, the one that is set aside.
     pub header: Header,
     pub digest: String,
@@ -39,7 +39,7 @@ impl Case {
         let namespace = open_record(&context.cluster, newest).await?.1.namespace;
         ensure!(is_dns_label(&namespace), "{newest} names no valid namespace");
         let successors = context.helm3_records(&namespace, &history.name).await?;
-        let successors = successors.into_iter().map(|header| Successor { header, fit: Fit::Foreign }).collect();
+        let successors = successors.into_iter().map(|header| Successor { header, fit: Likeness::Foreign }).collect();
         Ok(Self { history: history.clone(), namespace, sources: Vec::new(), successors })
     }
 
@@ -59,7 +59,7 @@ impl Case {
     pub async fn read_revisions<T>(
         &mut self,
         cluster: &Cluster,
-        visit: impl AsyncFn(Record, Release) -> Result<T>,
+        visit: impl AsyncFn(ReleaseRecord, Release) -> Result<T>,
     ) -> Result<Vec<T>> {
         let read = async |header: &Header| {
             let (record, release) = open_record(cluster, header).await?;
@@ -69,7 +69,7 @@ impl Case {
             }
             let (digest, status, namespace) = (record.digest(), release.status(), release.namespace.clone());
             let made = visit(record, release).await.with_context(|| format!("revision {}", header.revision()))?;
-            anyhow::Ok((Source { header: header.clone(), digest, status, namespace }, successor, made))
+            anyhow::Ok((SourceRevision { header: header.clone(), digest, status, namespace }, successor, made))
         };
         let all: Vec<_> =
             stream::iter(by_revision(&self.history).into_values()).map(read).buffered(AT_ONCE).try_collect().await?;
@@ -85,17 +85,17 @@ impl Case {
         Ok(results)
     }
 
-    pub fn newest(&self) -> &Source {
+    pub fn newest(&self) -> &SourceRevision {
         self.sources.last().expect("its revisions have been read")
     }
 
     /// Whether a run has begun to hand it over, or back, and not finished.
     pub fn is_unfinished(&self) -> bool {
-        let has = |fit: Fit| self.successors.iter().any(|successor| successor.fit == fit);
+        let has = |fit: Likeness| self.successors.iter().any(|successor| successor.fit == fit);
         // Helm 3 does not refuse to roll a pending release back, and has then taken it over.
         let newest = self.successors.iter().max_by_key(|successor| successor.revision());
-        let is_taken_over = newest.is_some_and(|newest| newest.fit == Fit::Foreign);
-        (has(Fit::StandIn) && !is_taken_over) || (self.lacks_newest() && !has(Fit::Foreign))
+        let is_taken_over = newest.is_some_and(|newest| newest.fit == Likeness::Foreign);
+        (has(Likeness::StandIn) && !is_taken_over) || (self.lacks_newest() && !has(Likeness::Foreign))
     }
 
     pub fn successor(&self, revision: u32) -> Option<&Successor> {
@@ -135,7 +135,7 @@ fn by_revision(history: &History) -> BTreeMap<u32, &Header> {
 }
 
 /// The record as Tiller wrote it, and what it holds.
-pub async fn open_record(cluster: &Cluster, header: &Header) -> Result<(Record, Release)> {
+pub async fn open_record(cluster: &Cluster, header: &Header) -> Result<(ReleaseRecord, Release)> {
     let stored = records::fetch(cluster, header).await?;
     let release = stored.release()?;
     let record = if header.is_tillers() { stored } else { stored.taken_back()? };

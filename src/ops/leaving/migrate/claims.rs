@@ -20,7 +20,7 @@ const AT_ONCE: usize = 6;
 type Owner = (String, String);
 
 #[derive(Default)]
-pub struct Claims {
+pub struct Ownership {
     /// By the deployed revisions that Helm 2 still has.
     objects: BTreeMap<ObjectKey, Vec<Owner>>,
     /// The Tillers whose migrated releases have this namespace and name in Helm 3.
@@ -31,7 +31,7 @@ pub struct Claims {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct ObjectKey([String; 4]);
 
-impl Claims {
+impl Ownership {
     /// Of every Tiller that the user may look at. What can't be read claims nothing.
     pub async fn read(context: &Surroundings, chosen: &[History]) -> Result<Self> {
         let (cluster, mut claims) = (&context.cluster, Self::default());

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 
-use super::case::{Case, Source, open_record};
+use super::case::{Case, SourceRevision, open_record};
 use super::context::Surroundings;
 use super::marks::{self, Marking};
 use super::step::{Change, for_all};
-use super::successor::{self, Fit, stand_in};
+use super::successor::{self, Likeness, stand_in};
 use crate::cluster::{Cluster, Right, kinds, unless_untestable};
 use crate::ops::conversion::Converter;
 use crate::ops::records::quota::NewObjects;
@@ -55,7 +55,7 @@ impl Handback {
         Ok(Some(Self { case, to, markings, placeholders }))
     }
 
-    fn set_aside(&self) -> impl DoubleEndedIterator<Item = &Source> {
+    fn set_aside(&self) -> impl DoubleEndedIterator<Item = &SourceRevision> {
         self.case.sources.iter().filter(|source| !source.header.is_tillers())
     }
 
@@ -64,7 +64,7 @@ impl Handback {
         let Case { history, namespace, successors, .. } = &self.case;
         if let Some(there) = successors
             .iter()
-            .filter(|successor| successor.fit == Fit::StandIn)
+            .filter(|successor| successor.fit == Likeness::StandIn)
             .max_by_key(|successor| successor.revision())
         {
             return Ok(there.header.clone());
@@ -84,7 +84,7 @@ impl Handback {
         Ok(written)
     }
 
-    async fn restore(&self, cluster: &Cluster, source: &Source) -> Result<()> {
+    async fn restore(&self, cluster: &Cluster, source: &SourceRevision) -> Result<()> {
         let record = open_record(cluster, &source.header).await?.0;
         records::create_verified(cluster, &record.placed_in(self.to, &self.case.history.tiller_namespace))
             .await
@@ -105,7 +105,8 @@ impl Handback {
 fn ensure_unused(case: &Case) -> Result<()> {
     case.ensure_not_diverged()?;
     let (name, namespace) = (&case.history.name, &case.namespace);
-    let is_as_written = |fit: Fit| fit == Fit::Untouched || (case.is_unfinished() && fit != Fit::Foreign);
+    let is_as_written =
+        |fit: Likeness| fit == Likeness::Untouched || (case.is_unfinished() && fit != Likeness::Foreign);
     ensure!(!case.successors.is_empty(), "Helm 3 has uninstalled it, so Tiller's records no longer describe anything");
     ensure!(
         case.successors.iter().all(|successor| is_as_written(successor.fit))
@@ -179,7 +180,7 @@ impl Change for Handback {
         for_all(&self.markings, async |marking| marking.apply(cluster).await).await?;
 
         // The newest goes first, so Tiller never takes an old revision for current.
-        let (first, mut later): (Vec<&Source>, Vec<&Source>) =
+        let (first, mut later): (Vec<&SourceRevision>, Vec<&SourceRevision>) =
             self.set_aside().partition(|source| source.header.revision() == 1);
         for_all(later.pop(), async |source| self.restore(cluster, source).await).await?;
         for_all(later, async |source| self.restore(cluster, source).await).await?;

@@ -45,7 +45,7 @@ pub async fn migrate(
     consent: Consent,
 ) -> Result<usize> {
     let (context, histories) = open(cluster, selection).await?;
-    let claims = claims::Claims::read(&context, &histories).await?;
+    let claims = claims::Ownership::read(&context, &histories).await?;
     let read = async |history: &History| Handover::read(&context, &claims, history, selection.history).await;
     let (mut plan, refused, handovers) = decide(&context, &histories, read, console).await?;
     if context.minor_version < placeholder::IMMUTABLE_SINCE && !handovers.is_empty() {
@@ -126,7 +126,7 @@ async fn decide<C: Change>(
     drop(bar);
 
     let (mut plan, mut refused, mut changes) = (Plan::listed(&context.namespace), 0, Vec::new());
-    let mut room = records::quota::Room::beside_lock(&context.cluster, &context.namespace).await?;
+    let mut room = records::quota::QuotaRoom::beside_lock(&context.cluster, &context.namespace).await?;
     for (history, outcome) in histories.iter().zip(outcomes) {
         let admitted = async {
             let Some(change) = outcome? else { return Ok(None) };

@@ -13,12 +13,12 @@ use crate::release::record::{Header, Medium};
 #[derive(Clone, Debug)]
 pub struct Successor {
     pub header: Header,
-    pub fit: Fit,
+    pub fit: Likeness,
 }
 
 /// Decided by the decoded content of both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
+pub enum Likeness {
     StandIn,
     Untouched,
     /// The same revision, whose status one side has changed since.
@@ -35,10 +35,10 @@ impl Successor {
     pub async fn compare(&mut self, cluster: &Cluster, release: &Release) -> Result<()> {
         let stored = records::fetch(cluster, &self.header).await?;
         self.fit = match Helm3Record::of_secret(&stored.to_object()) {
-            Ok(record) if record.is_untouched_copy_of(&stand_in(release.clone())) => Fit::StandIn,
-            Ok(record) if record.is_untouched_copy_of(release) => Fit::Untouched,
-            Ok(record) if record.is_revision(release) => Fit::Changed,
-            _ => Fit::Foreign,
+            Ok(record) if record.is_untouched_copy_of(&stand_in(release.clone())) => Likeness::StandIn,
+            Ok(record) if record.is_untouched_copy_of(release) => Likeness::Untouched,
+            Ok(record) if record.is_revision(release) => Likeness::Changed,
+            _ => Likeness::Foreign,
         };
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::cluster::{label, name_of};
 use crate::ops::records::kind_of;
 use crate::ops::testing::{Api, Halt, Session, TEAM, record, release, tiller_deployment};
 use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
-use crate::release::record::{Medium, Record};
+use crate::release::record::{Medium, ReleaseRecord};
 
 const MANIFEST: &str = "{apiVersion: v1, kind: Service, metadata: {name: web}}";
 const STATUSES: [Status; 4] = [Superseded, Deployed, Failed, Failed];
@@ -64,9 +64,9 @@ impl Scene {
         self.0.lock().unwrap().all(plural)
     }
 
-    fn records(&self) -> Vec<Record> {
+    fn records(&self) -> Vec<ReleaseRecord> {
         let of = |medium| {
-            self.all(kind_of(medium).plural).into_iter().map(move |object| Record::of(medium, &object).unwrap())
+            self.all(kind_of(medium).plural).into_iter().map(move |object| ReleaseRecord::of(medium, &object).unwrap())
         };
         Medium::BOTH.into_iter().flat_map(of).collect()
     }
@@ -87,7 +87,7 @@ impl Scene {
     }
 
     fn assert_is_safe(&self, written: &BTreeMap<u32, String>) {
-        let stored: BTreeSet<String> = self.records().iter().map(Record::digest).collect();
+        let stored: BTreeSet<String> = self.records().iter().map(ReleaseRecord::digest).collect();
         assert!(written.values().all(|digest| stored.contains(digest)), "a record is lost");
         let (tillers, helms) = (self.tillers(), self.helms());
         assert!(tillers.is_empty() || tillers.last_key_value() == written.last_key_value(), "Tiller sees {tillers:?}");

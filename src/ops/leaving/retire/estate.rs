@@ -17,7 +17,7 @@ use crate::ops::records::{self, EVERY_RECORD, History, Sight, State, Summary, pl
 use crate::ops::setup::MadeObjects;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
-use crate::release::record::{Header, Medium, Record};
+use crate::release::record::{Header, Medium, ReleaseRecord};
 use crate::text::{explain, some_of};
 
 #[derive(Default)]
@@ -86,14 +86,14 @@ impl Estate {
                 .push(format!("could not check that no Tiller in another namespace keeps its releases in {store}")),
         }
         for (medium, selector) in EVERY_RECORD {
-            let add = |record: Record| {
+            let add = |record: ReleaseRecord| {
                 self.records.extend(record.payload().map(|_| Summary::of(&record)));
                 Ok(())
             };
             records::for_each(cluster, medium, store, selector, add).await?;
         }
         for medium in Medium::BOTH {
-            let add = |record: Record| {
+            let add = |record: ReleaseRecord| {
                 self.placeholders.extend(placeholder::is_one(&record).then_some(record.header));
                 Ok(())
             };

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{Access, Holdings, object_name};
+use super::{AccessDesign, Holdings, object_name};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::{contains, role_and_binding};
 use crate::cluster::{Cluster, Right, label, name_of, namespace_of, refusal_code};
@@ -61,7 +61,12 @@ impl Fitted {
 }
 
 impl Fit {
-    pub fn design(options: &Options, footprint: &Footprint, holdings: &Holdings, access: &Access) -> Result<Self> {
+    pub fn design(
+        options: &Options,
+        footprint: &Footprint,
+        holdings: &Holdings,
+        access: &AccessDesign,
+    ) -> Result<Self> {
         let (tiller, mut fit) = (&options.namespace, Self::default());
         if !options.fit_releases {
             return Ok(fit);

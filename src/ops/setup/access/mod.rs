@@ -21,7 +21,7 @@ use crate::release::rights::{Permission, ordinary_rules};
 use crate::text::some_of;
 use crate::tiller::{STORAGE_VERBS, service_account};
 
-pub struct Access {
+pub struct AccessDesign {
     /// In the order of their making.
     pub objects: Vec<(Kind, Value)>,
     /// Tiller's accounts.
@@ -31,7 +31,7 @@ pub struct Access {
     pub warnings: Vec<String>,
 }
 
-impl Access {
+impl AccessDesign {
     pub fn design(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Self {
         let Snapshot { namespace, store, .. } = snapshot;
         let resource_namespaces = resource_namespaces(options, snapshot, holdings);

@@ -10,7 +10,7 @@ use crate::names::MOVED_LABEL;
 use crate::ops::records::kind_of;
 use crate::ops::testing::{Api, TEAM, record, release, tiller_deployment};
 use crate::release::helm2::Status;
-use crate::release::record::{Medium, ORIGINAL_ANNOTATION, Record};
+use crate::release::record::{Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
 
 pub struct World {
     pub api: Arc<Mutex<Api>>,
@@ -19,7 +19,7 @@ pub struct World {
     history: Vec<String>,
 }
 
-fn entry(record: &Record) -> (String, String) {
+fn entry(record: &ReleaseRecord) -> (String, String) {
     (record.header.name.clone(), record.digest())
 }
 
@@ -53,9 +53,11 @@ impl World {
         for record in self.revisions(medium, name) {
             // A run that was killed may have left a copy that its original knows nothing of. Purging that purges nothing.
             let original = self.find(medium.other(), &record.header.name);
-            let is_half_made = record.header.is_moved()
-                && original
-                    .is_some_and(|original| original.header.annotation(ORIGINAL_ANNOTATION) != record.header.uid);
+            let is_half_made = original.is_some_and(|original| {
+                let is_handed_over =
+                    original.header.is_moved() || original.header.annotation(ORIGINAL_ANNOTATION) == record.header.uid;
+                !is_handed_over && original.digest() == record.digest()
+            });
             if !is_half_made {
                 self.written.remove(&entry(&record));
             }
@@ -88,7 +90,7 @@ impl World {
     /// Does what a refusal asks of someone who knows what Tiller did.
     pub fn follow_advice(&mut self, message: &str) {
         self.log(format!("  {message}"));
-        let is_named = |record: &Record| {
+        let is_named = |record: &ReleaseRecord| {
             message.split([' ', ',', ';']).any(|word| word.trim_end_matches('.') == record.header.name)
         };
         for mut record in
@@ -150,29 +152,29 @@ impl World {
         self.api.lock().unwrap().all("deployments").remove(0)
     }
 
-    fn records(&self, medium: Medium) -> Vec<Record> {
+    fn records(&self, medium: Medium) -> Vec<ReleaseRecord> {
         let objects = self.api.lock().unwrap().all(kind_of(medium).plural);
         objects
             .iter()
-            .map(|object| Record::of(medium, object).unwrap())
+            .map(|object| ReleaseRecord::of(medium, object).unwrap())
             .filter(|record| record.header.is_tillers())
             .collect()
     }
 
-    fn revisions(&self, medium: Medium, release: &str) -> Vec<Record> {
+    fn revisions(&self, medium: Medium, release: &str) -> Vec<ReleaseRecord> {
         self.records(medium).into_iter().filter(|record| record.header.release() == release).collect()
     }
 
-    fn find(&self, medium: Medium, name: &str) -> Option<Record> {
+    fn find(&self, medium: Medium, name: &str) -> Option<ReleaseRecord> {
         self.records(medium).into_iter().find(|record| record.header.name == name)
     }
 
-    fn write(&mut self, record: &Record) {
+    fn write(&mut self, record: &ReleaseRecord) {
         self.written.insert(entry(record));
         self.api.lock().unwrap().put(kind_of(record.header.medium).plural, record.to_object());
     }
 
-    fn delete(&self, record: &Record) {
+    fn delete(&self, record: &ReleaseRecord) {
         self.api.lock().unwrap().remove(kind_of(record.header.medium).plural, TEAM, &record.header.name);
     }
 }

@@ -12,7 +12,7 @@ use crate::ops::restart::{Stop, TemplateChange};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::aside::Reason;
-use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, Record};
+use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
 use crate::text::some_of;
 
 pub struct Move {
@@ -105,7 +105,7 @@ impl Move {
         })
     }
 
-    async fn copy_of(&self, cluster: &Cluster, source: &Summary) -> Result<Record> {
+    async fn copy_of(&self, cluster: &Cluster, source: &Summary) -> Result<ReleaseRecord> {
         let mut copy = records::fetch(cluster, &source.header).await?.placed_in(self.to, &self.stock.namespace);
         copy.header.labels.insert(MOVED_LABEL.into(), "true".into());
         copy.header.annotations.insert(DIGEST_ANNOTATION.into(), source.digest.clone());

@@ -5,26 +5,26 @@ use crate::ops::records::{Sight, Stock};
 use crate::ops::testing::{TEAM, record, release};
 use crate::release::helm2::Status;
 use crate::release::record::Medium::{ConfigMap, Secret};
-use crate::release::record::{DIGEST_ANNOTATION, Medium, ORIGINAL_ANNOTATION, Record};
+use crate::release::record::{DIGEST_ANNOTATION, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
 
-fn live(medium: Medium, manifest: &str) -> Record {
+fn live(medium: Medium, manifest: &str) -> ReleaseRecord {
     record(medium, &release("shop", 1, Status::Deployed, manifest))
 }
 
-fn moved(mut record: Record) -> Record {
+fn moved(mut record: ReleaseRecord) -> ReleaseRecord {
     record.header.labels.insert(MOVED_LABEL.into(), "true".into());
     record.header.annotations.insert(DIGEST_ANNOTATION.into(), record.digest());
     record
 }
 
-fn copied(mut record: Record) -> Record {
+fn copied(mut record: ReleaseRecord) -> ReleaseRecord {
     let original = live(record.header.medium.other(), "").header.uid;
     let digest = record.digest();
     record.header.annotations.extend([(ORIGINAL_ANNOTATION.into(), original), (DIGEST_ANNOTATION.into(), digest)]);
     record
 }
 
-fn stock(records: &[Record]) -> Stock {
+fn stock(records: &[ReleaseRecord]) -> Stock {
     let mut stock = Stock { namespace: TEAM.into(), ..Stock::default() };
     for record in records {
         stock.add(record);
@@ -48,7 +48,7 @@ fn verdict(stock: &Stock) -> &'static str {
 
 #[test]
 fn each_pair_of_records_gets_its_transfer() {
-    let immutable = |record: Record| Record { is_immutable: true, ..record };
+    let immutable = |record: ReleaseRecord| ReleaseRecord { is_immutable: true, ..record };
     for (records, expected) in [
         (vec![live(ConfigMap, "a")], "copy"),
         (vec![moved(live(ConfigMap, "a"))], "nothing"),
@@ -71,13 +71,13 @@ fn each_pair_of_records_gets_its_transfer() {
 
 #[test]
 fn a_stale_copy_that_was_edited_is_not_overwritten() {
-    let edited = Record { content: live(Secret, "edited").content, ..moved(live(Secret, "b")) };
+    let edited = ReleaseRecord { content: live(Secret, "edited").content, ..moved(live(Secret, "b")) };
     assert_eq!(verdict(&stock(&[live(ConfigMap, "a"), edited])), "conflict");
 }
 
 #[test]
 fn an_object_with_no_release_is_neither_moved_nor_overwritten() {
-    let impostor = |medium| Record { content: [("notes".into(), b"mine".into())].into(), ..live(medium, "") };
+    let impostor = |medium| ReleaseRecord { content: [("notes".into(), b"mine".into())].into(), ..live(medium, "") };
     assert_eq!(verdict(&stock(&[impostor(ConfigMap)])), "nothing");
     assert_eq!(verdict(&stock(&[live(ConfigMap, "a"), impostor(Secret)])), "conflict");
 }
@@ -87,7 +87,7 @@ fn only_the_status_may_differ_in_a_copy_that_stands_in() {
     let superseded = |manifest| record(Secret, &release("shop", 1, Status::Superseded, manifest));
     assert!(superseded("a").stands_in_for(&live(ConfigMap, "a")));
     assert!(!superseded("b").stands_in_for(&live(ConfigMap, "a")));
-    let junk = |text: &str| Record { content: [("release".into(), text.into())].into(), ..live(Secret, "") };
+    let junk = |text: &str| ReleaseRecord { content: [("release".into(), text.into())].into(), ..live(Secret, "") };
     assert!(!junk("a").stands_in_for(&junk("b")));
 }
 

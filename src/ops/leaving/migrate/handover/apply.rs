@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Handover;
 use crate::cluster::{Cluster, Right, kinds, name_of, refusal_code};
 use crate::ops::conversion::Converter;
-use crate::ops::leaving::migrate::case::{Case, Source};
+use crate::ops::leaving::migrate::case::{Case, SourceRevision};
 use crate::ops::leaving::migrate::marks::{EARLIER_ANNOTATION, Marking};
 use crate::ops::leaving::migrate::step::{Change, collect_all, for_all};
 use crate::ops::leaving::migrate::successor;
@@ -15,7 +15,7 @@ use crate::ops::records::quota::NewObjects;
 use crate::ops::records::{self, kind_of, placeholder};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::aside::Reason;
-use crate::release::record::{Header, Medium, Record};
+use crate::release::record::{Header, Medium, ReleaseRecord};
 
 #[async_trait(?Send)]
 impl Change for Handover {
@@ -62,7 +62,7 @@ impl Change for Handover {
 
     fn new_objects(&self) -> Vec<NewObjects> {
         let Case { history, namespace, sources, .. } = &self.case;
-        let is_new = |(source, output): &(&Source, &super::Output)| {
+        let is_new = |(source, output): &(&SourceRevision, &super::Output)| {
             output.is_kept && self.case.successor(source.header.revision()).is_none()
         };
         let converted = sources.iter().zip(&self.outputs).filter(is_new).count();
@@ -104,7 +104,7 @@ impl Handover {
     }
 
     /// Returns the name of the copy.
-    async fn set_aside(&self, cluster: &Cluster, index: usize, record: &Record) -> Result<String> {
+    async fn set_aside(&self, cluster: &Cluster, index: usize, record: &ReleaseRecord) -> Result<String> {
         let header = &self.case.sources[index].header;
         if !header.is_tillers() {
             return Ok(header.name.clone());
@@ -143,12 +143,12 @@ impl Handover {
         })
         .await?;
 
-        let remove = async |Source { header, digest, .. }: &Source| {
+        let remove = async |SourceRevision { header, digest, .. }: &SourceRevision| {
             let is_safe = copy_of(header.revision()).await?.is_some_and(|copy| copy.digest() == *digest);
             ensure!(is_safe, "the copy of {header} did not read back as it was written; does something change it?");
             records::delete(cluster, header).await
         };
-        let live: Vec<&Source> = sources.iter().filter(|source| source.header.is_tillers()).collect();
+        let live: Vec<&SourceRevision> = sources.iter().filter(|source| source.header.is_tillers()).collect();
         let (first, later) = live.split_at(live.partition_point(|source| source.header.revision() <= 1));
         let (newest, between) = later.split_last().unzip();
         for_all(first.iter().copied(), &remove).await?;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::ops::leaving::migrate::case::{Case, Source};
-use crate::ops::leaving::migrate::successor::Fit;
+use crate::ops::leaving::migrate::case::{Case, SourceRevision};
+use crate::ops::leaving::migrate::successor::Likeness;
 use crate::ops::records::{self, History, Sight};
 use crate::release::helm2::Status;
 use crate::release::record::Header;
@@ -35,7 +35,7 @@ pub fn ensure_one_history(
 
 pub fn ensure_fit(case: &Case) -> Result<()> {
     case.ensure_not_diverged()?;
-    let Source { header: newest, status, .. } = case.newest();
+    let SourceRevision { header: newest, status, .. } = case.newest();
     ensure!(
         !status.is_pending(),
         "{} is {}: Tiller is at work on it, or was stopped midway. Wait; if Tiller has given up, {}",
@@ -44,7 +44,7 @@ pub fn ensure_fit(case: &Case) -> Result<()> {
         records::back_up_and_delete(&newest.namespace, std::slice::from_ref(newest))
     );
     // While our stand-in is there Helm 3 has not used the release, so a change of status was Tiller's.
-    let may_go = |fit: Fit| fit == Fit::Untouched || (case.is_unfinished() && fit != Fit::Foreign);
+    let may_go = |fit: Likeness| fit == Likeness::Untouched || (case.is_unfinished() && fit != Likeness::Foreign);
     let (name, namespace) = (&case.history.name, &case.namespace);
     ensure!(
         case.successors.iter().all(|successor| may_go(successor.fit)),
@@ -66,7 +66,7 @@ pub fn is_deployed(status: Status) -> bool {
 }
 
 /// Tiller has been known to leave several, even in a release that has been deleted since.
-pub fn deployed(sources: &[Source]) -> Option<usize> {
+pub fn deployed(sources: &[SourceRevision]) -> Option<usize> {
     let is_deleted = sources.last().is_some_and(|newest| matches!(newest.status, Status::Deleted | Status::Deleting));
     sources.iter().rposition(|source| is_deployed(source.status)).filter(|_| !is_deleted)
 }

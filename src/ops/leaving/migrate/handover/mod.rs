@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::case::{Case, open_record};
-use super::claims::Claims;
+use super::claims::Ownership;
 use super::context::Surroundings;
 use super::marks::{self, EarlierMarks, Marking};
 use super::step::for_all;
@@ -22,7 +22,7 @@ use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::Release;
-use crate::release::record::{Medium, Record};
+use crate::release::record::{Medium, ReleaseRecord};
 use crate::release::revision::{Converted, Revision};
 use crate::text::shell_word;
 
@@ -46,14 +46,14 @@ struct Output {
     /// Whether Helm 3 gets this revision.
     is_kept: bool,
     /// Tiller's record and Helm 3's, while there is room to keep them.
-    prepared: Option<(Record, Value)>,
+    prepared: Option<(ReleaseRecord, Value)>,
 }
 
 impl Handover {
     /// `None` when there is nothing to do. An error is the reason why the release is refused.
     pub async fn read(
         context: &Surroundings,
-        claims: &Claims,
+        claims: &Ownership,
         history: &History,
         limit: Option<usize>,
     ) -> Result<Option<Self>> {
@@ -97,7 +97,7 @@ impl Handover {
         // What Helm 3 has already, such as an earlier run's stand-in, is brought up to date whatever the limit.
         let present: BTreeSet<u32> = self.case.successors.iter().map(Successor::revision).collect();
         let is_wanted = |revision: u32| revision >= first_kept || present.contains(&revision);
-        let convert = async |record: Record, release: Release| {
+        let convert = async |record: ReleaseRecord, release: Release| {
             // Of the older ones, only the last that is deployed is kept. Which that is shows once all have been read.
             if !is_wanted(record.header.revision()) && !checks::is_deployed(release.status()) {
                 return Ok(None);
@@ -122,7 +122,7 @@ impl Handover {
         Ok(())
     }
 
-    async fn plan_markings(&mut self, context: &Surroundings, claims: &Claims) -> Result<()> {
+    async fn plan_markings(&mut self, context: &Surroundings, claims: &Ownership) -> Result<()> {
         let Some(deployed) = self.deployed else { return Ok(()) };
         let Case { history, namespace, sources, .. } = &self.case;
         let revision = Revision::read(open_record(&context.cluster, &sources[deployed].header).await?.1);
@@ -157,7 +157,7 @@ impl Handover {
         cluster: &Cluster,
         converter: &Converter,
         index: usize,
-    ) -> Result<(Record, Option<Value>)> {
+    ) -> Result<(ReleaseRecord, Option<Value>)> {
         let Output { is_kept, prepared } = &self.outputs[index];
         if let Some((record, secret)) = prepared {
             return Ok((record.clone(), is_kept.then(|| secret.clone())));

@@ -1,0 +1,62 @@
+//! Counting the parts of a Helm 2 record before it is decoded: an empty one takes two bytes there, and hundreds in memory.
+
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+
+pub const MAX_FIELDS: usize = 100_000;
+/// Decoding refuses what is deeper.
+const MAX_DEPTH: usize = 100;
+
+/// A message type, by those of its fields that are messages with repeated parts of their own.
+pub struct Nesting(fn(u32) -> Option<&'static Nesting>);
+
+pub const RELEASE: &Nesting = &Nesting(|tag| match tag {
+    2 => Some(INFO),
+    3 => Some(&CHART),
+    _ => (tag == 6).then_some(FLAT),
+});
+const INFO: &Nesting = &Nesting(|tag| (tag == 1).then_some(&Nesting(|tag| (tag == 5).then_some(FLAT))));
+static CHART: Nesting = Nesting(|tag| if tag == 3 { Some(&CHART) } else { (tag == 1).then_some(FLAT) });
+const FLAT: &Nesting = &Nesting(|_| None);
+
+/// It stops past `MAX_FIELDS`, and at damage, which decoding then reports.
+pub fn count_fields(mut message: &[u8], nesting: &Nesting, depth: usize) -> usize {
+    let mut count = 0;
+    while count <= MAX_FIELDS
+        && let Ok((tag, wire_type)) = decode_key(&mut message)
+    {
+        let mut field = message;
+        if skip_field(wire_type, tag, &mut message, DecodeContext::default()).is_err() {
+            break;
+        }
+        count += 1;
+        if let Some(inner) = nesting.0(tag).filter(|_| wire_type == WireType::LengthDelimited && depth < MAX_DEPTH)
+            && decode_varint(&mut field).is_ok()
+        {
+            count += count_fields(&field[..field.len() - message.len()], inner, depth + 1);
+        }
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::release::helm2::{Hook, Release, StoredChart};
+
+    #[test]
+    fn a_record_of_countless_empty_parts_is_refused_at_any_depth() {
+        let plain = Release { name: "shop".into(), ..Release::default() };
+        let with_subcharts = |count: usize| {
+            let mut release = plain.clone();
+            release.chart.subcharts =
+                vec![StoredChart { subcharts: vec![StoredChart::default(); count], ..StoredChart::default() }];
+            release
+        };
+        assert!(Release::unpack(with_subcharts(100).pack().as_bytes()).is_ok());
+        for release in
+            [with_subcharts(MAX_FIELDS), Release { hooks: vec![Hook::default(); MAX_FIELDS], ..plain.clone() }]
+        {
+            assert!(Release::unpack(release.pack().as_bytes()).unwrap_err().to_string().contains("more than 100000"));
+        }
+    }
+}
