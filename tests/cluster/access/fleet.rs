@@ -139,6 +139,12 @@ fn one_account_runs_more_jobs_than_it_has_places() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn scale_2000_jobs_in_a_row_and_50_at_a_time_leave_nothing_behind() {
-    fleet("fleet-scale", &[(100, 50), (2000, 1), (2000, 50)]);
+fn scale_2000_jobs_in_a_row_leave_nothing_behind() {
+    fleet("fleet-in-a-row", &[(100, 50), (2000, 1)]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn scale_2000_jobs_50_at_a_time_leave_nothing_behind() {
+    fleet("fleet-at-once", &[(100, 50), (2000, 50)]);
 }
