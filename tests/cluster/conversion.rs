@@ -92,11 +92,15 @@ fn live_state(namespace: &str, manifest: &str) -> Vec<Value> {
     objects.iter().map(|object| json!([object["metadata"]["uid"], object["spec"], object["webhooks"]])).collect()
 }
 
-/// Without the kinds that came after this server.
+/// Before Kubernetes 1.22, only the groups that had lost a kind by then.
 fn each_removed_api() -> String {
-    let later: &[&str] = if minor_version() < 20 { &["kind: IngressClass", "flowcontrol."] } else { &[] };
-    let documents = include_str!("../removed-apis/old.yaml").split("---\n");
-    documents.filter(|document| !later.iter().any(|text| document.contains(text))).collect::<Vec<_>>().join("---\n")
+    let is_removed = |document: &&str| {
+        minor_version() >= 22
+            || document
+                .lines()
+                .any(|line| line.starts_with("apiVersion: extensions/") || line.starts_with("apiVersion: apps/"))
+    };
+    include_str!("../removed-apis/old.yaml").split("---\n").filter(is_removed).collect::<Vec<_>>().join("---\n")
 }
 
 #[test]
@@ -120,7 +124,7 @@ fn manages_each_removed_api(major: u32) {
     install(&Stored { name: "shop", namespace, manifest: &manifest, chart, hooks, ..Stored::default() });
     let converted = post_render(namespace, &manifest);
     let before = live_state(namespace, &converted);
-    assert!(before.len() >= 34);
+    assert!(before.len() >= if minor_version() >= 22 { 34 } else { 12 });
 
     migrate(namespace);
     helm.command(&format!("rollback shop 1 -n {namespace}")).run().ok();

@@ -55,7 +55,8 @@ fn kubeconfigs() -> (TempDir, String) {
 #[ignore = "needs a cluster"]
 fn whatever_kubectl_reaches_we_reach_as_the_same_user() {
     let _guard = Guard::start();
-    tillerguard(&format!("grant -n {} --group system:authenticated", new_namespace("reach"))).run().ok();
+    // An old server leaves that group out for a user who is impersonated with groups of their own.
+    tillerguard(&format!("grant -n {} --group system:authenticated --user actor", new_namespace("reach"))).run().ok();
     kubectl("create clusterrole acting --verb impersonate --resource users --resource-name actor").run().ok();
     kubectl("create clusterrolebinding acting --clusterrole acting --user").arg(ACCOUNT).run().ok();
     eventually("the rights work", || can_i(&format!("impersonate users/actor --as {ACCOUNT}")));
