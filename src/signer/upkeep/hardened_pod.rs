@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, ResourceExt};
 
+use crate::cluster::inventory::has_ended;
 use crate::names::TLS_SECRET;
 use crate::policy;
 use crate::signer::events::{self, Notice};
@@ -21,7 +22,8 @@ pub struct HardenedPod {
 impl HardenedPod {
     /// Anyone can set the label, so the pod itself must show that it is a Tiller.
     pub fn confirm(pod: &Pod) -> Option<Self> {
-        let json = serde_json::to_value(pod).ok()?;
+        // One that has ended needs no Secret, and must not bring back the one that `retire` has just removed.
+        let json = serde_json::to_value(pod).ok().filter(|json| !has_ended(json))?;
         let tillers = tiller::find(&(&json).into()).ok().filter(|tillers| !tillers.is_empty())?;
         let on_loopback = |tiller: &Tiller| {
             tiller

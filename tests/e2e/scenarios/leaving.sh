@@ -46,6 +46,7 @@ succeeds helm rollback shop 1 --namespace apps --wait
 
 say "Retire"
 succeeds tillerguard retire -n team --backup "$WORK/team-releases.jsonl" --yes
+kubectl -n team wait --for=delete pods -l app=helm --timeout=60s
 succeeds kubectl -n team get pods,services,secrets
 prints "No resources found"
 fails kubectl create -f "$WORK/plain.yaml"
