@@ -92,15 +92,10 @@ fn live_state(namespace: &str, manifest: &str) -> Vec<Value> {
     objects.iter().map(|object| json!([object["metadata"]["uid"], object["spec"], object["webhooks"]])).collect()
 }
 
-/// Before Kubernetes 1.22, only the groups that had lost a kind by then.
+/// Before Kubernetes 1.22, only the first rows: the others are still served there, or came later.
 fn each_removed_api() -> String {
-    let is_removed = |document: &&str| {
-        minor_version() >= 22
-            || document
-                .lines()
-                .any(|line| line.starts_with("apiVersion: extensions/") || line.starts_with("apiVersion: apps/"))
-    };
-    include_str!("../removed-apis/old.yaml").split("---\n").filter(is_removed).collect::<Vec<_>>().join("---\n")
+    let is_removed = |document: &&str| minor_version() >= 22 || !document.contains("networking.k8s.io/v1beta1");
+    include_str!("../removed-apis/old.yaml").split("---\n").take_while(is_removed).collect::<Vec<_>>().join("---\n")
 }
 
 #[test]

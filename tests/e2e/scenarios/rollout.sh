@@ -27,7 +27,7 @@ succeeds kubectl -n team create -f "$WORK/plain.yaml" -f "$corpus/release-config
 succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
 
 fails tillerguard audit
-prints cluster-admin configmap-storage "not installed" "these releases depend on it: ingress"
+prints cluster-admin configmap-storage "not installed" "these releases depend on it: broken, ingress, shop"
 install_tillerguard --default-mode warn
 succeeds tillerguard setup -n team --fit-releases --yes
 fails tillerguard audit

@@ -6,7 +6,7 @@ released=$(tests/lab/build-released)
 authorities() { tillerguard ca show -n team -o json | jq -c '[.authorities[].keyId]'; }
 is_refusing() { kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1 | grep -c "unsafe Tiller"; }
 is_warning() { kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1 | grep -c "^Warning: default-service"; }
-grep -v 'namespace: kube-system' "$corpus/helm-init/plain.yaml" >"$WORK/plain.yaml"
+grep -v 'namespace: kube-system' "$corpus/helm-init/plain.yaml" | sed s/kube-system/team/ >"$WORK/plain.yaml"
 
 say "The old release hardens a Tiller, lets three people in, and shuts one out"
 install -D "$released" "$WORK/old/usr/local/bin/tillerguard"
