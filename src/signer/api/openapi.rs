@@ -47,9 +47,17 @@ pub async fn document() -> Json<Value> {
     );
     schema["x-kubernetes-group-version-kind"] = json!([kind]);
     let list = json!({"responses": {"200": {"description": "OK"}}, "x-kubernetes-group-version-kind": kind});
+    // kubectl learns from the patch operation that a server checks fields
+    // itself. Without one it lists CRDs, which a namespace's admin may not do.
+    let patch = json!({
+        "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
+        "responses": {"405": {"description": "A certificate can't be changed."}},
+        "x-kubernetes-group-version-kind": kind,
+    });
+    let collection = collection_path("{namespace}");
     Json(json!({
         "openapi": "3.0.0", "info": {"title": GROUP, "version": "v1"},
-        "paths": {collection_path("{namespace}"): {"get": list}},
+        "paths": {format!("{collection}/{{name}}"): {"patch": patch}, collection: {"get": list}},
         "components": {"schemas": {format!("dev.tillerguard.v1.{KIND}"): schema}},
     }))
 }
