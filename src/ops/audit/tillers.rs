@@ -162,7 +162,7 @@ fn unguarded_namespaces(survey: &Survey, report: &mut Report) {
         let message = format!(
             "a namespace with no mode label is in {default_mode} mode, so no Tiller there is refused or patched"
         );
-        let fix = "once every Tiller is set up, install again without the warn overlay";
+        let fix = "once every Tiller is set up, install again without --default-mode or the warn overlay";
         report.findings.push(Risk::warning(
             "not-enforced",
             format!("Deployment {SYSTEM_NAMESPACE}/tillerguard"),
