@@ -4,7 +4,7 @@
 source tests/e2e/steps.sh
 released=$(tests/lab/build-released)
 authorities() { tillerguard ca show -n team -o json | jq -c '[.authorities[].keyId]'; }
-is_refusing() { kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1 | grep -c "unsafe Tiller"; }
+is_refusing() { [[ $(kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1) == *"unsafe Tiller"* ]]; }
 is_warning() { kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1 | grep -c "^Warning: default-service"; }
 grep -v 'namespace: kube-system' "$corpus/helm-init/plain.yaml" | sed s/kube-system/team/ >"$WORK/plain.yaml"
 
