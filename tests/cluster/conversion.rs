@@ -104,9 +104,10 @@ fn helm_3_manages_a_release_of_each_removed_api() {
     manages_each_removed_api(3);
 }
 
+// Helm 4 does not support old servers, and on 1.17 its wait for a hook does not end.
 #[test]
 #[ignore = "needs a cluster"]
-fn helm_4_manages_a_release_of_each_removed_api() {
+fn helm_4_manages_a_release_of_each_removed_api_from_1_22() {
     manages_each_removed_api(4);
 }
 
