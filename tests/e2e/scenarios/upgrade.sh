@@ -56,7 +56,7 @@ say "An uninstall keeps the CAs, and the next install picks them up"
 before=$(authorities)
 uninstall() { tillerguard manifests --image "$image" | kubectl delete -f -; }
 fails uninstall
-prints "tillerguard-keep-cas"
+prints "holds every CA, so it was kept"
 succeeds kubectl -n default create --dry-run=server -f "$WORK/plain.yaml"
 install_tillerguard
 [ "$(authorities)" = "$before" ] || fail "the CAs changed"
