@@ -139,7 +139,10 @@ fn a_second_run_names_the_first_and_takes_over_from_one_that_is_paused() {
     first.signal("STOP");
     scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": null}}}}'"#));
     scene.setup("--prune").ok().says(&holder);
-    let versions = || scene.kubectl("get secrets,configmaps -o jsonpath={..resourceVersion}").stdout;
+    let versions = || {
+        let objects = list("-n two-runs secrets,configmaps");
+        objects.iter().map(|object| object["metadata"]["resourceVersion"].clone()).collect::<Vec<_>>()
+    };
     let settled = versions();
     first.signal("CONT");
     first.wait().exits(2).says("wrote nothing more");
