@@ -6,7 +6,7 @@ use super::connection::{Connection, namespace_name};
 use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
 use crate::cluster::Cluster;
-use crate::ops::audit::{self, Report, Row};
+use crate::ops::audit::{self, AuditReport, Row};
 use crate::policy::Level;
 
 /// List every Tiller in the cluster, its risks, and what to run next. It changes nothing
@@ -35,7 +35,7 @@ impl Audit {
     }
 }
 
-fn outcome(report: &Report) -> Outcome {
+fn outcome(report: &AuditReport) -> Outcome {
     match (report.unknown.is_empty(), report.risks().find(|risk| risk.level != Level::Note)) {
         (false, _) => Outcome::Failed,
         (true, Some(_)) => Outcome::Findings,
@@ -43,7 +43,7 @@ fn outcome(report: &Report) -> Outcome {
     }
 }
 
-fn print(report: &Report) -> Result<()> {
+fn print(report: &AuditReport) -> Result<()> {
     if report.tillers.is_empty() {
         terminal::line(if report.unknown.is_empty() {
             "No Tiller found."
@@ -74,7 +74,7 @@ fn print(report: &Report) -> Result<()> {
     Ok(())
 }
 
-fn as_sarif(report: &Report) -> Value {
+fn as_sarif(report: &AuditReport) -> Value {
     let entries = report.risks().map(|risk| sarif::Entry {
         rule: risk.rule,
         level: risk.level,
@@ -86,7 +86,7 @@ fn as_sarif(report: &Report) -> Value {
     sarif::log(entries, report.unknown.is_empty(), &report.unknown)
 }
 
-fn cells(report: &Report, row: &Row) -> [String; 7] {
+fn cells(report: &AuditReport, row: &Row) -> [String; 7] {
     let mode =
         row.mode.map_or(if report.installed == Some(false) { "-" } else { "unknown" }.into(), |mode| mode.to_string());
     let more = if report.unknown.is_empty() { "" } else { " + unknown" };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::pki::{KeyAlgorithm, Profile, Subject};
+use crate::pki::{KeyAlgorithm, Profile, SubjectFields};
 
 /// Far enough for any CA, and near enough that no sum of times overflows.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
@@ -74,7 +74,7 @@ impl IssuingOptions {
         let Self { country, province, locality, organization, organizational_unit: unit, .. } = self;
         let max_client_lifetime = self.max_client_lifetime.unwrap_or(profile.max_client_lifetime);
         Profile {
-            subject: Subject { country, province, locality, organization, unit },
+            subject: SubjectFields { country, province, locality, organization, unit },
             client_lifetime: self.client_lifetime.unwrap_or(profile.client_lifetime.min(max_client_lifetime)),
             max_client_lifetime,
             extra_names: self.tiller_names,

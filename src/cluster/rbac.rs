@@ -18,7 +18,7 @@ pub struct Rbac {
 }
 
 /// One subject of one binding.
-pub struct Grant<'a> {
+pub struct RbacGrant<'a> {
     binding: &'a Value,
     subject: usize,
     rules: &'a [Value],
@@ -74,21 +74,21 @@ impl Rbac {
         Self { rules: roles.into_iter().map(entry).collect(), bindings }
     }
 
-    pub fn grants(&self, account: &Account<'_>) -> Vec<Grant<'_>> {
+    pub fn grants(&self, account: &Account<'_>) -> Vec<RbacGrant<'_>> {
         self.all_grants().filter(|grant| account.is(grant.subject(), grant.namespace())).collect()
     }
 
-    pub fn all_grants(&self) -> impl Iterator<Item = Grant<'_>> {
+    pub fn all_grants(&self) -> impl Iterator<Item = RbacGrant<'_>> {
         self.bindings.iter().flat_map(|binding| {
             let role = &binding["roleRef"];
             let namespace = if role["kind"] == "Role" { namespace_of(binding) } else { "" };
             let rules = self.rules.get(&(namespace.to_owned(), text(&role["name"]).to_owned())).map_or(&[][..], items);
-            (0..items(&binding["subjects"]).len()).map(move |subject| Grant { binding, subject, rules })
+            (0..items(&binding["subjects"]).len()).map(move |subject| RbacGrant { binding, subject, rules })
         })
     }
 }
 
-impl Grant<'_> {
+impl RbacGrant<'_> {
     pub fn subject(&self) -> &Value {
         &self.binding["subjects"][self.subject]
     }

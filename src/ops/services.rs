@@ -9,7 +9,7 @@ use kube::Client;
 use crate::pki::Profile;
 use crate::policy::Mode;
 use crate::server::{Health, Listener};
-pub use crate::signer::Settings as SignerSettings;
+pub use crate::signer::SignerSettings;
 use crate::{signer, webhook};
 
 /// A process that has its port, and is yet to serve on it.

@@ -14,7 +14,7 @@ use time::OffsetDateTime;
 use x509_parser::extensions::ParsedExtension;
 
 use super::certificate::CLOCK_SKEW;
-use super::names::{self, Field, Unsigned};
+use super::names::{self, NameField, Unsigned};
 use super::{Certificate, Identity, Profile, VerifiedRequest, earlier, later};
 
 #[derive(Clone)]
@@ -64,7 +64,8 @@ impl Authority {
     pub fn successor(&self, profile: &Profile, now: Timestamp) -> Result<Self> {
         let mut next = Self::generate("successor", profile, now)?;
         let subject = self.certificate.subject();
-        next.certificate = names::sign(next.certificate.der(), &[Field::Issuer, Field::Subject], &subject, &next.key)?;
+        next.certificate =
+            names::sign(next.certificate.der(), &[NameField::Issuer, NameField::Subject], &subject, &next.key)?;
         Ok(next)
     }
 
@@ -129,7 +130,7 @@ impl Authority {
         let mut issuer = CertificateParams::default();
         issuer.key_identifier_method = KeyIdMethod::PreSpecified(key_id.unwrap_or_default());
         let draft = params.signed_by(key, &Issuer::new(issuer, Unsigned(&self.key)))?;
-        names::sign(draft.der(), &[Field::Issuer], parsed.subject().as_raw(), &self.key)
+        names::sign(draft.der(), &[NameField::Issuer], parsed.subject().as_raw(), &self.key)
     }
 }
 

@@ -17,7 +17,7 @@ pub use self::identity::Identity;
 pub use self::import::find_authority;
 pub use self::lineage::{Clients, INDEX_FILE, Lineage, Role};
 pub use self::moment::{earlier, later};
-pub use self::profile::{KeyAlgorithm, Profile, Subject};
+pub use self::profile::{KeyAlgorithm, Profile, SubjectFields};
 pub use self::request::{VerifiedRequest, new_request};
 
 /// The first half of a SHA-256.

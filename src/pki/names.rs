@@ -9,13 +9,13 @@ use super::Certificate;
 
 /// A position in a `TBSCertificate`.
 #[derive(Clone, Copy)]
-pub enum Field {
+pub enum NameField {
     Issuer = 3,
     Subject = 5,
 }
 
 /// Signs rcgen's draft again, with `name` in each of `fields`.
-pub fn sign(draft: &[u8], fields: &[Field], name: &[u8], key: &KeyPair) -> Result<Certificate> {
+pub fn sign(draft: &[u8], fields: &[NameField], name: &[u8], key: &KeyPair) -> Result<Certificate> {
     let [body, algorithm, _] = split(draft)?.try_into().ok().context("a certificate has three parts")?;
     let mut body = split(&body)?;
     for field in fields {

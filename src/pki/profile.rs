@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 
 #[derive(Clone, Debug)]
 pub struct Profile {
-    pub subject: Subject,
+    pub subject: SubjectFields,
     pub key_algorithm: KeyAlgorithm,
     pub ca_lifetime: Duration,
     pub server_lifetime: Duration,
@@ -22,7 +22,7 @@ pub struct Profile {
 
 /// What a subject holds beside its common name.
 #[derive(Clone, Debug, Default)]
-pub struct Subject {
+pub struct SubjectFields {
     pub country: Option<String>,
     pub province: Option<String>,
     pub locality: Option<String>,
@@ -33,7 +33,7 @@ pub struct Subject {
 impl Default for Profile {
     fn default() -> Self {
         Self {
-            subject: Subject::default(),
+            subject: SubjectFields::default(),
             key_algorithm: KeyAlgorithm::default(),
             ca_lifetime: Duration::from_hours(87_600),
             server_lifetime: Duration::from_hours(2160),
@@ -73,7 +73,7 @@ impl Profile {
     }
 
     pub(super) fn subject(&self, common_name: &str) -> Result<DistinguishedName> {
-        let Subject { country, province, locality, organization, unit } = &self.subject;
+        let SubjectFields { country, province, locality, organization, unit } = &self.subject;
         let mut name = DistinguishedName::new();
         if let Some(country) = country {
             name.push(DnType::CountryName, DnValue::PrintableString(country.as_str().try_into()?));

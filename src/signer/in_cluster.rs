@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 
 use super::front_proxy::User;
 use super::issue::{AccessQuery, Backend};
-use super::{Settings, events};
+use super::{SignerSettings, events};
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
 use crate::ledger::record::Record;
 use crate::ledger::resource::{GROUP, PLURAL};
@@ -24,7 +24,7 @@ use crate::server::Mirror;
 pub struct InCluster {
     pub client: Client,
     pub store: Store,
-    pub settings: Settings,
+    pub settings: SignerSettings,
     /// For limits, and to see when something has changed. Trust is never computed from it.
     pub summaries: Mirror<RecordSummary>,
 }
@@ -42,7 +42,7 @@ pub struct RecordSummary {
 }
 
 impl InCluster {
-    pub fn new(client: Client, settings: Settings) -> Self {
+    pub fn new(client: Client, settings: SignerSettings) -> Self {
         let store = Store(client.clone());
         let records = Config::default().labels(&format!("{KIND_LABEL}=certificate"));
         let summaries = Mirror::spawn("records", store.config_maps(), records, |stored: &ConfigMap| {

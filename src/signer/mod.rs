@@ -33,7 +33,7 @@ use crate::server::{
 const LONGEST_START: Duration = Duration::from_secs(10);
 const SHORT_WAIT: Duration = Duration::from_mins(1);
 
-pub struct Settings {
+pub struct SignerSettings {
     pub profile: Profile,
     /// The webhook's, by which we foresee what becomes of an evicted Tiller.
     pub default_mode: Mode,
@@ -45,7 +45,7 @@ pub struct Settings {
     pub secret_annotations: Vec<(String, String)>,
 }
 
-impl Settings {
+impl SignerSettings {
     /// For a call that is known to be in flight. Helm's own `--timeout` is 300 s unless it is told otherwise.
     fn long_wait(&self) -> Duration {
         self.revocation_wait.unwrap_or(Duration::from_mins(5))
@@ -63,7 +63,7 @@ impl Settings {
 }
 
 /// Serves a cluster until `health` stops. What it can't do, it reports and tries again.
-pub async fn run(client: Client, listener: Listener, settings: Settings, health: Health) -> Result<()> {
+pub async fn run(client: Client, listener: Listener, settings: SignerSettings, health: Health) -> Result<()> {
     let target = CaBundleTarget { resource: ApiResource::erase::<APIService>(&()), name: "v1.tillerguard.dev" };
     let certificate = ServingCertificate::new(
         client.clone(),

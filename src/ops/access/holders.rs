@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{ledger, scope};
 use crate::cluster::Cluster;
-use crate::cluster::rbac::{Account, Grant, Rbac};
+use crate::cluster::rbac::{Account, Rbac, RbacGrant};
 use crate::json::text;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{CertificateStatus, ClientCertificate, GROUP, PLURAL};
@@ -76,9 +76,9 @@ pub async fn list(cluster: &Cluster, namespace: &str, console: &dyn Console) -> 
 
 /// `certificates` are oldest first.
 pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertificate]) -> Vec<Holder> {
-    let grants: Vec<Grant<'_>> =
+    let grants: Vec<RbacGrant<'_>> =
         rbac.all_grants().filter(|grant| ["", namespace].contains(&grant.namespace())).collect();
-    let lets_in = |grant: &&Grant<'_>| grant.allows("create", GROUP, PLURAL, namespace);
+    let lets_in = |grant: &&RbacGrant<'_>| grant.allows("create", GROUP, PLURAL, namespace);
     let mut subjects: BTreeMap<(SubjectKind, String), Vec<&CertificateStatus>> =
         grants.iter().filter(lets_in).map(|grant| (subject_of(grant), Vec::new())).collect();
     for ClientCertificate { status, .. } in certificates.iter().filter(|found| found.namespace() == namespace) {
@@ -89,13 +89,13 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
     }
     let holder = |((kind, name), held): ((SubjectKind, String), Vec<&CertificateStatus>)| {
         let groups = groups_of(kind, &name, &held);
-        let applies = |grant: &&Grant<'_>| match subject_of(grant) {
+        let applies = |grant: &&RbacGrant<'_>| match subject_of(grant) {
             (SubjectKind::Group, group) => groups.contains(&group),
             subject => subject.0 == kind && subject.1 == name,
         };
-        let own: Vec<&Grant<'_>> = grants.iter().filter(applies).collect();
+        let own: Vec<&RbacGrant<'_>> = grants.iter().filter(applies).collect();
         let may = |verb: &str, resource: &str| own.iter().any(|grant| grant.allows(verb, "", resource, namespace));
-        let way = |grant: &Grant<'_>| {
+        let way = |grant: &RbacGrant<'_>| {
             let group = Some(subject_of(grant).1).filter(|subject| *subject != name);
             Way { binding: grant.binding_text(), role: grant.role_text(), group }
         };
@@ -121,7 +121,7 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
     subjects.into_iter().map(holder).collect()
 }
 
-fn subject_of(grant: &Grant<'_>) -> (SubjectKind, String) {
+fn subject_of(grant: &RbacGrant<'_>) -> (SubjectKind, String) {
     let subject = grant.subject();
     let name = text(&subject["name"]);
     match text(&subject["kind"]) {

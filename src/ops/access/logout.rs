@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::login::{Home, doors};
+use super::login::{Home, signer_api};
 use crate::cluster::Cluster;
 use crate::pki::Certificate;
 use crate::plan::Console;
@@ -16,7 +16,7 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
         return Ok(());
     }
     let certificate = held.certificate().ok();
-    let preview = doors::preview(cluster, namespace, certificate.as_ref()).await.ok();
+    let preview = signer_api::preview(cluster, namespace, certificate.as_ref()).await.ok();
     let is_ours = match &preview {
         Some(preview) => held.is_recognised_by(preview),
         None => home.was_written_for(namespace).await,
@@ -42,7 +42,7 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
 
     home.destroy_key(namespace, &held).await?;
     let kept = match &certificate {
-        Some(certificate) => doors::give_back(cluster, namespace, certificate).await,
+        Some(certificate) => signer_api::give_back(cluster, namespace, certificate).await,
         None => Ok(None),
     };
     // The certificate stays until the signer has answered, so that a second run can ask again.

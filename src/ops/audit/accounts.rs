@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::dependence::Dependence;
-use super::report::{Report, Risk};
+use super::report::{AuditReport, Risk};
 use super::survey::Survey;
 use super::tillers::next_pod;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
@@ -17,7 +17,7 @@ use crate::ops::setup::Footprint;
 use crate::policy::is_token_mount;
 use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
 
-pub async fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut AuditReport) {
     let homes: BTreeSet<&str> =
         survey.tillers.iter().map(TillerWorkload::namespace).chain(survey.records.keys().map(String::as_str)).collect();
     if homes.is_empty() {

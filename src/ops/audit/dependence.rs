@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::report::Risk;
 use crate::cluster::inventory::TillerWorkload;
-use crate::cluster::rbac::Grant;
+use crate::cluster::rbac::RbacGrant;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::setup::Footprint;
 use crate::release::rights::{Needs, Permission, escalation, ordinary_rules};
@@ -15,7 +15,7 @@ use crate::text::some_of;
 pub struct Dependence<'a> {
     pub tiller: &'a TillerWorkload,
     /// Of its account.
-    pub grants: Vec<Grant<'a>>,
+    pub grants: Vec<RbacGrant<'a>>,
     /// `None` when it could not be read.
     pub footprint: Option<&'a Footprint>,
 }
@@ -32,7 +32,7 @@ impl Dependence<'_> {
     }
 
     /// Why `grant` must stay for now, and what to run first. It may be a grant to the account that Tiller has left.
-    pub fn on(&self, grant: &Grant<'_>) -> Option<(String, String)> {
+    pub fn on(&self, grant: &RbacGrant<'_>) -> Option<(String, String)> {
         let Some(footprint) = self.footprint.filter(|footprint| footprint.rbac_fault.is_none()) else {
             let fix = "run audit again as someone who may read the release records, Roles and bindings";
             return Some(("releases may depend on it".into(), fix.into()));

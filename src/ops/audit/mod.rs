@@ -12,14 +12,14 @@ mod trial;
 
 use anyhow::Result;
 
-pub use self::report::{Report, Row};
+pub use self::report::{AuditReport, Row};
 use self::survey::Survey;
 pub use self::survey::default_mode;
 use crate::cluster::Cluster;
 
 /// An empty scope means the whole cluster.
-pub async fn run(cluster: Cluster, scope: String) -> Result<Report> {
-    let mut report = Report::default();
+pub async fn run(cluster: Cluster, scope: String) -> Result<AuditReport> {
+    let mut report = AuditReport::default();
     let survey = Survey::take(cluster, scope, &mut report).await?;
     tillers::check(&survey, &mut report).await;
     trial::check(&survey, &mut report).await;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::report::{Report, Risk};
+use super::report::{AuditReport, Risk};
 use super::survey::Survey;
 use crate::ops::records;
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
@@ -10,7 +10,7 @@ use crate::release::record::{Header, Medium};
 use crate::text::some_of;
 use crate::tiller::Storage;
 
-pub async fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut AuditReport) {
     let stores: Vec<String> = survey
         .tillers
         .iter()

@@ -8,7 +8,7 @@ use crate::text::explain;
 use crate::tiller::Storage;
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct AuditReport {
     /// `None` when unknown.
     pub installed: Option<bool>,
     /// In the order of the survey's Tillers.
@@ -82,7 +82,7 @@ impl Risk {
     }
 }
 
-impl Report {
+impl AuditReport {
     /// The value, or else `None` and a line under "unknown": what was not read is never called clean.
     pub fn known<T>(&mut self, topic: &str, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.unknown.push(format!("{topic}: {}", explain(&error)))).ok()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::report::{Report, Risk};
+use super::report::{AuditReport, Risk};
 use super::survey::Survey;
 use crate::cluster::Cluster;
 use crate::cluster::discovery::discover;
@@ -17,7 +17,7 @@ use crate::release::served::Served;
 
 const NAMES_SHOWN: usize = 5;
 
-pub async fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut AuditReport) {
     if survey.records.is_empty() {
         return;
     }

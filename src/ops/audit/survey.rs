@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde_json::Value;
 
-use super::report::Report;
+use super::report::AuditReport;
 use crate::cluster::inventory::{Inventory, TillerWorkload, labels_of};
 use crate::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
@@ -43,7 +43,7 @@ pub struct Records {
 }
 
 impl Survey {
-    pub async fn take(cluster: Cluster, scope: String, report: &mut Report) -> Result<Self> {
+    pub async fn take(cluster: Cluster, scope: String, report: &mut AuditReport) -> Result<Self> {
         let minor_version = cluster.minor_version().await?;
         let Inventory { tillers, errors } = Inventory::take(&cluster, &scope).await?;
         let has_every_tiller = errors.is_empty();

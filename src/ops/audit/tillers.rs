@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::report::{NextRestart, Report, Risk, Row};
+use super::report::{AuditReport, NextRestart, Risk, Row};
 use super::survey::Survey;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::{kinds, name_of};
@@ -11,7 +11,7 @@ use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
 use crate::tiller::service_account;
 
-pub async fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut AuditReport) {
     for found in &survey.tillers {
         let mut row = row(survey, found);
         let services = survey.cluster.list(kinds::SERVICE.all_in(found.namespace())).await;
@@ -155,7 +155,7 @@ fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
     })
 }
 
-fn unguarded_namespaces(survey: &Survey, report: &mut Report) {
+fn unguarded_namespaces(survey: &Survey, report: &mut AuditReport) {
     let Some(default_mode) = survey.default_mode else { return };
     let is_lax = |mode: Mode| matches!(mode, Mode::Warn | Mode::Off);
     if is_lax(default_mode) {

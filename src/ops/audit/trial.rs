@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::report::{Report, Risk};
+use super::report::{AuditReport, Risk};
 use super::survey::Survey;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
@@ -16,7 +16,7 @@ use crate::text::explain;
 
 const AT_ONCE: usize = 8;
 
-pub async fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut AuditReport) {
     let mut namespaces: BTreeSet<&str> = survey.tillers.iter().map(TillerWorkload::namespace).collect();
     namespaces.retain(|namespace| matches!(survey.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
     let try_out = async |namespace| judge(namespace, survey.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await);

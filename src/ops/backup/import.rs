@@ -62,11 +62,11 @@ struct Restore {
     stock: Stock,
     to: Medium,
     /// Entries of the file, newest revision first, so that a running Tiller never takes an old one for current.
-    missing: Vec<(usize, Role)>,
+    missing: Vec<(usize, Placement)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum Placement {
     /// For Tiller to read.
     Live,
     /// It was set aside when the backup was made.
@@ -83,22 +83,22 @@ impl Restore {
         let is_migrated = |header: &&Header| header.aside_reason() == Some(Reason::Migrated);
         let migrated: BTreeSet<&str> =
             aside.values().map(|held| &held.header).filter(is_migrated).map(Header::release).collect();
-        for (index, role) in restore.roles(&migrated)? {
-            let Summary { header, digest, .. } = Summary::of(&restore.record(index, role)?);
+        for (index, placement) in restore.placements(&migrated)? {
+            let Summary { header, digest, .. } = Summary::of(&restore.record(index, placement)?);
             let pair = restore.stock.pairs.get(&header.name).cloned().unwrap_or_default();
-            let held = if role == Role::Live { pair.get(to) } else { aside.get(&header.name) };
+            let held = if placement == Placement::Live { pair.get(to) } else { aside.get(&header.name) };
             let is_contradicted =
                 pair.get(to.other()).is_some_and(|twin| !twin.header.is_moved() && twin.digest != digest);
             let is_taken = restore.stock.taken.contains(&(header.medium, header.name.clone()));
             match held {
                 Some(held) if held.digest == digest => {}
-                _ if role == Role::Live && migrated.contains(header.release()) => bail!(
+                _ if placement == Placement::Live && migrated.contains(header.release()) => bail!(
                     "{} has been migrated, and purging it from Tiller would delete Helm 3's workload, so nothing was \
                      changed. To give it back to Tiller: tillerguard migrate -n {} --undo {0}",
                     shell_word(header.release()),
                     restore.stock.namespace
                 ),
-                None if !is_contradicted && !is_taken => missing.push((header.revision(), index, role)),
+                None if !is_contradicted && !is_taken => missing.push((header.revision(), index, placement)),
                 _ => conflicts.push(header.name),
             }
         }
@@ -111,12 +111,12 @@ impl Restore {
             );
         }
         missing.sort_by_key(|(revision, ..)| std::cmp::Reverse(*revision));
-        restore.missing = missing.into_iter().map(|(_, index, role)| (index, role)).collect();
+        restore.missing = missing.into_iter().map(|(_, index, placement)| (index, placement)).collect();
         Ok(restore)
     }
 
     /// A backup has both of the copies that `setup` leaves. One that the other stands in for is left out.
-    fn roles(&self, migrated: &BTreeSet<&str>) -> Result<Vec<(usize, Role)>> {
+    fn placements(&self, migrated: &BTreeSet<&str>) -> Result<Vec<(usize, Placement)>> {
         let headers = || self.file.entries.iter().map(|(_, summary)| &summary.header).enumerate();
         let mut candidates: Vec<_> =
             headers().filter(|(_, header)| header.is_tillers() && !header.is_moved()).collect();
@@ -126,7 +126,7 @@ impl Restore {
             candidates.into_iter().map(|(index, header)| (header.name.as_str(), index)).collect();
         let given_back: BTreeSet<&str> =
             self.stock.records().map(Header::release).filter(|name| !migrated.contains(name)).collect();
-        let mut roles = Vec::new();
+        let mut placements = Vec::new();
         for (index, header) in headers() {
             // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
             ensure!(
@@ -135,26 +135,26 @@ impl Restore {
                 self.file.path.display(),
                 header.name
             );
-            roles.extend(match live.get(header.name.as_str()) {
+            placements.extend(match live.get(header.name.as_str()) {
                 // Its migration has been undone since, and must not seem to stand.
                 _ if header.aside_reason() == Some(Reason::Migrated) && given_back.contains(header.release()) => {
-                    Some((index, Role::ToSetAside))
+                    Some((index, Placement::ToSetAside))
                 }
-                _ if !header.is_tillers() => Some((index, Role::Aside)),
-                Some(chosen) if *chosen == index => Some((index, Role::Live)),
+                _ if !header.is_tillers() => Some((index, Placement::Aside)),
+                Some(chosen) if *chosen == index => Some((index, Placement::Live)),
                 Some(chosen) if self.file.read(*chosen)?.stands_in_for(&self.file.read(index)?) => None,
-                _ => Some((index, Role::ToSetAside)),
+                _ => Some((index, Placement::ToSetAside)),
             });
         }
-        Ok(roles)
+        Ok(placements)
     }
 
-    fn record(&self, index: usize, role: Role) -> Result<ReleaseRecord> {
+    fn record(&self, index: usize, placement: Placement) -> Result<ReleaseRecord> {
         let (record, namespace) = (self.file.read(index)?, &self.stock.namespace);
-        match role {
-            Role::Live => Ok(record.placed_in(self.to, namespace)),
-            Role::Aside => Ok(record.placed_in(Medium::Secret, namespace)),
-            Role::ToSetAside => {
+        match placement {
+            Placement::Live => Ok(record.placed_in(self.to, namespace)),
+            Placement::Aside => Ok(record.placed_in(Medium::Secret, namespace)),
+            Placement::ToSetAside => {
                 let original = if record.header.is_tillers() { record } else { record.taken_back()? };
                 let own = original.header.medium;
                 original.placed_in(own, namespace).set_aside(Reason::Stale)
@@ -165,7 +165,7 @@ impl Restore {
     fn count_of(&self, medium: Medium) -> usize {
         self.missing
             .iter()
-            .filter(|(_, role)| medium == if *role == Role::Live { self.to } else { Medium::Secret })
+            .filter(|(_, placement)| medium == if *placement == Placement::Live { self.to } else { Medium::Secret })
             .count()
     }
 }
@@ -173,7 +173,7 @@ impl Restore {
 #[async_trait(?Send)]
 impl Step for Restore {
     fn describe(&self) -> Vec<String> {
-        let live = self.missing.iter().filter(|(_, role)| *role == Role::Live).count();
+        let live = self.missing.iter().filter(|(_, placement)| *placement == Placement::Live).count();
         let (aside, namespace) = (self.missing.len() - live, &self.stock.namespace);
         let lines = [
             (live > 0).then(|| format!("restore {live} release records in {namespace} as {}s", self.to)),
@@ -197,8 +197,8 @@ impl Step for Restore {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let restore = async |&(index, role): &(usize, Role)| {
-            records::create_verified(&run.cluster, &self.record(index, role)?).await.map(drop)
+        let restore = async |&(index, placement): &(usize, Placement)| {
+            records::create_verified(&run.cluster, &self.record(index, placement)?).await.map(drop)
         };
         run.each("Restoring", &self.missing, restore).await.map(drop)
     }

@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::signals::{Signals, exit_code, pass_on};
-use super::login::{Application, Credentials, Home, doors, helm_variables};
+use super::login::{Application, Credentials, Home, helm_variables, signer_api};
 use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds};
 use crate::files::write_private;
@@ -101,7 +101,7 @@ impl Execution {
     /// Until its restart, a Tiller whose trust has changed refuses new certificates. Waiting also lets it fall idle.
     async fn await_tiller(&self, cluster: &Cluster, namespace: &str, console: &dyn Console) -> Result<()> {
         let is_restarting = async || {
-            let Ok(now) = doors::preview(cluster, namespace, None).await else { return false };
+            let Ok(now) = signer_api::preview(cluster, namespace, None).await else { return false };
             if let Some(reason) = &now.restart_blocked {
                 console.note(&format!("warning: Tiller may refuse this certificate, since {reason}"));
             }

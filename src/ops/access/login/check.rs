@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::credentials::Credentials;
 use super::home::{Home, read_if_there};
-use super::{doors, helm};
+use super::{helm, signer_api};
 use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::pki::{Certificate, Identity};
@@ -167,8 +167,9 @@ async fn explain(
         );
     }
     let login = format!("run tillerguard login -n {namespace}");
-    let preview = doors::preview(cluster, namespace, files.certificate().ok().as_ref()).await.ok();
-    let knows_the_ca = preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&doors::authorities(preview)));
+    let preview = signer_api::preview(cluster, namespace, files.certificate().ok().as_ref()).await.ok();
+    let knows_the_ca =
+        preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&signer_api::authorities(preview)));
     let is_live = preview.as_ref().is_some_and(|preview| !preview.serial.is_empty() && !preview.revoked);
     let not_restarted = || {
         cause(

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::doors;
+use super::signer_api;
 use crate::cluster::Cluster;
 use crate::ledger::resource::CertificateStatus;
 use crate::pki::Certificate;
@@ -34,13 +34,13 @@ impl Credentials {
 
     /// Whether these are for the Tiller whose signer gave `preview`.
     pub fn is_recognised_by(&self, preview: &CertificateStatus) -> bool {
-        !preview.serial.is_empty() || self.shares_a_ca_with(&doors::authorities(preview))
+        !preview.serial.is_empty() || self.shares_a_ca_with(&signer_api::authorities(preview))
     }
 
     /// For a key that is stored nowhere. The caller has an outcome of its own, so a failure is only a warning.
     pub async fn give_up(self, cluster: &Cluster, namespace: &str, console: &dyn Console) {
         let Ok(certificate) = self.certificate() else { return };
-        match doors::give_back(cluster, namespace, &certificate).await {
+        match signer_api::give_back(cluster, namespace, &certificate).await {
             Ok(None) => {}
             Ok(Some(reason)) => console.note(&format!("warning: only destroyed the key: {reason}")),
             Err(error) => console.note(&format!(

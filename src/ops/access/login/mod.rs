@@ -2,9 +2,10 @@
 
 pub mod check;
 mod credentials;
-pub mod doors;
+mod csr;
 mod helm;
 mod home;
+pub mod signer_api;
 
 use std::time::Duration;
 
@@ -60,7 +61,7 @@ impl Application {
     ) -> Result<Option<LoggedIn>> {
         let held = home.read().await?;
         let present = held.certificate().ok();
-        let preview = match doors::preview(cluster, namespace, present.as_ref()).await {
+        let preview = match signer_api::preview(cluster, namespace, present.as_ref()).await {
             // The other door is for those who lack this right, and for clusters without this API.
             Err(_) if self.via == Via::Csr => None,
             preview => Some(preview?),
@@ -72,7 +73,7 @@ impl Application {
         };
         if is_this_tillers && !renew && is_good(&held, preview.as_ref()) {
             let current =
-                Credentials { ca: preview.as_ref().map_or(held.ca.clone(), doors::authorities), ..held.clone() };
+                Credentials { ca: preview.as_ref().map_or(held.ca.clone(), signer_api::authorities), ..held.clone() };
             if !consent.dry_run {
                 home.refresh(namespace, &held, &current).await?;
             }
@@ -116,14 +117,14 @@ impl Application {
         let lifetime = self.lifetime_to_ask(cluster).await?;
         let (key, request) = new_request(self.key_algorithm)?;
         let (certificate, ca) = match self.via {
-            Via::Api => doors::through_api(cluster, namespace, &request, lifetime).await?,
-            Via::Csr => doors::through_csr(cluster, console, namespace, &request, lifetime, self.timeout).await?,
+            Via::Api => signer_api::obtain(cluster, namespace, &request, lifetime).await?,
+            Via::Csr => csr::obtain(cluster, console, namespace, &request, lifetime, self.timeout).await?,
         };
         Ok(Credentials { key: key.into(), certificate, ca })
     }
 
     async fn lifetime_to_ask(&self, cluster: &Cluster) -> Result<Option<Duration>> {
-        let can_ask = self.via == Via::Api || doors::csr_takes_a_lifetime(cluster, self.lifetime).await?;
+        let can_ask = self.via == Via::Api || csr::takes_a_lifetime(cluster, self.lifetime).await?;
         Ok(self.lifetime.or((self.is_brief && can_ask).then_some(BRIEF)))
     }
 }

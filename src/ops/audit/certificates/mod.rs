@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 use self::trust::Basis;
-use super::report::{Report, Risk};
+use super::report::{AuditReport, Risk};
 use super::survey::Survey;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
@@ -31,7 +31,7 @@ use crate::text::{explain, shell_word};
 const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs \
                           deployment/tillerguard --all-containers";
 
-pub async fn check(survey: &Survey, report: &mut Report) {
+pub async fn check(survey: &Survey, report: &mut AuditReport) {
     let cluster = &survey.cluster;
     let named = format!("metadata.name={TLS_SECRET}");
     let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(&survey.scope) }).await;

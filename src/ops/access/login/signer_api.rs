@@ -1,19 +1,14 @@
-//! Asking for a certificate, through either door. Both return it and what verifies Tiller, in PEM.
+//! Calls to the signer's ClientCertificate API.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::cluster::{Cluster, kinds, name_of, refusal_code, wait_for};
-use crate::json::{items, text};
-use crate::ledger::resource::{CertificateStatus, ClientCertificate, NO_BACKUP_LABEL, SIGNER_PREFIX, Spec};
-use crate::pki::{Certificate, KeyAlgorithm, bundle, new_request};
-use crate::plan::Console;
+use crate::cluster::{Cluster, kinds, refusal_code};
+use crate::ledger::resource::{CertificateStatus, ClientCertificate, Spec};
+use crate::pki::{Certificate, KeyAlgorithm, new_request};
 
-/// The least that the API server lets a CertificateSigningRequest ask for.
-const SHORTEST_BY_CSR: Duration = Duration::from_mins(10);
 const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Who we are to the signer, which CA serves, and how `held` stands if it is ours. Nothing is issued.
@@ -27,7 +22,8 @@ pub fn authorities(preview: &CertificateStatus) -> Vec<u8> {
     preview.ca.clone().unwrap_or_default().0
 }
 
-pub async fn through_api(
+/// Returns the certificate and what verifies Tiller, in PEM.
+pub async fn obtain(
     cluster: &Cluster,
     namespace: &str,
     request: &str,
@@ -60,21 +56,6 @@ pub async fn give_back(cluster: &Cluster, namespace: &str, certificate: &Certifi
     Ok(Some(format!("the certificate keeps its place until {}, because {cause}", certificate.not_after)))
 }
 
-/// Whether a CertificateSigningRequest can be made here, and whether it can ask for a lifetime.
-pub async fn csr_takes_a_lifetime(cluster: &Cluster, lifetime: Option<Duration>) -> Result<bool> {
-    ensure!(
-        lifetime.is_none_or(|lifetime| lifetime >= SHORTEST_BY_CSR),
-        "a CertificateSigningRequest can't ask for less than 600 s: give --lifetime 10m or more, or leave --via out"
-    );
-    let version = cluster.minor_version().await?;
-    ensure!(version >= 19, "the CSR door is off: it needs Kubernetes 1.19, and this is 1.{version}. Leave --via out");
-    ensure!(
-        lifetime.is_none() || version >= 22,
-        "a CSR can ask for a lifetime only from Kubernetes 1.22: leave --lifetime out"
-    );
-    Ok(version >= 22)
-}
-
 fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<CertificateStatus> {
     let error = match reply {
         Ok(reply) => return Ok(serde_json::from_value(reply["status"].clone())?),
@@ -92,48 +73,4 @@ fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<Certi
         _ => return Err(error.context(format!("no certificate for {namespace} ({code})"))),
     };
     Err(error.context(format!("no certificate for {namespace} ({code}). {advice}")))
-}
-
-pub async fn through_csr(
-    cluster: &Cluster,
-    console: &dyn Console,
-    namespace: &str,
-    request: &str,
-    lifetime: Option<Duration>,
-    timeout: Duration,
-) -> Result<(Vec<u8>, Vec<u8>)> {
-    let spec = json!({
-        "signerName": format!("{SIGNER_PREFIX}{namespace}"), "request": BASE64_STANDARD.encode(request),
-        "usages": ["client auth", "digital signature"],
-        "expirationSeconds": lifetime.map(|lifetime| lifetime.as_secs().min(1 << 30)),
-    });
-    let mut csr = kinds::CSR.object("", "", json!({"spec": spec}));
-    csr["metadata"]["generateName"] = json!(format!("tillerguard-{namespace}-"));
-    csr["metadata"]["labels"] = json!({NO_BACKUP_LABEL: "true"});
-    let advice = || {
-        format!(
-            "could not make the request; a cluster administrator can allow it with: tillerguard grant -n {namespace} \
-             --via csr"
-        )
-    };
-    let created = cluster.create(kinds::CSR, &csr).await.with_context(advice)?;
-    let name = name_of(&created);
-    console.note(&format!(
-        "Waiting for request {name}. If it is not approved at once, an approver must run: kubectl certificate approve \
-         {name}"
-    ));
-
-    let mut issued = Vec::new();
-    wait_for(&format!("request {name} to be approved and signed"), timeout, async || {
-        let csr = cluster.get(kinds::CSR, "", name).await?.with_context(|| format!("request {name} was deleted"))?;
-        if let Some(end) =
-            items(&csr["status"]["conditions"]).iter().find(|held| held["type"] == "Denied" || held["type"] == "Failed")
-        {
-            bail!("request {name}: {}: {}", text(&end["type"]), text(&end["message"]));
-        }
-        issued = Certificate::all_from_pem(BASE64_STANDARD.decode(text(&csr["status"]["certificate"]))?)?;
-        Ok(!issued.is_empty())
-    })
-    .await?;
-    Ok((bundle(&issued[..1]).into(), bundle(&issued[1..]).into()))
 }
