@@ -3,16 +3,18 @@ use clap::{ArgGroup, Args};
 
 use super::Outcome;
 use super::connection::Target;
+use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
 use crate::cluster::Cluster;
 use crate::ops::access::grant::Grantees;
 use crate::ops::access::login::Via;
-use crate::plan::Consent;
 
 /// Let someone get a certificate for a Tiller, and port-forward to it
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard grant -n team --group developers")]
 #[command(group(ArgGroup::new("subject").required(true).multiple(true)))]
+#[command(mut_arg("dry_run", help("Show what would be made, and change nothing")))]
+#[command(mut_arg("yes", help("Do not ask, even in kube-system")))]
 pub struct Grant {
     /// A Kubernetes user; repeat for more
     #[arg(long = "user", value_name = "NAME", group = "subject")]
@@ -26,12 +28,8 @@ pub struct Grant {
     /// With csr, also give the cluster-wide right to make CertificateSigningRequests
     #[arg(long, value_enum, default_value_t)]
     via: Via,
-    /// Show what would be made, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask, even in kube-system
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: ConsentOptions,
     #[command(flatten)]
     target: Target,
 }
@@ -39,9 +37,9 @@ pub struct Grant {
 impl Grant {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let Self { users, groups, service_accounts, via, dry_run, yes, .. } = self;
+        let Self { users, groups, service_accounts, via, .. } = self;
         let grantees = Grantees { users, groups, service_accounts, via };
-        grantees.grant(&Cluster::new(client), &namespace, &Terminal, Consent { dry_run, yes }).await?;
+        grantees.grant(&Cluster::new(client), &namespace, &Terminal, self.consent.into()).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -6,12 +6,12 @@ use clap::Args;
 use serde_json::json;
 
 use super::connection::Target;
+use super::options::{self, ApplicationOptions};
 use super::terminal::{ReportFormat, Terminal};
-use super::{Outcome, options, terminal};
+use super::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::ops::access::login::check::{self, Cause};
-use crate::ops::access::login::{Application, Home, LoggedIn, Via};
-use crate::pki::KeyAlgorithm;
+use crate::ops::access::login::{Home, LoggedIn};
 use crate::plan::Consent;
 
 /// Get a Helm client certificate, for a key that is made here. It does nothing while the one you have is good
@@ -25,15 +25,8 @@ pub struct Login {
     /// Write a kubernetes.io/tls Secret instead, for a client inside the cluster
     #[arg(long, value_name = "[NS/]NAME", conflicts_with = "check")]
     secret: Option<String>,
-    /// Which door to ask through
-    #[arg(long, value_enum, default_value_t)]
-    via: Via,
-    /// How long the certificate should last, such as 8h [default: the signer's, 720h]
-    #[arg(long, value_name = "DURATION", value_parser = options::duration)]
-    lifetime: Option<Duration>,
-    /// The kind and size of the key
-    #[arg(long, value_enum, default_value_t)]
-    key_algorithm: KeyAlgorithm,
+    #[command(flatten)]
+    certificate: ApplicationOptions,
     /// Get a new certificate even if the present one is good
     #[arg(long)]
     renew: bool,
@@ -64,8 +57,8 @@ impl Login {
         if self.check {
             return self.print_cause(&namespace, check::run(&cluster, &namespace, &home).await?);
         }
-        let Self { via, lifetime, key_algorithm, timeout, renew, dry_run, yes, .. } = self;
-        let application = Application { via, lifetime, is_brief: false, key_algorithm, timeout };
+        let Self { renew, dry_run, yes, .. } = self;
+        let application = self.certificate.application(self.timeout);
         let consent = Consent { dry_run, yes };
         if let Some(logged_in) = application.log_in(&cluster, &namespace, &home, renew, &Terminal, consent).await? {
             self.print_login(&namespace, &home, &logged_in)?;

@@ -5,14 +5,15 @@ use clap::Args;
 
 use super::Outcome;
 use super::connection::Target;
+use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
 use crate::cluster::Cluster;
 use crate::ops::leaving::migrate::{self, Selection};
-use crate::plan::Consent;
 
 /// Make Helm 2 releases Helm 3 releases, with no object replaced and no pod restarted
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard migrate -n kube-system shop blog")]
+#[command(mut_arg("dry_run", help("Convert and check everything, show the plan, and change nothing")))]
 pub struct Migrate {
     /// The releases [default: all of this Tiller's]
     #[arg(value_name = "RELEASE")]
@@ -23,12 +24,8 @@ pub struct Migrate {
     /// Give the releases back to Tiller, unless Helm 3 has changed them
     #[arg(long)]
     undo: bool,
-    /// Convert and check everything, show the plan, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before carrying out the plan
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: ConsentOptions,
     #[command(flatten)]
     target: Target,
 }
@@ -36,7 +33,7 @@ pub struct Migrate {
 impl Migrate {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let (cluster, consent) = (Cluster::new(client), Consent { dry_run: self.dry_run, yes: self.yes });
+        let (cluster, consent) = (Cluster::new(client), self.consent.into());
         let selection = Selection { namespace, releases: self.releases, history: self.history.map(usize::from) };
         let refused = if self.undo {
             migrate::undo(&cluster, &selection, &Terminal, consent).await?

@@ -2,12 +2,47 @@
 
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Arg, Args};
 
+use crate::ops::access::login::{Application, Via};
 use crate::pki::{KeyAlgorithm, Profile, SubjectFields};
+use crate::plan::Consent;
 
 /// Far enough for any CA, and near enough that no sum of times overflows.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
+
+#[derive(Args, Clone, Copy)]
+pub struct ConsentOptions {
+    /// Show the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before carrying out the plan
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(Args)]
+pub struct RestartWait {
+    /// Return once the revocation is recorded, before Tiller has restarted
+    #[arg(long)]
+    no_wait: bool,
+    /// How long to wait for Tiller's restart
+    #[arg(long, default_value = "8m", value_parser = duration)]
+    timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct ApplicationOptions {
+    /// Which door to ask through
+    #[arg(long, value_enum, default_value_t)]
+    via: Via,
+    /// How long the certificate should last, such as 8h [default: the signer's, 720h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    lifetime: Option<Duration>,
+    /// The kind and size of the key
+    #[arg(long, value_enum, default_value_t)]
+    key_algorithm: KeyAlgorithm,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Certificates")]
@@ -55,6 +90,25 @@ pub struct IssuingOptions {
     country: Option<String>,
 }
 
+impl From<ConsentOptions> for Consent {
+    fn from(ConsentOptions { dry_run, yes }: ConsentOptions) -> Self {
+        Self { dry_run, yes }
+    }
+}
+
+impl RestartWait {
+    pub fn timeout(&self) -> Option<Duration> {
+        (!self.no_wait).then_some(self.timeout)
+    }
+}
+
+impl ApplicationOptions {
+    pub fn application(&self, timeout: Duration) -> Application {
+        let Self { via, lifetime, key_algorithm } = *self;
+        Application { via, lifetime, is_brief: false, key_algorithm, timeout }
+    }
+}
+
 impl CertificateOptions {
     pub fn profile(&self) -> Profile {
         let defaults = Profile::default();
@@ -81,6 +135,11 @@ impl IssuingOptions {
             ..*profile
         }
     }
+}
+
+/// For `mut_arg`: what a shared flag means to one command.
+pub fn help(text: &'static str) -> impl FnOnce(Arg) -> Arg {
+    move |flag| flag.help(text)
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -4,12 +4,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
+use super::Outcome;
 use super::connection::Target;
+use super::options::{self, ConsentOptions};
 use super::terminal::Terminal;
-use super::{Outcome, options};
 use crate::cluster::Cluster;
 use crate::ops::leaving::retire::Retirement;
-use crate::plan::Consent;
 
 /// Remove a Tiller whose releases have left, and keep new ones out of its namespace
 #[derive(Args)]
@@ -24,12 +24,8 @@ pub struct Retire {
     /// How long to wait for Tiller to stop
     #[arg(long, default_value = "5m", value_parser = options::duration)]
     timeout: Duration,
-    /// Show the plan and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before carrying out the plan
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: ConsentOptions,
     #[command(flatten)]
     target: Target,
 }
@@ -37,9 +33,9 @@ pub struct Retire {
 impl Retire {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let Self { backup, abandoned, timeout, dry_run, yes, .. } = self;
+        let Self { backup, abandoned, timeout, .. } = self;
         let retirement = Retirement { namespace, backup, abandoned, timeout };
-        let may_go = retirement.run(&Cluster::new(client), &Terminal, Consent { dry_run, yes }).await?;
+        let may_go = retirement.run(&Cluster::new(client), &Terminal, self.consent.into()).await?;
         Ok(if may_go { Outcome::Fine } else { Outcome::Findings })
     }
 }

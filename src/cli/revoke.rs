@@ -1,22 +1,21 @@
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 
+use super::Outcome;
 use super::connection::Scope;
+use super::options::{ConsentOptions, RestartWait, help};
 use super::terminal::Terminal;
-use super::{Outcome, options};
 use crate::cluster::Cluster;
 use crate::ops::access::restart::Patience;
 use crate::ops::access::revoke::{RevokeOrder, Whom};
-use crate::plan::Consent;
 
 /// Shut people or single certificates out of a Tiller, which restarts once. Everyone else's files keep working
 #[derive(Args)]
 #[command(after_help = "Examples:\n  tillerguard revoke -n team --user leaver@example.com\n  \
                         tillerguard revoke -A --now --service-account ci/leaked")]
 #[command(group(ArgGroup::new("what").required(true).multiple(true)))]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+#[command(mut_arg("dry_run", help("Show what would be revoked, and change nothing")))]
+#[command(mut_arg("yes", help("Do not ask before cutting off the clients that an imported CA signed earlier")))]
 pub struct Revoke {
     /// Revoke every certificate of this user, and remove their grant; repeat for more
     #[arg(long = "user", value_name = "NAME", group = "what")]
@@ -30,18 +29,10 @@ pub struct Revoke {
     /// Restart Tiller without waiting for calls in flight, as for a stolen key
     #[arg(long)]
     now: bool,
-    /// Return once the revocation is recorded, before Tiller has restarted
-    #[arg(long)]
-    no_wait: bool,
-    /// How long to wait for Tiller's restart
-    #[arg(long, default_value = "8m", value_parser = options::duration)]
-    timeout: Duration,
-    /// Show what would be revoked, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before cutting off the clients that an imported CA signed earlier
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    wait: RestartWait,
+    #[command(flatten)]
+    consent: ConsentOptions,
     #[command(flatten)]
     scope: Scope,
 }
@@ -51,10 +42,10 @@ impl Revoke {
         let (client, namespace) = self.scope.connect().await?;
         let revocation = RevokeOrder {
             whom: Whom::new(&self.users, &self.service_accounts, &self.serials, &namespace)?,
-            patience: Patience { timeout: (!self.no_wait).then_some(self.timeout), cuts_calls: self.now },
+            patience: Patience { timeout: self.wait.timeout(), cuts_calls: self.now },
             namespace,
         };
-        revocation.run(&Cluster::new(client), &Terminal, Consent { dry_run: self.dry_run, yes: self.yes }).await?;
+        revocation.run(&Cluster::new(client), &Terminal, self.consent.into()).await?;
         Ok(Outcome::Fine)
     }
 }

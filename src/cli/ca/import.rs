@@ -5,16 +5,18 @@ use clap::{ArgGroup, Args};
 
 use crate::cli::connection::Target;
 use crate::cli::documents::read_text;
+use crate::cli::options::{ConsentOptions, help};
 use crate::cli::terminal::Terminal;
 use crate::cluster::Cluster;
 use crate::ops::ca::import::{self, CaSource};
-use crate::plan::Consent;
 
 /// Make your own CA a namespace's CA, or restore a backup
 #[derive(Args)]
 #[command(after_help = "Examples:\n  tillerguard ca import -n team --cert ca.crt --key ca.key\n  \
                         tillerguard ca import -n team --secret kube-system/team-namespace-tiller-ca-certs")]
 #[command(group(ArgGroup::new("source").required(true)))]
+#[command(mut_arg("dry_run", help("Check the CA, and change nothing")))]
+#[command(mut_arg("yes", help("Do not ask before replacing the namespace's present CA")))]
 pub struct Import {
     /// The CA's certificate in PEM, with the chain above it if it is an intermediate
     #[arg(long, value_name = "FILE", group = "source")]
@@ -28,12 +30,8 @@ pub struct Import {
     /// A file from ca export, or - for standard input
     #[arg(long, value_name = "FILE", group = "source")]
     backup: Option<PathBuf>,
-    /// Check the CA, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before replacing the namespace's present CA
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: ConsentOptions,
     #[command(flatten)]
     target: Target,
 }
@@ -42,7 +40,7 @@ impl Import {
     pub async fn run(self) -> Result<()> {
         let (client, namespace) = self.target.connect().await?;
         let (source, of_server) = (self.source()?, self.target.server_authorities()?);
-        let consent = Consent { dry_run: self.dry_run, yes: self.yes };
+        let consent = self.consent.into();
         import::run(&Cluster::new(client), &namespace, &source, of_server, &Terminal, consent).await
     }
 

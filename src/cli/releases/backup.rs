@@ -5,10 +5,10 @@ use clap::Args;
 
 use crate::cli::Outcome;
 use crate::cli::connection::Target;
+use crate::cli::options::{ConsentOptions, help};
 use crate::cli::terminal::Terminal;
 use crate::cluster::Cluster;
 use crate::ops::backup;
-use crate::plan::Consent;
 
 /// Write a backup of every Helm 2 record of a Tiller
 #[derive(Args)]
@@ -24,16 +24,13 @@ pub struct ReleasesExport {
 /// Restore a backup into the storage that the Tiller reads. Nothing is overwritten
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard releases import -n team --file team-releases.jsonl")]
+#[command(mut_arg("dry_run", help("Check the file, show the plan and change nothing")))]
 pub struct ReleasesImport {
     /// A file from releases export or retire
     #[arg(long, short)]
     file: PathBuf,
-    /// Check the file, show the plan and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before carrying out the plan
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: ConsentOptions,
     #[command(flatten)]
     target: Target,
 }
@@ -49,7 +46,7 @@ impl ReleasesExport {
 impl ReleasesImport {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
-        let consent = Consent { dry_run: self.dry_run, yes: self.yes };
+        let consent = self.consent.into();
         backup::import(&Cluster::new(client), &namespace, &self.file, &Terminal, consent).await?;
         Ok(Outcome::Fine)
     }
