@@ -1,6 +1,7 @@
 //! Writing files that hold keys.
 
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -47,8 +48,5 @@ fn unwritable(folder: &Path) -> String {
 }
 
 fn create_private_folder(folder: &Path) -> std::io::Result<()> {
-    let mut builder = std::fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)
+    std::fs::DirBuilder::new().mode(0o700).recursive(true).create(folder)
 }

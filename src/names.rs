@@ -23,6 +23,11 @@ pub const MOVED_LABEL: &str = "tillerguard.dev/moved";
 /// On every object that we store: the version of its layout.
 pub const FORMAT_ANNOTATION: &str = "tillerguard.dev/format";
 
+/// Selects the pods that Helm takes for Tillers.
+pub const HELM_SELECTOR: &str = "app=helm,name=tiller";
+/// Selects the objects that we store.
+pub const STORED_SELECTOR: &str = "app.kubernetes.io/managed-by=tillerguard";
+
 /// Selects the release ConfigMaps that a switch to Secrets would hide.
 pub fn unmoved_releases_selector() -> String {
     format!("OWNER=TILLER,!{MOVED_LABEL}")

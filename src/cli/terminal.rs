@@ -62,7 +62,7 @@ impl Console for Terminal {
     fn confirm(&self, question: &str) -> Result<()> {
         // Nobody can agree to a plan that they were not shown.
         lost_output().context("nothing was changed")?;
-        confirm(question, false)
+        confirm(question)
     }
 
     fn progress(&self, verb: &'static str, total: usize) -> ProgressBar {
@@ -126,11 +126,8 @@ pub fn error(error: &anyhow::Error) {
     format!("error: {}", explain(error)).lines().for_each(note);
 }
 
-/// Fails unless the user agrees, now or beforehand with `--yes`.
-pub fn confirm(question: &str, yes: bool) -> Result<()> {
-    if yes {
-        return Ok(());
-    }
+/// Fails unless the user agrees.
+fn confirm(question: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         bail!("{question} There is no terminal to ask on: add --yes to agree. Nothing was changed");
     }

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
-use super::{Cluster, annotation, if_found, name_of, namespace_of, parse};
+use super::{Cluster, annotation, controller_of, if_found, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::MIRROR_ANNOTATION;
 use crate::policy::workload::pod_pointer;
@@ -74,9 +74,8 @@ impl Inventory {
         if found.tillers().is_empty() || has_ended(&found.object) {
             return;
         }
-        let metadata = &found.object["metadata"];
-        let uid = text(&metadata["uid"]).to_owned();
-        let owner = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        let uid = text(&found.object["metadata"]["uid"]).to_owned();
+        let owner = controller_of(&found.object);
         let pod = (kind == kinds::POD).then(|| found.object.clone());
         let root = match owner.map(|owner| roots.get(text(&owner["uid"]))) {
             Some(Some(root)) => *root,
@@ -112,6 +111,11 @@ pub fn is_ready(pod: &Value) -> bool {
     items(&pod["status"]["conditions"])
         .iter()
         .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// Whether Helm would connect to it, and find it there for a while.
+pub fn is_serving(pod: &Value) -> bool {
+    is_ready(pod) && !is_leaving(pod)
 }
 
 impl TillerWorkload {
@@ -178,6 +182,10 @@ impl TillerWorkload {
 /// The `--storage` of a pod's first Tiller, if it is one that Tiller knows.
 pub fn storage_of(pod: &Value) -> Option<Storage> {
     tiller::find(&pod.into()).ok()?.first()?.settings()?.storage()
+}
+
+pub fn verifies_clients(tiller: &Tiller) -> bool {
+    tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true))
 }
 
 pub fn labels_of(object: &Value) -> BTreeMap<String, String> {

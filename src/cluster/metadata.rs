@@ -1,9 +1,10 @@
 //! Reading an object and its metadata.
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::json::text;
+use crate::json::{items, text};
 
 pub fn parse(json: &str) -> Result<Value> {
     let mut object: Value = serde_json::from_str(json).context("the API server's reply is not JSON")?;
@@ -26,4 +27,13 @@ pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
 
 pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["annotations"][key])
+}
+
+pub fn created(object: &Value) -> Timestamp {
+    text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default()
+}
+
+/// The reference to the owner that manages it.
+pub fn controller_of(object: &Value) -> Option<&Value> {
+    items(&object["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true)
 }

@@ -15,6 +15,12 @@ pub fn contains(stored: &Value, wanted: &Value) -> bool {
     }
 }
 
+/// Whether a Service leads to a pod, or to the pods of a template.
+pub fn selects(service: &Value, pod: &Value) -> bool {
+    let selector = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
+    selector.is_some_and(|selector| selector.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value))
+}
+
 pub fn describe(kind: Kind, object: &Value) -> String {
     let slash = if namespace_of(object).is_empty() { "" } else { "/" };
     format!("{} {}{slash}{}", kind.name, namespace_of(object), name_of(object))

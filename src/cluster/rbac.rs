@@ -11,6 +11,9 @@ use crate::json::{items, text};
 use crate::release::rights::{self, Permission};
 use crate::text::shell_word;
 
+/// The group of everyone who has logged in to the cluster.
+pub const AUTHENTICATED: &str = "system:authenticated";
+
 pub struct Rbac {
     /// By namespace (empty for a ClusterRole) and name.
     rules: HashMap<(String, String), Value>,
@@ -35,11 +38,7 @@ impl Account<'_> {
     }
 
     pub fn groups(&self) -> [String; 3] {
-        [
-            "system:authenticated".into(),
-            "system:serviceaccounts".into(),
-            format!("system:serviceaccounts:{}", self.namespace),
-        ]
+        [AUTHENTICATED.into(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{}", self.namespace)]
     }
 
     fn is(&self, subject: &Value, binding_namespace: &str) -> bool {

@@ -12,12 +12,12 @@ use super::{packing, values};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
 
-pub const SECRET_TYPE: &str = "helm.sh/release.v1";
+const SECRET_TYPE: &str = "helm.sh/release.v1";
 const MAX_NAME_LENGTH: usize = 53;
 /// A Secret holds 1,048,576 bytes. The rest is room for Helm, which packs the record again to change its status.
 const MAX_PACKED_BYTES: usize = 1_020_000;
 
-pub fn secret_name(release: &str, revision: impl std::fmt::Display) -> String {
+fn secret_name(release: &str, revision: impl std::fmt::Display) -> String {
     format!("sh.helm.release.v1.{release}.v{revision}")
 }
 

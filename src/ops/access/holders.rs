@@ -7,13 +7,11 @@ use serde::Serialize;
 
 use super::{ledger, scope};
 use crate::cluster::Cluster;
-use crate::cluster::rbac::{Account, Rbac, RbacGrant};
+use crate::cluster::rbac::{AUTHENTICATED, Account, Rbac, RbacGrant};
 use crate::json::text;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{CertificateStatus, ClientCertificate, GROUP, PLURAL};
 use crate::plan::Console;
-
-const AUTHENTICATED: &str = "system:authenticated";
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -12,6 +12,7 @@ use crate::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, MOVED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::policy::{Mode, NamespaceSettings};
+use crate::release::record::TILLERS_OWN;
 use crate::text::explain;
 
 pub struct Survey {
@@ -81,7 +82,7 @@ impl Survey {
             };
             report.known(
                 "release records",
-                cluster.for_each(kind.all_in(store).labelled("OWNER=TILLER").metadata(), count).await,
+                cluster.for_each(kind.all_in(store).labelled(TILLERS_OWN).metadata(), count).await,
             );
         }
         Ok(Self { cluster, scope, minor_version, tillers, has_every_tiller, default_mode, namespaces, records })

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::report::{AuditReport, NextRestart, Risk, Row};
 use super::survey::Survey;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
+use crate::cluster::objects::selects;
 use crate::cluster::{kinds, name_of};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
@@ -137,14 +138,12 @@ fn slipped_past(found: &TillerWorkload, pod: &str, rules: &[String], next_restar
 
 fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
     let spec = &service["spec"];
-    let selector = spec["selector"].as_object().filter(|selector| !selector.is_empty())?;
-    let selects = |pod: &Value| selector.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value);
     let way = match text(&spec["type"]) {
         way @ ("NodePort" | "LoadBalancer") => way,
         _ if !items(&spec["externalIPs"]).is_empty() => "externalIPs",
         _ => return None,
     };
-    found.pods.iter().chain([found.template()]).any(selects).then(|| {
+    found.pods.iter().chain([found.template()]).any(|pod| selects(service, pod)).then(|| {
         let message = format!("Service {} opens it beyond the cluster, through {way}", name_of(service));
         let fix = format!(
             "kubectl -n {} delete service {} # Helm port-forwards, and needs none",

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 pub use self::start::Start;
 pub use self::stop::Stop;
-pub use self::trial::is_yet_to_change;
+pub use self::trial::{await_admission, is_yet_to_change};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
 use crate::plan::Stale;

@@ -11,12 +11,7 @@ use crate::tiller::service_account;
 impl TemplateChange {
     /// Just before Tiller is stopped, when all that its pod needs has been made.
     pub(super) async fn try_out(&self, cluster: &Cluster) -> Result<()> {
-        let mut last = Ok(());
-        let settled = wait_for("admission", SETTLE, async || {
-            last = self.admission(cluster, &self.trial_pod()).await;
-            Ok(last.is_ok())
-        });
-        settled.await.or(last).with_context(|| self.refused())
+        await_admission(async || self.admission(cluster, &self.trial_pod()).await).await.with_context(|| self.refused())
     }
 
     /// Before the plan has made the account and set the mode, so what depends on those can't be known.
@@ -58,6 +53,16 @@ impl TemplateChange {
     fn refused(&self) -> String {
         format!("the new pod of {} would be refused", self.workload.describe())
     }
+}
+
+/// Repeats a dry run until it passes. Fails with the last refusal.
+pub async fn await_admission(try_out: impl AsyncFn() -> Result<()>) -> Result<()> {
+    let mut last = Ok(());
+    let settled = wait_for("admission", SETTLE, async || {
+        last = try_out().await;
+        Ok(last.is_ok())
+    });
+    settled.await.or(last)
 }
 
 /// Whether a refusal may be for want of an account, a right or a mode that the plan has yet to bring.

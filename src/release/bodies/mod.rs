@@ -21,7 +21,7 @@ use super::served::Served;
 use crate::json::items;
 
 /// Whether `convert` would change the object.
-pub fn is_outdated(object: &Value, served: &Served) -> bool {
+fn is_outdated(object: &Value, served: &Served) -> bool {
     let (api_version, kind) = (api_version_of(object), kind_of(object));
     removed::successor(api_version, kind, served).is_some()
         || removed::is_extinct(api_version, kind, served)

@@ -17,9 +17,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::signals::{Signals, exit_code, pass_on};
 use super::login::{Application, Credentials, Home, helm_variables, signer_api};
-use crate::cluster::inventory::{is_leaving, is_ready};
+use crate::cluster::inventory::is_serving;
 use crate::cluster::{Cluster, kinds};
 use crate::files::write_private;
+use crate::names::HELM_SELECTOR;
 use crate::plan::Console;
 
 /// How long a request that is under way gets to end after a signal, so that its certificate can be given back.
@@ -107,8 +108,8 @@ impl Execution {
             }
             now.restart_pending && now.restart_blocked.is_none()
         };
-        let pods = async || cluster.list(kinds::POD.all_in(namespace).labelled("app=helm,name=tiller")).await;
-        let is_down = async || pods().await.is_ok_and(|pods| !pods.iter().any(|pod| is_ready(pod) && !is_leaving(pod)));
+        let pods = async || cluster.list(kinds::POD.all_in(namespace).labelled(HELM_SELECTOR)).await;
+        let is_down = async || pods().await.is_ok_and(|pods| !pods.iter().any(is_serving));
         if !is_restarting().await {
             return Ok(());
         }

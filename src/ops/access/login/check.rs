@@ -15,8 +15,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::credentials::Credentials;
 use super::home::{Home, read_if_there};
 use super::{helm, signer_api};
-use crate::cluster::inventory::{is_leaving, is_ready};
+use crate::cluster::inventory::{is_serving, verifies_clients};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
+use crate::names::HELM_SELECTOR;
 use crate::pki::{Certificate, Identity};
 use crate::policy::uses_our_certificates;
 use crate::server::connect_tls;
@@ -121,14 +122,13 @@ async fn files_that_helm_reads(home: &Home) -> Result<Credentials> {
 }
 
 async fn ready_pod(cluster: &Cluster, namespace: &str) -> Result<Value> {
-    let pods = match cluster.list(kinds::POD.all_in(namespace).labelled("app=helm,name=tiller")).await {
+    let pods = match cluster.list(kinds::POD.all_in(namespace).labelled(HELM_SELECTOR)).await {
         Err(error) if refusal_code(&error) == Some(403) => return Err(no_right("list pods", namespace)),
         pods => pods?,
     };
-    let message = format!(
-        "{namespace} has no ready pod labelled app=helm,name=tiller: see kubectl -n {namespace} get pods,events"
-    );
-    pods.into_iter().find(|pod| is_ready(pod) && !is_leaving(pod)).ok_or_else(|| cause("no-ready-pod", message))
+    let message =
+        format!("{namespace} has no ready pod labelled {HELM_SELECTOR}: see kubectl -n {namespace} get pods,events");
+    pods.into_iter().find(is_serving).ok_or_else(|| cause("no-ready-pod", message))
 }
 
 /// With TLS 1.3 a server's refusal arrives only at the first read, so this waits for gRPC's first byte.
@@ -152,10 +152,7 @@ async fn explain(
 ) -> anyhow::Error {
     let tillers = tiller::find(&pod.into()).unwrap_or_default();
     if !uses_our_certificates(pod, &tillers) {
-        if tillers
-            .iter()
-            .any(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)))
-        {
+        if tillers.iter().any(verifies_clients) {
             return cause(
                 "own-certificates",
                 "this Tiller has certificates of its own, not tillerguard's: ask its owner for one",

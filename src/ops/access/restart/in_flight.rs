@@ -9,8 +9,7 @@ use serde_json::Value;
 use super::state::TillerState;
 use crate::cluster::inventory::storage_of;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, label};
-use crate::json::text;
+use crate::cluster::{Cluster, created, label};
 use crate::text::shell_word;
 use crate::tiller::Storage;
 
@@ -115,10 +114,6 @@ fn revision(record: &Value) -> Option<u32> {
 
 pub fn enumerate(changes: &[ReleaseChange]) -> String {
     changes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-}
-
-pub fn created(object: &Value) -> Timestamp {
-    text(&object["metadata"]["creationTimestamp"]).parse().unwrap_or_default()
 }
 
 #[cfg(test)]

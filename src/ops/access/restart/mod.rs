@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use self::in_flight::{RecordPlaces, ReleaseChange, created, enumerate};
+use self::in_flight::{RecordPlaces, ReleaseChange, enumerate};
 use self::state::Obstacle;
 pub use self::state::{Ban, TillerState, trust_in};
 use crate::cluster::inventory::is_leaving;
-use crate::cluster::{Cluster, Right, kinds, refusal_code, wait_for};
+use crate::cluster::{Cluster, Right, created, kinds, refusal_code, wait_for};
 use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, later};

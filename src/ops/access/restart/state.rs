@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
-use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, is_ready};
+use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, is_serving, verifies_clients};
 use crate::cluster::{Cluster, annotation, kinds, name_of};
 use crate::json::text;
 use crate::ledger::record::Origin;
@@ -81,7 +81,7 @@ impl TillerState {
     }
 
     pub fn has_ready_pod(&self) -> bool {
-        self.pods.iter().any(|pod| is_ready(pod) && !is_leaving(pod))
+        self.pods.iter().any(is_serving)
     }
 
     pub fn obstacle(&self, ban: &Ban) -> Option<Obstacle> {
@@ -111,9 +111,7 @@ impl TillerState {
     pub fn out_of_our_hands(&self, ban: &Ban) -> Option<String> {
         self.tillers.iter().filter(|found| !is_leaving(&found.object)).find_map(|found| {
             let (name, tillers) = (found.name(), found.tillers());
-            let verifies = tillers
-                .iter()
-                .all(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
+            let verifies = tillers.iter().all(verifies_clients);
             if !verifies {
                 return Some(format!("pod {name} obeys any client: see tillerguard audit -n {}", self.namespace));
             }

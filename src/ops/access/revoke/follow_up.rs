@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::steps::{Failures, RevokeCertificate};
 use super::whom::{Whom, unknown_serial};
+use crate::cluster::rbac::AUTHENTICATED;
 use crate::cluster::{Right, kinds, refusal_code, wait_for};
 use crate::ledger::resource::CertificateStatus;
 use crate::ops::access::ledger::Ledger;
@@ -142,7 +143,7 @@ impl FollowUp {
 
     /// Kubernetes keeps no list of a group's members, so this goes by the groups of the person's last request.
     async fn warn_of_remaining_right(&self, run: &Run<'_>, namespace: &str, user: &str) {
-        let groups = self.groups.get(user).cloned().unwrap_or_else(|| vec!["system:authenticated".to_owned()]);
+        let groups = self.groups.get(user).cloned().unwrap_or_else(|| vec![AUTHENTICATED.to_owned()]);
         let has_lost_it = async || {
             Ok(!run.cluster.may_other(user, &groups, "create", kinds::CLIENT_CERTIFICATE, namespace, "").await?)
         };

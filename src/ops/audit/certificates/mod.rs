@@ -15,16 +15,16 @@ use serde_json::Value;
 use self::trust::Basis;
 use super::report::{AuditReport, Risk};
 use super::survey::Survey;
-use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::inventory::{TillerWorkload, verifies_clients};
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
 use crate::json::items;
 use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, NamespaceId, UID_LABEL};
 use crate::ledger::record::Record;
 use crate::ledger::resource::ClientCertificate;
-use crate::names::{LISTEN_LABEL, SYSTEM_NAMESPACE, TLS_SECRET};
+use crate::names::{LISTEN_LABEL, STORED_SELECTOR, SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::ops::access::ledger::Ledger;
 use crate::pki::{Certificate, Lineage};
-use crate::policy::{Level, is_token_mount};
+use crate::policy::is_token_mount;
 use crate::server::secret;
 use crate::text::{explain, shell_word};
 
@@ -50,8 +50,7 @@ pub async fn check(survey: &Survey, report: &mut AuditReport) {
     let own = report.known("Tillers' own certificates", own);
     report.findings.extend(own.into_iter().flatten());
 
-    let ours =
-        cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled("app.kubernetes.io/managed-by=tillerguard")).await;
+    let ours = cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled(STORED_SELECTOR)).await;
     let mut ours = report.known("tillerguard's CAs", ours);
     if let Some(ours) = &mut ours {
         ours.retain(|secret| survey.scope.is_empty() || label(secret, NAMESPACE_LABEL) == survey.scope);
@@ -102,7 +101,7 @@ fn open_ports(survey: &Survey) -> impl Iterator<Item = Risk> {
     homes.into_iter().filter(is_open).map(|name| {
         let message = "with listen=network, a certificate opens Tiller from any pod, with no right to port-forward";
         let fix = format!("if no client in the cluster needs that: kubectl label namespace {name} {LISTEN_LABEL}-");
-        Risk { level: Level::Note, ..Risk::warning("listen-network", format!("Namespace {name}"), message, fix) }
+        Risk::note("listen-network", format!("Namespace {name}"), message, fix)
     })
 }
 
@@ -153,9 +152,7 @@ async fn own_certificates(survey: &Survey) -> Result<Vec<Risk>> {
     let mut names = BTreeSet::new();
     for found in &survey.tillers {
         let tillers = found.tillers();
-        let verifying = tillers
-            .iter()
-            .filter(|tiller| tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true)));
+        let verifying = tillers.iter().filter(|tiller| verifies_clients(tiller));
         let mounts = verifying.flat_map(|tiller| items(&tiller.slot.container(found.template())["volumeMounts"]));
         for mount in mounts.filter(|mount| !is_token_mount(*mount)) {
             let volume =

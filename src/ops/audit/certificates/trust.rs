@@ -7,8 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
 use crate::cluster::inventory::{TillerWorkload, is_leaving};
-use crate::cluster::kinds::Kind;
-use crate::cluster::{Cluster, annotation, name_of, namespace_of};
+use crate::cluster::{Cluster, annotation, created, kinds, name_of, namespace_of};
 use crate::json::text;
 use crate::ledger::record::Record;
 use crate::ledger::resource::CertificateStatus;
@@ -22,7 +21,6 @@ use crate::policy::uses_our_certificates;
 use crate::server::secret;
 use crate::tiller;
 
-const QUOTA: Kind = Kind { api_version: "v1", name: "ResourceQuota", plural: "resourcequotas" };
 /// A new Tiller gets its Secret well within this.
 const FIRST_WRITE: Duration = Duration::from_secs(20);
 
@@ -88,7 +86,7 @@ fn not_restarted(stored: &Value, basis: &Basis<'_>) -> Option<Risk> {
 pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) -> Option<Risk> {
     let namespace = found.namespace();
     let pod = found.pods.iter().find(|pod| !is_leaving(pod) && reads_ours(pod))?;
-    let quotas = cluster.list(QUOTA.all_in(namespace)).await.unwrap_or_default();
+    let quotas = cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await.unwrap_or_default();
     let message = format!("it can't start without Secret {TLS_SECRET}, which is missing");
     let (message, fix) = if let Some(quota) = quotas.iter().find(|quota| has_no_room_for_a_secret(quota)) {
         let name = name_of(quota);
@@ -100,8 +98,7 @@ pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) 
             ),
         )
     } else {
-        let created = text(&pod["metadata"]["creationTimestamp"]).parse().unwrap_or_default();
-        (later(created, FIRST_WRITE) < now).then(|| (message, ask_the_signer(namespace)))?
+        (later(created(pod), FIRST_WRITE) < now).then(|| (message, ask_the_signer(namespace)))?
     };
     Some(Risk::error("tls-secret-missing", found.describe(), message, fix))
 }

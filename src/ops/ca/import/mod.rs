@@ -21,7 +21,7 @@ use crate::cluster::Cluster;
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId};
 use crate::ledger::record::{self, Origin, Record};
 use crate::ledger::store::Listing;
-use crate::names::CLUSTER_TRUST;
+use crate::names::{CLUSTER_TRUST, STORED_SELECTOR};
 use crate::pki::{Certificate, Clients, Lineage};
 use crate::plan::{Consent, Console, Plan};
 use crate::server::secret;
@@ -46,8 +46,7 @@ pub async fn run(
     consent: Consent,
 ) -> Result<()> {
     let (store, namespace) = stored::open(cluster, name).await?;
-    let ours =
-        store.secrets().list(&ListParams::default().labels("app.kubernetes.io/managed-by=tillerguard")).await?.items;
+    let ours = store.secrets().list(&ListParams::default().labels(STORED_SELECTOR)).await?.items;
     let incoming = source.read(&store, &namespace).await?;
     let published = Api::<ConfigMap>::namespaced(cluster.client.clone(), "kube-system").get(CLUSTER_TRUST).await?;
     foreign::refuse_foreign_keys(&namespace, &incoming.lineage, &ours, &published, of_server)?;

@@ -8,6 +8,7 @@ use super::estate::{Estate, Whereabouts};
 use super::records::RemoveRecords;
 use super::steps::{RemoveWorkload, RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, labels_of, storage_of};
+use crate::cluster::objects::selects;
 use crate::cluster::{kinds, label, name_of};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, RETIRED_LABEL};
@@ -107,16 +108,11 @@ pub fn is_tillers(service: &Value, tillers: &[TillerWorkload]) -> bool {
     let has_its_port = |port: &Value| port["port"] == GRPC_PORT || port["targetPort"] == GRPC_PORT;
     let is_helms =
         name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
-    is_helms || (selects(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))
+    is_helms || (selects_any(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))
 }
 
-pub fn selects(service: &Value, tillers: &[TillerWorkload]) -> bool {
-    let Some(selector) = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty()) else {
-        return false;
-    };
-    tillers
-        .iter()
-        .any(|tiller| selector.iter().all(|(key, value)| tiller.template()["metadata"]["labels"][key] == *value))
+pub fn selects_any(service: &Value, tillers: &[TillerWorkload]) -> bool {
+    tillers.iter().any(|tiller| selects(service, tiller.template()))
 }
 
 /// Why the label may not keep the next Tiller out.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::decide::{is_tillers, selects};
+use super::decide::{is_tillers, selects_any};
 use super::estate::Estate;
 use crate::cluster::objects::describe;
 use crate::cluster::rbac::{Account, Rbac};
@@ -48,7 +48,7 @@ pub async fn find(cluster: &Cluster, estate: &Estate) -> Vec<String> {
     let services = estate
         .services
         .iter()
-        .filter(|service| selects(service, &estate.tillers) && !is_tillers(service, &estate.tillers));
+        .filter(|service| selects_any(service, &estate.tillers) && !is_tillers(service, &estate.tillers));
     commands.extend(services.map(|service| {
         format!("kubectl -n {namespace} delete service {}   # it selected Tiller's pods", name_of(service))
     }));

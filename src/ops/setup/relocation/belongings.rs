@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::shape;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::describe;
+use crate::cluster::objects::{describe, selects};
 use crate::cluster::{Cluster, name_of};
 use crate::json::{items, text};
 use crate::names::TLS_SECRET;
@@ -52,8 +52,7 @@ impl Belongings {
         }
 
         for mut service in cluster.list(kinds::SERVICE.all_in(&from.namespace)).await? {
-            let selector = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
-            if selector.is_some_and(|all| all.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)) {
+            if selects(&service, pod) {
                 service = kinds::SERVICE.object("", "", service);
                 belongings.copy(cluster, kinds::SERVICE, shape::service_in(&to.namespace, &service), to).await?;
                 belongings.services.push(service);

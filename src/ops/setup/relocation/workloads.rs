@@ -9,15 +9,13 @@ use serde_json::{Value, json};
 use super::shape::ARRIVING_ANNOTATION;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, kinds, label, refusal_code, unless_untestable, wait_for};
-use crate::ops::restart::{Start, Stop, TemplateChange, is_yet_to_change};
+use crate::ops::restart::{SETTLE, Start, Stop, TemplateChange, await_admission, is_yet_to_change};
 use crate::ops::setup::snapshot::Snapshot;
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 
 pub const UNDER_WAY: &str = "no Tiller runs, since it would see only some of its releases, and none is lost; run this \
                              again to go on, or setup --undo to go back";
-/// A new account and a new mode each take a moment to reach admission, and a controller to finish its writes.
-const SETTLE: Duration = Duration::from_secs(10);
 
 /// Makes the new workload with no replica, and sends its pod through admission, while the old Tiller still runs.
 pub struct Arrive {
@@ -64,12 +62,7 @@ impl Step for Arrive {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let mut last = Ok(());
-        let settled = wait_for("admission", SETTLE, async || {
-            last = self.admission(&run.cluster).await;
-            Ok(last.is_ok())
-        });
-        settled.await.or(last).with_context(|| self.refused())?;
+        await_admission(async || self.admission(&run.cluster).await).await.with_context(|| self.refused())?;
         if !self.is_made {
             let TillerWorkload { kind, object, .. } = &self.tiller;
             stale_on_conflict(run.cluster.create(*kind, object).await, *kind, object)?;

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 
 use crate::cluster::inventory::labels_of;
-use crate::cluster::{Cluster, kinds, namespace_of};
-use crate::json::{items, text};
+use crate::cluster::{Cluster, controller_of, kinds, namespace_of};
+use crate::json::text;
 use crate::names::{PRODUCT, unmoved_releases_selector};
 use crate::pki::Certificate;
 use crate::policy::{self, Action, NamespaceSettings};
@@ -23,9 +23,8 @@ use crate::tiller;
 /// Why the pod must be left alone, if it must.
 pub async fn obstacle(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Result<Option<String>> {
     let namespace = namespace_of(pod);
-    let owner = items(&pod["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
     let known = [kinds::REPLICA_SET, kinds::STATEFUL_SET, kinds::DAEMON_SET, kinds::REPLICATION_CONTROLLER];
-    let owner = match owner
+    let owner = match controller_of(pod)
         .and_then(|owner| Some((known.into_iter().find(|kind| owner["kind"] == kind.name)?, text(&owner["name"]))))
     {
         Some((kind, name)) => cluster.get(kind, namespace, name).await?,
