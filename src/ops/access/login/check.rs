@@ -50,7 +50,9 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
     let login = format!("run tillerguard login -n {namespace}");
     let files = files_that_helm_reads(home).await?;
     let authorities = Certificate::all_from_pem(&files.ca).unwrap_or_default();
-    let (Ok(certificate), false) = (files.certificate(), authorities.is_empty() || files.key.is_empty()) else {
+    let opens_in_helm = helm::finds_a_certificate(&files.certificate) && helm::finds_a_certificate(&files.ca);
+    let is_whole = opens_in_helm && !authorities.is_empty() && !files.key.is_empty();
+    let (Ok(certificate), true) = (files.certificate(), is_whole) else {
         return Err(cause("not-logged-in", format!("Helm's three files are missing or damaged: {login}")));
     };
     let identity = Identity::from_pem(&files.certificate, &files.key);

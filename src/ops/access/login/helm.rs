@@ -20,6 +20,11 @@ pub fn helm_variables(namespace: &str, folder: &Path) -> [(&'static str, OsStrin
     ]
 }
 
+/// Go's PEM reader is stricter than ours: it finds nothing behind a byte-order mark, or in lines that end in CR alone.
+pub fn finds_a_certificate(pem: &[u8]) -> bool {
+    pem.split(|byte| *byte == b'\n').any(|line| line.trim_ascii_end() == b"-----BEGIN CERTIFICATE-----")
+}
+
 /// The version of the `helm` on the PATH, if it is one that ignores the `HELM_TLS_*` variables.
 pub async fn version_that_needs_flags() -> Option<String> {
     let mut helm = Command::new("helm");

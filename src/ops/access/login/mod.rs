@@ -133,7 +133,31 @@ impl Application {
 fn is_good(held: &Credentials, preview: Option<&CertificateStatus>) -> bool {
     let is_fresh = |certificate: &Certificate| Timestamp::now() < certificate.not_after - certificate.lifetime() / 3;
     Identity::from_pem(&held.certificate, &held.key).is_ok_and(|identity| is_fresh(&identity.certificate))
-        && preview.map_or(!held.ca.is_empty(), |preview| {
+        && helm::finds_a_certificate(&held.certificate)
+        && preview.map_or(helm::finds_a_certificate(&held.ca), |preview| {
             !preview.serial.is_empty() && !preview.revoked && preview.ca.is_some()
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::{Authority, Profile, Usage};
+
+    #[test]
+    fn a_login_that_helm_cannot_read_is_replaced() {
+        let (profile, now) = (Profile::default(), Timestamp::now());
+        let authority = Authority::generate("team", &profile, now).unwrap();
+        let identity = authority.new_identity("alice", Usage::Client, &profile, now).unwrap();
+        let (certificate, ca) = (identity.certificate.pem(), authority.certificate.pem());
+        let will_do = |certificate: &str, ca: &str| {
+            let key = identity.key_pem.clone().into();
+            is_good(&Credentials { key, certificate: certificate.into(), ca: ca.into() }, None)
+        };
+        assert!(will_do(&certificate, &ca));
+        assert!(will_do(&certificate.replace('\n', " \r\n"), &format!("a comment\n{ca}")));
+        assert!(!will_do(&format!("\u{feff}{certificate}"), &ca));
+        assert!(!will_do(&certificate.replace('\n', "\r"), &ca));
+        assert!(!will_do(&certificate, &format!("\u{feff}{ca}")));
+    }
 }
