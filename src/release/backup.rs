@@ -107,7 +107,7 @@ pub fn read_one(mut input: impl BufRead, namespace: &str) -> Result<Option<Relea
 fn read_first_line(line: &str) -> Result<String> {
     let first: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
     ensure!(first["backup"] == KIND, "it is not a file from tillerguard releases export");
-    let format = first["format"].as_u64().unwrap_or_default();
+    let format = first["format"].as_u64().filter(|format| *format > 0).context("line 1 has been altered")?;
     ensure!(format == u64::from(FORMAT), "it has format {format}, which needs a newer tillerguard");
     FirstLine::deserialize(first).map(|first| first.namespace).ok().context("line 1 has been altered")
 }
@@ -176,6 +176,8 @@ mod tests {
         assert_eq!(read(file.as_bytes()).unwrap(), [record(b"a".into())]);
         let error = read(file.replace("\"format\":1", "\"format\":2").as_bytes()).unwrap_err();
         assert!(error.to_string().contains("needs a newer tillerguard"));
+        let error = read(file.replace("\"format\":1", "\"format\":\"1\"").as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "line 1 has been altered");
     }
 
     proptest! {

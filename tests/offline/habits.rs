@@ -85,3 +85,16 @@ fn a_damaged_kubeconfig_is_never_quoted() {
     let output = tillerguard("audit --kubeconfig").arg(file.path()).run().exits(2).says("line 5");
     assert!(!output.stderr.contains("hunter2"), "{}", output.stderr);
 }
+
+#[test]
+fn a_kubeconfig_that_leads_nowhere_is_named_as_the_cause() {
+    let audit = |kubeconfig: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig).unwrap();
+        tillerguard("audit --kubeconfig").arg(file.path()).env_remove("KUBERNETES_SERVICE_HOST").run().exits(2)
+    };
+    audit("").says("has no current context");
+    let damaged = "current-context: a\ncontexts: [{name: a, context: {cluster: a}}]\n\
+                   clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1', certificate-authority-data: '?'}}]\n";
+    audit(damaged).says("the kubeconfig's settings").says("certificate authority");
+}

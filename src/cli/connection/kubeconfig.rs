@@ -63,7 +63,13 @@ impl KubectlFlags {
                 bail!("the kubeconfig names no server for this context: mend it, or give --server")
             }
             None => {
-                Config::incluster().ok().context("no cluster to talk to: give --kubeconfig, or --server and --token")?
+                let advice = match &self.kubeconfig {
+                    Some(path) => format!("the kubeconfig {} has no current context. Give --context", path.display()),
+                    None => "give --kubeconfig".to_owned(),
+                };
+                Config::incluster()
+                    .ok()
+                    .with_context(|| format!("no cluster to talk to: {advice}, or --server and --token"))?
             }
         };
         self.override_trust(&mut config)?;
@@ -140,13 +146,14 @@ impl KubectlFlags {
         cluster.server = Some(url);
         let name = String::new;
         let context = Context { cluster: name(), user: Some(name()), ..context };
-        Ok(Config::try_from(Kubeconfig {
+        Config::try_from(Kubeconfig {
             current_context: Some(name()),
             contexts: vec![NamedContext { context: Some(context), ..NamedContext::default() }],
             clusters: vec![NamedCluster { cluster: Some(cluster), ..NamedCluster::default() }],
             auth_infos: vec![NamedAuthInfo { auth_info: Some(user), ..NamedAuthInfo::default() }],
             ..Kubeconfig::default()
-        })?)
+        })
+        .context("the kubeconfig's settings for this cluster can't be used")
     }
 
     fn override_trust(&self, config: &mut Config) -> Result<()> {
