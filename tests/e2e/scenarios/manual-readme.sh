@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# docs/install.md, which ends with an empty cluster, and then the README's way from an inherited Tiller to none.
+source tests/e2e/manual/cluster.sh
+
+open_page docs/install.md
+follow_through "kubectl delete -f"
+succeeds kubectl get namespace tillerguard-system -o 'jsonpath={.status.phase}'
+prints Active
+follow_to_the_end
+fails kubectl get validatingwebhookconfiguration tillerguard-keep-cas
+prints NotFound
+
+inherit_tiller
+deploy shop configmap
+unset image
+open_page README.md
+follow_through "tillerguard grant"
+for user in dev@example.com leaver@example.com; do tests/lab/cluster user "$user" developers; done
+log_in leaver@example.com
+become dev@example.com
+follow_through "helm list"
+prints "hello dev@example.com"
+become admin
+follow_through "tillerguard revoke"
+is_refused leaver@example.com
+follow_to_the_end
+use_helm_3
+succeeds helm status shop --namespace apps
+prints "STATUS: deployed"
