@@ -21,6 +21,7 @@ mod pki;
 mod policy;
 
 mod tiller;
+mod yaml;
 
 mod files;
 mod json;

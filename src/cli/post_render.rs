@@ -9,7 +9,7 @@ use super::{Outcome, documents, terminal};
 use crate::cluster::Cluster;
 use crate::ops::leaving::post_render;
 use crate::release::manifest::Manifest;
-use crate::release::yaml::YamlReader;
+use crate::yaml::YamlReader;
 
 /// Fit an old chart to this cluster and its live objects, as a post-renderer of Helm 3 or 4
 #[derive(Args)]

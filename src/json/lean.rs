@@ -22,7 +22,7 @@ pub enum Keep {
 }
 
 impl Keep {
-    fn field(&self, name: &str) -> &'static Self {
+    pub fn field(&self, name: &str) -> &'static Self {
         match self {
             Self::All => &Self::All,
             Self::Nothing => &Self::Nothing,
@@ -30,6 +30,15 @@ impl Keep {
                 wanted.iter().find(|(known, _)| *known == name).map_or(&Self::Nothing, |(_, keep)| keep)
             }
             Self::Unless(_, keep) => keep.field(name),
+        }
+    }
+
+    /// What a list keeps in the place of this item.
+    pub fn item<'a>(&self, item: Node<'a>) -> Option<Node<'a>> {
+        match self {
+            Self::Nothing => None,
+            Self::Unless(test, _) if test(&item) => Some(Node::Null),
+            _ => Some(item),
         }
     }
 }
@@ -126,11 +135,7 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(item) = items.next_element_seed(self)? {
-            match self.keep {
-                Keep::Nothing => {}
-                Keep::Unless(test, _) if test(&item) => kept.push(Node::Null),
-                _ => kept.push(item),
-            }
+            kept.extend(self.keep.item(item));
         }
         Ok(Node::List(kept))
     }

@@ -9,7 +9,7 @@ use serde_json::{Number, Value};
 
 use super::Json;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Node<'a> {
     #[default]
     Null,
@@ -111,6 +111,12 @@ impl<'a> From<&'a Value> for Node<'a> {
             Value::Array(items) => Self::List(items.iter().map(Self::from).collect()),
             Value::Object(fields) => Self::Map(fields.iter().map(|(key, value)| (key.into(), value.into())).collect()),
         }
+    }
+}
+
+impl From<Node<'_>> for Value {
+    fn from(node: Node<'_>) -> Self {
+        Self::from(&node)
     }
 }
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::helm2::{Release, StoredChart};
 use super::helm3::chart_metadata;
-use super::yaml::{self, YamlReader};
 use crate::json::{items, text};
+use crate::yaml::{self, YamlReader};
 
 /// Beside `Chart.yaml`: the values that the release was given.
 pub const RELEASE_VALUES: &str = "release-values.yaml";

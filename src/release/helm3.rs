@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::finding::ReleaseFinding;
 use super::helm2::{ChartFile, ChartMetadata, Hook, Release, Status, TestRun, Timestamp};
-use super::yaml::YamlReader;
 use super::{packing, values};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
+use crate::yaml::YamlReader;
 
 const SECRET_TYPE: &str = "helm.sh/release.v1";
 const MAX_NAME_LENGTH: usize = 53;

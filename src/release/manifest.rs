@@ -5,8 +5,8 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::yaml::{self, YamlReader};
 use crate::json::{items, text};
+use crate::yaml::{self, YamlReader};
 
 pub struct Manifest {
     source: String,

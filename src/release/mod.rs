@@ -23,4 +23,3 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod values;
-pub mod yaml;

@@ -7,7 +7,7 @@ use super::destination::Destination;
 use super::frozen::{self, Frozen};
 use super::manifest::Manifest;
 use super::served::Served;
-use super::yaml::YamlReader;
+use crate::yaml::YamlReader;
 
 /// Whether `fit` consults the live object.
 pub fn needs_live_object(object: &Value, served: &Served) -> bool {

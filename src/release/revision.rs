@@ -10,7 +10,7 @@ use super::helm2::{Hook, Release};
 use super::helm3::Helm3Record;
 use super::manifest::Manifest;
 use super::served::Served;
-use super::yaml::YamlReader;
+use crate::yaml::YamlReader;
 
 pub struct Revision {
     pub release: Release,

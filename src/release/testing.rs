@@ -6,7 +6,7 @@ use super::destination::{Destination, LiveObjects};
 use super::helm2::{Release, Status, Timestamp};
 use super::manifest::{Manifest, api_version_of, kind_of};
 use super::served::Served;
-use super::yaml::YamlReader;
+use crate::yaml::YamlReader;
 
 pub const OLD_OBJECTS: &str = include_str!("../../tests/removed-apis/old.yaml");
 pub const NEW_OBJECTS: &str = include_str!("../../tests/removed-apis/new.yaml");

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value};
 
 use super::helm2::{Config, StoredChart};
-use super::yaml::YamlReader;
+use crate::yaml::YamlReader;
 
 pub fn read(config: &Config, reader: &mut YamlReader) -> Result<Map<String, Value>> {
     match reader.read(&config.raw)? {

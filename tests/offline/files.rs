@@ -114,7 +114,7 @@ fn a_large_folder_is_reported_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let names: Vec<String> = (0..1100).map(|index| format!("./{index:04}.yaml")).collect();
     // As deep as YAML may go, since a worker's stack is smaller than the main thread's.
-    let deep = format!("{SAFE}---\nkind: Pod\nitems: {}{}\n", "[".repeat(63), "]".repeat(63));
+    let deep = format!("{SAFE}---\nkind: Pod\nitems: {}{}\n", "[".repeat(100), "]".repeat(100));
     for (index, name) in names.iter().enumerate() {
         fs::write(folder.path().join(name), if index % 100 == 0 { &deep } else { SAFE }).unwrap();
     }

@@ -225,12 +225,7 @@ fn a_file_that_would_explode_is_refused() {
     for input in [aliases, text, nested("kind: A\na: "), nested("{\"kind\": "), "#".repeat(65 << 20)] {
         for command in ["check -", "harden -"] {
             let output = capped(&tillerguard(command)).feed(&input).exits(2);
-            assert!(
-                ["limit", "too large or too complex"].iter().any(|cause| output.stderr.contains(cause))
-                    && output.stderr.len() < 1000,
-                "{}",
-                output.stderr
-            );
+            assert!(output.stderr.contains("limit") && output.stderr.len() < 1000, "{}", output.stderr);
         }
     }
 }

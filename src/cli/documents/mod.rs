@@ -12,11 +12,12 @@ use serde_json::Value;
 
 use self::parse::parse;
 pub use self::search::Workload;
-use self::search::{Lean, search};
+use self::search::{DOCUMENT, Lean, search};
 pub use self::sources::read_text;
 use self::sources::{Source, sources};
 use super::{Outcome, terminal};
 use crate::json::Node;
+use crate::json::lean::Keep;
 use crate::policy::Mode;
 
 /// Each holds a whole file in memory.
@@ -107,13 +108,13 @@ impl File {
         };
         match wanted {
             Detail::Verdicts => {
-                for (index, (line, Lean(document))) in parse(&text)?.into_iter().enumerate() {
+                for (index, (line, Lean(document))) in parse(&text, &DOCUMENT)?.into_iter().enumerate() {
                     let workloads = judge(index, line, &document)?;
                     self.documents.extend(workloads.map(|workloads| Document { value: Value::Null, workloads }));
                 }
             }
             Detail::WholeDocuments => {
-                for (index, (line, value)) in parse::<Value>(&text)?.into_iter().enumerate() {
+                for (index, (line, value)) in parse::<Value>(&text, &Keep::All)?.into_iter().enumerate() {
                     let workloads = judge(index, line, &Node::from(&value))?;
                     self.documents.extend(workloads.map(|workloads| Document { value, workloads }));
                 }

@@ -1,20 +1,20 @@
 //! From the text of a file to its YAML or JSON documents.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_saphyr::Spanned;
 
-const MAX_ALIASED_VALUES: usize = 100_000;
-const MAX_ALIASED_BYTES: usize = 16 * 1024 * 1024;
+use crate::json::Node;
+use crate::json::lean::Keep;
+use crate::yaml;
 
-/// Each document that is not empty, with its first line.
-pub fn parse<'a, T: Deserialize<'a>>(source: &'a str) -> Result<Vec<(u64, T)>> {
+/// Each document that is not empty, with its first line. `keep` names the fields that a `T` holds.
+pub fn parse<'a, T: Deserialize<'a> + From<Node<'a>>>(source: &'a str, keep: &Keep) -> Result<Vec<(u64, T)>> {
+    let as_yaml = || Ok(yaml::documents(source, keep)?.into_iter().map(|(line, tree)| (line, tree.into())).collect());
     // As in kubectl, a brace announces JSON, whose documents may follow each other with nothing between.
     if source.trim_start().starts_with('{') {
-        parse_json(source).or_else(|as_json| parse_yaml(source).map_err(|_| as_json))
+        parse_json(source).or_else(|as_json| as_yaml().map_err(|_| as_json))
     } else {
-        parse_yaml(source)
+        as_yaml()
     }
 }
 
@@ -34,35 +34,4 @@ fn parse_json<'a, T: Deserialize<'a>>(source: &'a str) -> Result<Vec<(u64, T)>> 
             }
         }
     }
-}
-
-fn parse_yaml<'a, T: Deserialize<'a>>(source: &'a str) -> Result<Vec<(u64, T)>> {
-    let options = || {
-        serde_saphyr::options! {
-            // Kubernetes reads YAML 1.1, where `defaultMode: 0400` is octal.
-            legacy_octal_numbers: true,
-            // A snippet could show a Secret's value.
-            with_snippet: false,
-            emit_comments: false,
-            // Aliases may add only so much to what the file itself could hold.
-            budget: serde_saphyr::budget! {
-                max_nodes: source.len() / 2 + MAX_ALIASED_VALUES,
-                max_total_scalar_bytes: source.len() + MAX_ALIASED_BYTES,
-                max_documents: usize::MAX,
-                max_events: usize::MAX,
-                enforce_alias_anchor_ratio: false,
-            },
-        }
-    };
-    let documents: Vec<Spanned<T>> =
-        serde_saphyr::from_str_multiple_with_options(source, options()).map_err(|error| {
-            let mut reader = source.as_bytes();
-            let sound = serde_saphyr::read_with_options::<_, IgnoredAny>(&mut reader, options())
-                .take_while(Result::is_ok)
-                .count();
-            let line = error.location().map_or(1, |location| location.line());
-            let fault = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            anyhow!("document {}, line {line}: can't be read as YAML: {fault}", sound + 1)
-        })?;
-    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }

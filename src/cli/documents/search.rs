@@ -21,20 +21,28 @@ pub struct Workload {
     pub verdict: Verdict,
 }
 
-/// A document with only what `search` reads. The limit on a file's size bounds it.
+/// The fields that `search` reads.
+pub static DOCUMENT: Keep = Keep::Only(&[
+    ("kind", &Keep::All),
+    ("metadata", fields::METADATA),
+    ("spec", &fields::SPEC),
+    ("template", &fields::OBJECT),
+    ("items", &ITEMS),
+    ("objects", &ITEMS),
+]);
+static ITEMS: Keep = Keep::Unless(is_sound_with_no_tiller, &DOCUMENT);
+
+/// A document with only those fields. The limit on a file's size bounds it.
 pub struct Lean<'a>(pub Node<'a>);
+
+impl<'a> From<Node<'a>> for Lean<'a> {
+    fn from(document: Node<'a>) -> Self {
+        Self(document)
+    }
+}
 
 impl<'de> Deserialize<'de> for Lean<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        static DOCUMENT: Keep = Keep::Only(&[
-            ("kind", &Keep::All),
-            ("metadata", fields::METADATA),
-            ("spec", &fields::SPEC),
-            ("template", &fields::OBJECT),
-            ("items", &ITEMS),
-            ("objects", &ITEMS),
-        ]);
-        static ITEMS: Keep = Keep::Unless(is_sound_with_no_tiller, &DOCUMENT);
         lean::parse(deserializer, &DOCUMENT, usize::MAX).map(Self)
     }
 }

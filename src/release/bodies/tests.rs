@@ -6,8 +6,8 @@ use super::convert_all;
 use crate::release::destination::Destination;
 use crate::release::served::Served;
 use crate::release::testing::{NEW_OBJECTS, OLD_OBJECTS, live, objects, parse, serving, today};
-use crate::release::yaml;
 use crate::testing::seeded;
+use crate::yaml;
 
 fn convert_on(served: &Served, manifest: &str, live_objects: &str) -> String {
     convert_all(&parse(manifest), Destination { served, live: &live(live_objects), namespace: "apps" }, &mut Vec::new())

@@ -11,7 +11,7 @@ use crate::release::destination::{Destination, LiveObjects};
 use crate::release::helm2::Release;
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::served::{ObjectAddress, Served};
-use crate::release::yaml::YamlReader;
+use crate::yaml::YamlReader;
 
 #[derive(Default)]
 pub struct Claims {

@@ -1,7 +1,8 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{YamlReader, write};
+use super::{YamlReader, documents, write};
+use crate::json::lean::Keep;
 use crate::testing::seeded;
 
 fn read(text: &str) -> Value {
@@ -61,6 +62,26 @@ fn refuses_aliases_that_multiply_or_nest_without_end() {
     assert!(fault("&a [*a]").contains("its own anchor"));
 }
 
+fn file(text: &str, keep: &Keep) -> Result<Vec<(u64, Value)>, String> {
+    let read = documents(text, keep).map_err(|fault| format!("{fault:#}"))?;
+    Ok(read.into_iter().map(|(line, document)| (line, document.into())).collect())
+}
+
+static ONLY_A: Keep = Keep::Only(&[("a", &Keep::All)]);
+
+#[test]
+fn a_file_gives_each_document_with_its_line_and_aliases_reach_into_what_is_left_out() {
+    let text = "---\n# note\nb: &b {c: 1}\na: *b\nd: 2\n---\n---\nb: &b {a: 3}\n<<: *b\n";
+    assert_eq!(file(text, &ONLY_A), Ok(vec![(3, json!({"a": {"c": 1}})), (8, json!({"a": 3}))]));
+}
+
+#[test]
+fn a_file_may_not_repeat_a_key_even_where_it_is_left_out() {
+    let fault = file("a: 1\n---\nb:\n  k: 1\n  a: {k: 1}\n  k: 2\n", &ONLY_A).unwrap_err();
+    assert!(fault.starts_with("document 2, line 6") && fault.contains("key k is on line 4"), "{fault}");
+    assert_eq!(file("b: &b {a: 1}\n<<: *b\na: 2", &Keep::All).unwrap()[0].1["a"], 2);
+}
+
 #[test]
 fn writes_blocks_and_quotes_what_another_reader_could_mistake() {
     let value = json!({"on": ["no", "0755", "1:30", "nginx:1.2", {"a": [], "b": [[1.5]]}], "<<": "a\n\u{85}"});
@@ -91,6 +112,14 @@ proptest! {
     #[test]
     fn reads_back_what_it_writes(value in any_value()) {
         prop_assert_eq!(read(&write(&value)), value);
+    }
+
+    #[test]
+    fn leaving_fields_out_hides_no_fault_and_changes_no_other_field(
+        text in "((a|b|<<): (1|&x |\\*x|\\{a: 1\\}|\\[|~: |\n  |\n- ){0,3}\n){0,4}",
+    ) {
+        let field = |keep| file(&text, keep).map(|all| all.into_iter().map(|(_, found)| found["a"].clone()).collect::<Vec<_>>());
+        prop_assert_eq!(field(&ONLY_A), field(&Keep::All));
     }
 
     #[test]

@@ -4,7 +4,8 @@ mod read;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod write;
 
-pub use self::read::YamlReader;
+pub use self::read::{YamlReader, documents};
 pub use self::write::write;

@@ -1,0 +1,46 @@
+//! The two sorts of YAML that we read: what Helm stored or rendered, and users' manifests.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Parser, options};
+
+use super::tree::{Builder, Dialect};
+use crate::json::Node;
+use crate::json::lean::Keep;
+
+/// Reads as Helm does. All that one reader reads shares one limit on memory, aliases included.
+#[derive(Default)]
+pub struct YamlReader {
+    spent: usize,
+}
+
+impl YamlReader {
+    /// The first document, which is all that Helm reads of a text. Null if there is none.
+    pub fn read(&mut self, text: &str) -> Result<Value> {
+        let options = options! {
+            emit_comments: false,
+            bom_inside_document_as_content: true,
+            block_scalar_eof_without_line_feed: true,
+        };
+        let mut builder =
+            Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Helm, &mut self.spent);
+        let first = builder.document(&Keep::All).with_context(|| format!("line {}", builder.line))?;
+        Ok(first.map(|(_, document)| document.into()).unwrap_or_default())
+    }
+}
+
+/// Each document of a file that is not empty, with its first line.
+pub fn documents<'a>(text: &'a str, keep: &Keep) -> Result<Vec<(u64, Node<'a>)>> {
+    let options = options! { emit_comments: false, block_scalar_eof_without_line_feed: true };
+    let (mut documents, mut spent) = (Vec::new(), 0);
+    let mut builder = Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Manifest, &mut spent);
+    while let Some((line, document)) = builder
+        .document(keep)
+        .with_context(|| format!("document {}, line {}: can't be read as YAML", documents.len() + 1, builder.line))?
+    {
+        if !document.is_null() {
+            documents.push((line as u64, document));
+        }
+    }
+    Ok(documents)
+}

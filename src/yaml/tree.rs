@@ -1,0 +1,181 @@
+//! From the parser's events to a tree. Going through serde instead takes three times as long.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::scalar;
+use crate::json::Node;
+use crate::json::lean::Keep;
+
+const MAX_BYTES: usize = 64 << 20;
+/// About what one value takes in memory, beside its text.
+const BYTES_PER_VALUE: usize = 100;
+/// Below the 128 levels at which `serde_json` stops, so that we can read back what we write.
+const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// Of two entries with one key the last counts. Every value counts toward the limit on memory.
+    Helm,
+    /// A repeated key is a fault, since tools disagree on it. The file's size bounds all but the copies for aliases.
+    Manifest,
+}
+
+type Entries<'a> = Vec<(Cow<'a, str>, Node<'a>)>;
+
+pub struct Builder<'a, 'b> {
+    parser: Parser<'a, StrInput<'a>>,
+    dialect: Dialect,
+    /// Of the last event, or of the fault.
+    pub line: usize,
+    /// Each with its size.
+    anchors: HashMap<usize, (Node<'a>, usize)>,
+    /// Of every mapping that is still open, each with its line.
+    keys: Vec<(Cow<'a, str>, usize)>,
+    /// Of all the values so far, kept or not.
+    size: usize,
+    spent: &'b mut usize,
+}
+
+impl<'a, 'b> Builder<'a, 'b> {
+    pub fn new(parser: Parser<'a, StrInput<'a>>, dialect: Dialect, spent: &'b mut usize) -> Self {
+        Self { parser, dialect, line: 1, anchors: HashMap::new(), keys: Vec::new(), size: 0, spent }
+    }
+
+    /// The next document and its first line. What `keep` leaves out is checked all the same.
+    pub fn document(&mut self, keep: &Keep) -> Result<Option<(usize, Node<'a>)>> {
+        loop {
+            match self.next()? {
+                Event::StreamEnd => return Ok(None),
+                event if event.is_node() => return Ok(Some((self.line, self.value(event, keep, 0)?))),
+                _ => {}
+            }
+        }
+    }
+
+    fn value(&mut self, event: Event<'a>, keep: &Keep, depth: usize) -> Result<Node<'a>> {
+        ensure_depth(depth)?;
+        let (before, anchor) = (self.size, event.anchor_id());
+        // Its aliases may stand anywhere.
+        let keep = if anchor.is_some() { &Keep::All } else { keep };
+        self.grow(BYTES_PER_VALUE)?;
+        let value = match event {
+            Event::Scalar(text, style, _, tag) => {
+                self.grow(text.len())?;
+                scalar::read(text, style == ScalarStyle::Plain, tag.as_deref())?
+            }
+            Event::SequenceStart(..) => Node::List(self.list(keep, depth + 1)?),
+            Event::MappingStart(..) => Node::Map(self.map(keep, depth + 1)?),
+            Event::Alias(id) => {
+                let (value, size) = self.anchors.get(&id).context("an alias stands inside its own anchor")?;
+                ensure_depth(depth + height(value))?;
+                self.size += size;
+                self.spend(*size)?;
+                self.anchors[&id].0.clone()
+            }
+            _ => bail!("a value is missing"),
+        };
+        if let Some(id) = anchor {
+            let size = self.size - before;
+            self.spend(size)?;
+            self.anchors.insert(id, (value.clone(), size));
+        }
+        Ok(value)
+    }
+
+    fn list(&mut self, keep: &Keep, depth: usize) -> Result<Vec<Node<'a>>> {
+        let mut list = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd => return Ok(list),
+                event => list.extend(keep.item(self.value(event, keep, depth)?)),
+            }
+        }
+    }
+
+    /// What comes later wins, and in `yaml.v2` that goes for a merge too.
+    fn map(&mut self, keep: &Keep, depth: usize) -> Result<Entries<'a>> {
+        let (mut map, first_key) = (Vec::new(), self.keys.len());
+        loop {
+            let event = self.next()?;
+            if matches!(event, Event::MappingEnd) {
+                return self.forget_keys(first_key).map(|()| map);
+            }
+            // Helm 4 writes the tag out before it calls a post-renderer.
+            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain))
+                && event.tag().is_none_or(|tag| tag.suffix() == "merge");
+            let key = scalar::key(self.value(event, &Keep::All, depth)?)?;
+            if self.dialect == Dialect::Manifest && !is_merge {
+                self.keys.push((key.clone(), self.line));
+            }
+            let keep = if is_merge { &Keep::All } else { keep.field(&key) };
+            let event = self.next()?;
+            match self.value(event, keep, depth)? {
+                Node::List(sources) if is_merge => {
+                    sources.into_iter().rev().try_for_each(|source| merge(&mut map, source))?
+                }
+                source if is_merge => merge(&mut map, source)?,
+                _ if matches!(keep, Keep::Nothing) => {}
+                value => map.push((key, value)),
+            }
+        }
+    }
+
+    /// Fails if the mapping that has just ended holds a key twice.
+    fn forget_keys(&mut self, first: usize) -> Result<()> {
+        let keys = &mut self.keys[first..];
+        keys.sort_unstable();
+        if let Some([(key, earlier), (_, line)]) = keys.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            self.line = *line;
+            bail!("the key {key:.64} is on line {earlier} too: remove one of them");
+        }
+        self.keys.truncate(first);
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Event<'a>> {
+        match self.parser.next_event().context("the text ends too early")? {
+            Ok((event, span)) => {
+                self.line = span.start.line();
+                Ok(event)
+            }
+            Err(error) => {
+                self.line = error.marker().line();
+                Err(anyhow!(error.info()))
+            }
+        }
+    }
+
+    fn grow(&mut self, bytes: usize) -> Result<()> {
+        self.size += bytes;
+        if self.dialect == Dialect::Helm { self.spend(bytes) } else { Ok(()) }
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        *self.spent += bytes;
+        ensure!(*self.spent <= MAX_BYTES, "with its aliases, the YAML is past the limit of {} MiB", MAX_BYTES >> 20);
+        Ok(())
+    }
+}
+
+fn ensure_depth(depth: usize) -> Result<()> {
+    ensure!(depth <= MAX_DEPTH, "the YAML is nested past the limit of {MAX_DEPTH} levels");
+    Ok(())
+}
+
+fn merge<'a>(map: &mut Entries<'a>, source: Node<'a>) -> Result<()> {
+    let Node::Map(entries) = source else { bail!("`<<` takes a map or a list of maps") };
+    map.extend(entries);
+    Ok(())
+}
+
+fn height(value: &Node<'_>) -> usize {
+    match value {
+        Node::List(list) => 1 + list.iter().map(height).max().unwrap_or(0),
+        Node::Map(map) => 1 + map.iter().map(|(_, value)| height(value)).max().unwrap_or(0),
+        _ => 0,
+    }
+}
