@@ -106,7 +106,7 @@ mod tests {
 
     // One test, since they would share the room. Its clock is simulated.
     #[tokio::test(start_paused = true)]
-    async fn bodies_keep_to_the_limit_and_stalled_ones_make_way() {
+    async fn bodies_keep_to_their_limit_share_32_mib_and_make_way_when_stalled() {
         for limit in [100, LIMIT] {
             let size = limit as usize;
             for [fits, too_large] in
@@ -116,6 +116,16 @@ mod tests {
                 assert!(matches!(read_body(too_large, limit).await, Err(BodyError::TooLarge(_))));
             }
         }
+
+        let sized = |bytes: u32| read_body(vec![0; bytes as usize].into(), LIMIT);
+        let mut held = futures::future::try_join_all([LIMIT; 4].map(sized)).await.unwrap();
+        assert!(matches!(sized(70_000).await, Err(BodyError::TooSlow)));
+        assert!(sized(65_536).await.is_ok(), "a small body takes no room");
+        let (waited, ()) = tokio::join!(sized(LIMIT), async {
+            tokio::time::sleep(BODY_TIMEOUT / 2).await;
+            held.clear();
+        });
+        assert_eq!(waited.unwrap().bytes.len(), LIMIT as usize);
 
         let start = Instant::now();
         let stalled: Vec<_> = (0..40).map(|_| tokio::spawn(read_body(chunked(SMALL_BODY + 1, true), LIMIT))).collect();
