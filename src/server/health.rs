@@ -71,13 +71,7 @@ impl Health {
     }
 }
 
-#[cfg(unix)]
 fn terminated() -> std::io::Result<impl Future<Output = ()>> {
     let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     Ok(async move { signal.recv().await.unwrap_or_default() })
-}
-
-#[cfg(not(unix))]
-fn terminated() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(std::future::pending())
 }
