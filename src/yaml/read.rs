@@ -34,13 +34,15 @@ pub fn documents<'a>(text: &'a str, keep: &Keep) -> Result<Vec<(u64, Node<'a>)>>
     let options = options! { emit_comments: false, block_scalar_eof_without_line_feed: true };
     let (mut documents, mut spent) = (Vec::new(), 0);
     let mut builder = Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Manifest, &mut spent);
-    while let Some((line, document)) = builder
-        .document(keep)
-        .with_context(|| format!("document {}, line {}: can't be read as YAML", documents.len() + 1, builder.line))?
-    {
-        if !document.is_null() {
-            documents.push((line as u64, document));
+    loop {
+        let next = builder
+            .document(keep)
+            .and_then(|found| found.map(|found| builder.end_document().map(|()| found)).transpose());
+        let place = || format!("document {}, line {}: can't be read as YAML", documents.len() + 1, builder.line);
+        match next.with_context(place)? {
+            None => return Ok(documents),
+            Some((_, Node::Null)) => {}
+            Some((line, document)) => documents.push((line as u64, document)),
         }
     }
-    Ok(documents)
 }

@@ -76,6 +76,12 @@ fn a_file_gives_each_document_with_its_line_and_aliases_reach_into_what_is_left_
 }
 
 #[test]
+fn text_after_a_documents_value_is_a_fault_of_that_document() {
+    let fault = file("a: 1\n---\n'b'\n'c'\n", &Keep::All).unwrap_err();
+    assert!(fault.starts_with("document 2, line 4"), "{fault}");
+}
+
+#[test]
 fn a_file_may_not_repeat_a_key_even_where_it_is_left_out() {
     let fault = file("a: 1\n---\nb:\n  k: 1\n  a: {k: 1}\n  k: 2\n", &ONLY_A).unwrap_err();
     assert!(fault.starts_with("document 2, line 6") && fault.contains("key k is on line 4"), "{fault}");

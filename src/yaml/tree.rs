@@ -56,6 +56,11 @@ impl<'a, 'b> Builder<'a, 'b> {
         }
     }
 
+    /// Reads on to the end of the document, where text that belongs to no value is a fault.
+    pub fn end_document(&mut self) -> Result<()> {
+        self.next().map(drop)
+    }
+
     fn value(&mut self, event: Event<'a>, keep: &Keep, depth: usize) -> Result<Node<'a>> {
         ensure_depth(depth)?;
         let (before, anchor) = (self.size, event.anchor_id());
