@@ -114,7 +114,7 @@ fn a_large_folder_is_reported_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let names: Vec<String> = (0..1100).map(|index| format!("./{index:04}.yaml")).collect();
     // As deep as YAML may go, since a worker's stack is smaller than the main thread's.
-    let deep = format!("{SAFE}---\nkind: Pod\nitems: {}{}\n", "[".repeat(100), "]".repeat(100));
+    let deep = format!("{SAFE}---\nkind: A\nspec: {}{}\n", "[".repeat(100), "]".repeat(100));
     for (index, name) in names.iter().enumerate() {
         fs::write(folder.path().join(name), if index % 100 == 0 { &deep } else { SAFE }).unwrap();
     }
@@ -210,6 +210,7 @@ fn a_tiller_in_an_unknown_or_miscased_kind_is_judged() {
         ("pod", pod.clone()),
         ("PodTemplate", json!({"template": pod})),
         ("list", json!({"items": [pod]})),
+        ("ConfigMap", json!({"items": [pod]})),
     ] {
         object["kind"] = json!(kind);
         tillerguard("check -").feed(object.to_string()).exits(1).says("configmap-storage");

@@ -74,7 +74,8 @@ impl Search {
         } else if kind.eq_ignore_ascii_case("List") {
             Some(("items", ""))
         } else {
-            kind.strip_suffix("List").map(|item| ("items", item))
+            // kubectl takes whatever has `items` for a list, whatever its kind.
+            kind.strip_suffix("List").or(object["items"].is_list().then_some(kind)).map(|item| ("items", item))
         };
         if let Some((field, item_kind)) = list {
             ensure!(object[field].is_list() || object[field].is_null(), "the {field} of a {kind} must be a list");
