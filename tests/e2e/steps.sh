@@ -83,13 +83,16 @@ join() { # join USER...: each is granted access to team, and logs in
   done
 }
 
+# One handshake decides, since Tiller may be restarted between two.
 gets_in() { # gets_in USER...: at once, or as soon as a restarting Tiller is ready
+  is_explained
   for user; do
-    eventually handshake_with "$WORK/$user" team
-    succeeds handshake_with "$WORK/$user" team
-    prints "hello $user"
+    eventually is_greeted "$user"
+    echo "$user gets in"
   done
 }
+
+is_greeted() { [[ $(handshake_with "$WORK/$1" team) == *"hello $1"* ]]; }
 
 is_refused() { # is_refused USER...: by a Tiller that is up
   for user; do
