@@ -31,14 +31,14 @@ impl YamlReader {
 
 /// Each document of a file that is not empty, with its first line.
 pub fn documents<'a>(text: &'a str, keep: &Keep) -> Result<Vec<(u64, Node<'a>)>> {
-    let options = options! { emit_comments: false, block_scalar_eof_without_line_feed: true };
+    let options = options! { emit_comments: false };
     let (mut documents, mut spent) = (Vec::new(), 0);
     let mut builder = Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Manifest, &mut spent);
     loop {
-        let next = builder
-            .document(keep)
-            .and_then(|found| found.map(|found| builder.end_document().map(|()| found)).transpose());
-        let place = || format!("document {}, line {}: can't be read as YAML", documents.len() + 1, builder.line);
+        let next = builder.document(keep);
+        // Stray text after a document's value is that document's fault.
+        let number = (documents.len() + usize::from(builder.has_begun)).max(1);
+        let place = || format!("document {number}, line {}: can't be read as YAML", builder.line);
         match next.with_context(place)? {
             None => return Ok(documents),
             Some((_, Node::Null)) => {}

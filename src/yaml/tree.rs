@@ -20,7 +20,8 @@ const MAX_DEPTH: usize = 100;
 pub enum Dialect {
     /// Of two entries with one key the last counts. Every value counts toward the limit on memory.
     Helm,
-    /// A repeated key is a fault, since tools disagree on it. The file's size bounds all but the copies for aliases.
+    /// A key stays as it is written, and a repeated one is a fault, since tools disagree on both. The file's size bounds
+    /// all but the copies for aliases.
     Manifest,
 }
 
@@ -31,6 +32,8 @@ pub struct Builder<'a, 'b> {
     dialect: Dialect,
     /// Of the last event, or of the fault.
     pub line: usize,
+    /// Whether the last call of `document` came to the start of one.
+    pub has_begun: bool,
     /// Each with its size.
     anchors: HashMap<usize, (Node<'a>, usize)>,
     /// Of every mapping that is still open, each with its line.
@@ -42,23 +45,20 @@ pub struct Builder<'a, 'b> {
 
 impl<'a, 'b> Builder<'a, 'b> {
     pub fn new(parser: Parser<'a, StrInput<'a>>, dialect: Dialect, spent: &'b mut usize) -> Self {
-        Self { parser, dialect, line: 1, anchors: HashMap::new(), keys: Vec::new(), size: 0, spent }
+        Self { parser, dialect, line: 1, has_begun: false, anchors: HashMap::new(), keys: Vec::new(), size: 0, spent }
     }
 
     /// The next document and its first line. What `keep` leaves out is checked all the same.
     pub fn document(&mut self, keep: &Keep) -> Result<Option<(usize, Node<'a>)>> {
+        self.has_begun = false;
         loop {
             match self.next()? {
                 Event::StreamEnd => return Ok(None),
+                Event::DocumentStart(..) => self.has_begun = true,
                 event if event.is_node() => return Ok(Some((self.line, self.value(event, keep, 0)?))),
                 _ => {}
             }
         }
-    }
-
-    /// Reads on to the end of the document, where text that belongs to no value is a fault.
-    pub fn end_document(&mut self) -> Result<()> {
-        self.next().map(drop)
     }
 
     fn value(&mut self, event: Event<'a>, keep: &Keep, depth: usize) -> Result<Node<'a>> {
@@ -112,7 +112,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             // Helm 4 writes the tag out before it calls a post-renderer.
             let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain))
                 && event.tag().is_none_or(|tag| tag.suffix() == "merge");
-            let key = scalar::key(self.value(event, &Keep::All, depth)?)?;
+            let key = self.key(event, depth)?;
             if self.dialect == Dialect::Manifest && !is_merge {
                 self.keys.push((key.clone(), self.line));
             }
@@ -127,6 +127,15 @@ impl<'a, 'b> Builder<'a, 'b> {
                 value => map.push((key, value)),
             }
         }
+    }
+
+    fn key(&mut self, event: Event<'a>, depth: usize) -> Result<Cow<'a, str>> {
+        let as_written = match &event {
+            Event::Scalar(text, ..) if self.dialect == Dialect::Manifest => Some(text.clone()),
+            _ => None,
+        };
+        let typed = scalar::key(self.value(event, &Keep::All, depth)?)?;
+        Ok(as_written.unwrap_or(typed))
     }
 
     /// Fails if the mapping that has just ended holds a key twice.

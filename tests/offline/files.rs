@@ -183,6 +183,14 @@ fn harden_reads_yaml_as_kubectl_does() {
     let output =
         tillerguard("harden -o json -").feed("kind: A\nmode: 0400\nbase: &b {a: yes}\ncopy: {<<: *b, c: 1}\n").ok();
     assert_eq!(output.json(), json!({"kind": "A", "mode": 256, "base": {"a": true}, "copy": {"a": true, "c": 1}}));
+    let output = tillerguard("harden -o json -").feed("kind: A\nover: {a: own, <<: {a: merged}}\ntext: |\n  b").ok();
+    assert_eq!(output.json(), json!({"kind": "A", "over": {"a": "merged"}, "text": "b\n"}));
+}
+
+#[test]
+fn harden_renames_no_key() {
+    let output = tillerguard("harden -o json -").feed("kind: A\non: 1\ny: 2\n010: 3").ok();
+    assert_eq!(output.json(), json!({"kind": "A", "on": 1, "y": 2, "010": 3}));
 }
 
 #[test]
