@@ -42,7 +42,7 @@ impl Listed {
 
 /// An empty namespace means all.
 pub async fn run(cluster: &Cluster, namespace: &str) -> Result<Vec<Listed>> {
-    let histories = records::histories(cluster, namespace).await?;
+    let histories = records::outlines(cluster, namespace).await?;
     if !namespace.is_empty() {
         records::named(cluster, namespace, &histories, &[]).await?;
     }

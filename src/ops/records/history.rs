@@ -44,8 +44,7 @@ impl History {
         headers.sort_by_key(Header::revision);
         let mut histories: BTreeMap<(String, String), Self> = BTreeMap::new();
         for header in headers {
-            // An object with no such label is no record, and is named so that it can be reported.
-            let name = Some(header.release()).filter(|name| !name.is_empty()).unwrap_or(&header.name).to_owned();
+            let name = release_name(&header).to_owned();
             let tiller_namespace = header.namespace.clone();
             let history = histories.entry((tiller_namespace.clone(), name.clone()));
             let history = history.or_insert(Self { tiller_namespace, name, ..Self::default() });
@@ -89,6 +88,11 @@ impl History {
     fn revisions(&self) -> &[Header] {
         if self.live.is_empty() { &self.migrated } else { &self.live }
     }
+}
+
+/// An object with no such label is no record, and is named so that it can be reported.
+pub(super) fn release_name(header: &Header) -> &str {
+    Some(header.release()).filter(|name| !name.is_empty()).unwrap_or(&header.name)
 }
 
 #[cfg(test)]

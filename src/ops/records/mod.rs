@@ -3,6 +3,7 @@
 mod doubts;
 mod history;
 mod lookup;
+mod outline;
 pub mod placeholder;
 pub mod quota;
 mod read;
@@ -13,6 +14,7 @@ mod write;
 pub use self::doubts::Sight;
 pub use self::history::{History, State, histories};
 pub use self::lookup::{back_up_and_delete, named};
+pub use self::outline::outlines;
 pub use self::read::{EVERY_RECORD, every_header, fetch, find, for_each, headers, kind_of};
 pub use self::stock::{Pair, Stock, Summary};
 pub use self::tillers::{medium_in_use, outside_writers, store_of};

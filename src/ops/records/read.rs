@@ -28,10 +28,20 @@ pub fn kind_of(medium: Medium) -> Kind {
 /// An empty namespace means all.
 pub async fn headers(cluster: &Cluster, medium: Medium, namespace: &str, selector: &str) -> Result<Vec<Header>> {
     let mut headers = Vec::new();
-    let query = kind_of(medium).all_in(namespace).labelled(selector).metadata();
-    let listed = cluster.for_each(query, |json| parse(json).map(|object| headers.push(Header::of(medium, &object))));
-    listed.await.context("can't list the release records")?;
+    for_each_header(cluster, medium, namespace, selector, |header| headers.push(header)).await?;
     Ok(headers)
+}
+
+pub async fn for_each_header(
+    cluster: &Cluster,
+    medium: Medium,
+    namespace: &str,
+    selector: &str,
+    mut visit: impl FnMut(Header),
+) -> Result<()> {
+    let query = kind_of(medium).all_in(namespace).labelled(selector).metadata();
+    let listed = cluster.for_each(query, |json| parse(json).map(|object| visit(Header::of(medium, &object))));
+    listed.await.context("can't list the release records")
 }
 
 pub async fn every_header(cluster: &Cluster, namespace: &str) -> Result<Vec<Header>> {
