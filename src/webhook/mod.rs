@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Json, Router};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use kube::Client;
 use kube::api::ApiResource;
@@ -90,5 +90,6 @@ async fn admit(endpoint: Endpoint, namespaces: &Namespaces, body: Body) -> Resul
     let request = review.request().map_err(bad_request)?;
     let too_early = || (StatusCode::SERVICE_UNAVAILABLE, "tillerguard has not read the namespaces yet\n".to_owned());
     let decision = decide::decide(endpoint, &request, namespaces).await.ok_or_else(too_early)?;
-    Ok(request.reply(&decision).map(Json).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response())
+    let reply = request.reply(&decision).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))], reply).into_response())
 }

@@ -14,6 +14,8 @@ use crate::policy::fields;
 pub const MAX_VALUES: usize = 100_000;
 /// Of the fields that a reply or a log line repeats.
 const MAX_FIELD_BYTES: usize = 64 * 1024;
+/// Enough that the buffer for a Tiller's patch or reply need not grow.
+const USUAL_REPLY_BYTES: usize = 2048;
 const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
 const KIND: &str = "AdmissionReview";
 
@@ -134,12 +136,12 @@ impl<'a> Request<'a> {
     }
 
     /// The API server takes a reply for a failed call unless it repeats the request's uid, version and kind.
-    pub fn reply<'b>(&'b self, decision: &'b Decision) -> serde_json::Result<Reply<'b>> {
+    pub fn reply(&self, decision: &Decision) -> serde_json::Result<Vec<u8>> {
         let status = decision.denial.as_ref().map(|(code, message)| {
             let reason = if *code == 403 { "Forbidden" } else { "BadRequest" };
             json!({"status": "Failure", "code": code, "reason": reason, "message": message})
         });
-        let patch = (!decision.patch.is_empty()).then(|| serde_json::to_vec(&decision.patch)).transpose()?;
+        let patch = (!decision.patch.is_empty()).then(|| encode(&decision.patch)).transpose()?;
         let response = Response {
             uid: self.uid,
             allowed: status.is_none(),
@@ -148,13 +150,18 @@ impl<'a> Request<'a> {
             patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
             warnings: &decision.warnings,
         };
-        Ok(Reply { api_version: self.api_version, kind: KIND, response })
+        encode(&Reply { api_version: self.api_version, kind: KIND, response })
     }
+}
+
+fn encode(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(USUAL_REPLY_BYTES);
+    serde_json::to_writer(&mut json, value).map(|()| json)
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Reply<'a> {
+struct Reply<'a> {
     api_version: &'a str,
     kind: &'static str,
     response: Response<'a>,
