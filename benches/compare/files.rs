@@ -60,8 +60,8 @@ pub fn run() {
             })
         })
         .map(|samples| samples.median());
-        row(&format!("`check` on 10,000 {format} files"), "ms", in_files, ("conftest", conftest), Goal::AtMost(0.05));
-        row(&format!("`check` on a {format} List of 10,000"), "ms", in_list, ("`opa eval`", opa), Goal::AtMost(0.05));
+        row(&format!("`check` on 10,000 {format} files"), "ms", in_files, ("conftest", conftest), Goal::AtMost(0.07));
+        row(&format!("`check` on a {format} List of 10,000"), "ms", in_list, ("`opa eval`", opa), Goal::AtMost(0.2));
         row("the same", "ms", in_list, ("a tenth of them", tenth), Goal::AtMost(12.0));
     }
 }

@@ -19,9 +19,11 @@ mod support;
 mod admission;
 mod certificates;
 mod files;
+mod installation;
 mod measure;
 mod migrate;
 mod peers;
+mod records;
 mod reviews;
 mod scale;
 
@@ -29,6 +31,9 @@ fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
     println!("| measure | tillerguard | beside | ratio | goal |\n|---|---|---|---|---|");
+    if let Ok(seconds) = std::env::var("INSTALL_SECONDS") {
+        measure::row("`cargo install`", "s", seconds.parse().unwrap(), ("limit", 300.0), measure::Goal::AtMost(1.0));
+    }
     let guard = lab::Guard::start();
     let peers = peers::Peers::start(&guard);
     let opa_memory = wants("reviews").then(|| reviews::run(&guard, &peers));
@@ -43,6 +48,9 @@ fn main() {
     }
     if wants("files") {
         files::run();
+    }
+    if wants("records") {
+        records::run();
     }
     if wants("migrate") {
         migrate::run();

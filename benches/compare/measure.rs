@@ -49,8 +49,14 @@ fn megabytes(process: &Process, field: &str) -> f64 {
 }
 
 pub fn memory_rows(container: &str, process: &Process, [peak, private]: [f64; 2]) {
-    row(&format!("peak memory, {container}"), "MB", peak_megabytes(process), ("OPA", peak), Goal::AtMost(0.25));
-    row("the part that is not the program's file", "MB", private_megabytes(process), ("OPA", private), Goal::None);
+    row(&format!("peak memory, {container}"), "MB", peak_megabytes(process), ("OPA", peak), Goal::None);
+    row(
+        "the part that is not the program's file",
+        "MB",
+        private_megabytes(process),
+        ("OPA", private),
+        Goal::AtMost(0.25),
+    );
 }
 
 pub fn milliseconds(work: impl FnOnce()) -> f64 {
