@@ -117,6 +117,8 @@ cas() {
   eventually has_restarted_since "$pod"
   gets_in eve
   follow_through "--revoke-all"
+  eventually has_one_tiller_pod
+  kubectl -n team wait --for=condition=Ready pods -l app=helm --timeout=120s
   fails handshake_with "$WORK/eve" team
   prints "certificate signed by unknown authority"
 
