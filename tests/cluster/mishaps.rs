@@ -180,9 +180,13 @@ fn a_last_copy_is_kept_by_a_prune_and_set_aside_by_an_undo() {
     scene.setup("").ok();
     let audit = tillerguard("audit -n last-copy").run().exits(1).says("set-aside-releases");
     let name = scene.kubectl("get secrets -l tillerguard.dev/set-aside -o name").stdout;
-    let manual = include_str!("../../docs/records.md").lines().find(|line| line.contains("| jq")).unwrap();
-    let command = manual.replace("-n team", "-n last-copy").replace("secret shop.v2.aside-0a1b2c3d4e5f", name.trim());
-    program("sh", "-ec").arg(command).run().ok();
+    let follow_manual = |part: &str| {
+        let line = include_str!("../../docs/records.md").lines().find(|line| line.contains(part)).unwrap();
+        let command = line.replace("-n team", "-n last-copy").replace("secret shop.v2.aside-0a1b2c3d4e5f", name.trim());
+        program("sh", "-ec").arg(command).run().ok()
+    };
+    follow_manual("get secrets -l").says("shop.v2.aside-").says("stale");
+    follow_manual("| jq");
     assert_eq!(scene.records("secrets")["shop.v2"], scene.before["shop.v2"]);
     follow(&audit, "if you need none of them: ");
     assert!(!audited("last-copy").contains(&"set-aside-releases".to_owned()));

@@ -34,6 +34,7 @@ eventually() {
 }
 
 as() { KUBECONFIG=$LAB_DIR/$1.conf "${@:2}"; }
+kubeconfig_with() { kubectl config view --raw -o json | jq --arg token "$1" '.users[0].user = {$token}'; }
 new_users() { for user; do tests/lab/cluster user "$user" >/dev/null; done; }
 
 image=$(sed -n 's/^ *image: //p' deploy/base/deployment.yaml | head -n 1)

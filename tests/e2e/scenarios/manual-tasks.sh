@@ -164,7 +164,6 @@ upgrade_as_tiller() { # upgrade_as_tiller KIND NAME
   kubectl --kubeconfig "$WORK/tiller.conf" -n apps patch "$1" "$2" --dry-run=server -p '{"metadata": {"labels": {"chart": "next"}}}'
 }
 
-kubeconfig_with() { kubectl config view --raw -o json | jq --arg token "$1" '.users[0].user = {$token}'; }
 application() { kubectl -n apps get pods -o 'jsonpath={range .items[*]}{.metadata.uid} {..restartCount}{end}'; }
 
 new_ca() { # new_ca FILE_STEM
