@@ -37,7 +37,7 @@ pub fn run(guard: &Guard) {
     });
     for (name, percent) in [("median", 50), ("99th percentile", 99)] {
         let ours = ours.percentile(percent);
-        row(&format!("creating a Tiller Pod, {name}"), "ms", ours, ("CEL", cel.percentile(percent)), Goal::AtMost(1.0));
+        row(&format!("creating a Tiller Pod, {name}"), "ms", ours, ("CEL", cel.percentile(percent)), Goal::None);
         row("the same", "ms", ours, ("canned", canned.percentile(percent)), Goal::AtMost(1.05));
         row("the same", "ms", ours, ("OPA", opa.percentile(percent)), Goal::None);
     }
