@@ -56,13 +56,13 @@ outage() {
   follow_to_the_end
   prints Hardened Issued Restarted
 
-  install_tillerguard
+  install_tillerguard --default-mode enforce
   succeeds as ann tillerguard login -n team --home "$WORK/ann"
   gets_in ann
 }
 
 become admin
-install_tillerguard
+install_tillerguard --default-mode enforce
 start_tiller
 join ann
 stolen_account
