@@ -29,7 +29,7 @@ async fn play(seed: u64) {
     }
     for _ in 0..random.usize(4..14) {
         let (release, write) = (["shop", "blog", "wiki"][random.usize(..3)], random.usize(1..28));
-        match random.u8(..14) {
+        match random.u8(..16) {
             0 | 1 => world.tiller_upgrades(release),
             2 => world.tiller_purges(release),
             3 => world.rollout_undo(),
@@ -39,6 +39,8 @@ async fn play(seed: u64) {
             8 | 9 => drop(finish(&mut world, &any_command(&mut random, Halt::Freeze(write))).await),
             10 | 11 => paused.extend(finish(&mut world, &any_command(&mut random, Halt::Freeze(write))).await),
             12 => overlap(&mut world, &mut random).await,
+            // No run can notice a copy that goes between its reading it and its deleting the original.
+            13 | 14 if paused.is_empty() => world.someone_deletes_copies(release),
             _ => resume(&mut world, paused.pop()).await,
         }
         world.assert_nothing_is_lost();

@@ -1,6 +1,6 @@
 //! Tiller, the person who runs the cluster, and the account of what Tiller has written and not purged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -16,6 +16,8 @@ pub struct World {
     pub api: Arc<Mutex<Api>>,
     /// The name and bytes of each record that Tiller wrote, and has neither rewritten nor purged.
     written: BTreeSet<(String, String)>,
+    /// The bytes of each moved record whose copy was deleted by mistake. `setup` may set these aside, and no more.
+    last_copies: BTreeMap<(Medium, String), String>,
     history: Vec<String>,
 }
 
@@ -28,7 +30,8 @@ impl World {
         let mut api = Api::default();
         api.put("namespaces", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": TEAM}}));
         api.put("deployments", tiller_deployment());
-        Self { api: Arc::new(Mutex::new(api)), written: BTreeSet::new(), history: vec![format!("seed {seed}")] }
+        let (api, history) = (Arc::new(Mutex::new(api)), vec![format!("seed {seed}")]);
+        Self { api, written: BTreeSet::new(), last_copies: BTreeMap::new(), history }
     }
 
     pub fn tiller_upgrades(&mut self, name: &str) {
@@ -62,6 +65,20 @@ impl World {
                 self.written.remove(&entry(&record));
             }
             self.delete(&record);
+        }
+    }
+
+    /// To `setup`, this looks just like a purge.
+    pub fn someone_deletes_copies(&mut self, name: &str) {
+        let Some(medium) = self.running_on() else { return };
+        for copy in self.revisions(medium, name).into_iter().filter(|copy| !copy.header.is_moved()) {
+            let original = self.find(medium.other(), &copy.header.name);
+            if original.is_some_and(|original| original.header.is_moved() && entry(&original) == entry(&copy)) {
+                self.log(format!("someone deletes {}", copy.header));
+                self.written.remove(&entry(&copy));
+                self.delete(&copy);
+                self.last_copies.insert((medium.other(), copy.header.name.clone()), copy.digest());
+            }
         }
     }
 
@@ -120,6 +137,11 @@ impl World {
         if let Some((name, _)) = self.written.difference(&stored).next() {
             self.fail(&format!("{name} is lost or changed"));
         }
+        let anywhere = Medium::BOTH.into_iter().flat_map(|medium| self.objects(medium));
+        let anywhere: BTreeSet<_> = anywhere.map(|object| object.digest()).collect();
+        if let Some(((_, name), _)) = self.last_copies.iter().find(|(_, digest)| !anywhere.contains(*digest)) {
+            self.fail(&format!("the last copy of {name} is lost"));
+        }
     }
 
     pub fn assert_tiller_sees_exactly_its_revisions(&self) {
@@ -152,13 +174,13 @@ impl World {
         self.api.lock().unwrap().all("deployments").remove(0)
     }
 
-    fn records(&self, medium: Medium) -> Vec<ReleaseRecord> {
+    fn objects(&self, medium: Medium) -> Vec<ReleaseRecord> {
         let objects = self.api.lock().unwrap().all(kind_of(medium).plural);
-        objects
-            .iter()
-            .map(|object| ReleaseRecord::of(medium, object).unwrap())
-            .filter(|record| record.header.is_tillers())
-            .collect()
+        objects.iter().map(|object| ReleaseRecord::of(medium, object).unwrap()).collect()
+    }
+
+    fn records(&self, medium: Medium) -> Vec<ReleaseRecord> {
+        self.objects(medium).into_iter().filter(|record| record.header.is_tillers()).collect()
     }
 
     fn revisions(&self, medium: Medium, release: &str) -> Vec<ReleaseRecord> {
@@ -171,10 +193,12 @@ impl World {
 
     fn write(&mut self, record: &ReleaseRecord) {
         self.written.insert(entry(record));
+        self.last_copies.remove(&(record.header.medium, record.header.name.clone()));
         self.api.lock().unwrap().put(kind_of(record.header.medium).plural, record.to_object());
     }
 
-    fn delete(&self, record: &ReleaseRecord) {
+    fn delete(&mut self, record: &ReleaseRecord) {
+        self.last_copies.remove(&(record.header.medium, record.header.name.clone()));
         self.api.lock().unwrap().remove(kind_of(record.header.medium).plural, TEAM, &record.header.name);
     }
 }
