@@ -109,6 +109,16 @@ fn prune_keeps_a_last_copy_and_one_that_nothing_stands_in_for() {
 }
 
 #[test]
+fn prune_keeps_a_record_that_was_edited_after_its_move() {
+    // A copy may differ in its status, so it would not show this edit.
+    let deleted = record(ConfigMap, &release("shop", 1, Status::Deleted, "a"));
+    let edited = ReleaseRecord { content: deleted.content, ..moved(live(ConfigMap, "a")) };
+    let mut warnings = Vec::new();
+    assert!(Prune::decide(&stock(&[edited, live(Secret, "a")]), ConfigMap, &mut warnings).is_none());
+    assert!(warnings.concat().contains("has changed since it was moved"), "{warnings:?}");
+}
+
+#[test]
 fn a_missing_twin_is_in_doubt_only_for_a_tiller_that_is_back_on_its_old_storage() {
     let sight = |medium: Medium| Sight { running: [medium].into(), latest: [medium].into() };
     for record in [moved(live(ConfigMap, "a")), copied(live(Secret, "a"))] {
