@@ -8,6 +8,8 @@ mod ops;
 mod signer;
 mod webhook;
 
+mod store;
+
 mod plan;
 
 mod ledger;

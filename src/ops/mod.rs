@@ -8,10 +8,7 @@ pub mod conversion;
 pub mod dev;
 pub mod leaving;
 pub mod manifests;
-pub mod reach;
-pub mod records;
-pub mod restart;
+pub mod server_check;
 pub mod services;
 pub mod setup;
-#[cfg(test)]
-mod testing;
+pub mod workload;

@@ -10,7 +10,7 @@ use kube::{Client, Config};
 
 use self::kubeconfig::KubectlFlags;
 use crate::names::is_dns_label;
-use crate::ops::reach;
+use crate::ops::server_check;
 use crate::pki::Certificate;
 
 #[derive(Args)]
@@ -84,7 +84,7 @@ impl Connection {
     pub async fn connect(&self) -> Result<Client> {
         let config = self.flags.config()?;
         let address = config.cluster_url.to_string();
-        reach::verified(client_for(config)?, &address).await
+        server_check::verified(client_for(config)?, &address).await
     }
 
     /// A client for a service, which must start whether or not the server is there yet.

@@ -7,7 +7,7 @@ use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
 use crate::cluster::Cluster;
 use crate::ops::leaving::list::{self, Listed};
-use crate::ops::records::State;
+use crate::store::State;
 
 #[derive(Args)]
 pub struct List {

@@ -6,54 +6,59 @@ use serde_json::Value;
 
 use super::dependence::Dependence;
 use super::report::{AuditReport, Risk};
-use super::survey::Survey;
+use super::snapshot::AuditSnapshot;
 use super::tillers::next_pod;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::kinds;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::json::items;
 use crate::names::SYSTEM_NAMESPACE;
-use crate::ops::setup::Footprint;
+use crate::ops::setup::ReleaseNeeds;
 use crate::policy::is_token_mount;
 use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
 
-pub async fn check(survey: &Survey, report: &mut AuditReport) {
-    let homes: BTreeSet<&str> =
-        survey.tillers.iter().map(TillerWorkload::namespace).chain(survey.records.keys().map(String::as_str)).collect();
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    let homes: BTreeSet<&str> = snapshot
+        .tillers
+        .iter()
+        .map(TillerWorkload::namespace)
+        .chain(snapshot.records.keys().map(String::as_str))
+        .collect();
     if homes.is_empty() {
         return;
     }
-    let stores: Vec<String> = survey.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
-    let mut footprints = BTreeMap::new();
+    let stores: Vec<String> = snapshot.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
+    let mut needs_by_store = BTreeMap::new();
     for store in stores.iter().collect::<BTreeSet<_>>() {
-        let footprint = Footprint::read(&survey.cluster, &[store]).await;
-        footprints.extend(report.known("what the releases need", footprint).map(|footprint| (store, footprint)));
+        let release_needs = ReleaseNeeds::read(&snapshot.cluster, &[store]).await;
+        needs_by_store
+            .extend(report.known("what the releases need", release_needs).map(|release_needs| (store, release_needs)));
     }
     let relevant: BTreeSet<&str> = homes
         .iter()
         .copied()
         .chain(stores.iter().map(String::as_str))
-        .chain(footprints.values().flat_map(|footprint| &footprint.reached).map(String::as_str))
+        .chain(needs_by_store.values().flat_map(|release_needs| &release_needs.reached).map(String::as_str))
         .chain(["kube-system", SYSTEM_NAMESPACE])
         .collect();
-    let rbac = report.known("what accounts may do", Rbac::read(&survey.cluster, relevant).await);
+    let rbac = report.known("what accounts may do", Rbac::read(&snapshot.cluster, relevant).await);
 
     let mut dependences = Vec::new();
-    for (index, found) in survey.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
+    for (index, found) in snapshot.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
         // A rollout that is stuck leaves the old pod on one account and the template on another.
-        let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(survey, found)]).collect();
+        let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(snapshot, found)]).collect();
         pods.sort_by(|a, b| service_account(a).cmp(service_account(b)));
         pods.dedup_by(|a, b| service_account(a) == service_account(b));
         for pod in &pods {
             let account = Account { namespace: found.namespace(), name: service_account(pod) };
-            let stored = survey.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await;
+            let stored = snapshot.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await;
             let mut risks = Vec::new();
             if let Some(stored) = report.known("ServiceAccounts", stored) {
-                risks.extend(missing_identity(survey, found, pod, stored.as_ref()));
+                risks.extend(missing_identity(snapshot, found, pod, stored.as_ref()));
             }
             if let Some(rbac) = &rbac {
-                let footprint = found.release_namespace().and_then(|store| footprints.get(&store));
-                let dependence = Dependence { tiller: found, grants: rbac.grants(&account), footprint };
+                let release_needs = found.release_namespace().and_then(|store| needs_by_store.get(&store));
+                let dependence = Dependence { tiller: found, grants: rbac.grants(&account), release_needs };
                 risks.extend(too_much(&dependence, &account));
                 risks.extend(dependence.beyond_rights());
                 if dependence.needs_fitting() {
@@ -76,7 +81,12 @@ pub async fn check(survey: &Survey, report: &mut AuditReport) {
     }
 }
 
-fn missing_identity(survey: &Survey, found: &TillerWorkload, pod: &Value, stored: Option<&Value>) -> Option<Risk> {
+fn missing_identity(
+    snapshot: &AuditSnapshot,
+    found: &TillerWorkload,
+    pod: &Value,
+    stored: Option<&Value>,
+) -> Option<Risk> {
     let (namespace, name) = (found.namespace(), service_account(pod));
     let Some(stored) = stored else {
         let message = format!("ServiceAccount {name} does not exist, so no new pod can start");
@@ -88,7 +98,7 @@ fn missing_identity(survey: &Survey, found: &TillerWorkload, pod: &Value, stored
         ));
     };
     let mounts_one = containers(pod).any(|(_, container)| items(&container["volumeMounts"]).iter().any(is_token_mount));
-    let (message, fix) = if survey.minor_version < 21 && items(&stored["secrets"]).is_empty() {
+    let (message, fix) = if snapshot.minor_version < 21 && items(&stored["secrets"]).is_empty() {
         ("has no token Secret", "check that the controller manager runs with --service-account-private-key-file")
     } else if stored["automountServiceAccountToken"] == false
         && pod["spec"]["automountServiceAccountToken"].is_null()

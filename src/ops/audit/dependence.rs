@@ -8,7 +8,7 @@ use super::report::Risk;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::RbacGrant;
 use crate::names::SYSTEM_NAMESPACE;
-use crate::ops::setup::Footprint;
+use crate::ops::setup::ReleaseNeeds;
 use crate::release::rights::{Needs, Permission, escalation, ordinary_rules};
 use crate::text::some_of;
 
@@ -17,7 +17,7 @@ pub struct Dependence<'a> {
     /// Of its account.
     pub grants: Vec<RbacGrant<'a>>,
     /// `None` when it could not be read.
-    pub footprint: Option<&'a Footprint>,
+    pub release_needs: Option<&'a ReleaseNeeds>,
 }
 
 impl Dependence<'_> {
@@ -28,16 +28,16 @@ impl Dependence<'_> {
             let message = format!("it can't upgrade, roll back or delete {release}, since it may not {refusal}");
             Some(Risk::error("release-beyond-rights", self.tiller.describe(), message, self.remedy(&[release])))
         };
-        self.footprint.iter().flat_map(|footprint| &footprint.needs).filter_map(risk).collect()
+        self.release_needs.iter().flat_map(|release_needs| &release_needs.needs).filter_map(risk).collect()
     }
 
     /// Why `grant` must stay for now, and what to run first. It may be a grant to the account that Tiller has left.
     pub fn on(&self, grant: &RbacGrant<'_>) -> Option<(String, String)> {
-        let Some(footprint) = self.footprint.filter(|footprint| footprint.rbac_fault.is_none()) else {
+        let Some(release_needs) = self.release_needs.filter(|release_needs| release_needs.rbac_fault.is_none()) else {
             let fix = "run audit again as someone who may read the release records, Roles and bindings";
             return Some(("releases may depend on it".into(), fix.into()));
         };
-        if let Some(fault) = footprint.unreadable.values().next() {
+        if let Some(fault) = release_needs.unreadable.values().next() {
             let fix = format!("tillerguard releases -n {}", self.tiller.namespace());
             return Some((format!("what a release needs is unknown: {fault}"), fix));
         }
@@ -47,14 +47,14 @@ impl Dependence<'_> {
             needs.missing(&others) != needs.missing(&all) || needs.unconfirmed(&others) != needs.unconfirmed(&all)
         };
         let releases: Vec<&String> =
-            footprint.needs.iter().filter(|(_, needs)| depends(needs)).map(|(name, _)| name).collect();
+            release_needs.needs.iter().filter(|(_, needs)| depends(needs)).map(|(name, _)| name).collect();
         (!releases.is_empty())
             .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases)))
     }
 
     /// Whether a plain `setup` would leave a release short of rights.
     pub fn needs_fitting(&self) -> bool {
-        let mut all = self.footprint.iter().flat_map(|footprint| footprint.needs.values());
+        let mut all = self.release_needs.iter().flat_map(|release_needs| release_needs.needs.values());
         all.any(|needs| !needs.missing(&is_ordinary).is_empty())
     }
 
@@ -65,7 +65,7 @@ impl Dependence<'_> {
             escalation(&needs.reach(&needs.missing(&is_ordinary)), namespace).is_none()
                 && needs.unconfirmed(&is_ordinary).is_empty()
         };
-        if releases.iter().filter_map(|name| self.footprint?.needs.get(*name)).any(can_be_fitted) {
+        if releases.iter().filter_map(|name| self.release_needs?.needs.get(*name)).any(can_be_fitted) {
             return format!("tillerguard setup -n {namespace} --fit-releases");
         }
         // A release's name here is the value of a label, which needs no quoting.

@@ -5,27 +5,27 @@ mod certificates;
 mod dependence;
 mod releases;
 mod report;
+mod snapshot;
 mod stuck;
-mod survey;
 mod tillers;
 mod trial;
 
 use anyhow::Result;
 
 pub use self::report::{AuditReport, Row};
-use self::survey::Survey;
-pub use self::survey::default_mode;
+use self::snapshot::AuditSnapshot;
+pub use self::snapshot::default_mode;
 use crate::cluster::Cluster;
 
 /// An empty scope means the whole cluster.
 pub async fn run(cluster: Cluster, scope: String) -> Result<AuditReport> {
     let mut report = AuditReport::default();
-    let survey = Survey::take(cluster, scope, &mut report).await?;
-    tillers::check(&survey, &mut report).await;
-    trial::check(&survey, &mut report).await;
-    accounts::check(&survey, &mut report).await;
-    releases::check(&survey, &mut report).await;
-    stuck::check(&survey, &mut report).await;
-    certificates::check(&survey, &mut report).await;
+    let snapshot = AuditSnapshot::take(cluster, scope, &mut report).await?;
+    tillers::check(&snapshot, &mut report).await;
+    trial::check(&snapshot, &mut report).await;
+    accounts::check(&snapshot, &mut report).await;
+    releases::check(&snapshot, &mut report).await;
+    stuck::check(&snapshot, &mut report).await;
+    certificates::check(&snapshot, &mut report).await;
     Ok(report)
 }

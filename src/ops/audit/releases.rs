@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::{AuditReport, Risk};
-use super::survey::Survey;
-use crate::ops::records;
+use super::snapshot::AuditSnapshot;
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
 use crate::release::record::{Header, Medium};
+use crate::store;
 use crate::text::some_of;
 use crate::tiller::Storage;
 
-pub async fn check(survey: &Survey, report: &mut AuditReport) {
-    let stores: Vec<String> = survey
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    let stores: Vec<String> = snapshot
         .tillers
         .iter()
         .map(|found| found.release_namespace().unwrap_or_else(|| found.namespace().to_owned()))
         .collect();
-    for ((found, row), store) in survey.tillers.iter().zip(&mut report.tillers).zip(&stores) {
-        let stranded = survey.records_in(store).unmoved_config_maps;
+    for ((found, row), store) in snapshot.tillers.iter().zip(&mut report.tillers).zip(&stores) {
+        let stranded = snapshot.records_in(store).unmoved_config_maps;
         if row.storage == Some(Storage::Secret) && stranded > 0 {
             let message = format!(
                 "it reads Secrets, so it can't see the {stranded} release records in the ConfigMaps of {store}"
@@ -26,9 +26,10 @@ pub async fn check(survey: &Survey, report: &mut AuditReport) {
             row.findings.push(Risk::error("stranded-releases", found.describe(), message, fix));
         }
     }
-    for (namespace, records) in &survey.records {
+    for (namespace, records) in &snapshot.records {
         let object = || format!("Namespace {namespace}");
-        let tiller = stores.iter().position(|store| store == namespace).map(|index| survey.tillers[index].namespace());
+        let tiller =
+            stores.iter().position(|store| store == namespace).map(|index| snapshot.tillers[index].namespace());
         if records.moved_config_maps > 0 {
             let message = format!(
                 "{} release ConfigMaps have been moved to Secrets, but still expose their values",
@@ -38,7 +39,7 @@ pub async fn check(survey: &Survey, report: &mut AuditReport) {
             report.findings.push(Risk::warning("exposed-releases", object(), message, fix));
         }
         let live = records.unmoved_config_maps + records.secrets;
-        if live > 0 && tiller.is_none() && survey.has_every_tiller {
+        if live > 0 && tiller.is_none() && snapshot.has_every_tiller {
             let message = format!(
                 "{live} release records belong to no Tiller that we recognise: it is renamed, runs elsewhere, or is \
                  gone"
@@ -49,9 +50,10 @@ pub async fn check(survey: &Survey, report: &mut AuditReport) {
             report.findings.push(Risk::warning("unknown-tiller", object(), message, fix));
         }
     }
-    let scopes: BTreeSet<&String> = stores.iter().filter(|_| !survey.scope.is_empty()).chain([&survey.scope]).collect();
+    let scopes: BTreeSet<&String> =
+        stores.iter().filter(|_| !snapshot.scope.is_empty()).chain([&snapshot.scope]).collect();
     for scope in scopes {
-        let aside = records::headers(&survey.cluster, Medium::Secret, scope, ASIDE_LABEL).await;
+        let aside = store::headers(&snapshot.cluster, Medium::Secret, scope, ASIDE_LABEL).await;
         let aside = report.known("release records", aside).unwrap_or_default();
         report.findings.extend(set_aside(&aside));
     }

@@ -11,7 +11,7 @@ use crate::tiller::Storage;
 pub struct AuditReport {
     /// `None` when unknown.
     pub installed: Option<bool>,
-    /// In the order of the survey's Tillers.
+    /// In the order of the snapshot's Tillers.
     pub tillers: Vec<Row>,
     /// Those about no one Tiller.
     pub findings: Vec<Risk>,

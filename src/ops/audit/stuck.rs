@@ -5,25 +5,25 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::report::{AuditReport, Risk};
-use super::survey::Survey;
+use super::snapshot::AuditSnapshot;
 use crate::cluster::Cluster;
 use crate::cluster::discovery::discover;
 use crate::names::MOVED_LABEL;
-use crate::ops::records;
 use crate::release::hazards;
 use crate::release::record::{Medium, ReleaseRecord, TILLERS_OWN};
 use crate::release::revision::Revision;
 use crate::release::served::Served;
+use crate::store;
 
 const NAMES_SHOWN: usize = 5;
 
-pub async fn check(survey: &Survey, report: &mut AuditReport) {
-    if survey.records.is_empty() {
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    if snapshot.records.is_empty() {
         return;
     }
-    let Some(served) = report.known("stuck releases", discover(&survey.cluster).await) else { return };
-    for namespace in survey.records.keys() {
-        let stuck = stuck_in(&survey.cluster, namespace, &served).await;
+    let Some(served) = report.known("stuck releases", discover(&snapshot.cluster).await) else { return };
+    for namespace in snapshot.records.keys() {
+        let stuck = stuck_in(&snapshot.cluster, namespace, &served).await;
         let stuck = report.known(&format!("stuck releases in {namespace}"), stuck);
         let Some(names) = stuck.filter(|names| !names.is_empty()) else { continue };
         let (shown, more) = names.split_at(names.len().min(NAMES_SHOWN));
@@ -52,7 +52,7 @@ async fn stuck_in(cluster: &Cluster, namespace: &str, served: &Served) -> Result
             }
             Ok(())
         };
-        records::for_each(cluster, medium, namespace, &selector, judge).await?;
+        store::for_each(cluster, medium, namespace, &selector, judge).await?;
     }
     Ok(newest.into_iter().filter(|(_, (_, is_stuck))| *is_stuck).map(|(name, _)| name).collect())
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::report::{AuditReport, NextRestart, Risk, Row};
-use super::survey::Survey;
+use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::objects::selects;
 use crate::cluster::{kinds, name_of};
@@ -12,22 +12,22 @@ use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
 use crate::tiller::service_account;
 
-pub async fn check(survey: &Survey, report: &mut AuditReport) {
-    for found in &survey.tillers {
-        let mut row = row(survey, found);
-        let services = survey.cluster.list(kinds::SERVICE.all_in(found.namespace())).await;
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    for found in &snapshot.tillers {
+        let mut row = row(snapshot, found);
+        let services = snapshot.cluster.list(kinds::SERVICE.all_in(found.namespace())).await;
         let services = report.known("Services", services).unwrap_or_default();
         row.findings.extend(services.iter().filter_map(|service| exposure(found, service)));
         report.tillers.push(row);
     }
-    unguarded_namespaces(survey, report);
+    unguarded_namespaces(snapshot, report);
 }
 
 /// The Tiller's template, with the account and storage that repair mode would give it.
-pub fn next_pod(survey: &Survey, found: &TillerWorkload) -> Value {
+pub fn next_pod(snapshot: &AuditSnapshot, found: &TillerWorkload) -> Value {
     let mut pod = found.template().clone();
-    if survey.mode(found.namespace()) == Some(Mode::Repair)
-        && let Some(verdict) = judge(survey, found, &pod, Stage::BeforePatch).filter(policy::Verdict::is_allowed)
+    if snapshot.mode(found.namespace()) == Some(Mode::Repair)
+        && let Some(verdict) = judge(snapshot, found, &pod, Stage::BeforePatch).filter(policy::Verdict::is_allowed)
     {
         // A patch made for this very pod applies, and a failure would leave the pod as it was.
         let _ = json_patch::patch(&mut pod, &verdict.patch);
@@ -36,12 +36,12 @@ pub fn next_pod(survey: &Survey, found: &TillerWorkload) -> Value {
 }
 
 /// Judges as if the namespace enforced, which is what the report promises.
-fn judge(survey: &Survey, found: &TillerWorkload, pod: &Value, stage: Stage) -> Option<policy::Verdict> {
-    let settings = survey.namespace(found.namespace()).map(|namespace| namespace.settings).unwrap_or_default();
+fn judge(snapshot: &AuditSnapshot, found: &TillerWorkload, pod: &Value, stage: Stage) -> Option<policy::Verdict> {
+    let settings = snapshot.namespace(found.namespace()).map(|namespace| namespace.settings).unwrap_or_default();
     let mode = if settings.mode == Mode::Repair { Mode::Repair } else { Mode::Enforce };
     let has_unmoved = |name: Option<&str>| match name {
-        Some(name) => survey.records_in(name).unmoved_config_maps > 0,
-        None => survey.records.values().any(|records| records.unmoved_config_maps > 0),
+        Some(name) => snapshot.records_in(name).unmoved_config_maps > 0,
+        None => snapshot.records.values().any(|records| records.unmoved_config_maps > 0),
     };
     let settings = NamespaceSettings { mode, ..settings };
     policy::judge(
@@ -51,9 +51,9 @@ fn judge(survey: &Survey, found: &TillerWorkload, pod: &Value, stage: Stage) -> 
     .ok()?
 }
 
-fn row(survey: &Survey, found: &TillerWorkload) -> Row {
+fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> Row {
     let findings = |pod: &Value, stage: Stage| {
-        judge(survey, found, pod, stage).map(|verdict| verdict.findings).unwrap_or_default()
+        judge(snapshot, found, pod, stage).map(|verdict| verdict.findings).unwrap_or_default()
     };
     let template = findings(found.template(), Stage::BeforePatch);
     let has = |action: Action| template.iter().any(|finding| finding.action == action);
@@ -63,7 +63,7 @@ fn row(survey: &Survey, found: &TillerWorkload) -> Row {
         () if has(Action::Patch) => NextRestart::Patched,
         () => NextRestart::Unchanged,
     };
-    let mode = survey.mode(found.namespace());
+    let mode = snapshot.mode(found.namespace());
     let is_guarded = matches!(mode, Some(Mode::Enforce | Mode::Repair)) && !found.is_static();
     let mut risks: Vec<Risk> = template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
 
@@ -83,7 +83,7 @@ fn row(survey: &Survey, found: &TillerWorkload) -> Row {
         let fix = "tillerguard setup -n tiller --from kube-system --fit-releases";
         risks.push(Risk::warning("kube-system", found.describe(), message, fix));
     }
-    let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(survey, found));
+    let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(snapshot, found));
     Row {
         kind: if found.is_static() { "StaticPod" } else { found.kind.name },
         namespace: found.namespace().to_owned(),
@@ -154,8 +154,8 @@ fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
     })
 }
 
-fn unguarded_namespaces(survey: &Survey, report: &mut AuditReport) {
-    let Some(default_mode) = survey.default_mode else { return };
+fn unguarded_namespaces(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    let Some(default_mode) = snapshot.default_mode else { return };
     let is_lax = |mode: Mode| matches!(mode, Mode::Warn | Mode::Off);
     if is_lax(default_mode) {
         let message = format!(
@@ -169,7 +169,7 @@ fn unguarded_namespaces(survey: &Survey, report: &mut AuditReport) {
             fix,
         ));
     }
-    for (name, namespace) in survey.namespaces.iter().flatten() {
+    for (name, namespace) in snapshot.namespaces.iter().flatten() {
         if namespace.has_mode_label && is_lax(namespace.settings.mode) && name != SYSTEM_NAMESPACE {
             let message =
                 format!("it is in {} mode, so no Tiller there is refused or patched", namespace.settings.mode);

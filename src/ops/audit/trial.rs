@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::report::{AuditReport, Risk};
-use super::survey::Survey;
+use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
 use crate::names::SYSTEM_NAMESPACE;
@@ -16,10 +16,11 @@ use crate::text::explain;
 
 const AT_ONCE: usize = 8;
 
-pub async fn check(survey: &Survey, report: &mut AuditReport) {
-    let mut namespaces: BTreeSet<&str> = survey.tillers.iter().map(TillerWorkload::namespace).collect();
-    namespaces.retain(|namespace| matches!(survey.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
-    let try_out = async |namespace| judge(namespace, survey.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await);
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    let mut namespaces: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
+    namespaces.retain(|namespace| matches!(snapshot.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
+    let try_out =
+        async |namespace| judge(namespace, snapshot.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await);
     let risks: Vec<Option<Risk>> = stream::iter(namespaces).map(try_out).buffered(AT_ONCE).collect().await;
     report.findings.extend(risks.into_iter().flatten());
 }

@@ -8,19 +8,19 @@ use tempfile::NamedTempFile;
 
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, parse};
-use crate::ops::records::{self, EVERY_RECORD, kind_of};
 use crate::pki::fingerprint;
 use crate::plan::Console;
 use crate::release::backup::BackupWriter;
 use crate::release::record::{Header, ReleaseRecord};
+use crate::store::{self, EVERY_RECORD, kind_of};
 
 const ATTEMPTS: usize = 3;
 
 pub async fn export(cluster: &Cluster, namespace: &str, path: &Path, console: &dyn Console) -> Result<()> {
     ensure_writable(path)?;
-    let store = records::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
-    if records::every_header(cluster, &store).await?.is_empty() {
-        records::named(cluster, namespace, &[], &[]).await?;
+    let store = store::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
+    if store::every_header(cluster, &store).await?.is_empty() {
+        store::named(cluster, namespace, &[], &[]).await?;
         bail!("{store} holds no Helm 2 record, so no file was written; see tillerguard releases -A");
     }
     // Dropping the work removes the part that has been written.
@@ -53,7 +53,7 @@ pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize>
                 written ^= version(&record.header);
                 if record.payload().is_some() { writer.add(record).with_context(failed) } else { Ok(()) }
             };
-            records::for_each(cluster, medium, store, selector, add).await?;
+            store::for_each(cluster, medium, store, selector, add).await?;
         }
         let count = writer.finish().with_context(failed)?;
         // Between two lists, a record may have gone from the second kind to the first.

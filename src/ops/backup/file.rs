@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::ops::records::Summary;
 use crate::release::backup;
 use crate::release::record::ReleaseRecord;
+use crate::store::Summary;
 
 pub struct BackupFile {
     pub path: PathBuf,

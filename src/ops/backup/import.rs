@@ -9,11 +9,11 @@ use async_trait::async_trait;
 use super::BackupFile;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Right};
-use crate::ops::records::quota::{NewObjects, QuotaRoom};
-use crate::ops::records::{self, Stock, Summary, kind_of};
 use crate::plan::{Consent, Console, Plan, Run, Step};
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
 use crate::release::record::{Header, Medium, ReleaseRecord};
+use crate::store::quota::{NewObjects, QuotaRoom};
+use crate::store::{self, Stock, Summary, kind_of};
 use crate::text::{shell_word, some_of};
 
 pub async fn import(
@@ -24,15 +24,15 @@ pub async fn import(
     consent: Consent,
 ) -> Result<()> {
     let file = BackupFile::open(path)?;
-    let in_use = records::medium_in_use(cluster, namespace).await?;
-    let store = records::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
+    let in_use = store::medium_in_use(cluster, namespace).await?;
+    let store = store::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
     let stock = Stock::read(cluster, &store).await?;
     let mut aside = BTreeMap::new();
     let note = |record: ReleaseRecord| {
         aside.insert(record.header.name.clone(), Summary::of(&record));
         Ok(())
     };
-    records::for_each(cluster, Medium::Secret, &store, ASIDE_LABEL, note).await?;
+    store::for_each(cluster, Medium::Secret, &store, ASIDE_LABEL, note).await?;
 
     // With no Tiller to go by, the next one is likeliest to read what the last one did.
     let known = stock.records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
@@ -198,7 +198,7 @@ impl Step for Restore {
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let restore = async |&(index, placement): &(usize, Placement)| {
-            records::create_verified(&run.cluster, &self.record(index, placement)?).await.map(drop)
+            store::create_verified(&run.cluster, &self.record(index, placement)?).await.map(drop)
         };
         run.each("Restoring", &self.missing, restore).await.map(drop)
     }

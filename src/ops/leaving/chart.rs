@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 
 use crate::cluster::Cluster;
-use crate::ops::records;
 use crate::release::helm2::Release;
+use crate::store;
 
 /// With no number, the deployed revision or else the newest. That of a migrated release is among those set aside.
 pub async fn stored(cluster: &Cluster, namespace: &str, name: &str, revision: Option<u32>) -> Result<Release> {
-    let histories = records::histories(cluster, namespace).await?;
-    let named = records::named(cluster, namespace, &histories, &[name.to_owned()]).await?;
+    let histories = store::histories(cluster, namespace).await?;
+    let named = store::named(cluster, namespace, &histories, &[name.to_owned()]).await?;
     let history = named.first().with_context(|| format!("there is no release {name}"))?;
     // In a diverged release, Tiller's own records are only those of a pipeline that was left behind.
     let held = if history.migrated.is_empty() { &history.live } else { &history.migrated };
@@ -20,7 +20,7 @@ pub async fn stored(cluster: &Cluster, namespace: &str, name: &str, revision: Op
         })?,
         None => held.iter().rfind(|header| header.status() == "DEPLOYED").or(held.last()).unwrap_or(history.newest()),
     };
-    let release = records::fetch(cluster, header).await?.release()?;
+    let release = store::fetch(cluster, header).await?.release()?;
     anyhow::ensure!(!release.chart.metadata.name.is_empty(), "{header} stores no chart; try another --revision");
     Ok(release)
 }

@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use crate::cluster::{Cluster, kinds};
 use crate::ops::conversion::Converter;
-use crate::ops::records::{self, History, State};
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::Header;
 use crate::release::revision::Revision;
+use crate::store::{self, History, State};
 use crate::text::{explain, shell_word};
 
 const AT_ONCE: usize = 4;
@@ -42,9 +42,9 @@ impl Listed {
 
 /// An empty namespace means all.
 pub async fn run(cluster: &Cluster, namespace: &str) -> Result<Vec<Listed>> {
-    let histories = records::outlines(cluster, namespace).await?;
+    let histories = store::outlines(cluster, namespace).await?;
     if !namespace.is_empty() {
-        records::named(cluster, namespace, &histories, &[]).await?;
+        store::named(cluster, namespace, &histories, &[]).await?;
     }
     let converter = Converter::new(cluster).await?;
     stream::iter(&histories).map(|history| inspect(cluster, &converter, history)).buffered(AT_ONCE).try_collect().await
@@ -91,7 +91,7 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
 
 async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFinding>) -> Result<Option<Release>> {
     // It only reads, so a record that Tiller has rewritten since the list will do.
-    let record = records::find(cluster, header.medium, &header.namespace, &header.name).await?;
+    let record = store::find(cluster, header.medium, &header.namespace, &header.name).await?;
     Ok(record.and_then(|record| record.release().map_err(|error| findings.push(unreadable(header, &error))).ok()))
 }
 
@@ -128,13 +128,13 @@ fn diverged(history: &History) -> ReleaseFinding {
                    the workload";
     let fix = format!(
         "stop what still runs Helm 2, then {}",
-        records::back_up_and_delete(&history.tiller_namespace, &history.live)
+        store::back_up_and_delete(&history.tiller_namespace, &history.live)
     );
     ReleaseFinding::new("diverged", history.newest().to_string(), message).with_fix(fix)
 }
 
 fn back_up_and_delete(header: &Header) -> String {
-    records::back_up_and_delete(&header.namespace, std::slice::from_ref(header))
+    store::back_up_and_delete(&header.namespace, std::slice::from_ref(header))
 }
 
 const NO_NAMESPACE: &str = "it does not exist, and Helm 3 keeps a release's records in the release's namespace";

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::access::{AccessDesign, Fit, Holdings};
+use super::access::{AccessDesign, ExistingAccess, Fit};
 use super::made::SETUP_LABEL;
 use super::snapshot::Snapshot;
 use super::{Options, switch, template};
@@ -15,12 +15,12 @@ use crate::plan::objects::{LabelNamespace, Make};
 use crate::policy::Mode;
 use crate::release::record::Medium;
 
-pub fn plan(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<(Plan, Coverage)> {
+pub fn plan(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);
-    let Granted { pull_secrets_for_pods, token_secrets, coverage } = grant(&mut plan, options, snapshot, holdings)?;
+    let Granted { pull_secrets_for_pods, token_secrets, coverage } = grant(&mut plan, options, snapshot, existing)?;
     let mut changes = Vec::new();
     for tiller in &snapshot.tillers {
-        changes.push(template::mend(tiller, &pull_secrets_for_pods, holdings, &mut plan.warnings)?);
+        changes.push(template::mend(tiller, &pull_secrets_for_pods, existing, &mut plan.warnings)?);
     }
     switch::add_to(&mut plan, options, snapshot, changes, Some(Medium::Secret), token_secrets)?;
     plan.extend(LabelNamespace::decide(&snapshot.namespace, snapshot.object.as_ref(), MODE_LABEL, Mode::Repair.into()));
@@ -42,32 +42,32 @@ pub struct Granted {
 }
 
 /// Adds the steps that make Tiller's namespaces, accounts and rights.
-pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<Granted> {
-    let access = AccessDesign::design(options, snapshot, holdings);
-    let fit = Fit::design(options, &snapshot.footprint, holdings, &access)?;
+pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Result<Granted> {
+    let access = AccessDesign::design(options, snapshot, existing);
+    let fit = Fit::design(options, &snapshot.release_needs, existing, &access)?;
     let AccessDesign { objects, pull_secrets_for_pods, warnings, .. } = access;
     plan.warnings.extend(warnings);
     let mut token_secrets = 0;
     for (kind, object) in objects {
-        let stored = holdings.stored(kind, &object);
+        let stored = existing.stored(kind, &object);
         token_secrets +=
-            usize::from(kind == kinds::SERVICE_ACCOUNT && stored.is_none() && holdings.accounts_get_secrets);
+            usize::from(kind == kinds::SERVICE_ACCOUNT && stored.is_none() && existing.accounts_get_secrets);
         plan.extend(Make::decide(kind, object, stored, SETUP_LABEL)?);
     }
     let coverage = if fit.leaves_one_out { Coverage::Partial } else { Coverage::Whole };
-    fit.add_to(plan, &holdings.fitted);
+    fit.add_to(plan, &existing.fitted);
     Ok(Granted { pull_secrets_for_pods, token_secrets, coverage })
 }
 
 /// The objects and the warnings. The workload is left out: applied before the records have moved, it would hide them.
 /// Repair mode stands in for it.
-pub fn objects(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Result<(Vec<Value>, Vec<String>)> {
-    let access = AccessDesign::design(options, snapshot, holdings);
-    let fit = Fit::design(options, &snapshot.footprint, holdings, &access)?;
+pub fn objects(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Result<(Vec<Value>, Vec<String>)> {
+    let access = AccessDesign::design(options, snapshot, existing);
+    let fit = Fit::design(options, &snapshot.release_needs, existing, &access)?;
     let AccessDesign { objects, warnings, .. } = access;
     let mut ours = Vec::new();
     for (kind, mut object) in objects {
-        let stored = holdings.stored(kind, &object);
+        let stored = existing.stored(kind, &object);
         let is_ours = stored.is_some_and(|stored| contains(stored, &object))
             || Make::decide(kind, object.clone(), stored, SETUP_LABEL)?.is_some();
         if kind == kinds::NAMESPACE && name_of(&object) == snapshot.namespace {

@@ -2,11 +2,11 @@
 //! by running it again.
 
 mod access;
-mod footprint;
 mod forward;
 mod made;
 mod moving;
 mod pod_security;
+mod release_needs;
 mod relocation;
 mod snapshot;
 mod switch;
@@ -18,9 +18,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-pub use self::footprint::Footprint;
 pub use self::forward::Coverage;
 pub use self::made::MadeObjects;
+pub use self::release_needs::ReleaseNeeds;
 use self::snapshot::Snapshot;
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, kinds};
@@ -71,9 +71,9 @@ pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, co
     }
     let snapshot = read(cluster, options).await?;
     relocation::ensure_settled(&snapshot)?;
-    let holdings = access::Holdings::read(cluster, options, &snapshot).await?;
+    let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
-    let (plan, coverage) = forward::plan(options, &snapshot, &holdings)?;
+    let (plan, coverage) = forward::plan(options, &snapshot, &existing)?;
     if plan.carry_out(cluster, console, consent).await? {
         next_steps(cluster, &snapshot).await?.iter().for_each(|line| console.line(line));
     }
@@ -83,9 +83,9 @@ pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, co
 /// What `run` would make, for a GitOps repository.
 pub async fn objects(cluster: &Cluster, options: &Options, console: &dyn Console) -> Result<Vec<Value>> {
     let snapshot = read(cluster, options).await?;
-    let holdings = access::Holdings::read(cluster, options, &snapshot).await?;
+    let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
-    let (objects, warnings) = forward::objects(options, &snapshot, &holdings)?;
+    let (objects, warnings) = forward::objects(options, &snapshot, &existing)?;
     for warning in warnings {
         console.note(&format!("warning: {warning}"));
     }
@@ -95,7 +95,8 @@ pub async fn objects(cluster: &Cluster, options: &Options, console: &dyn Console
 
 pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<()> {
     let snapshot = read(cluster, options).await?;
-    let namespaces = snapshot.footprint.namespaces.keys().chain(&options.resource_namespaces).chain([&snapshot.store]);
+    let namespaces =
+        snapshot.release_needs.namespaces.keys().chain(&options.resource_namespaces).chain([&snapshot.store]);
     let made = MadeObjects::read(cluster, &options.namespace, namespaces).await?;
     if let Some(origin) = relocation::origin(&snapshot) {
         if relocation::back(cluster, options, &snapshot, origin, made)
@@ -129,7 +130,7 @@ fn ensure_guardable(options: &Options) -> Result<()> {
 async fn read(cluster: &Cluster, options: &Options) -> Result<Snapshot> {
     ensure_guardable(options)?;
     let snapshot = Snapshot::read(cluster, &options.namespace).await?;
-    Ok(Snapshot { footprint: Footprint::read(cluster, &[&snapshot.store]).await?, ..snapshot })
+    Ok(Snapshot { release_needs: ReleaseNeeds::read(cluster, &[&snapshot.store]).await?, ..snapshot })
 }
 
 fn after_the_move(namespace: &str, from: &str) -> [String; 5] {

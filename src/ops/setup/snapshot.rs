@@ -3,12 +3,12 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::footprint::Footprint;
+use super::release_needs::ReleaseNeeds;
 use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::cluster::{Cluster, kinds, label};
 use crate::names::MODE_LABEL;
-use crate::ops::records::{self, Stock, quota};
 use crate::policy::Mode;
+use crate::store::{self, Stock, quota};
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -20,7 +20,7 @@ pub struct Snapshot {
     pub store: String,
     pub stock: Stock,
     /// Empty until the command that needs it has read it.
-    pub footprint: Footprint,
+    pub release_needs: ReleaseNeeds,
     /// Of `store`.
     pub quotas: Vec<Value>,
     /// The pods of other namespaces that keep their releases in `store`. `None` if they can't be listed.
@@ -31,16 +31,25 @@ impl Snapshot {
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
-        let store = records::store_of(&tillers, namespace)?;
+        let store = store::store_of(&tillers, namespace)?;
         let stock = Stock::read(cluster, &store).await?;
         let outside_writers = if stock.pairs.is_empty() {
             Some(Vec::new())
         } else {
-            records::outside_writers(cluster, namespace, &store).await
+            store::outside_writers(cluster, namespace, &store).await
         };
         let quotas = quota::read(cluster, &store).await?;
-        let footprint = Footprint::default();
-        Ok(Self { namespace: namespace.to_owned(), object, tillers, store, stock, footprint, quotas, outside_writers })
+        let release_needs = ReleaseNeeds::default();
+        Ok(Self {
+            namespace: namespace.to_owned(),
+            object,
+            tillers,
+            store,
+            stock,
+            release_needs,
+            quotas,
+            outside_writers,
+        })
     }
 
     pub fn is_in(&self, mode: Mode) -> bool {
@@ -52,6 +61,6 @@ impl Snapshot {
         let line = |(namespace, releases): (_, &std::collections::BTreeSet<String>)| {
             format!("Releases deployed to {namespace}: {}", releases.iter().cloned().collect::<Vec<_>>().join(", "))
         };
-        self.footprint.namespaces.iter().map(line).collect()
+        self.release_needs.namespaces.iter().map(line).collect()
     }
 }

@@ -7,10 +7,10 @@ use super::moving::{Move, Prune};
 use super::snapshot::Snapshot;
 use crate::cluster::inventory::storage_of;
 use crate::names::TLS_SECRET;
-use crate::ops::records::{Sight, quota};
-use crate::ops::restart::{Start, Stop, TemplateChange};
+use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::release::record::Medium;
+use crate::store::{StorageInUse, quota};
 
 /// `to` is `None` when the records stay where they are. `more_secrets` are those that other steps bring about.
 pub fn add_to(
@@ -30,8 +30,8 @@ pub fn add_to(
             header.name
         )
     }));
-    let sight = Sight::of(&snapshot.tillers);
-    let moving = to.map(|to| Move::decide(stock, to, &sight, options.ignore_pending)).transpose()?;
+    let in_use = StorageInUse::of(&snapshot.tillers);
+    let moving = to.map(|to| Move::decide(stock, to, &in_use, options.ignore_pending)).transpose()?;
     let busy = moving.as_ref().filter(|moving| !moving.transfers.is_empty());
 
     let medium = |pod: &_| storage_of(pod).and_then(Medium::of);

@@ -4,18 +4,18 @@ use anyhow::{Context, Result, bail};
 use json_patch::{Patch, PatchOperation, TestOperation};
 use serde_json::{Value, json};
 
-use super::access::Holdings;
+use super::access::ExistingAccess;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{annotation, kinds};
 use crate::json::{field_mut, items};
-use crate::ops::restart::{TemplateChange, UNDO_ANNOTATION};
+use crate::ops::workload::{TemplateChange, UNDO_ANNOTATION};
 use crate::policy::{self, Action, Mode};
 use crate::tiller::{Tiller, service_account};
 
 pub fn mend(
     workload: &TillerWorkload,
     pull_secrets: &[Value],
-    holdings: &Holdings,
+    existing: &ExistingAccess,
     warnings: &mut Vec<String>,
 ) -> Result<TemplateChange> {
     let before = workload.template();
@@ -27,7 +27,7 @@ pub fn mend(
     {
         *field_mut(&mut template, &["spec", "imagePullSecrets"]) = json!(pull_secrets);
     }
-    let account = holdings.get(kinds::SERVICE_ACCOUNT, workload.namespace(), service_account(&template));
+    let account = existing.get(kinds::SERVICE_ACCOUNT, workload.namespace(), service_account(&template));
     let has_token =
         |tiller: &Tiller| items(&tiller.slot.container(before)["volumeMounts"]).iter().any(policy::is_token_mount);
     // The account is not ours to change, and the pod's word counts over the account's.

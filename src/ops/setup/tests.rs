@@ -1,14 +1,14 @@
 use serde_json::json;
 
-use super::access::Holdings;
+use super::access::ExistingAccess;
 use super::moving::Move;
 use super::*;
 use crate::cluster::inventory::TillerWorkload;
-use crate::ops::restart::Stop;
-use crate::ops::testing::{TEAM, record, release, tiller_deployment};
+use crate::ops::workload::Stop;
 use crate::plan::Plan;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
+use crate::testing::{TEAM, record, release, tiller_deployment};
 
 /// A plain Tiller with one release.
 fn snapshot(status: Status) -> Snapshot {
@@ -21,13 +21,13 @@ fn snapshot(status: Status) -> Snapshot {
 }
 
 fn plan(snapshot: &Snapshot) -> Result<Plan> {
-    let holdings = Holdings {
+    let existing = ExistingAccess {
         fitted: super::access::Fitted::default(),
         objects: [].into(),
         policies: Ok([].into()),
         accounts_get_secrets: false,
     };
-    forward::plan(&Options { namespace: TEAM.into(), prune: true, ..Options::default() }, snapshot, &holdings)
+    forward::plan(&Options { namespace: TEAM.into(), prune: true, ..Options::default() }, snapshot, &existing)
         .map(|(plan, _)| plan)
 }
 

@@ -9,7 +9,7 @@ use super::{Options, switch, template};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{kinds, name_of};
 use crate::names::MODE_LABEL;
-use crate::ops::restart::TemplateChange;
+use crate::ops::workload::TemplateChange;
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::Mode;

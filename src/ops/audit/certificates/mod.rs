@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::trust::Basis;
 use super::report::{AuditReport, Risk};
-use super::survey::Survey;
+use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, verifies_clients};
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
 use crate::json::items;
@@ -31,13 +31,13 @@ use crate::text::{explain, shell_word};
 const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs \
                           deployment/tillerguard --all-containers";
 
-pub async fn check(survey: &Survey, report: &mut AuditReport) {
-    let cluster = &survey.cluster;
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    let cluster = &snapshot.cluster;
     let named = format!("metadata.name={TLS_SECRET}");
-    let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(&survey.scope) }).await;
+    let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(&snapshot.scope) }).await;
     let are_listed = tiller_secrets.is_ok();
     let tiller_secrets = report.known("Tillers' certificates", tiller_secrets).unwrap_or_default();
-    for found in &survey.tillers {
+    for found in &snapshot.tillers {
         if are_listed && tiller_secrets.iter().all(|secret| namespace_of(secret) != found.namespace()) {
             report.findings.extend(trust::missing(cluster, found, Timestamp::now()).await);
         }
@@ -46,42 +46,43 @@ pub async fn check(survey: &Survey, report: &mut AuditReport) {
         .findings
         .extend(tiller_secrets.iter().filter_map(|secret| ending(secret, |file| file == "tls.crt", SIGNER_LOG)));
 
-    let own = own_certificates(survey).await;
+    let own = own_certificates(snapshot).await;
     let own = report.known("Tillers' own certificates", own);
     report.findings.extend(own.into_iter().flatten());
 
     let ours = cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled(STORED_SELECTOR)).await;
     let mut ours = report.known("tillerguard's CAs", ours);
     if let Some(ours) = &mut ours {
-        ours.retain(|secret| survey.scope.is_empty() || label(secret, NAMESPACE_LABEL) == survey.scope);
-        report.findings.extend(authorities(survey, ours, &tiller_secrets));
+        ours.retain(|secret| snapshot.scope.is_empty() || label(secret, NAMESPACE_LABEL) == snapshot.scope);
+        report.findings.extend(authorities(snapshot, ours, &tiller_secrets));
     }
-    let records = records(survey).await;
+    let records = records(snapshot).await;
     let records = report.known("client certificates", records);
     report.findings.extend(records.iter().flat_map(|records| ending_clients(records)));
     let certificates: Vec<ClientCertificate> = match &records {
         Some(records) => records.iter().cloned().map(Into::into).collect(),
         // A namespace's admin can't read the records, but the signer lists them.
-        None => Ledger::Signer.list(cluster, &survey.scope, |_| ()).await.unwrap_or_default(),
+        None => Ledger::Signer.list(cluster, &snapshot.scope, |_| ()).await.unwrap_or_default(),
     };
     for stored in &tiller_secrets {
-        let basis = basis(survey, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
+        let basis = basis(snapshot, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
         report.findings.extend(trust::check(stored, &basis, Timestamp::now()));
     }
     let holders = holders::without_right(cluster, &certificates).await;
     let holders = report.known("who may log in", holders);
     report.findings.extend(holders.into_iter().flatten());
-    report.findings.extend(open_ports(survey));
+    report.findings.extend(open_ports(snapshot));
 }
 
 fn basis<'a>(
-    survey: &'a Survey,
+    snapshot: &'a AuditSnapshot,
     namespace: &str,
     stored: Option<(&[Value], &[Record])>,
     certificates: &[ClientCertificate],
 ) -> Basis<'a> {
     let authorities = stored.and_then(|(ours, records)| {
-        let name = NamespaceId { name: namespace.into(), uid: survey.namespace(namespace)?.uid.clone() }.secret_name();
+        let name =
+            NamespaceId { name: namespace.into(), uid: snapshot.namespace(namespace)?.uid.clone() }.secret_name();
         let own = serde_json::from_value(ours.iter().find(|secret| name_of(secret) == name)?.clone()).ok()?;
         let records = records.iter().filter(|record| record.namespace.name == namespace).cloned().collect();
         Some((Lineage::from_files(&secret::files(&own)).ok()?, records))
@@ -90,14 +91,14 @@ fn basis<'a>(
     Basis {
         revoked: revoked.map(|found| found.status.clone()).collect(),
         authorities,
-        tillers: survey.tillers.iter().filter(|found| found.namespace() == namespace).collect(),
+        tillers: snapshot.tillers.iter().filter(|found| found.namespace() == namespace).collect(),
     }
 }
 
 /// Someone chose this, so it is a note: there, a certificate is all that a client needs.
-fn open_ports(survey: &Survey) -> impl Iterator<Item = Risk> {
-    let homes: BTreeSet<&str> = survey.tillers.iter().map(TillerWorkload::namespace).collect();
-    let is_open = |name: &&str| survey.namespace(name).is_some_and(|found| found.settings.listens_on_network);
+fn open_ports(snapshot: &AuditSnapshot) -> impl Iterator<Item = Risk> {
+    let homes: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
+    let is_open = |name: &&str| snapshot.namespace(name).is_some_and(|found| found.settings.listens_on_network);
     homes.into_iter().filter(is_open).map(|name| {
         let message = "with listen=network, a certificate opens Tiller from any pod, with no right to port-forward";
         let fix = format!("if no client in the cluster needs that: kubectl label namespace {name} {LISTEN_LABEL}-");
@@ -148,9 +149,9 @@ fn ending_authority(stored: &Value) -> Option<Risk> {
 }
 
 /// Those in the Secrets that a Tiller mounts when it verifies clients by itself.
-async fn own_certificates(survey: &Survey) -> Result<Vec<Risk>> {
+async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Risk>> {
     let mut names = BTreeSet::new();
-    for found in &survey.tillers {
+    for found in &snapshot.tillers {
         let tillers = found.tillers();
         let verifying = tillers.iter().filter(|tiller| verifies_clients(tiller));
         let mounts = verifying.flat_map(|tiller| items(&tiller.slot.container(found.template())["volumeMounts"]));
@@ -166,15 +167,19 @@ async fn own_certificates(survey: &Survey) -> Result<Vec<Risk>> {
     let mut risks = Vec::new();
     for (namespace, name) in names {
         risks.extend(
-            survey.cluster.get(kinds::SECRET, namespace, name).await?.and_then(|secret| ending(&secret, |_| true, fix)),
+            snapshot
+                .cluster
+                .get(kinds::SECRET, namespace, name)
+                .await?
+                .and_then(|secret| ending(&secret, |_| true, fix)),
         );
     }
     Ok(risks)
 }
 
-fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec<Risk> {
+fn authorities(snapshot: &AuditSnapshot, ours: &[Value], tiller_secrets: &[Value]) -> Vec<Risk> {
     let is_attached = |ca: &Value| {
-        survey.namespace(label(ca, NAMESPACE_LABEL)).is_some_and(|found| found.uid == label(ca, UID_LABEL))
+        snapshot.namespace(label(ca, NAMESPACE_LABEL)).is_some_and(|found| found.uid == label(ca, UID_LABEL))
     };
     let mut risks = Vec::new();
     let mut attached = BTreeSet::new();
@@ -184,7 +189,7 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
         } else if is_attached(secret) {
             attached.insert(label(secret, NAMESPACE_LABEL));
             risks.extend(ending_authority(secret));
-        } else if survey.namespaces.is_some() {
+        } else if snapshot.namespaces.is_some() {
             let (namespace, name) = (shell_word(label(secret, NAMESPACE_LABEL)), name_of(secret));
             let message = format!(
                 "this is the CA of an earlier namespace {namespace}, which was deleted or restored from a backup"
@@ -197,7 +202,8 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
         }
     }
     let originals = tiller_secrets.iter().filter(|stored| trust::copied_from(stored).is_none());
-    for namespace in originals.map(namespace_of).filter(|name| survey.namespaces.is_some() && !attached.contains(name))
+    for namespace in
+        originals.map(namespace_of).filter(|name| snapshot.namespaces.is_some() && !attached.contains(name))
     {
         let message = "its CA is gone, so nobody can log in and nothing is renewed";
         let fix = format!(
@@ -209,20 +215,20 @@ fn authorities(survey: &Survey, ours: &[Value], tiller_secrets: &[Value]) -> Vec
     risks
 }
 
-/// Those of the survey's namespaces that have not ended, oldest first.
-async fn records(survey: &Survey) -> Result<Vec<Record>> {
+/// Those of the snapshot's namespaces that have not ended, oldest first.
+async fn records(snapshot: &AuditSnapshot) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     let selector = format!("{KIND_LABEL}=certificate");
     let visit = |json: &str| {
         let stored: ConfigMap = serde_json::from_str(json)?;
         let [name, uid] = [NAMESPACE_LABEL, UID_LABEL].map(|key| stored.labels().get(key));
-        if name.and_then(|name| survey.namespace(name)).is_some_and(|found| Some(&found.uid) == uid) {
+        if name.and_then(|name| snapshot.namespace(name)).is_some_and(|found| Some(&found.uid) == uid) {
             records
                 .extend(Some(Record::from_config_map(&stored)?).filter(|record| Timestamp::now() <= record.not_after));
         }
         Ok(())
     };
-    survey.cluster.for_each(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector), visit).await?;
+    snapshot.cluster.for_each(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector), visit).await?;
     records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
     Ok(records)
 }

@@ -9,9 +9,9 @@ use super::context::Surroundings;
 use super::successor::{Likeness, Successor};
 use crate::cluster::{Cluster, kinds};
 use crate::names::is_dns_label;
-use crate::ops::records::{self, History, State};
 use crate::release::helm2::{Release, Status};
 use crate::release::record::{Header, ReleaseRecord};
+use crate::store::{self, History, State};
 
 const AT_ONCE: usize = 3;
 
@@ -113,7 +113,7 @@ impl Case {
         bail!(
             "Helm 2 has written to it since it was migrated. Never purge it there, which would delete the workload. \
              Stop what still runs Helm 2, then {}",
-            records::back_up_and_delete(tiller_namespace, live)
+            store::back_up_and_delete(tiller_namespace, live)
         )
     }
 
@@ -136,7 +136,7 @@ fn by_revision(history: &History) -> BTreeMap<u32, &Header> {
 
 /// The record as Tiller wrote it, and what it holds.
 pub async fn open_record(cluster: &Cluster, header: &Header) -> Result<(ReleaseRecord, Release)> {
-    let stored = records::fetch(cluster, header).await?;
+    let stored = store::fetch(cluster, header).await?;
     let release = stored.release()?;
     let record = if header.is_tillers() { stored } else { stored.taken_back()? };
     let Release { name, version, .. } = &release;

@@ -10,9 +10,9 @@ use super::marks::{RELEASE_NAME, RELEASE_NAMESPACE};
 use crate::cluster::{annotation, label};
 use crate::names::is_dns_label;
 use crate::ops::conversion::LiveObject;
-use crate::ops::records::{self, History, State};
 use crate::release::revision::Revision;
 use crate::release::served::ObjectAddress;
+use crate::store::{self, History, State};
 
 const AT_ONCE: usize = 6;
 
@@ -38,15 +38,15 @@ impl Ownership {
         if chosen.is_empty() {
             return Ok(claims);
         }
-        let histories = match records::histories(cluster, "").await {
-            Err(_) => records::histories(cluster, &context.namespace).await?,
+        let histories = match store::histories(cluster, "").await {
+            Err(_) => store::histories(cluster, &context.namespace).await?,
             all => all?,
         };
         let is_needed =
             |history: &&History| history.state() == State::Helm2 || history.tiller_namespace != context.namespace;
         let read = async |history: &History| {
             let header = history.deployed().or((history.state() != State::Helm2).then(|| history.newest()))?;
-            let release = records::fetch(cluster, header).await.ok()?.release().ok()?;
+            let release = store::fetch(cluster, header).await.ok()?.release().ok()?;
             Some((history.clone(), release))
         };
         let mut releases = stream::iter(histories.iter().filter(is_needed)).map(read).buffered(AT_ONCE);

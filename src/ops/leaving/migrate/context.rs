@@ -9,8 +9,8 @@ use anyhow::Result;
 use crate::cluster::Cluster;
 use crate::cluster::inventory::Inventory;
 use crate::ops::conversion::Converter;
-use crate::ops::records::{self, Sight};
 use crate::release::record::{Header, Medium};
+use crate::store::{self, StorageInUse};
 
 /// How much of what the check has read and converted is kept for the writes. The rest is read and converted again.
 const KEPT_BYTES: usize = 48 << 20;
@@ -21,7 +21,7 @@ pub struct Surroundings {
     /// Tiller's.
     pub namespace: String,
     pub minor_version: u32,
-    pub sight: Sight,
+    pub in_use: StorageInUse,
     helm3: RefCell<BTreeMap<String, Rc<Vec<Header>>>>,
     kept: Cell<usize>,
 }
@@ -33,7 +33,7 @@ impl Surroundings {
             converter: Converter::new(cluster).await?,
             namespace: namespace.to_owned(),
             minor_version: cluster.minor_version().await?,
-            sight: Sight::of(&Inventory::take(cluster, namespace).await?.tillers),
+            in_use: StorageInUse::of(&Inventory::take(cluster, namespace).await?.tillers),
             helm3: RefCell::default(),
             kept: Cell::default(),
         })
@@ -44,7 +44,7 @@ impl Surroundings {
         let known = self.helm3.borrow().get(namespace).cloned();
         let all = match known {
             Some(all) => all,
-            None => Rc::new(records::headers(&self.cluster, Medium::Secret, namespace, "owner=helm").await?),
+            None => Rc::new(store::headers(&self.cluster, Medium::Secret, namespace, "owner=helm").await?),
         };
         self.helm3.borrow_mut().insert(namespace.to_owned(), all.clone());
         Ok(all.iter().filter(|header| header.label("name") == release).cloned().collect())

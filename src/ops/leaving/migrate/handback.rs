@@ -10,14 +10,14 @@ use super::step::{Change, for_all};
 use super::successor::{self, Likeness, stand_in};
 use crate::cluster::{Cluster, Right, kinds, unless_untestable};
 use crate::ops::conversion::Converter;
-use crate::ops::records::quota::NewObjects;
-use crate::ops::records::{self, History, State, kind_of, placeholder};
 use crate::plan::Stale;
 use crate::release::destination::LiveObjects;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium};
 use crate::release::revision::Revision;
+use crate::store::quota::NewObjects;
+use crate::store::{self, History, State, kind_of, placeholder};
 
 pub struct Handback {
     case: Case,
@@ -47,7 +47,7 @@ impl Handback {
         let mut placeholders = Vec::new();
         for medium in Medium::BOTH {
             let held =
-                records::find(cluster, medium, &history.tiller_namespace, &placeholder::name(&history.name)).await?;
+                store::find(cluster, medium, &history.tiller_namespace, &placeholder::name(&history.name)).await?;
             placeholders.extend(held.filter(placeholder::is_one).map(|held| held.header));
         }
         let markings = plan_markings(context, &case).await?;
@@ -77,7 +77,7 @@ impl Handback {
         let over = self.case.successor(newest.revision()).map(|successor| &successor.header);
         let written = successor::put(cluster, secret, over).await?;
         let now =
-            records::headers(cluster, Medium::Secret, namespace, &format!("owner=helm,name={}", history.name)).await?;
+            store::headers(cluster, Medium::Secret, namespace, &format!("owner=helm,name={}", history.name)).await?;
         if now.len() != successors.len() + usize::from(over.is_none()) {
             bail!(Stale(format!("the Helm 3 release {namespace}/{}", history.name)));
         }
@@ -86,18 +86,16 @@ impl Handback {
 
     async fn restore(&self, cluster: &Cluster, source: &SourceRevision) -> Result<()> {
         let record = open_record(cluster, &source.header).await?.0;
-        records::create_verified(cluster, &record.placed_in(self.to, &self.case.history.tiller_namespace))
-            .await
-            .map(drop)
+        store::create_verified(cluster, &record.placed_in(self.to, &self.case.history.tiller_namespace)).await.map(drop)
     }
 
     async fn drop_set_aside(&self, cluster: &Cluster, header: &Header) -> Result<()> {
-        let record = records::fetch(cluster, header).await?.taken_back()?;
-        let copy = records::find(cluster, self.to, &header.namespace, &record.header.name).await?;
+        let record = store::fetch(cluster, header).await?.taken_back()?;
+        let copy = store::find(cluster, self.to, &header.namespace, &record.header.name).await?;
         if !copy.is_some_and(|copy| copy.header.is_tillers() && copy.stands_in_for(&record)) {
-            records::set_aside(cluster, &record, Reason::Stale).await?;
+            store::set_aside(cluster, &record, Reason::Stale).await?;
         }
-        records::delete(cluster, header).await
+        store::delete(cluster, header).await
     }
 }
 
@@ -176,7 +174,7 @@ impl Change for Handback {
     async fn apply(&self, cluster: &Cluster, converter: &Converter) -> Result<()> {
         let stand_in = self.shut_helm3_out(cluster, converter).await?;
         let others = self.case.successors.iter().filter(|successor| successor.header.name != stand_in.name);
-        for_all(others, async |successor| records::delete(cluster, &successor.header).await).await?;
+        for_all(others, async |successor| store::delete(cluster, &successor.header).await).await?;
         for_all(&self.markings, async |marking| marking.apply(cluster).await).await?;
 
         // The newest goes first, so Tiller never takes an old revision for current.
@@ -184,10 +182,10 @@ impl Change for Handback {
             self.set_aside().partition(|source| source.header.revision() == 1);
         for_all(later.pop(), async |source| self.restore(cluster, source).await).await?;
         for_all(later, async |source| self.restore(cluster, source).await).await?;
-        for_all(&self.placeholders, async |header| records::delete(cluster, header).await).await?;
+        for_all(&self.placeholders, async |header| store::delete(cluster, header).await).await?;
         for_all(first, async |source| self.restore(cluster, source).await).await?;
 
         for_all(&self.case.history.migrated, async |header| self.drop_set_aside(cluster, header).await).await?;
-        records::delete(cluster, &stand_in).await
+        store::delete(cluster, &stand_in).await
     }
 }

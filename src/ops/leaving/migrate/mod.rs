@@ -22,8 +22,8 @@ use self::handback::Handback;
 use self::handover::Handover;
 use self::step::{Change, Migration};
 use crate::cluster::Cluster;
-use crate::ops::records::{self, History, placeholder};
 use crate::plan::{Consent, Console, Plan};
+use crate::store::{self, History, placeholder};
 use crate::text::explain;
 
 const RELEASES_AT_ONCE: usize = 4;
@@ -68,7 +68,7 @@ pub async fn migrate(
 /// Returns how many releases were refused.
 pub async fn undo(cluster: &Cluster, selection: &Selection, console: &dyn Console, consent: Consent) -> Result<usize> {
     let (context, histories) = open(cluster, selection).await?;
-    let medium = records::medium_in_use(cluster, &selection.namespace).await?;
+    let medium = store::medium_in_use(cluster, &selection.namespace).await?;
     let read = async |history: &History| Handback::read(&context, history, medium).await;
     let (mut plan, refused, handbacks) = decide(&context, &histories, read, console).await?;
     let count = handbacks.len();
@@ -106,8 +106,8 @@ pub async fn progress(cluster: &Cluster, namespace: &str, histories: &[History])
 }
 
 async fn open(cluster: &Cluster, selection: &Selection) -> Result<(Surroundings, Vec<History>)> {
-    let held = records::histories(cluster, &selection.namespace).await?;
-    let chosen = records::named(cluster, &selection.namespace, &held, &selection.releases).await?;
+    let held = store::histories(cluster, &selection.namespace).await?;
+    let chosen = store::named(cluster, &selection.namespace, &held, &selection.releases).await?;
     let chosen = chosen.into_iter().cloned().collect();
     Ok((Surroundings::read(cluster, &selection.namespace).await?, chosen))
 }
@@ -126,7 +126,7 @@ async fn decide<C: Change>(
     drop(bar);
 
     let (mut plan, mut refused, mut changes) = (Plan::listed(&context.namespace), 0, Vec::new());
-    let mut room = records::quota::QuotaRoom::beside_lock(&context.cluster, &context.namespace).await?;
+    let mut room = store::quota::QuotaRoom::beside_lock(&context.cluster, &context.namespace).await?;
     for (history, outcome) in histories.iter().zip(outcomes) {
         let admitted = async {
             let Some(change) = outcome? else { return Ok(None) };

@@ -10,9 +10,9 @@ use super::case::Case;
 use super::context::Surroundings;
 use crate::cluster::{Cluster, Right};
 use crate::ops::conversion::Converter;
-use crate::ops::records::{self, quota::NewObjects};
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::{Header, Medium};
+use crate::store::{self, quota::NewObjects};
 use crate::text::{explain, some_of};
 
 /// Within one release.
@@ -58,13 +58,13 @@ impl<C: Change> Step for Migration<C> {
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        let now = records::histories(cluster, &self.namespace).await?;
+        let now = store::histories(cluster, &self.namespace).await?;
         let cases = || self.changes.iter().map(C::case);
         if let Some(case) = cases().find(|case| !now.contains(&case.history)) {
             bail!(Stale(format!("release {}", case.history.name)));
         }
         for namespace in cases().map(|case| &case.namespace).collect::<BTreeSet<_>>() {
-            let now = records::headers(cluster, Medium::Secret, namespace, "owner=helm").await?;
+            let now = store::headers(cluster, Medium::Secret, namespace, "owner=helm").await?;
             for case in cases().filter(|case| case.namespace == *namespace) {
                 let now: Vec<&Header> = now.iter().filter(|header| header.label("name") == case.history.name).collect();
                 if now.len() != case.successors.len() || case.successors.iter().any(|seen| !now.contains(&&seen.header))

@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, kinds};
-use crate::ops::records;
 use crate::plan::objects::stale_on_conflict;
 use crate::release::helm2::{Release, Status};
 use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, Medium};
+use crate::store;
 
 #[derive(Clone, Debug)]
 pub struct Successor {
@@ -33,7 +33,7 @@ impl Successor {
     }
 
     pub async fn compare(&mut self, cluster: &Cluster, release: &Release) -> Result<()> {
-        let stored = records::fetch(cluster, &self.header).await?;
+        let stored = store::fetch(cluster, &self.header).await?;
         self.fit = match Helm3Record::of_secret(&stored.to_object()) {
             Ok(record) if record.is_untouched_copy_of(&stand_in(release.clone())) => Likeness::StandIn,
             Ok(record) if record.is_untouched_copy_of(release) => Likeness::Untouched,

@@ -4,15 +4,15 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::Retirement;
-use super::estate::{Estate, Whereabouts};
 use super::records::RemoveRecords;
+use super::snapshot::{RetireSnapshot, Whereabouts};
 use super::steps::{RemoveWorkload, RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, labels_of, storage_of};
 use crate::cluster::objects::selects;
 use crate::cluster::{kinds, label, name_of};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, RETIRED_LABEL};
-use crate::ops::restart::{Stop, TemplateChange};
+use crate::ops::workload::{Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::{Mode, NamespaceSettings};
@@ -21,30 +21,30 @@ use crate::text::{shell_word, some_of};
 use crate::tiller::GRPC_PORT;
 
 /// The releases that have not left, each with what to run.
-pub fn obstacles(retirement: &Retirement, estate: &Estate) -> Vec<String> {
+pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<String> {
     let obstacle = |(name, whereabouts): &(String, Whereabouts)| {
-        let migrate = format!("tillerguard migrate -n {} {}", estate.store, shell_word(name));
+        let migrate = format!("tillerguard migrate -n {} {}", snapshot.store, shell_word(name));
         match whereabouts {
             _ if retirement.abandoned.contains(name) => None,
             Whereabouts::ChangingHands => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
             Whereabouts::WithTiller => Some(format!("{name} has not been migrated. Run: {migrate}")),
             Whereabouts::Diverged => Some(format!(
                 "{name} has diverged: Helm 2 has written to it since it was migrated. See: tillerguard releases -n {}",
-                estate.store
+                snapshot.store
             )),
             Whereabouts::Left => None,
         }
     };
-    estate.releases.iter().filter_map(obstacle).collect()
+    snapshot.releases.iter().filter_map(obstacle).collect()
 }
 
 /// The workload goes last, since a second run learns from it where the rest is.
-pub fn plan(retirement: &Retirement, estate: Estate) -> Result<Plan> {
+pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     let namespace = &retirement.namespace;
-    estate.tillers.iter().try_for_each(ensure_removable)?;
+    snapshot.tillers.iter().try_for_each(ensure_removable)?;
     let mut plan = Plan::listed(namespace);
-    plan.warnings.extend(weak_guard(namespace, &estate));
-    let abandoned = estate
+    plan.warnings.extend(weak_guard(namespace, &snapshot));
+    let abandoned = snapshot
         .releases
         .iter()
         .filter(|(_, whereabouts)| matches!(whereabouts, Whereabouts::WithTiller | Whereabouts::ChangingHands));
@@ -52,8 +52,10 @@ pub fn plan(retirement: &Retirement, estate: Estate) -> Result<Plan> {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }
     let services: Vec<Value> =
-        estate.services.iter().filter(|service| is_tillers(service, &estate.tillers)).cloned().collect();
-    let Estate { object, tillers, store, records, placeholders, backed_up, ours, certificates, warnings, .. } = estate;
+        snapshot.services.iter().filter(|service| is_tillers(service, &snapshot.tillers)).cloned().collect();
+    let RetireSnapshot {
+        object, tillers, store, records, placeholders, backed_up, ours, certificates, warnings, ..
+    } = snapshot;
     plan.warnings.extend(warnings);
 
     let label = LabelNamespace::decide(namespace, Some(&object), RETIRED_LABEL, "true");
@@ -116,16 +118,16 @@ pub fn selects_any(service: &Value, tillers: &[TillerWorkload]) -> bool {
 }
 
 /// Why the label may not keep the next Tiller out.
-fn weak_guard(namespace: &str, estate: &Estate) -> Option<String> {
-    let mode = match &estate.default_mode {
+fn weak_guard(namespace: &str, snapshot: &RetireSnapshot) -> Option<String> {
+    let mode = match &snapshot.default_mode {
         None => {
             return Some("tillerguard is not installed, so nothing will refuse the next helm init until it is".into());
         }
-        Some(Err(cause)) if label(&estate.object, MODE_LABEL).is_empty() => {
+        Some(Err(cause)) if label(&snapshot.object, MODE_LABEL).is_empty() => {
             return Some(format!("in warn or off mode a new Tiller is not refused, and the mode is unknown: {cause}"));
         }
         Some(default_mode) => {
-            NamespaceSettings::from_labels(&labels_of(&estate.object), default_mode.clone().unwrap_or_default()).mode
+            NamespaceSettings::from_labels(&labels_of(&snapshot.object), default_mode.clone().unwrap_or_default()).mode
         }
     };
     matches!(mode, Mode::Warn | Mode::Off).then(|| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::decide::{is_tillers, selects_any};
-use super::estate::Estate;
+use super::snapshot::RetireSnapshot;
 use crate::cluster::objects::describe;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, name_of};
@@ -13,13 +13,13 @@ use crate::text::{explain, shell_word};
 use crate::tiller::service_account;
 
 /// Each as the command that removes it.
-pub async fn find(cluster: &Cluster, estate: &Estate) -> Vec<String> {
-    if estate.tillers.is_empty() {
+pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
+    if snapshot.tillers.is_empty() {
         return Vec::new();
     }
-    let namespace = name_of(&estate.object);
-    let ours: BTreeSet<String> = estate.ours.iter().map(|(kind, object)| describe(*kind, object)).collect();
-    let pods = || estate.tillers.iter().flat_map(|tiller| tiller.pods.iter().chain([tiller.template()]));
+    let namespace = name_of(&snapshot.object);
+    let ours: BTreeSet<String> = snapshot.ours.iter().map(|(kind, object)| describe(*kind, object)).collect();
+    let pods = || snapshot.tillers.iter().flat_map(|tiller| tiller.pods.iter().chain([tiller.template()]));
     // Before `setup`, Tiller most likely ran as `default`.
     let accounts: BTreeSet<&str> = pods().map(service_account).chain(["default"]).collect();
 
@@ -38,17 +38,17 @@ pub async fn find(cluster: &Cluster, estate: &Estate) -> Vec<String> {
         .filter(|name| **name != "default" && !ours.contains(&format!("ServiceAccount {namespace}/{name}")));
     commands.extend(own_accounts.map(|name| format!("kubectl -n {namespace} delete serviceaccount {name}")));
 
-    let volumes = estate.tillers.iter().flat_map(|tiller| items(&tiller.template()["spec"]["volumes"]));
+    let volumes = snapshot.tillers.iter().flat_map(|tiller| items(&tiller.template()["spec"]["volumes"]));
     let secrets: BTreeSet<&str> = volumes.map(|volume| text(&volume["secret"]["secretName"])).collect();
     let secrets = secrets.into_iter().filter(|name| !["", TLS_SECRET].contains(name));
     commands.extend(
         secrets.map(|name| format!("kubectl -n {namespace} delete secret {}   # Tiller mounted it", shell_word(name))),
     );
 
-    let services = estate
+    let services = snapshot
         .services
         .iter()
-        .filter(|service| selects_any(service, &estate.tillers) && !is_tillers(service, &estate.tillers));
+        .filter(|service| selects_any(service, &snapshot.tillers) && !is_tillers(service, &snapshot.tillers));
     commands.extend(services.map(|service| {
         format!("kubectl -n {namespace} delete service {}   # it selected Tiller's pods", name_of(service))
     }));

@@ -1,9 +1,9 @@
 //! `retire`: removing a Tiller whose releases have left, and keeping new ones out.
 
 mod decide;
-mod estate;
 mod leftovers;
 mod records;
+mod snapshot;
 mod steps;
 
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use self::estate::Estate;
+use self::snapshot::RetireSnapshot;
 use crate::cluster::Cluster;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::{Consent, Console};
@@ -30,8 +30,8 @@ impl Retirement {
     pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<bool> {
         let namespace = &self.namespace;
         ensure!(namespace != SYSTEM_NAMESPACE, "{SYSTEM_NAMESPACE} holds every CA, and is no Tiller's namespace");
-        let estate = Estate::read(cluster, self).await?;
-        let obstacles = decide::obstacles(self, &estate);
+        let snapshot = RetireSnapshot::read(cluster, self).await?;
+        let obstacles = decide::obstacles(self, &snapshot);
         if !obstacles.is_empty() {
             for obstacle in &obstacles {
                 console.line(&format!("refused: {obstacle}"));
@@ -39,8 +39,8 @@ impl Retirement {
             console.line("Nothing was changed. With --abandon RELEASE, its objects stay and no Helm manages them.");
             return Ok(false);
         }
-        let leftovers = leftovers::find(cluster, &estate).await;
-        if decide::plan(self, estate)?.carry_out(cluster, console, consent).await? {
+        let leftovers = leftovers::find(cluster, &snapshot).await;
+        if decide::plan(self, snapshot)?.carry_out(cluster, console, consent).await? {
             console.line(&format!("The Tiller of {namespace} is retired."));
             if self.backup.exists() {
                 console.line(&format!("Keep {} safe: it holds the releases' passwords.", self.backup.display()));

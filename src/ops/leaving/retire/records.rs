@@ -9,10 +9,10 @@ use async_trait::async_trait;
 use super::Retirement;
 use crate::cluster::{Cluster, Right};
 use crate::ops::backup::{self, BackupFile};
-use crate::ops::records::{self, Summary, kind_of};
-use crate::ops::restart::{Stop, TemplateChange};
+use crate::ops::workload::{Stop, TemplateChange};
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::Header;
+use crate::store::{self, Summary, kind_of};
 
 /// Checks that the stopped Tiller wrote nothing more, and writes the file unless an earlier run has.
 pub struct SaveRecords {
@@ -93,10 +93,10 @@ impl Step for SaveRecords {
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
         let seen: BTreeSet<_> =
             self.records.iter().map(|record| (&record.header.uid, &record.header.resource_version)).collect();
-        for header in records::every_header(cluster, &self.store).await? {
+        for header in store::every_header(cluster, &self.store).await? {
             // One with no release in it was passed over.
             if !seen.contains(&(&header.uid, &header.resource_version))
-                && records::fetch(cluster, &header).await?.payload().is_some()
+                && store::fetch(cluster, &header).await?.payload().is_some()
             {
                 bail!(Stale(header.to_string()));
             }
@@ -136,7 +136,7 @@ impl Step for RemoveRecords {
         // Oldest first, so that a second run judges each release by the same newest revision.
         let mut headers: Vec<&Header> = self.records.iter().map(|record| &record.header).collect();
         headers.sort_by_key(|header| (!header.is_tillers(), header.revision()));
-        let delete = async |header: &Header| records::delete(&run.cluster, header).await;
+        let delete = async |header: &Header| store::delete(&run.cluster, header).await;
         run.each("Deleting", headers.into_iter().chain(&self.placeholders), delete).await.map(drop)
     }
 

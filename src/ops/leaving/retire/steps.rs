@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, refusal_code, wait_for};
 use crate::ops::access::ledger::Ledger;
-use crate::ops::restart::{SETTLE, Stop};
+use crate::ops::workload::{SETTLE, Stop};
 use crate::plan::objects::LabelNamespace;
 use crate::plan::{Run, Stale, Step};
 use crate::text::explain;

@@ -1,15 +1,15 @@
 use serde_json::json;
 
 use super::decide::{obstacles, plan};
-use super::estate::Whereabouts;
+use super::snapshot::Whereabouts;
 use super::*;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
-use crate::ops::records::Summary;
-use crate::ops::testing::{TEAM, record, release, tiller_deployment};
 use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
+use crate::store::Summary;
+use crate::testing::{TEAM, record, release, tiller_deployment};
 
 fn retirement(abandoned: &[&str]) -> Retirement {
     let abandoned = abandoned.iter().map(ToString::to_string).collect();
@@ -20,19 +20,19 @@ fn summary(manifest: &str) -> Summary {
     Summary::of(&record(Medium::ConfigMap, &release("shop", 1, Status::Deployed, manifest)))
 }
 
-fn estate() -> Estate {
-    Estate {
+fn snapshot() -> RetireSnapshot {
+    RetireSnapshot {
         object: json!({"metadata": {"name": TEAM}}),
         tillers: vec![TillerWorkload { kind: kinds::DEPLOYMENT, object: tiller_deployment(), pods: Vec::new() }],
         store: TEAM.into(),
         records: vec![summary("")],
         default_mode: Some(Ok(Mode::Enforce)),
-        ..Estate::default()
+        ..RetireSnapshot::default()
     }
 }
 
-fn refusal(estate: Estate) -> String {
-    plan(&retirement(&[]), estate).err().unwrap().to_string()
+fn refusal(snapshot: RetireSnapshot) -> String {
+    plan(&retirement(&[]), snapshot).err().unwrap().to_string()
 }
 
 #[test]
@@ -43,9 +43,9 @@ fn a_release_that_has_not_left_stands_in_the_way_unless_it_is_abandoned() {
         (Whereabouts::Diverged, [1, 0]),
         (Whereabouts::ChangingHands, [1, 0]),
     ] {
-        let estate = Estate { releases: vec![("shop".into(), whereabouts)], ..estate() };
+        let snapshot = RetireSnapshot { releases: vec![("shop".into(), whereabouts)], ..snapshot() };
         assert_eq!(
-            [&[][..], &["shop"]].map(|names| obstacles(&retirement(names), &estate).len()),
+            [&[][..], &["shop"]].map(|names| obstacles(&retirement(names), &snapshot).len()),
             expected,
             "{whereabouts:?}"
         );
@@ -54,7 +54,7 @@ fn a_release_that_has_not_left_stands_in_the_way_unless_it_is_abandoned() {
 
 #[test]
 fn nothing_is_deleted_before_the_backup_has_been_read_back() {
-    let plan = plan(&retirement(&[]), estate()).unwrap();
+    let plan = plan(&retirement(&[]), snapshot()).unwrap();
     let lines = plan.lines();
     let verbs: Vec<&str> = lines.iter().map(|line| line.split(' ').next().unwrap()).collect();
     assert_eq!(verbs, ["label", "stop", "check", "delete", "delete"]);
@@ -63,16 +63,18 @@ fn nothing_is_deleted_before_the_backup_has_been_read_back() {
 
 #[test]
 fn an_existing_backup_must_hold_every_record_as_it_is() {
-    assert!(plan(&retirement(&[]), Estate { backed_up: Some(vec![summary("")]), ..estate() }).is_ok());
-    assert!(refusal(Estate { backed_up: Some(vec![summary("older")]), ..estate() }).contains("never overwritten"));
+    assert!(plan(&retirement(&[]), RetireSnapshot { backed_up: Some(vec![summary("")]), ..snapshot() }).is_ok());
+    assert!(
+        refusal(RetireSnapshot { backed_up: Some(vec![summary("older")]), ..snapshot() }).contains("never overwritten")
+    );
 }
 
 #[test]
 fn a_workload_with_other_containers_or_other_storage_is_left_alone() {
     let with = |containers| {
-        let mut estate = estate();
-        estate.tillers[0].object["spec"]["template"]["spec"]["containers"] = containers;
-        refusal(estate)
+        let mut snapshot = snapshot();
+        snapshot.tillers[0].object["spec"]["template"]["spec"]["containers"] = containers;
+        refusal(snapshot)
     };
     let image = crate::testing::IMAGE;
     assert!(
@@ -86,6 +88,9 @@ fn says_when_the_label_will_not_keep_a_tiller_out() {
     for (default_mode, warning) in
         [(None, "not installed"), (Some(Ok(Mode::Warn)), "in warn mode"), (Some(Err("403".into())), "unknown")]
     {
-        assert!(plan(&retirement(&[]), Estate { default_mode, ..estate() }).unwrap().warnings[0].contains(warning));
+        assert!(
+            plan(&retirement(&[]), RetireSnapshot { default_mode, ..snapshot() }).unwrap().warnings[0]
+                .contains(warning)
+        );
     }
 }

@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{AccessDesign, Holdings, object_name};
+use super::{AccessDesign, ExistingAccess, object_name};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::{contains, role_and_binding};
 use crate::cluster::{Cluster, Right, label, name_of, namespace_of, refusal_code};
 use crate::json::{items, text};
 use crate::ops::setup::Options;
-use crate::ops::setup::footprint::Footprint;
 use crate::ops::setup::made::SETUP_LABEL;
+use crate::ops::setup::release_needs::ReleaseNeeds;
 use crate::plan::objects::{Delete, Make};
 use crate::plan::{Plan, Run, Step};
 use crate::release::rights::{Permission, escalation, rules_for};
@@ -63,27 +63,29 @@ impl Fitted {
 impl Fit {
     pub fn design(
         options: &Options,
-        footprint: &Footprint,
-        holdings: &Holdings,
+        release_needs: &ReleaseNeeds,
+        existing: &ExistingAccess,
         access: &AccessDesign,
     ) -> Result<Self> {
         let (tiller, mut fit) = (&options.namespace, Self::default());
         if !options.fit_releases {
             return Ok(fit);
         }
-        if let Some(fault) = &footprint.rbac_fault {
+        if let Some(fault) = &release_needs.rbac_fault {
             anyhow::bail!("nothing was changed, because the releases' Roles and bindings can't be confirmed: {fault}");
         }
         for name in &options.allow_escalation {
-            ensure!(footprint.needs.contains_key(name), "--allow-escalation: this Tiller has no release {name:?}");
+            ensure!(release_needs.needs.contains_key(name), "--allow-escalation: this Tiller has no release {name:?}");
         }
-        let mut left_alone: BTreeSet<&String> = footprint.unreadable.keys().collect();
+        let mut left_alone: BTreeSet<&String> = release_needs.unreadable.keys().collect();
         // Rights that are harmless apart may not be together.
         let mut harmless = BTreeSet::new();
-        for (release, needs) in footprint.needs.iter().filter(|(name, _)| !footprint.unreadable.contains_key(*name)) {
+        for (release, needs) in
+            release_needs.needs.iter().filter(|(name, _)| !release_needs.unreadable.contains_key(*name))
+        {
             let is_ordinary = |permission: &Permission| access.gives(permission);
             let missing = needs.missing(&is_ordinary);
-            let was_approved = missing.iter().all(|permission| holdings.fitted.gives(release, permission));
+            let was_approved = missing.iter().all(|permission| existing.fitted.gives(release, permission));
             let together = &needs.reach(&missing) | &harmless;
             match escalation(&together, tiller) {
                 Some(way) if options.allow_escalation.contains(release) || was_approved => {
@@ -110,7 +112,7 @@ impl Fit {
             fit.grant(options, release, &missing, &access.subjects);
         }
         let wanted: BTreeSet<String> = fit.objects.iter().map(|(kind, object)| path(*kind, object)).collect();
-        let earlier = holdings.fitted.0.iter().filter(|(release, _)| !left_alone.contains(release));
+        let earlier = existing.fitted.0.iter().filter(|(release, _)| !left_alone.contains(release));
         fit.obsolete = earlier.flat_map(|(_, objects)| objects.clone()).collect();
         fit.obsolete.retain(|(kind, object)| !wanted.contains(&path(*kind, object)));
         Ok(fit)

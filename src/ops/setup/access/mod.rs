@@ -1,14 +1,14 @@
 //! The namespaces, account, roles and bindings that a Tiller needs.
 
+mod existing;
 mod fit;
-mod holdings;
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+pub use self::existing::ExistingAccess;
 pub use self::fit::{Fit, Fitted};
-pub use self::holdings::Holdings;
 use super::Options;
 use super::made::SETUP_LABEL;
 use super::snapshot::Snapshot;
@@ -32,9 +32,9 @@ pub struct AccessDesign {
 }
 
 impl AccessDesign {
-    pub fn design(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> Self {
+    pub fn design(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Self {
         let Snapshot { namespace, store, .. } = snapshot;
-        let resource_namespaces = resource_namespaces(options, snapshot, holdings);
+        let resource_namespaces = resource_namespaces(options, snapshot, existing);
         let mut warnings = Vec::new();
         let accounts = accounts(snapshot);
         let subject = |name: &&str| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
@@ -45,7 +45,7 @@ impl AccessDesign {
         let mut objects: Vec<(Kind, Value)> =
             namespaces.iter().map(|name| (kinds::NAMESPACE, kinds::NAMESPACE.object("", name, json!({})))).collect();
         let (pull_secrets, pull_secrets_for_pods) =
-            if leaves_default(snapshot) { pull_secrets(namespace, holdings) } else { Default::default() };
+            if leaves_default(snapshot) { pull_secrets(namespace, existing) } else { Default::default() };
         for account in &accounts {
             let fields = if *account == TILLER_ACCOUNT && !pull_secrets.is_empty() {
                 json!({"imagePullSecrets": pull_secrets})
@@ -58,7 +58,7 @@ impl AccessDesign {
         for target in &resource_namespaces {
             objects.extend(role_and_binding(target, &name("resources"), &rules, &subjects));
         }
-        match &holdings.policies {
+        match &existing.policies {
             Ok(policies) if policies.is_empty() => {}
             Ok(policies) => {
                 let mut rule = rule("policy", &["podsecuritypolicies"], &["use"]);
@@ -87,7 +87,7 @@ impl AccessDesign {
             options.mark(object);
         }
         let mut access = Self { objects, subjects, pull_secrets_for_pods, warnings };
-        access.warnings.extend(access.shortfalls(options, snapshot, holdings, &resource_namespaces));
+        access.warnings.extend(access.shortfalls(options, snapshot, existing, &resource_namespaces));
         access
     }
 
@@ -101,11 +101,11 @@ impl AccessDesign {
         &self,
         options: &Options,
         snapshot: &Snapshot,
-        holdings: &Holdings,
+        existing: &ExistingAccess,
         chosen: &BTreeSet<String>,
     ) -> Vec<String> {
-        let Snapshot { footprint, namespace: tiller, .. } = snapshot;
-        let unknown = footprint.unreadable.values();
+        let Snapshot { release_needs, namespace: tiller, .. } = snapshot;
+        let unknown = release_needs.unreadable.values();
         let mut warnings: Vec<String> =
             unknown.map(|fault| format!("the rights that this release needs are unknown: {fault}")).collect();
         if tiller == "kube-system" {
@@ -118,8 +118,8 @@ impl AccessDesign {
         if options.cluster_admin {
             return warnings;
         }
-        for (namespace, releases) in &footprint.namespaces {
-            if !chosen.contains(namespace) && !footprint.reached.contains(namespace) {
+        for (namespace, releases) in &release_needs.namespaces {
+            if !chosen.contains(namespace) && !release_needs.reached.contains(namespace) {
                 warnings.push(format!(
                     "setup gives no rights in {namespace}, since no release there is deployed ({}). If Tiller should deploy \
                      there, add --resource-namespace {namespace}",
@@ -127,8 +127,8 @@ impl AccessDesign {
                 ));
             }
         }
-        let beyond = footprint.needs.iter().filter(|_| !options.fit_releases).filter_map(|(release, needs)| {
-            let holds = |permission: &Permission| self.gives(permission) || holdings.fitted.gives(release, permission);
+        let beyond = release_needs.needs.iter().filter(|_| !options.fit_releases).filter_map(|(release, needs)| {
+            let holds = |permission: &Permission| self.gives(permission) || existing.fitted.gives(release, permission);
             Some(format!("{release} ({})", needs.first_refusal(&holds)?))
         });
         if let beyond @ [_, ..] = beyond.collect::<Vec<_>>().as_slice() {
@@ -160,30 +160,30 @@ fn candidate_namespaces(options: &Options, snapshot: &Snapshot) -> BTreeSet<Stri
     if !options.resource_namespaces.is_empty() || options.cluster_admin {
         return options.resource_namespaces.iter().cloned().collect();
     }
-    let deployed_to = &snapshot.footprint.deployed_to;
+    let deployed_to = &snapshot.release_needs.deployed_to;
     let implied = deployed_to.iter().chain(deployed_to.is_empty().then_some(&snapshot.namespace));
     // Rights in these two amount to cluster-admin, which is given only when asked for.
     implied.filter(|name| !["kube-system", SYSTEM_NAMESPACE].contains(&name.as_str())).cloned().collect()
 }
 
 /// Where Tiller may deploy afterwards.
-fn resource_namespaces(options: &Options, snapshot: &Snapshot, holdings: &Holdings) -> BTreeSet<String> {
+fn resource_namespaces(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> BTreeSet<String> {
     let has_binding = |namespace: &str, purpose: &str| {
-        holdings.get(kinds::ROLE_BINDING, namespace, &object_name(&snapshot.namespace, purpose)).is_some()
+        existing.get(kinds::ROLE_BINDING, namespace, &object_name(&snapshot.namespace, purpose)).is_some()
     };
     // A later run, such as one to prune, must not add the namespaces that the first left out on purpose.
     let is_first_run = !has_binding(&snapshot.store, "releases");
     let mut chosen = candidate_namespaces(options, snapshot);
     chosen.retain(|name| {
-        let exists = *name == snapshot.namespace || holdings.get(kinds::NAMESPACE, "", name).is_some();
+        let exists = *name == snapshot.namespace || existing.get(kinds::NAMESPACE, "", name).is_some();
         !options.resource_namespaces.is_empty() || (exists && (is_first_run || has_binding(name, "resources")))
     });
     chosen
 }
 
 /// The `default` account's pull secrets: those for the new account, and those for the pod template instead.
-fn pull_secrets(namespace: &str, holdings: &Holdings) -> (Vec<Value>, Vec<Value>) {
-    let account = |name: &str| holdings.get(kinds::SERVICE_ACCOUNT, namespace, name);
+fn pull_secrets(namespace: &str, existing: &ExistingAccess) -> (Vec<Value>, Vec<Value>) {
+    let account = |name: &str| existing.get(kinds::SERVICE_ACCOUNT, namespace, name);
     let secrets = account("default").map_or(&Value::Null, |account| &account["imagePullSecrets"]);
     match account(TILLER_ACCOUNT) {
         Some(account) if label(account, SETUP_LABEL) == namespace => {

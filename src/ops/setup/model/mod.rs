@@ -9,8 +9,8 @@ use fastrand::Rng;
 
 use self::world::World;
 use super::Options;
-use crate::ops::testing::{Halt, Session, TEAM};
 use crate::plan::Consent;
+use crate::testing::{Halt, Session, TEAM};
 use crate::text::explain;
 
 #[tokio::test(start_paused = true)]

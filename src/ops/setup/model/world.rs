@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::cluster::inventory::storage_of;
 use crate::names::MOVED_LABEL;
-use crate::ops::records::kind_of;
-use crate::ops::testing::{Api, TEAM, record, release, tiller_deployment};
 use crate::release::helm2::Status;
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
+use crate::store::kind_of;
+use crate::testing::{Api, TEAM, record, release, tiller_deployment};
 
 pub struct World {
     pub api: Arc<Mutex<Api>>,

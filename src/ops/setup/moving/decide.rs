@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::ops::records::{Pair, Stock, Summary};
 use crate::release::record::Medium;
+use crate::store::{Pair, Stock, Summary};
 use crate::text::some_of;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,9 +5,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use crate::cluster::{Cluster, Right, refusal_code};
-use crate::ops::records::{self, Pair, Stock, Summary, kind_of};
 use crate::plan::{Run, Step};
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
+use crate::store::{self, Pair, Stock, Summary, kind_of};
 
 pub struct Prune {
     pub names: Vec<String>,
@@ -32,7 +32,7 @@ impl Prune {
 
     /// Returns a warning if the record is kept.
     async fn prune(&self, cluster: &Cluster, name: &str) -> Result<Option<String>> {
-        let find = async |medium: Medium| records::find(cluster, medium, &self.stock.namespace, name).await;
+        let find = async |medium: Medium| store::find(cluster, medium, &self.stock.namespace, name).await;
         let Some(source) = find(self.from).await? else { return Ok(None) };
         let copy = find(self.from.other()).await?.filter(|copy| copy.header.is_tillers());
         let mut now = Stock::default();
@@ -42,7 +42,7 @@ impl Prune {
         if let Some(reason) = reason_to_keep(&pair, self.from) {
             return Ok(Some(kept(&Summary::of(&source), reason)));
         }
-        records::delete(cluster, &source.header).await?;
+        store::delete(cluster, &source.header).await?;
 
         let Some(copy) = copy.map(|copy| copy.header).filter(|copy| !copy.annotation(ORIGINAL_ANNOTATION).is_empty())
         else {

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::decide::{Transfer, transfers};
 use crate::cluster::{Cluster, Right, unless_untestable};
 use crate::names::MOVED_LABEL;
-use crate::ops::records::{self, History, Sight, Stock, Summary, kind_of};
-use crate::ops::restart::{Stop, TemplateChange};
+use crate::ops::workload::{Stop, TemplateChange};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
+use crate::store::{self, History, Stock, StorageInUse, Summary, kind_of};
 use crate::text::some_of;
 
 pub struct Move {
@@ -21,15 +21,15 @@ pub struct Move {
     /// Those that an earlier step stops.
     pub stopped: Vec<TemplateChange>,
     stock: Stock,
-    sight: Sight,
+    in_use: StorageInUse,
     ignores_pending: bool,
 }
 
 impl Move {
-    pub fn decide(stock: &Stock, to: Medium, sight: &Sight, ignores_pending: bool) -> Result<Self> {
-        sight.ensure_no_doubt(&stock.namespace, stock.records())?;
+    pub fn decide(stock: &Stock, to: Medium, in_use: &StorageInUse, ignores_pending: bool) -> Result<Self> {
+        in_use.ensure_no_doubt(&stock.namespace, stock.records())?;
         let transfers = transfers(stock, to)?;
-        Ok(Self { to, transfers, stopped: Vec::new(), stock: stock.clone(), sight: sight.clone(), ignores_pending })
+        Ok(Self { to, transfers, stopped: Vec::new(), stock: stock.clone(), in_use: in_use.clone(), ignores_pending })
     }
 
     /// Fails while Tiller is in the middle of changing a release.
@@ -88,17 +88,17 @@ impl Move {
         transfer: &'a Transfer,
     ) -> Result<Option<(&'a Summary, Option<Header>)>> {
         if let Some(stale) = transfer.set_aside() {
-            records::set_aside(cluster, &records::fetch(cluster, &stale.header).await?, Reason::Stale).await?;
+            store::set_aside(cluster, &store::fetch(cluster, &stale.header).await?, Reason::Stale).await?;
         }
         Ok(match transfer {
-            Transfer::Evict { target } => records::delete(cluster, &target.header).await.map(|()| None)?,
+            Transfer::Evict { target } => store::delete(cluster, &target.header).await.map(|()| None)?,
             Transfer::Yield { source } => Some((source, None)),
             Transfer::Adopt { source, target } => Some((source, Some(target.header.clone()))),
             Transfer::Copy { source, over, .. } => {
                 let copy = self.copy_of(cluster, source).await?;
                 let written = match over {
-                    Some(over) => records::replace_verified(cluster, &copy, &over.header).await?,
-                    None => records::create_verified(cluster, &copy).await?,
+                    Some(over) => store::replace_verified(cluster, &copy, &over.header).await?,
+                    None => store::create_verified(cluster, &copy).await?,
                 };
                 Some((source, Some(written.header)))
             }
@@ -106,7 +106,7 @@ impl Move {
     }
 
     async fn copy_of(&self, cluster: &Cluster, source: &Summary) -> Result<ReleaseRecord> {
-        let mut copy = records::fetch(cluster, &source.header).await?.placed_in(self.to, &self.stock.namespace);
+        let mut copy = store::fetch(cluster, &source.header).await?.placed_in(self.to, &self.stock.namespace);
         copy.header.labels.insert(MOVED_LABEL.into(), "true".into());
         copy.header.annotations.insert(DIGEST_ANNOTATION.into(), source.digest.clone());
         Ok(copy)
@@ -182,7 +182,7 @@ impl Step for Move {
         // Tiller wrote up to its last moment. That is copied too, but nothing is set aside that the user was not told of.
         let stock = Stock::read(&run.cluster, &self.stock.namespace).await?;
         Self::ensure_quiet(&stock, self.ignores_pending)?;
-        let latest = Self::decide(&stock, self.to, &self.sight, self.ignores_pending)?;
+        let latest = Self::decide(&stock, self.to, &self.in_use, self.ignores_pending)?;
         if let Some(unplanned) = latest.set_aside().find(|stale| self.set_aside().all(|planned| planned != *stale)) {
             bail!(Stale(format!("the original of {}", unplanned.header)));
         }

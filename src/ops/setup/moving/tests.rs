@@ -1,11 +1,11 @@
 use super::decide::{Transfer, transfers};
 use super::*;
 use crate::names::MOVED_LABEL;
-use crate::ops::records::{Sight, Stock};
-use crate::ops::testing::{TEAM, record, release};
 use crate::release::helm2::Status;
 use crate::release::record::Medium::{ConfigMap, Secret};
 use crate::release::record::{DIGEST_ANNOTATION, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
+use crate::store::{Stock, StorageInUse};
+use crate::testing::{TEAM, record, release};
 
 fn live(medium: Medium, manifest: &str) -> ReleaseRecord {
     record(medium, &release("shop", 1, Status::Deployed, manifest))
@@ -120,12 +120,12 @@ fn prune_keeps_a_record_that_was_edited_after_its_move() {
 
 #[test]
 fn a_missing_twin_is_in_doubt_only_for_a_tiller_that_is_back_on_its_old_storage() {
-    let sight = |medium: Medium| Sight { running: [medium].into(), latest: [medium].into() };
+    let in_use = |medium: Medium| StorageInUse { running: [medium].into(), latest: [medium].into() };
     for record in [moved(live(ConfigMap, "a")), copied(live(Secret, "a"))] {
         let stock = stock(&[record]);
-        assert!(sight(Secret).ensure_no_doubt(TEAM, stock.records()).is_ok());
+        assert!(in_use(Secret).ensure_no_doubt(TEAM, stock.records()).is_ok());
         assert!(
-            sight(ConfigMap)
+            in_use(ConfigMap)
                 .ensure_no_doubt(TEAM, stock.records())
                 .unwrap_err()
                 .to_string()

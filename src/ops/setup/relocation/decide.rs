@@ -2,21 +2,21 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::belongings::Belongings;
+use super::referenced::ReferencedObjects;
 use super::shape::ARRIVING_ANNOTATION;
 use super::transfer::TransferRecords;
 use super::workloads::{Arrive, Depart, Launch};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{annotation, kinds};
 use crate::json::items;
-use crate::ops::records::{Sight, quota};
-use crate::ops::restart::{Start, Stop, TemplateChange};
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::{Move, Prune};
 use crate::ops::setup::snapshot::Snapshot;
+use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::{Header, Medium};
+use crate::store::{StorageInUse, quota};
 
 pub struct Journey {
     /// `None` once it has been deleted.
@@ -52,7 +52,7 @@ impl Journey {
         plan: &mut Plan,
         options: &Options,
         [from, to]: [&Snapshot; 2],
-        belongings: &Belongings,
+        referenced: &ReferencedObjects,
         medium: Medium,
         close: impl IntoIterator<Item = LabelNamespace>,
     ) -> Result<()> {
@@ -69,7 +69,7 @@ impl Journey {
         );
         Move::ensure_quiet(&from.stock, options.ignore_pending)?;
 
-        plan.extend(belongings.copies.iter().map(|(kind, object)| Make {
+        plan.extend(referenced.copies.iter().map(|(kind, object)| Make {
             kind: *kind,
             object: object.clone(),
             over: None,
@@ -91,7 +91,7 @@ impl Journey {
                 advice: "run this again to go on",
             });
             plan.extend(
-                belongings.services.iter().map(|service| Delete { kind: kinds::SERVICE, object: service.clone() }),
+                referenced.services.iter().map(|service| Delete { kind: kinds::SERVICE, object: service.clone() }),
             );
             plan.push(Depart(source));
         }
@@ -143,7 +143,7 @@ fn ensure_movable(tiller: &TillerWorkload, from: &Snapshot) -> Result<()> {
     if let Some(writer) = from.outside_writers.iter().flatten().next() {
         bail!("{} also keeps its releases in {}: stop it first", writer.describe(), from.namespace);
     }
-    Sight::of(&from.tillers).ensure_no_doubt(&from.namespace, from.stock.records())
+    StorageInUse::of(&from.tillers).ensure_no_doubt(&from.namespace, from.stock.records())
 }
 
 /// Returns how many are to move.

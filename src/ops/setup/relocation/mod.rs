@@ -3,26 +3,26 @@
 //! The new workload is made with no replica, and starts only once it has every record. The old one is deleted before
 //! the first record moves. So no Tiller ever runs on a part of the releases, wherever a run is stopped.
 
-mod belongings;
 mod decide;
+mod referenced;
 mod shape;
 mod transfer;
 mod workloads;
 
 use anyhow::{Result, bail, ensure};
 
-use self::belongings::Belongings;
 use self::decide::Journey;
-use super::access::Holdings;
-use super::footprint::Footprint;
+use self::referenced::ReferencedObjects;
+use super::access::ExistingAccess;
 use super::forward::{self, Coverage};
 use super::made::MadeObjects;
+use super::release_needs::ReleaseNeeds;
 use super::snapshot::Snapshot;
 use super::{Options, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, annotation, label};
 use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label};
-use crate::ops::restart::UNDO_ANNOTATION;
+use crate::ops::workload::UNDO_ANNOTATION;
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::Mode;
@@ -75,21 +75,21 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
             new.namespace
         );
     }
-    let belongings = Belongings::read(cluster, &old, &new).await?;
+    let referenced = ReferencedObjects::read(cluster, &old, &new).await?;
     // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
-    let mut arriving = journey.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &belongings));
-    new.footprint = Footprint::read(cluster, &[from, &new.namespace]).await?;
+    let mut arriving = journey.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &referenced));
+    new.release_needs = ReleaseNeeds::read(cluster, &[from, &new.namespace]).await?;
     if let Some(arriving) = arriving.as_ref().filter(|_| new.tillers.is_empty()) {
         new.tillers.push(arriving.clone());
     }
-    let holdings = Holdings::read(cluster, options, &new).await?;
+    let existing = ExistingAccess::read(cluster, options, &new).await?;
 
     let mut plan = Plan::listed(&new.namespace);
-    let granted = forward::grant(&mut plan, options, &new, &holdings)?;
+    let granted = forward::grant(&mut plan, options, &new, &existing)?;
     if let Some(arriving) = &mut arriving {
         // An undo goes back to how Tiller was before this move, and no further.
         shape::annotate(&mut arriving.object, UNDO_ANNOTATION, None);
-        let change = template::mend(arriving, &[], &holdings, &mut plan.warnings)?;
+        let change = template::mend(arriving, &[], &existing, &mut plan.warnings)?;
         arriving.object["spec"]["template"] = change.template;
         shape::annotate(&mut arriving.object, UNDO_ANNOTATION, change.undo);
     }
@@ -102,7 +102,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     // In warn mode, as during a rollout, the label would stop nothing.
     let enforce = set(&old, MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
     let retire = set(&old, RETIRED_LABEL, "true").into_iter().chain(enforce);
-    journey.add_to(&mut plan, options, [&old, &new], &belongings, Medium::Secret, retire)?;
+    journey.add_to(&mut plan, options, [&old, &new], &referenced, Medium::Secret, retire)?;
     Ok((plan, granted.coverage))
 }
 
@@ -115,12 +115,12 @@ pub async fn back(cluster: &Cluster, options: &Options, new: &Snapshot, to: &str
         new.namespace
     );
     let mut journey = Journey::of(new, &old)?;
-    let belongings = Belongings::read(cluster, new, &old).await?;
+    let referenced = ReferencedObjects::read(cluster, new, &old).await?;
     let as_it_was = |source: &TillerWorkload| {
         let mut reverted = source.clone();
         reverted.object["spec"]["template"] = template::revert(source)?.template;
         shape::annotate(&mut reverted.object, UNDO_ANNOTATION, None);
-        anyhow::Ok(shape::workload_in(to, &reverted, &belongings))
+        anyhow::Ok(shape::workload_in(to, &reverted, &referenced))
     };
     journey.arriving = journey.source.as_ref().map(as_it_was).transpose()?;
 
@@ -137,7 +137,7 @@ pub async fn back(cluster: &Cluster, options: &Options, new: &Snapshot, to: &str
         plan.warnings.push(format!("Tiller will run as {to}/{account} again: if you have unbound that, bind it again"));
     }
     plan.extend(workloads::Unlabel::decide(&old, RETIRED_LABEL));
-    journey.add_to(&mut plan, options, [new, &old], &belongings, medium, set(new, MODE_LABEL, Mode::Enforce.into()))?;
+    journey.add_to(&mut plan, options, [new, &old], &referenced, medium, set(new, MODE_LABEL, Mode::Enforce.into()))?;
     plan.extend(made.objects.into_iter().map(|(kind, object)| Delete { kind, object }));
     plan.extend(workloads::Unlabel::decide(new, MOVED_FROM_LABEL));
     Ok(plan)

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::belongings::Belongings;
+use super::referenced::ReferencedObjects;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{annotation, name_of};
 use crate::json::{items, list_mut, text};
-use crate::ops::restart::REPLICAS_ANNOTATION;
+use crate::ops::workload::REPLICAS_ANNOTATION;
 
 /// On a workload that waits for its records: the replica count that it will start with.
 pub const ARRIVING_ANNOTATION: &str = "tillerguard.dev/arriving";
@@ -15,7 +15,7 @@ const BOUND_ANNOTATIONS: [&str; 3] =
     ["kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision", REPLICAS_ANNOTATION];
 
 /// With no replica. It keeps the old pods, which show what admitted them.
-pub fn workload_in(namespace: &str, source: &TillerWorkload, belongings: &Belongings) -> TillerWorkload {
+pub fn workload_in(namespace: &str, source: &TillerWorkload, referenced: &ReferencedObjects) -> TillerWorkload {
     let mut object = object_in(namespace, &source.object);
     let replicas = std::mem::replace(&mut object["spec"]["replicas"], json!(0));
     let kept = [ARRIVING_ANNOTATION, REPLICAS_ANNOTATION].map(|key| annotation(&source.object, key));
@@ -23,7 +23,7 @@ pub fn workload_in(namespace: &str, source: &TillerWorkload, belongings: &Belong
     annotate(&mut object, ARRIVING_ANNOTATION, Some(kept.map_or_else(|| replicas.to_string(), str::to_owned)));
 
     let spec = &mut object["spec"]["template"]["spec"];
-    let is_token = |volume: &Value| belongings.tokens.iter().any(|token| volume["secret"]["secretName"] == *token);
+    let is_token = |volume: &Value| referenced.tokens.iter().any(|token| volume["secret"]["secretName"] == *token);
     let tokens: Vec<Value> =
         items(&spec["volumes"]).iter().filter(|one| is_token(one)).map(|one| one["name"].clone()).collect();
     for container in list_mut(spec, &["containers"]) {
@@ -39,8 +39,8 @@ pub fn workload_in(namespace: &str, source: &TillerWorkload, belongings: &Belong
         drop_named(spec, "volumes", &tokens);
         spec["automountServiceAccountToken"] = json!(true);
     }
-    if items(&spec["imagePullSecrets"]).is_empty() && !belongings.pull_secrets.is_empty() {
-        spec["imagePullSecrets"] = json!(belongings.pull_secrets);
+    if items(&spec["imagePullSecrets"]).is_empty() && !referenced.pull_secrets.is_empty() {
+        spec["imagePullSecrets"] = json!(referenced.pull_secrets);
     }
     TillerWorkload { kind: source.kind, object, pods: source.pods.clone() }
 }

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use super::workloads::UNDER_WAY;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Right};
-use crate::ops::records::{self, kind_of};
 use crate::plan::{Run, Step};
 use crate::release::record::{Header, Medium};
+use crate::store::{self, kind_of};
 
 pub struct TransferRecords {
     pub from: String,
@@ -21,13 +21,13 @@ pub struct TransferRecords {
 impl TransferRecords {
     /// A record that is set aside goes along, and stays a Secret.
     async fn transfer(&self, cluster: &Cluster, header: &Header) -> Result<bool> {
-        let record = records::fetch(cluster, header).await?;
+        let record = store::fetch(cluster, header).await?;
         if record.payload().is_none() {
             return Ok(false);
         }
         let medium = if header.is_tillers() { self.medium } else { header.medium };
-        records::create_verified(cluster, &record.placed_in(medium, &self.to)).await?;
-        records::delete(cluster, header).await.map(|()| true)
+        store::create_verified(cluster, &record.placed_in(medium, &self.to)).await?;
+        store::delete(cluster, header).await.map(|()| true)
     }
 }
 
@@ -58,7 +58,7 @@ impl Step for TransferRecords {
                 "something has started a Tiller in {namespace}; stop it, and pause your GitOps tool"
             );
         }
-        let mut headers = records::every_header(cluster, &self.from).await?;
+        let mut headers = store::every_header(cluster, &self.from).await?;
         headers.retain(|header| !header.is_moved());
         let moved = run.each("Moving", &headers, async |header| self.transfer(cluster, header).await).await?;
         let count = moved.into_iter().filter(|moved| *moved).count();

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::shape::ARRIVING_ANNOTATION;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, kinds, label, refusal_code, unless_untestable, wait_for};
-use crate::ops::restart::{SETTLE, Start, Stop, TemplateChange, await_admission, is_yet_to_change};
 use crate::ops::setup::snapshot::Snapshot;
+use crate::ops::workload::{SETTLE, Start, Stop, TemplateChange, await_admission, is_yet_to_change};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 

@@ -11,11 +11,11 @@ use crate::ops::leaving::migrate::case::{Case, SourceRevision};
 use crate::ops::leaving::migrate::marks::{EARLIER_ANNOTATION, Marking};
 use crate::ops::leaving::migrate::step::{Change, collect_all, for_all};
 use crate::ops::leaving::migrate::successor;
-use crate::ops::records::quota::NewObjects;
-use crate::ops::records::{self, kind_of, placeholder};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium, ReleaseRecord};
+use crate::store::quota::NewObjects;
+use crate::store::{self, kind_of, placeholder};
 
 #[async_trait(?Send)]
 impl Change for Handover {
@@ -129,24 +129,24 @@ impl Handover {
             let Some(index) = sources.iter().position(|source| source.header.revision() == revision) else {
                 return Ok(None);
             };
-            records::find(cluster, Medium::Secret, &history.tiller_namespace, &aside[index]).await
+            store::find(cluster, Medium::Secret, &history.tiller_namespace, &aside[index]).await
         };
         // Besides `setup`'s twins: what an unfinished run set aside of a record that Tiller has rewritten since.
         let spare = history.twins.iter().chain(history.migrated.iter().filter(|header| !aside.contains(&header.name)));
         for_all(spare, async |header| {
-            let record = records::fetch(cluster, header).await?;
+            let record = store::fetch(cluster, header).await?;
             if !copy_of(header.revision()).await?.is_some_and(|copy| copy.stands_in_for(&record)) {
                 let original = if header.is_tillers() { record } else { record.taken_back()? };
-                records::set_aside(cluster, &original, Reason::Stale).await?;
+                store::set_aside(cluster, &original, Reason::Stale).await?;
             }
-            records::delete(cluster, header).await
+            store::delete(cluster, header).await
         })
         .await?;
 
         let remove = async |SourceRevision { header, digest, .. }: &SourceRevision| {
             let is_safe = copy_of(header.revision()).await?.is_some_and(|copy| copy.digest() == *digest);
             ensure!(is_safe, "the copy of {header} did not read back as it was written; does something change it?");
-            records::delete(cluster, header).await
+            store::delete(cluster, header).await
         };
         let live: Vec<&SourceRevision> = sources.iter().filter(|source| source.header.is_tillers()).collect();
         let (first, later) = live.split_at(live.partition_point(|source| source.header.revision() <= 1));
@@ -159,7 +159,7 @@ impl Handover {
         // An upgrade that began before the newest record went has left the next one by now.
         let next = format!("{}.v{}", history.name, u64::from(self.case.newest().header.revision()) + 1);
         if let Some(medium) = live.first().map(|source| source.header.medium) {
-            let written = records::find(cluster, medium, &history.tiller_namespace, &next).await?;
+            let written = store::find(cluster, medium, &history.tiller_namespace, &next).await?;
             ensure!(written.is_none(), "Tiller has begun revision {next} in the meantime");
         }
         Ok(())

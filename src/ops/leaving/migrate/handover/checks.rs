@@ -6,18 +6,18 @@ use anyhow::{Result, bail, ensure};
 
 use crate::ops::leaving::migrate::case::{Case, SourceRevision};
 use crate::ops::leaving::migrate::successor::Likeness;
-use crate::ops::records::{self, History, Sight};
 use crate::release::helm2::Status;
 use crate::release::record::Header;
+use crate::store::{self, History, StorageInUse};
 
 /// Fails unless it is plain which records Tiller goes by.
 pub fn ensure_one_history(
     History { live, twins, migrated, tiller_namespace, .. }: &History,
-    sight: &Sight,
+    in_use: &StorageInUse,
 ) -> Result<()> {
     // Once a run has begun, the missing twins are its own doing.
     if migrated.is_empty() {
-        sight.ensure_no_doubt(tiller_namespace, live.iter().chain(twins))?;
+        in_use.ensure_no_doubt(tiller_namespace, live.iter().chain(twins))?;
     }
     ensure!(
         live.iter().all(|header| header.medium == live[0].medium),
@@ -41,7 +41,7 @@ pub fn ensure_fit(case: &Case) -> Result<()> {
         "{} is {}: Tiller is at work on it, or was stopped midway. Wait; if Tiller has given up, {}",
         newest.name,
         status.name(),
-        records::back_up_and_delete(&newest.namespace, std::slice::from_ref(newest))
+        store::back_up_and_delete(&newest.namespace, std::slice::from_ref(newest))
     );
     // While our stand-in is there Helm 3 has not used the release, so a change of status was Tiller's.
     let may_go = |fit: Likeness| fit == Likeness::Untouched || (case.is_unfinished() && fit != Likeness::Foreign);

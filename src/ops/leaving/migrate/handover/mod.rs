@@ -17,13 +17,13 @@ use super::step::for_all;
 use super::successor::{Successor, stand_in};
 use crate::cluster::{Cluster, kinds, unless_untestable};
 use crate::ops::conversion::Converter;
-use crate::ops::records::{self, History, State, placeholder};
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::Release;
 use crate::release::record::{Medium, ReleaseRecord};
 use crate::release::revision::{Converted, Revision};
+use crate::store::{self, History, State, placeholder};
 use crate::text::shell_word;
 
 /// With no source in its case, it only puts back the placeholders of a release that has been migrated.
@@ -58,7 +58,7 @@ impl Handover {
         limit: Option<usize>,
     ) -> Result<Option<Self>> {
         let cluster = &context.cluster;
-        checks::ensure_one_history(history, &context.sight)?;
+        checks::ensure_one_history(history, &context.in_use)?;
         let case = Case::open(context, history).await?;
         let mut handover = Self {
             placeholders: missing_placeholders(cluster, history).await?,
@@ -185,7 +185,7 @@ fn revision_in(namespace: &str, release: Release) -> Revision {
 async fn missing_placeholders(cluster: &Cluster, history: &History) -> Result<Vec<Medium>> {
     let mut missing = Vec::new();
     for medium in Medium::BOTH {
-        let held = records::find(cluster, medium, &history.tiller_namespace, &placeholder::name(&history.name)).await?;
+        let held = store::find(cluster, medium, &history.tiller_namespace, &placeholder::name(&history.name)).await?;
         missing.extend(held.is_none_or(|held| held.header.is_tillers()).then_some(medium));
     }
     Ok(missing)

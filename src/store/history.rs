@@ -98,9 +98,9 @@ pub(super) fn release_name(header: &Header) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ops::testing::{record, release};
     use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
     use crate::release::record::Medium;
+    use crate::testing::{record, release};
 
     #[test]
     fn any_record_that_migrate_did_not_see_means_diverged() {

@@ -13,15 +13,15 @@ use crate::ops::access::ledger::Ledger;
 use crate::ops::audit;
 use crate::ops::backup::{self, BackupFile};
 use crate::ops::leaving::migrate::{self, Progress};
-use crate::ops::records::{self, EVERY_RECORD, History, Sight, State, Summary, placeholder};
 use crate::ops::setup::MadeObjects;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::{Header, Medium, ReleaseRecord};
+use crate::store::{self, EVERY_RECORD, History, State, StorageInUse, Summary, placeholder};
 use crate::text::{explain, some_of};
 
 #[derive(Default)]
-pub struct Estate {
+pub struct RetireSnapshot {
     /// The Namespace.
     pub object: Value,
     pub tillers: Vec<TillerWorkload>,
@@ -50,35 +50,35 @@ pub enum Whereabouts {
     Diverged,
 }
 
-impl Estate {
+impl RetireSnapshot {
     pub async fn read(cluster: &Cluster, retirement: &Retirement) -> Result<Self> {
         let namespace = &retirement.namespace;
         let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
         let object = object.with_context(|| format!("namespace {namespace} does not exist"))?;
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
-        let store = records::store_of(&tillers, namespace)?;
-        let mut estate = Self { object, tillers, store, ..Self::default() };
+        let store = store::store_of(&tillers, namespace)?;
+        let mut snapshot = Self { object, tillers, store, ..Self::default() };
         if retirement.backup.exists() {
-            estate.backed_up =
+            snapshot.backed_up =
                 Some(BackupFile::open(&retirement.backup)?.entries.into_iter().map(|(_, entry)| entry).collect());
         } else {
             backup::ensure_writable(&retirement.backup)?;
         }
-        estate.read_releases(cluster, retirement).await?;
-        estate.services = cluster.list(kinds::SERVICE.all_in(namespace)).await?;
-        estate.read_ours(cluster, namespace).await?;
+        snapshot.read_releases(cluster, retirement).await?;
+        snapshot.services = cluster.list(kinds::SERVICE.all_in(namespace)).await?;
+        snapshot.read_ours(cluster, namespace).await?;
         let installed = cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await;
-        estate.default_mode = match installed {
+        snapshot.default_mode = match installed {
             Ok(None) => None,
             Ok(Some(_)) => Some(audit::default_mode(cluster).await.map_err(|error| explain(&error))),
             Err(error) => Some(Err(explain(&error))),
         };
-        Ok(estate)
+        Ok(snapshot)
     }
 
     async fn read_releases(&mut self, cluster: &Cluster, retirement: &Retirement) -> Result<()> {
         let store = &self.store.clone();
-        match records::outside_writers(cluster, &retirement.namespace, store).await.as_deref() {
+        match store::outside_writers(cluster, &retirement.namespace, store).await.as_deref() {
             Some([writer, ..]) => bail!("{} also keeps its releases in {store}: stop it first", writer.describe()),
             Some([]) => {}
             None => self
@@ -90,23 +90,23 @@ impl Estate {
                 self.records.extend(record.payload().map(|_| Summary::of(&record)));
                 Ok(())
             };
-            records::for_each(cluster, medium, store, selector, add).await?;
+            store::for_each(cluster, medium, store, selector, add).await?;
         }
         for medium in Medium::BOTH {
             let add = |record: ReleaseRecord| {
                 self.placeholders.extend(placeholder::is_one(&record).then_some(record.header));
                 Ok(())
             };
-            records::for_each(cluster, medium, store, placeholder::PLACEHOLDER_LABEL, add).await?;
+            store::for_each(cluster, medium, store, placeholder::PLACEHOLDER_LABEL, add).await?;
         }
         let histories = History::group(self.records.iter().map(|record| record.header.clone()).collect());
         // A second run finds the releases that the first abandoned gone.
         if self.backed_up.is_none() && (self.tillers.is_empty() || !retirement.abandoned.is_empty()) {
-            records::named(cluster, store, &histories, &retirement.abandoned).await?;
+            store::named(cluster, store, &histories, &retirement.abandoned).await?;
         }
         if self.backed_up.is_none() {
             let own = self.records.iter().map(|record| &record.header).filter(|header| header.is_tillers());
-            Sight::of(&self.tillers).ensure_no_doubt(store, own)?;
+            StorageInUse::of(&self.tillers).ensure_no_doubt(store, own)?;
         }
         let Progress { unfinished, vanished } = migrate::progress(cluster, store, &histories).await?;
         if !vanished.is_empty() {
@@ -117,7 +117,7 @@ impl Estate {
         }
         for history in histories {
             let is_deleted = async || {
-                let newest = records::fetch(cluster, history.newest()).await?;
+                let newest = store::fetch(cluster, history.newest()).await?;
                 anyhow::Ok(newest.release().is_ok_and(|release| release.status() == Status::Deleted))
             };
             let whereabouts = match history.state() {

@@ -15,7 +15,7 @@ use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::TILLERS_OWN;
 use crate::text::explain;
 
-pub struct Survey {
+pub struct AuditSnapshot {
     pub cluster: Cluster,
     /// Empty for the whole cluster.
     pub scope: String,
@@ -43,7 +43,7 @@ pub struct Records {
     pub secrets: usize,
 }
 
-impl Survey {
+impl AuditSnapshot {
     pub async fn take(cluster: Cluster, scope: String, report: &mut AuditReport) -> Result<Self> {
         let minor_version = cluster.minor_version().await?;
         let Inventory { tillers, errors } = Inventory::take(&cluster, &scope).await?;

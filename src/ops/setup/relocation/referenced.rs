@@ -16,7 +16,7 @@ use crate::ops::setup::snapshot::Snapshot;
 use crate::tiller::service_account;
 
 #[derive(Default)]
-pub struct Belongings {
+pub struct ReferencedObjects {
     /// As they are to be made in the new namespace, which lacks them.
     pub copies: Vec<(Kind, Value)>,
     /// In the old namespace.
@@ -27,26 +27,26 @@ pub struct Belongings {
     pub tokens: Vec<String>,
 }
 
-impl Belongings {
+impl ReferencedObjects {
     pub async fn read(cluster: &Cluster, from: &Snapshot, to: &Snapshot) -> Result<Self> {
-        let mut belongings = Self::default();
-        let Some(pod) = from.tillers.first().map(TillerWorkload::template) else { return Ok(belongings) };
+        let mut referenced = Self::default();
+        let Some(pod) = from.tillers.first().map(TillerWorkload::template) else { return Ok(referenced) };
         let account = cluster.get(kinds::SERVICE_ACCOUNT, &from.namespace, service_account(pod)).await?;
-        belongings.pull_secrets = items(&account.unwrap_or_default()["imagePullSecrets"]).to_vec();
+        referenced.pull_secrets = items(&account.unwrap_or_default()["imagePullSecrets"]).to_vec();
 
         let mut names = BTreeSet::new();
         references(&pod["spec"], &mut names);
         let own = items(&pod["spec"]["imagePullSecrets"]);
-        let pulling = if own.is_empty() { belongings.pull_secrets.clone() } else { own.to_vec() };
+        let pulling = if own.is_empty() { referenced.pull_secrets.clone() } else { own.to_vec() };
         names.extend(pulling.iter().map(|secret| (kinds::SECRET.name, text(&secret["name"]))));
         // The signer writes that one from the new namespace's own CA.
         for (kind, name) in names.into_iter().filter(|(_, name)| !["", TLS_SECRET].contains(name)) {
             let kind = if kind == kinds::SECRET.name { kinds::SECRET } else { kinds::CONFIG_MAP };
             match cluster.get(kind, &from.namespace, name).await? {
                 Some(secret) if secret["type"] == "kubernetes.io/service-account-token" => {
-                    belongings.tokens.push(name.into())
+                    referenced.tokens.push(name.into())
                 }
-                Some(object) => belongings.copy(cluster, kind, shape::object_in(&to.namespace, &object), to).await?,
+                Some(object) => referenced.copy(cluster, kind, shape::object_in(&to.namespace, &object), to).await?,
                 None => {}
             }
         }
@@ -54,11 +54,11 @@ impl Belongings {
         for mut service in cluster.list(kinds::SERVICE.all_in(&from.namespace)).await? {
             if selects(&service, pod) {
                 service = kinds::SERVICE.object("", "", service);
-                belongings.copy(cluster, kinds::SERVICE, shape::service_in(&to.namespace, &service), to).await?;
-                belongings.services.push(service);
+                referenced.copy(cluster, kinds::SERVICE, shape::service_in(&to.namespace, &service), to).await?;
+                referenced.services.push(service);
             }
         }
-        Ok(belongings)
+        Ok(referenced)
     }
 
     async fn copy(&mut self, cluster: &Cluster, kind: Kind, copy: Value, to: &Snapshot) -> Result<()> {

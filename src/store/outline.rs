@@ -67,10 +67,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::ops::testing::{record, release};
     use crate::release::helm2::Status;
     use crate::release::record::Medium;
     use crate::testing::seeded;
+    use crate::testing::{record, release};
 
     proptest! {
         #![proptest_config(seeded(100))]

@@ -11,13 +11,13 @@ use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
 
 /// Which storage the Tillers read.
 #[derive(Clone, Default)]
-pub struct Sight {
+pub struct StorageInUse {
     pub running: BTreeSet<Medium>,
     /// The same, or with no pod what the templates say.
     pub latest: BTreeSet<Medium>,
 }
 
-impl Sight {
+impl StorageInUse {
     pub fn of(tillers: &[TillerWorkload]) -> Self {
         let medium = |pod| storage_of(pod).and_then(Medium::of);
         let pods = tillers.iter().flat_map(|tiller| &tiller.pods).filter(|pod| !is_leaving(pod));

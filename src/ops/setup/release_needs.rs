@@ -8,14 +8,14 @@ use serde_json::Value;
 use crate::cluster::discovery::discover;
 use crate::cluster::{Cluster, kinds, name_of};
 use crate::names::{MOVED_LABEL, is_dns_label};
-use crate::ops::records;
 use crate::release::record::{Medium, ReleaseRecord, TILLERS_OWN};
 use crate::release::rights::{Claims, Needs, may_have_failed};
 use crate::release::served::Served;
+use crate::store;
 use crate::text::explain;
 
 #[derive(Default)]
-pub struct Footprint {
+pub struct ReleaseNeeds {
     /// With the names of the releases in each, failed and deleted ones included.
     pub namespaces: BTreeMap<String, BTreeSet<String>>,
     /// Those in which a revision that was deployed has an object.
@@ -39,10 +39,10 @@ struct Reading {
 
 type RbacObjects = HashMap<(String, String, String), Value>;
 
-impl Footprint {
+impl ReleaseNeeds {
     /// It lists records and never gets one, so an auditor needs no further right.
     pub async fn read(cluster: &Cluster, stores: &[&str]) -> Result<Self> {
-        let (served, mut footprint) = (discover(cluster).await?, Self::default());
+        let (served, mut release_needs) = (discover(cluster).await?, Self::default());
         let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}");
         let mut releases: BTreeMap<String, Reading> = BTreeMap::new();
         for (store, medium) in stores.iter().flat_map(|store| Medium::BOTH.map(|medium| (store, medium))) {
@@ -51,25 +51,27 @@ impl Footprint {
                 if record.payload().is_some() && !name.is_empty() {
                     let reading = releases.entry(name.to_owned()).or_default();
                     reading.newest = reading.newest.max((header.revision(), header.status() == "DELETED"));
-                    if let Err(error) = footprint.add(&record, &mut reading.claims, &served) {
-                        footprint.unreadable.insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
+                    if let Err(error) = release_needs.add(&record, &mut reading.claims, &served) {
+                        release_needs
+                            .unreadable
+                            .insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
                     }
                 }
                 Ok(())
             };
-            records::for_each(cluster, medium, store, &selector, add).await?;
+            store::for_each(cluster, medium, store, &selector, add).await?;
         }
         releases.retain(|_, reading| !reading.newest.1);
 
         for (name, reading) in &releases {
             for namespace in reading.claims.namespaces() {
-                footprint.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
-                footprint.reached.insert(namespace.to_owned());
+                release_needs.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
+                release_needs.reached.insert(namespace.to_owned());
             }
-            footprint.deployed_to.extend(reading.claims.homes.iter().cloned());
+            release_needs.deployed_to.extend(reading.claims.homes.iter().cloned());
         }
         let mut gone = BTreeSet::new();
-        for namespace in &footprint.reached {
+        for namespace in &release_needs.reached {
             // One that the user may not read counts as there.
             if matches!(cluster.get(kinds::NAMESPACE, "", namespace).await, Ok(None)) {
                 gone.insert(namespace.clone());
@@ -81,13 +83,13 @@ impl Footprint {
 
         let scopes = releases.values().flat_map(|reading| reading.claims.rbac_scopes()).collect();
         let live = live_rbac(cluster, scopes).await.unwrap_or_else(|error| {
-            footprint.rbac_fault = Some(explain(&error));
+            release_needs.rbac_fault = Some(explain(&error));
             RbacObjects::new()
         });
         let find = |kind: &str, namespace: &str, name: &str| live.get(&(kind.into(), namespace.into(), name.into()));
         let needs = |(name, reading): (String, Reading)| (name, Needs::of(&reading.claims, &find));
-        footprint.needs = releases.into_iter().map(needs).collect();
-        Ok(footprint)
+        release_needs.needs = releases.into_iter().map(needs).collect();
+        Ok(release_needs)
     }
 
     fn add(&mut self, record: &ReleaseRecord, claims: &mut Claims, served: &Served) -> Result<()> {

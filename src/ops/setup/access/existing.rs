@@ -12,7 +12,7 @@ use crate::ops::setup::snapshot::Snapshot;
 use crate::ops::setup::{Options, pod_security};
 use crate::text::explain;
 
-pub struct Holdings {
+pub struct ExistingAccess {
     pub fitted: Fitted,
     /// By path.
     pub objects: BTreeMap<String, Value>,
@@ -22,7 +22,7 @@ pub struct Holdings {
     pub accounts_get_secrets: bool,
 }
 
-impl Holdings {
+impl ExistingAccess {
     pub async fn read(cluster: &Cluster, options: &Options, snapshot: &Snapshot) -> Result<Self> {
         let Snapshot { namespace, store, .. } = snapshot;
         let policies =

@@ -1,12 +1,7 @@
-//! What the tests of plans share: records as Tiller writes them, and an API server in memory that can halt a run.
-
-mod api;
-mod session;
+//! Records and a Deployment, as Tiller and `helm init` write them.
 
 use serde_json::{Value, json};
 
-pub use self::api::Api;
-pub use self::session::{Halt, Session};
 use crate::release::helm2::{Release, Status};
 use crate::release::record::{Header, Medium, ReleaseRecord};
 use crate::testing::IMAGE;
