@@ -25,6 +25,7 @@ mod policy;
 mod tiller;
 mod yaml;
 
+mod concurrent;
 mod files;
 mod json;
 mod names;

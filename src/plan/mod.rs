@@ -21,6 +21,12 @@ pub trait Step: Any {
     /// What it will do, in the imperative. Most steps take one line.
     fn describe(&self) -> Vec<String>;
 
+    /// The steps that this one applies itself. The plan asks each of them for its rights, locks and checks, and to
+    /// recover, so a step that wraps another can't drop any of those.
+    fn parts(&self) -> Vec<&dyn Step> {
+        Vec::new()
+    }
+
     /// What it did, for a plan that is narrated.
     fn report(&self) -> Vec<String> {
         self.describe()
@@ -46,7 +52,7 @@ pub trait Step: Any {
     async fn apply(&self, run: &Run<'_>) -> Result<()>;
 
     /// After a signal or an error, puts right what it can and says where things stand. The steps that were begun are
-    /// asked from last to first, until one answers.
+    /// asked from last to first, each before its parts, until one answers.
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
         None
     }
@@ -82,6 +88,10 @@ impl Plan {
         self.steps.push(Box::new(step));
     }
 
+    fn every_step(&self) -> Vec<&dyn Step> {
+        with_parts(self.steps.iter().map(Box::as_ref))
+    }
+
     pub fn lines(&self) -> Vec<String> {
         self.steps.iter().flat_map(|step| step.describe()).collect()
     }
@@ -90,6 +100,11 @@ impl Plan {
     pub fn steps_of<S: Step>(&self) -> Vec<&S> {
         self.steps.iter().filter_map(|step| (step.as_ref() as &dyn Any).downcast_ref()).collect()
     }
+}
+
+/// Each step, and after it its parts.
+fn with_parts<'a>(steps: impl IntoIterator<Item = &'a dyn Step>) -> Vec<&'a dyn Step> {
+    steps.into_iter().flat_map(|step| [vec![step], with_parts(step.parts())].concat()).collect()
 }
 
 impl<S: Step> Extend<S> for Plan {

@@ -119,20 +119,21 @@ impl Step for Delete {
     }
 }
 
-/// Sets one label of a Namespace, unless someone else has changed that label.
+/// Sets one label of a Namespace or takes it off, unless someone else has changed that label.
 pub struct LabelNamespace {
     pub namespace: String,
     pub key: &'static str,
+    /// Empty to take the label off.
     pub value: String,
     /// The Namespace as it was read. `None` when an earlier step makes it.
     pub seen: Option<Value>,
 }
 
 impl LabelNamespace {
-    /// `None` when it has that label already.
+    /// `None` when the label is so already.
     pub fn decide(namespace: &str, seen: Option<&Value>, key: &'static str, value: &str) -> Option<Self> {
         let step = || Self { namespace: namespace.to_owned(), key, value: value.to_owned(), seen: seen.cloned() };
-        seen.is_none_or(|seen| label(seen, key) != value).then(step)
+        (seen.map_or("", |seen| label(seen, key)) != value).then(step)
     }
 
     /// Puts back what was there before.
@@ -157,7 +158,11 @@ impl LabelNamespace {
 #[async_trait(?Send)]
 impl Step for LabelNamespace {
     fn describe(&self) -> Vec<String> {
-        vec![format!("label namespace {} {}={}", self.namespace, self.key, self.value)]
+        let Self { namespace, key, value, .. } = self;
+        vec![match value.as_str() {
+            "" => format!("take the label {key} off namespace {namespace}"),
+            _ => format!("label namespace {namespace} {key}={value}"),
+        }]
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -171,7 +176,7 @@ impl Step for LabelNamespace {
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let current = self.current(&run.cluster).await?;
-        let change = json!({"metadata": {"labels": {self.key: self.value}}});
+        let change = json!({"metadata": {"labels": {self.key: Some(&self.value).filter(|value| !value.is_empty())}}});
         stale_on_conflict(run.cluster.change(kinds::NAMESPACE, &current, change).await, kinds::NAMESPACE, &current)
             .map(drop)
     }

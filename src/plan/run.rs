@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::lock::{Locks, usable_kinds};
-use super::{Console, Plan};
+use super::{Console, Plan, with_parts};
 use crate::cluster::{Cluster, Right};
+use crate::concurrent;
 
 /// Each release record in flight takes several times its size, which may be 1 MiB.
 const AT_ONCE: usize = 6;
@@ -34,11 +34,11 @@ impl Plan {
             return Ok(false);
         }
         self.check_rights(cluster).await?;
-        let namespaces: BTreeSet<String> = self.steps.iter().flat_map(|step| step.locks()).collect();
+        let namespaces: BTreeSet<String> = self.every_step().iter().flat_map(|step| step.locks()).collect();
         for namespace in &namespaces {
             usable_kinds(cluster, namespace).await.context("nothing was changed")?;
         }
-        for step in &self.steps {
+        for step in self.every_step() {
             step.check(cluster).await.context("nothing was changed")?;
         }
         if consent.dry_run {
@@ -86,9 +86,9 @@ impl Plan {
     }
 
     async fn check_rights(&self, cluster: &Cluster) -> Result<()> {
-        let rights: BTreeSet<Right> = self.steps.iter().flat_map(|step| step.rights()).collect();
+        let rights: BTreeSet<Right> = self.every_step().iter().flat_map(|step| step.rights()).collect();
         let lacking = async |right: Right| anyhow::Ok((!cluster.may(&right).await?).then(|| right.to_string()));
-        let answers: Vec<Option<String>> = stream::iter(rights).map(lacking).buffered(AT_ONCE).try_collect().await?;
+        let answers = concurrent::each(AT_ONCE, rights, lacking).await?;
         let missing: BTreeSet<String> = answers.into_iter().flatten().collect();
         ensure!(
             missing.is_empty(),
@@ -101,7 +101,7 @@ impl Plan {
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let begun = Cell::new(0);
         let steps = async {
-            for step in &self.steps {
+            for step in self.every_step() {
                 step.confirm_basis(&run.cluster).await?;
             }
             for step in &self.steps {
@@ -123,7 +123,7 @@ impl Plan {
             return Err(error.context("nothing was changed; run this again"));
         }
         let recovery = async {
-            for step in self.steps[..begun.get()].iter().rev() {
+            for step in with_parts(self.steps[..begun.get()].iter().rev().map(Box::as_ref)) {
                 if let Some(state) = step.recover(run).await {
                     return state;
                 }
@@ -147,6 +147,6 @@ impl Run<'_> {
     ) -> Result<Vec<T>> {
         let items: Vec<I> = items.into_iter().collect();
         let bar = self.console.progress(verb, items.len());
-        stream::iter(items).map(|item| work(item)).buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await
+        concurrent::each(AT_ONCE, items, async |item| work(item).await.inspect(|_| bar.inc(1))).await
     }
 }

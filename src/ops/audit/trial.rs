@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
+use crate::concurrent;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::Mode;
 use crate::text::explain;
@@ -20,9 +20,9 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let mut namespaces: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
     namespaces.retain(|namespace| matches!(snapshot.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
     let try_out =
-        async |namespace| judge(namespace, snapshot.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await);
-    let risks: Vec<Option<Risk>> = stream::iter(namespaces).map(try_out).buffered(AT_ONCE).collect().await;
-    report.findings.extend(risks.into_iter().flatten());
+        async |namespace| Ok(judge(namespace, snapshot.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await));
+    let risks = concurrent::each(AT_ONCE, namespaces, try_out).await;
+    report.findings.extend(risks.into_iter().flatten().flatten());
 }
 
 /// No mode repairs its storage, and it meets the restricted level, so that nothing else refuses it first.

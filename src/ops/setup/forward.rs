@@ -11,7 +11,7 @@ use crate::cluster::objects::contains;
 use crate::cluster::{kinds, name_of};
 use crate::names::MODE_LABEL;
 use crate::plan::Plan;
-use crate::plan::objects::{LabelNamespace, Make};
+use crate::plan::objects::Make;
 use crate::policy::Mode;
 use crate::release::record::Medium;
 
@@ -23,7 +23,7 @@ pub fn plan(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -
         changes.push(template::mend(tiller, &pull_secrets_for_pods, existing, &mut plan.warnings)?);
     }
     switch::add_to(&mut plan, options, snapshot, changes, Some(Medium::Secret), token_secrets)?;
-    plan.extend(LabelNamespace::decide(&snapshot.namespace, snapshot.object.as_ref(), MODE_LABEL, Mode::Repair.into()));
+    plan.extend(snapshot.set_label(MODE_LABEL, Mode::Repair.into()));
     Ok((plan, coverage))
 }
 

@@ -7,6 +7,7 @@ use super::release_needs::ReleaseNeeds;
 use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::cluster::{Cluster, kinds, label};
 use crate::names::MODE_LABEL;
+use crate::plan::objects::LabelNamespace;
 use crate::policy::Mode;
 use crate::store::{self, Stock, quota};
 
@@ -50,6 +51,10 @@ impl Snapshot {
             quotas,
             outside_writers,
         })
+    }
+
+    pub fn set_label(&self, key: &'static str, value: &str) -> Option<LabelNamespace> {
+        LabelNamespace::decide(&self.namespace, self.object.as_ref(), key, value)
     }
 
     pub fn is_in(&self, mode: Mode) -> bool {

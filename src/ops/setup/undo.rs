@@ -11,7 +11,7 @@ use crate::cluster::{kinds, name_of};
 use crate::names::MODE_LABEL;
 use crate::ops::workload::TemplateChange;
 use crate::plan::Plan;
-use crate::plan::objects::{Delete, LabelNamespace};
+use crate::plan::objects::Delete;
 use crate::policy::Mode;
 use crate::release::record::{Header, Medium};
 use crate::tiller::{Storage, service_account};
@@ -48,7 +48,7 @@ pub fn plan(options: &Options, snapshot: &Snapshot, made: MadeObjects) -> Result
             .push("Tiller's own manifest still needs the account and rights that setup made, so they stay".into());
         made.clear();
     }
-    plan.extend(LabelNamespace::decide(&snapshot.namespace, snapshot.object.as_ref(), MODE_LABEL, Mode::Warn.into()));
+    plan.extend(snapshot.set_label(MODE_LABEL, Mode::Warn.into()));
     switch::add_to(&mut plan, options, snapshot, changes, (!keeps_secrets).then_some(Medium::ConfigMap), 0)?;
     plan.extend(made.into_iter().map(|(kind, object)| Delete { kind, object }));
     Ok(Some(plan))

@@ -1,6 +1,7 @@
-//! Stopping Tiller and starting it again. What a later run must know is kept on the workload itself, in the same write
-//! as the change that it describes.
+//! Stopping, starting and deleting a Tiller's workload. What a later run must know is kept on the workload itself, in the
+//! same write as the change that it describes.
 
+mod delete;
 mod start;
 mod stop;
 mod trial;
@@ -10,9 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-pub use self::start::Start;
+pub use self::delete::DeleteWorkload;
+pub use self::start::{Start, await_ready, describe_start};
 pub use self::stop::Stop;
-pub use self::trial::{await_admission, is_yet_to_change};
+pub use self::trial::{await_admission, is_yet_to_change, trial_pod};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
 use crate::plan::Stale;
@@ -24,7 +26,7 @@ pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// The JSON Patch that takes our change out of the template again.
 pub const UNDO_ANNOTATION: &str = "tillerguard.dev/undo";
 /// A new account, its token and a new mode each take a moment to reach admission.
-pub const SETTLE: Duration = Duration::from_secs(10);
+const SETTLE: Duration = Duration::from_secs(10);
 
 /// A Tiller's workload, and how it is to run from now on.
 #[derive(Clone)]
@@ -87,27 +89,39 @@ impl TemplateChange {
         Right::each(&["get", "update"], self.workload.kind, self.workload.namespace(), self.workload.name())
     }
 
-    /// Its controller writes its status all the time, so a conflict is tried again while the template is as we know it.
+    /// Fails with `Stale` if someone else has changed the template.
     async fn update(&self, cluster: &Cluster, change: impl Fn(Value) -> Result<Value>) -> Result<()> {
-        wait_for("a quiet moment to change the workload", SETTLE, async || {
-            let object = self.read(cluster).await?;
+        write_workload(cluster, &self.workload, async |object| {
             if ![self.workload.template(), &self.template].contains(&&object["spec"]["template"]) {
                 bail!(Stale(self.workload.describe()));
             }
-            match cluster.replace(self.workload.kind, &change(object)?).await {
-                Err(error) if refusal_code(&error) == Some(409) => Ok(false),
-                written => written.map(|_| true),
-            }
+            cluster.replace(self.workload.kind, &change(object)?).await.map(drop)
         })
         .await
     }
+}
 
-    async fn read(&self, cluster: &Cluster) -> Result<Value> {
-        let workload = &self.workload;
-        let object = cluster.get(workload.kind, workload.namespace(), workload.name()).await?;
-        let is_same = |object: &Value| object["metadata"]["uid"] == workload.object["metadata"]["uid"];
-        object.filter(is_same).with_context(|| format!("{} has been deleted", workload.describe()))
-    }
+/// Hands `write` the workload as it is now. Its controller writes its status all the time, so a conflict is tried again.
+pub async fn write_workload(
+    cluster: &Cluster,
+    workload: &TillerWorkload,
+    write: impl AsyncFn(Value) -> Result<()>,
+) -> Result<()> {
+    wait_for("a quiet moment to change the workload", SETTLE, async || {
+        match write(read(cluster, workload).await?).await {
+            Err(error) if refusal_code(&error) == Some(409) => Ok(false),
+            written => written.map(|()| true),
+        }
+    })
+    .await
+}
+
+async fn read(cluster: &Cluster, workload: &TillerWorkload) -> Result<Value> {
+    let object = cluster.get(workload.kind, workload.namespace(), workload.name()).await?;
+    // A workload that the same plan makes has no UID yet.
+    let uid = &workload.object["metadata"]["uid"];
+    let object = object.filter(|object| uid.is_null() || object["metadata"]["uid"] == *uid);
+    object.with_context(|| format!("{} has been deleted", workload.describe()))
 }
 
 fn is_observed(workload: &Value) -> bool {

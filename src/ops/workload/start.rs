@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{TemplateChange, count, is_observed};
-use crate::cluster::inventory::storage_of;
-use crate::cluster::{Right, wait_for};
+use super::{TemplateChange, count, is_observed, read};
+use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::{Cluster, Right, wait_for};
 use crate::plan::{Run, Step};
 use crate::text::explain;
 use crate::tiller::service_account;
@@ -36,12 +36,7 @@ impl Start {
 #[async_trait(?Send)]
 impl Step for Start {
     fn describe(&self) -> Vec<String> {
-        let line = |TemplateChange { workload, template, .. }: &TemplateChange| {
-            let storage = storage_of(template).map_or("its own".into(), |storage| storage.to_string());
-            let (tiller, account) = (workload.describe(), service_account(template));
-            format!("start {tiller} with account {account} and {storage} storage, and wait until it is ready")
-        };
-        self.tillers.iter().map(line).collect()
+        self.tillers.iter().map(|tiller| describe_start(&tiller.workload, &tiller.template)).collect()
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -54,14 +49,7 @@ impl Step for Start {
         }
         self.launch(run).await?;
         for tiller in &self.tillers {
-            let (name, namespace) = (tiller.workload.describe(), tiller.workload.namespace());
-            let what = format!("{name} to be ready; see why with kubectl -n {namespace} get pods,events");
-            wait_for(&what, self.timeout, async || {
-                let object = tiller.read(&run.cluster).await?;
-                Ok(is_observed(&object)
-                    && count(&object["status"]["readyReplicas"]) >= count(&object["spec"]["replicas"]))
-            })
-            .await?;
+            await_ready(&run.cluster, &tiller.workload, self.timeout).await?;
         }
         Ok(())
     }
@@ -75,4 +63,20 @@ impl Step for Start {
             }
         })
     }
+}
+
+pub fn describe_start(workload: &TillerWorkload, template: &Value) -> String {
+    let storage = storage_of(template).map_or("its own".into(), |storage| storage.to_string());
+    let (tiller, account) = (workload.describe(), service_account(template));
+    format!("start {tiller} with account {account} and {storage} storage, and wait until it is ready")
+}
+
+pub async fn await_ready(cluster: &Cluster, workload: &TillerWorkload, timeout: Duration) -> Result<()> {
+    let (name, namespace) = (workload.describe(), workload.namespace());
+    let what = format!("{name} to be ready; see why with kubectl -n {namespace} get pods,events");
+    wait_for(&what, timeout, async || {
+        let object = read(cluster, workload).await?;
+        Ok(is_observed(&object) && count(&object["status"]["readyReplicas"]) >= count(&object["spec"]["replicas"]))
+    })
+    .await
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::{REPLICAS_ANNOTATION, TemplateChange, UNDO_ANNOTATION, count, is_observed};
+use super::{REPLICAS_ANNOTATION, TemplateChange, UNDO_ANNOTATION, count, is_observed, read};
 use crate::cluster::inventory::has_ended;
 use crate::cluster::{Cluster, Right, annotation, kinds, wait_for};
 use crate::json::{field_mut, items, text};
@@ -16,7 +16,7 @@ use crate::text::explain;
 #[derive(Clone)]
 pub struct Stop {
     pub tillers: Vec<TemplateChange>,
-    /// Of their release records.
+    /// The namespace that holds their release records.
     pub store: String,
     pub timeout: Duration,
     /// Whether they are started again afterwards, so that their new pods must be known to be admitted.
@@ -40,7 +40,7 @@ impl Stop {
     async fn resume(&self, run: &Run<'_>) -> Result<bool> {
         let mut was_stopped = false;
         for unchanged in self.tillers.iter().map(|tiller| TemplateChange::none(&tiller.workload)) {
-            if !annotation(&unchanged.read(&run.cluster).await?, REPLICAS_ANNOTATION).is_empty() {
+            if !annotation(&read(&run.cluster, &unchanged.workload).await?, REPLICAS_ANNOTATION).is_empty() {
                 unchanged.try_out(&run.cluster).await?;
                 run.console.note(&format!("Starting {} as it was", unchanged.workload.describe()));
                 unchanged.update(&run.cluster, |object| Ok(unchanged.started(object))).await?;
@@ -78,7 +78,7 @@ impl Step for Stop {
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
         for tiller in &self.tillers {
-            let (seen, now) = (&tiller.workload.object, tiller.read(cluster).await?);
+            let (seen, now) = (&tiller.workload.object, read(cluster, &tiller.workload).await?);
             let is_marked_alike = |key: &str| annotation(seen, key) == annotation(&now, key);
             if seen["spec"] != now["spec"] || ![REPLICAS_ANNOTATION, UNDO_ANNOTATION].into_iter().all(is_marked_alike) {
                 bail!(Stale(tiller.workload.describe()));
@@ -128,7 +128,7 @@ impl Step for Stop {
 impl TemplateChange {
     /// A pod that is terminating can still write, so it counts as running.
     async fn is_stopped(&self, cluster: &Cluster) -> Result<bool> {
-        let object = self.read(cluster).await?;
+        let object = read(cluster, &self.workload).await?;
         let selector = self.workload.selector().context("the workload has no selector")?;
         let mut pods = cluster.list(kinds::POD.all_in(self.workload.namespace()).labelled(&selector)).await?;
         // Others may share the labels. A Deployment's ReplicaSets are named after it.

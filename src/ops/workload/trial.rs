@@ -3,20 +3,23 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{SETTLE, TemplateChange};
+use super::{SETTLE, TemplateChange, read};
+use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, kinds, refusal_code, unless_untestable, wait_for};
 use crate::json::{items, list_mut};
 use crate::tiller::service_account;
 
 impl TemplateChange {
-    /// Just before Tiller is stopped, when all that its pod needs has been made.
+    /// Tries the new pod just before Tiller is stopped, when all that it needs has been made.
     pub(super) async fn try_out(&self, cluster: &Cluster) -> Result<()> {
-        await_admission(async || self.admission(cluster, &self.trial_pod()).await).await.with_context(|| self.refused())
+        await_admission(async || self.admission(cluster, &trial_pod(&self.workload, &self.template)).await)
+            .await
+            .with_context(|| self.refused())
     }
 
-    /// Before the plan has made the account and set the mode, so what depends on those can't be known.
+    /// Tries the new pod before the plan has made the account and set the mode, and excuses what depends on those.
     pub(super) async fn try_out_early(&self, cluster: &Cluster) -> Result<()> {
-        let (mut pod, namespace) = (self.trial_pod(), self.workload.namespace());
+        let (mut pod, namespace) = (trial_pod(&self.workload, &self.template), self.workload.namespace());
         if cluster.get(kinds::SERVICE_ACCOUNT, namespace, service_account(&pod)).await?.is_none() {
             for field in ["serviceAccountName", "serviceAccount"] {
                 pod["spec"][field] = json!(service_account(self.workload.template()));
@@ -29,7 +32,9 @@ impl TemplateChange {
     }
 
     async fn admission(&self, cluster: &Cluster, pod: &Value) -> Result<()> {
-        unless_untestable(cluster.try_out(self.workload.kind, &self.started(self.read(cluster).await?)).await)?;
+        unless_untestable(
+            cluster.try_out(self.workload.kind, &self.started(read(cluster, &self.workload).await?)).await,
+        )?;
         match unless_untestable(cluster.try_out(kinds::POD, pod).await) {
             // The running pod's share of a quota is freed before the new one needs it.
             Err(error) if error.to_string().contains("exceeded quota") => Ok(()),
@@ -37,22 +42,22 @@ impl TemplateChange {
         }
     }
 
-    fn trial_pod(&self) -> Value {
-        let mut pod = kinds::POD.object(self.workload.namespace(), "", json!({"spec": self.template["spec"]}));
-        pod["metadata"]["generateName"] = json!("tillerguard-trial-");
-        for map in ["labels", "annotations"] {
-            pod["metadata"][map] = self.template["metadata"][map].clone();
-        }
-        // A StatefulSet's pods get these from their controller.
-        for claim in items(&self.workload.object["spec"]["volumeClaimTemplates"]) {
-            list_mut(&mut pod, &["spec", "volumes"]).push(json!({"name": claim["metadata"]["name"], "emptyDir": {}}));
-        }
-        pod
-    }
-
     fn refused(&self) -> String {
         format!("the new pod of {} would be refused", self.workload.describe())
     }
+}
+
+/// A pod as the workload's controller would make it from `template`.
+pub fn trial_pod(workload: &TillerWorkload, template: &Value) -> Value {
+    let mut pod = kinds::POD.object(workload.namespace(), "", json!({"spec": template["spec"]}));
+    pod["metadata"]["generateName"] = json!("tillerguard-trial-");
+    for map in ["labels", "annotations"] {
+        pod["metadata"][map] = template["metadata"][map].clone();
+    }
+    for claim in items(&workload.object["spec"]["volumeClaimTemplates"]) {
+        list_mut(&mut pod, &["spec", "volumes"]).push(json!({"name": claim["metadata"]["name"], "emptyDir": {}}));
+    }
+    pod
 }
 
 /// Repeats a dry run until it passes. Fails with the last refusal.

@@ -6,13 +6,13 @@ use serde_json::Value;
 use super::Retirement;
 use super::records::RemoveRecords;
 use super::snapshot::{RetireSnapshot, Whereabouts};
-use super::steps::{RemoveWorkload, RevokeAll, ShutDown};
+use super::steps::{RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, labels_of, storage_of};
 use crate::cluster::objects::selects;
 use crate::cluster::{kinds, label, name_of};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, RETIRED_LABEL};
-use crate::ops::workload::{Stop, TemplateChange};
+use crate::ops::workload::{DeleteWorkload, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::{Mode, NamespaceSettings};
@@ -79,7 +79,8 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     plan.extend(ours.into_iter().map(|(kind, object)| Delete { kind, object }));
     let live = certificates.filter(|(_, serials)| !serials.is_empty());
     plan.extend(live.map(|(ledger, serials)| RevokeAll { ledger, namespace: namespace.clone(), count: serials.len() }));
-    plan.extend(tillers.into_iter().map(|tiller| RemoveWorkload(tiller.workload)));
+    let advice = "Tiller has been deleted; run this again to finish";
+    plan.extend(tillers.into_iter().map(|tiller| DeleteWorkload { workload: tiller.workload, advice }));
     Ok(plan)
 }
 

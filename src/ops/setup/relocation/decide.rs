@@ -5,20 +5,20 @@ use anyhow::{Result, bail, ensure};
 use super::referenced::ReferencedObjects;
 use super::shape::ARRIVING_ANNOTATION;
 use super::transfer::TransferRecords;
-use super::workloads::{Arrive, Depart, Launch};
+use super::workloads::{CreateWorkload, StartMovedWorkload, UNDER_WAY};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{annotation, kinds};
 use crate::json::items;
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::{Move, Prune};
 use crate::ops::setup::snapshot::Snapshot;
-use crate::ops::workload::{Start, Stop, TemplateChange};
+use crate::ops::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::{Header, Medium};
 use crate::store::{StorageInUse, quota};
 
-pub struct Journey {
+pub struct Relocation {
     /// `None` once it has been deleted.
     pub source: Option<TillerWorkload>,
     /// `None` until it has been made.
@@ -27,7 +27,7 @@ pub struct Journey {
     pub arriving: Option<TillerWorkload>,
 }
 
-impl Journey {
+impl Relocation {
     pub fn of(from: &Snapshot, to: &Snapshot) -> Result<Self> {
         let (source, target) = (only_tiller(from)?, only_tiller(to)?);
         match (&source, &target) {
@@ -77,7 +77,7 @@ impl Journey {
         let is_made = target.is_some();
         let Some(tiller) = target.or(arriving) else { return Ok(()) };
         if let Some(source) = source {
-            plan.push(Arrive { tiller: tiller.clone(), is_made });
+            plan.push(CreateWorkload { tiller: tiller.clone(), is_made });
             let has_twins = |medium: &Medium| from.stock.records().any(|one| one.medium == *medium && one.is_moved());
             let twins = Medium::BOTH.into_iter().find(has_twins);
             let prune = twins.and_then(|twins| Prune::decide(&from.stock, twins, &mut plan.warnings));
@@ -93,12 +93,12 @@ impl Journey {
             plan.extend(
                 referenced.services.iter().map(|service| Delete { kind: kinds::SERVICE, object: service.clone() }),
             );
-            plan.push(Depart(source));
+            plan.push(DeleteWorkload { workload: source, advice: UNDER_WAY });
         }
         plan.extend(close);
         if is_waiting {
             plan.push(TransferRecords { from: from.namespace.clone(), to: to.namespace.clone(), medium, count });
-            plan.push(Launch { tiller, timeout: options.timeout });
+            plan.push(StartMovedWorkload { tiller, timeout: options.timeout });
         } else {
             // A move that is called off may have left it stopped.
             let stopped = Some(TemplateChange::none(&tiller)).filter(TemplateChange::needs_restart);

@@ -11,7 +11,7 @@ mod workloads;
 
 use anyhow::{Result, bail, ensure};
 
-use self::decide::Journey;
+use self::decide::Relocation;
 use self::referenced::ReferencedObjects;
 use super::access::ExistingAccess;
 use super::forward::{self, Coverage};
@@ -24,7 +24,7 @@ use crate::cluster::{Cluster, annotation, label};
 use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label};
 use crate::ops::workload::UNDO_ANNOTATION;
 use crate::plan::Plan;
-use crate::plan::objects::{Delete, LabelNamespace};
+use crate::plan::objects::Delete;
 use crate::policy::Mode;
 use crate::release::record::Medium;
 use crate::tiller::service_account;
@@ -58,7 +58,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
         "--from must name the namespace that Tiller runs in now, and -n the one that it moves to"
     );
     let (old, mut new) = (Snapshot::read(cluster, from).await?, Snapshot::read(cluster, &options.namespace).await?);
-    let mut journey = Journey::of(&old, &new)?;
+    let mut relocation = Relocation::of(&old, &new)?;
     ensure!(
         new.object.as_ref().is_none_or(|namespace| label(namespace, RETIRED_LABEL) != "true"),
         "{0} is retired. To take back a Tiller that left it, run tillerguard setup -n {from} --undo. To open it for \
@@ -66,10 +66,10 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
         new.namespace
     );
     ensure!(
-        journey.source.is_some() || origin(&new) == Some(from),
+        relocation.source.is_some() || origin(&new) == Some(from),
         "there is no Tiller in {from}. For records with no Tiller, use tillerguard releases export and import"
     );
-    if let Some(origin) = origin(&new).filter(|origin| journey.target.is_some() && *origin != from) {
+    if let Some(origin) = origin(&new).filter(|origin| relocation.target.is_some() && *origin != from) {
         bail!(
             "the Tiller in {} came from {origin}. Finish or undo that move, or choose another namespace",
             new.namespace
@@ -77,7 +77,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     }
     let referenced = ReferencedObjects::read(cluster, &old, &new).await?;
     // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
-    let mut arriving = journey.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &referenced));
+    let mut arriving = relocation.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &referenced));
     new.release_needs = ReleaseNeeds::read(cluster, &[from, &new.namespace]).await?;
     if let Some(arriving) = arriving.as_ref().filter(|_| new.tillers.is_empty()) {
         new.tillers.push(arriving.clone());
@@ -93,16 +93,15 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
         arriving.object["spec"]["template"] = change.template;
         shape::annotate(&mut arriving.object, UNDO_ANNOTATION, change.undo);
     }
-    journey.arriving = arriving;
-    let set = |on: &Snapshot, key, value: &str| LabelNamespace::decide(&on.namespace, on.object.as_ref(), key, value);
+    relocation.arriving = arriving;
     let listens = old.object.as_ref().map(|old| label(old, LISTEN_LABEL)).filter(|value| !value.is_empty());
-    plan.extend(listens.and_then(|value| set(&new, LISTEN_LABEL, value)));
-    plan.extend(set(&new, MODE_LABEL, Mode::Repair.into()));
-    plan.extend(set(&new, MOVED_FROM_LABEL, from));
+    plan.extend(listens.and_then(|value| new.set_label(LISTEN_LABEL, value)));
+    plan.extend(new.set_label(MODE_LABEL, Mode::Repair.into()));
+    plan.extend(new.set_label(MOVED_FROM_LABEL, from));
     // In warn mode, as during a rollout, the label would stop nothing.
-    let enforce = set(&old, MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
-    let retire = set(&old, RETIRED_LABEL, "true").into_iter().chain(enforce);
-    journey.add_to(&mut plan, options, [&old, &new], &referenced, Medium::Secret, retire)?;
+    let enforce = old.set_label(MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
+    let retire = old.set_label(RETIRED_LABEL, "true").into_iter().chain(enforce);
+    relocation.add_to(&mut plan, options, [&old, &new], &referenced, Medium::Secret, retire)?;
     Ok((plan, granted.coverage))
 }
 
@@ -114,7 +113,7 @@ pub async fn back(cluster: &Cluster, options: &Options, new: &Snapshot, to: &str
          {} {MOVED_FROM_LABEL}-",
         new.namespace
     );
-    let mut journey = Journey::of(new, &old)?;
+    let mut relocation = Relocation::of(new, &old)?;
     let referenced = ReferencedObjects::read(cluster, new, &old).await?;
     let as_it_was = |source: &TillerWorkload| {
         let mut reverted = source.clone();
@@ -122,23 +121,29 @@ pub async fn back(cluster: &Cluster, options: &Options, new: &Snapshot, to: &str
         shape::annotate(&mut reverted.object, UNDO_ANNOTATION, None);
         anyhow::Ok(shape::workload_in(to, &reverted, &referenced))
     };
-    journey.arriving = journey.source.as_ref().map(as_it_was).transpose()?;
+    relocation.arriving = relocation.source.as_ref().map(as_it_was).transpose()?;
 
     let mut plan = Plan::listed(&new.namespace);
     plan.warnings = made.warnings;
     let is_repaired = old.is_in(Mode::Repair);
-    let tiller = journey.target.as_ref().or(journey.arriving.as_ref()).map(TillerWorkload::template);
+    let tiller = relocation.target.as_ref().or(relocation.arriving.as_ref()).map(TillerWorkload::template);
     let medium = tiller.and_then(storage_of).and_then(Medium::of).filter(|_| !is_repaired).unwrap_or(Medium::Secret);
-    let was_mended = journey.source.iter().any(|source| !annotation(&source.object, UNDO_ANNOTATION).is_empty());
-    let set = |on: &Snapshot, key, value: &str| LabelNamespace::decide(&on.namespace, on.object.as_ref(), key, value);
+    let was_mended = relocation.source.iter().any(|source| !annotation(&source.object, UNDO_ANNOTATION).is_empty());
     if was_mended && !is_repaired && !old.is_in(Mode::Off) {
-        plan.extend(set(&old, MODE_LABEL, Mode::Warn.into()));
+        plan.extend(old.set_label(MODE_LABEL, Mode::Warn.into()));
         let account = tiller.map(service_account).unwrap_or_default();
         plan.warnings.push(format!("Tiller will run as {to}/{account} again: if you have unbound that, bind it again"));
     }
-    plan.extend(workloads::Unlabel::decide(&old, RETIRED_LABEL));
-    journey.add_to(&mut plan, options, [new, &old], &referenced, medium, set(new, MODE_LABEL, Mode::Enforce.into()))?;
+    plan.extend(old.set_label(RETIRED_LABEL, ""));
+    relocation.add_to(
+        &mut plan,
+        options,
+        [new, &old],
+        &referenced,
+        medium,
+        new.set_label(MODE_LABEL, Mode::Enforce.into()),
+    )?;
     plan.extend(made.objects.into_iter().map(|(kind, object)| Delete { kind, object }));
-    plan.extend(workloads::Unlabel::decide(new, MOVED_FROM_LABEL));
+    plan.extend(new.set_label(MOVED_FROM_LABEL, ""));
     Ok(plan)
 }
