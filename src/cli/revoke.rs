@@ -6,7 +6,7 @@ use super::connection::Scope;
 use super::options::{ConsentOptions, RestartWait, help};
 use super::terminal::Terminal;
 use crate::cluster::Cluster;
-use crate::ops::access::restart::Patience;
+use crate::ops::access::await_revocation::Patience;
 use crate::ops::access::revoke::{RevokeOrder, Whom};
 
 /// Shut people or single certificates out of a Tiller, which restarts once. Everyone else's files keep working

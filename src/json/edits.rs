@@ -51,7 +51,7 @@ impl Edits {
         self.add(field.pointer, rest.iter().rfold(value, |inner, key| Value::from_iter([(*key, inner)])));
     }
 
-    /// Makes the list if there is none.
+    /// Inserts `values` into a list, which is made if there is none.
     pub fn insert(&mut self, list: Place<'_>, index: usize, values: impl Iterator<Item = Value>) {
         if !list.node.is_list() {
             return self.add(list.pointer, values.collect());

@@ -11,25 +11,26 @@ use serde_json::value::RawValue;
 
 use super::Node;
 
-pub enum Keep {
+/// Which parts of a JSON or YAML value to build.
+pub enum FieldMask {
     All,
-    /// Its form is still checked, so that the `{{ .Values.x }}` of an unrendered chart is a fault wherever it stands.
+    /// Keeps nothing but still checks the syntax, so that an unrendered `{{ .Values.x }}` is a fault anywhere.
     Nothing,
-    /// Of a mapping, or of each mapping in a list.
-    Only(&'static [(&'static str, &'static Keep)]),
+    /// Keeps these fields of a mapping, or of each mapping in a list.
+    Only(&'static [(&'static str, &'static FieldMask)]),
     /// Of a list: an item for which the test is true is left as null, so that a long list needs little memory.
-    Unless(fn(&Node<'_>) -> bool, &'static Keep),
+    Unless(fn(&Node<'_>) -> bool, &'static FieldMask),
 }
 
-impl Keep {
+impl FieldMask {
     pub fn field(&self, name: &str) -> &'static Self {
         match self {
             Self::All => &Self::All,
             Self::Nothing => &Self::Nothing,
             Self::Only(wanted) => {
-                wanted.iter().find(|(known, _)| *known == name).map_or(&Self::Nothing, |(_, keep)| keep)
+                wanted.iter().find(|(known, _)| *known == name).map_or(&Self::Nothing, |(_, mask)| mask)
             }
-            Self::Unless(_, keep) => keep.field(name),
+            Self::Unless(_, mask) => mask.field(name),
         }
     }
 
@@ -44,13 +45,13 @@ impl Keep {
 }
 
 /// Fails when what is kept has more than `limit` values.
-pub fn parse<'de, D: Deserializer<'de>>(source: D, keep: &Keep, limit: usize) -> Result<Node<'de>, D::Error> {
-    Seed { keep, limit, count: &Cell::new(0) }.deserialize(source)
+pub fn parse<'de, D: Deserializer<'de>>(source: D, mask: &FieldMask, limit: usize) -> Result<Node<'de>, D::Error> {
+    Seed { mask, limit, count: &Cell::new(0) }.deserialize(source)
 }
 
-pub fn parse_json<'a>(json: &'a str, keep: &Keep, limit: usize) -> serde_json::Result<Node<'a>> {
+pub fn parse_json<'a>(json: &'a str, mask: &FieldMask, limit: usize) -> serde_json::Result<Node<'a>> {
     let mut source = serde_json::Deserializer::from_str(json);
-    let node = parse(&mut source, keep, limit)?;
+    let node = parse(&mut source, mask, limit)?;
     source.end().map(|()| node)
 }
 
@@ -84,7 +85,7 @@ impl<'de> Visitor<'de> for Field<'_> {
 
 #[derive(Clone, Copy)]
 struct Seed<'a> {
-    keep: &'a Keep,
+    mask: &'a FieldMask,
     limit: usize,
     count: &'a Cell<usize>,
 }
@@ -93,7 +94,7 @@ impl<'de> DeserializeSeed<'de> for Seed<'_> {
     type Value = Node<'de>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node<'de>, D::Error> {
-        if matches!(self.keep, Keep::Nothing) {
+        if matches!(self.mask, FieldMask::Nothing) {
             return deserializer.deserialize_ignored_any(self);
         }
         if self.count.replace(self.count.get() + 1) == self.limit {
@@ -135,7 +136,7 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(item) = items.next_element_seed(self)? {
-            kept.extend(self.keep.item(item));
+            kept.extend(self.mask.item(item));
         }
         Ok(Node::List(kept))
     }
@@ -143,9 +144,9 @@ impl<'de> Visitor<'de> for Seed<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Node<'de>, A::Error> {
         let mut kept = Vec::new();
         while let Some(Key(name)) = fields.next_key()? {
-            let keep = self.keep.field(&name);
-            let value = fields.next_value_seed(Self { keep, ..self })?;
-            if !matches!(keep, Keep::Nothing) {
+            let mask = self.mask.field(&name);
+            let value = fields.next_value_seed(Self { mask, ..self })?;
+            if !matches!(mask, FieldMask::Nothing) {
                 kept.push((name, value));
             }
         }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
-use super::lean::{self, Keep};
+use super::lean::{self, FieldMask};
 use super::{Edits, Node, Place, field_mut, list_mut};
 use crate::testing::seeded;
 
@@ -50,12 +50,12 @@ proptest! {
     #[test]
     fn a_node_reads_as_a_value_does(text in any_text(), path in any_path(), index in 0_usize..3) {
         let value: Value = serde_json::from_str(&text).unwrap();
-        let node = lean::parse_json(&text, &Keep::All, usize::MAX).unwrap();
+        let node = lean::parse_json(&text, &FieldMask::All, usize::MAX).unwrap();
         prop_assert_eq!([&Value::from(&node), &Value::from(&Node::from(&value))], [&value; 2]);
         let (node_part, value_part) = path.iter().fold((&node, &value), |(node, value), key| (&node[*key], &value[key]));
         prop_assert_eq!([&Value::from(node_part), &Value::from(&node[index])], [value_part, &value[index]]);
 
-        let pruned = lean::parse_json(&text, &Keep::Only(&[("a", &Keep::All)]), usize::MAX).unwrap();
+        let pruned = lean::parse_json(&text, &FieldMask::Only(&[("a", &FieldMask::All)]), usize::MAX).unwrap();
         prop_assert_eq!(Value::from(&pruned), without_other_keys(&value, "a"));
         let found = lean::find(&text, "/a/b").map(|part| serde_json::from_str::<Value>(part).unwrap());
         prop_assert_eq!(&found.unwrap_or_default(), &value["a"]["b"]);
@@ -66,7 +66,7 @@ proptest! {
         let mut text: Vec<char> = text.chars().collect();
         text.remove(at.index(text.len()));
         let text = String::from_iter(text);
-        let ours = lean::parse_json(&text, &Keep::All, usize::MAX).ok().map(|node| Value::from(&node));
+        let ours = lean::parse_json(&text, &FieldMask::All, usize::MAX).ok().map(|node| Value::from(&node));
         prop_assert_eq!(ours, serde_json::from_str::<Value>(&text).ok());
     }
 

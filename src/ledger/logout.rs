@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 
+use super::client::{LedgerClient, is_conflict};
 use super::namespace::NamespaceId;
 use super::record::{Origin, Record};
-use super::store::{Store, is_conflict};
 use crate::pki::{Certificate, fingerprint};
 use crate::server::Refusal;
 
@@ -36,8 +36,8 @@ impl Record {
         self.serial == other.as_logouts().serial && other.not_after <= self.not_after
     }
 
-    /// For one that stands in Tiller's `ca.crt` by itself. The fingerprint lets it stay there until the next rewrite,
-    /// so that Tiller need not restart.
+    /// Logs out a certificate that stands in Tiller's `ca.crt` by itself. The fingerprint lets it stay there until the
+    /// next rewrite, so that Tiller need not restart.
     pub fn logged_out_in_place(self) -> Self {
         let fingerprint = Certificate::from_pem(&self.certificate).ok().as_ref().map(Certificate::fingerprint);
         Self { certificate: String::new(), fingerprint, ..self }
@@ -67,7 +67,7 @@ pub fn revived(records: &[Record]) -> Vec<Record> {
     live.filter_map(with_revocation).collect()
 }
 
-impl Store {
+impl LedgerClient {
     /// Returns whether a place was freed. Each write is conditional, so a revocation that crosses it is never lost.
     pub async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
         loop {

@@ -1,10 +1,10 @@
-//! The stored CAs and certificate records: their formats, their store, and the trust that follows from them.
+//! The stored CAs and certificate records: their formats, reading and writing them, and the trust that follows.
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
+pub mod client;
 pub mod logout;
 pub mod namespace;
+pub mod pending_restart;
 pub mod record;
 pub mod resource;
-pub mod restart;
-pub mod store;
 pub mod trust;

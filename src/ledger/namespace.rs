@@ -17,7 +17,7 @@ pub struct NamespaceId {
 }
 
 impl NamespaceId {
-    /// `None` when the namespace is gone or going.
+    /// Looks a namespace up by its name. `None` when it is gone or being deleted.
     pub async fn find(client: &Client, name: &str) -> Result<Option<Self>> {
         let found = Api::<Namespace>::all(client.clone()).get_metadata_opt(name).await;
         let found = found.with_context(|| format!("could not read Namespace {name}"))?;
@@ -30,7 +30,7 @@ impl NamespaceId {
         [(NAMESPACE_LABEL, &self.name), (UID_LABEL, &self.uid)]
     }
 
-    /// Selects what is stored for it.
+    /// The label selector for this namespace's CAs and records.
     pub fn selector(&self) -> String {
         format!("{UID_LABEL}={}", self.uid)
     }

@@ -19,11 +19,11 @@ pub const REVOKED_LABEL: &str = "tillerguard.dev/revoked";
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub format: u32,
-    /// Of the `ClientCertificate`: the requester's choice, or else the serial.
+    /// The name of the `ClientCertificate`: the requester's choice, or else the serial.
     pub name: String,
     pub namespace: NamespaceId,
     pub username: String,
-    /// At the time of the request. They tell `revoke` whether the person can simply ask again.
+    /// The user's groups at the time of the request. They tell `revoke` whether the person can simply ask again.
     pub groups: Vec<String>,
     pub serial: String,
     /// The id of the key that signed it.
@@ -31,9 +31,9 @@ pub struct Record {
     pub issued: Timestamp,
     pub not_after: Timestamp,
     pub door: Origin,
-    /// In PEM. Empty once it is logged out.
+    /// The certificate in PEM, or empty once it is logged out.
     pub certificate: String,
-    /// Of a logged-out certificate that Tiller's `ca.crt` may still hold.
+    /// The fingerprint of a logged-out certificate that Tiller's `ca.crt` may still hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
     pub revoked: Option<Revocation>,
@@ -92,7 +92,7 @@ impl Record {
         (self.revoked.is_none() && other.revoked.is_some()) || self.not_after < other.not_after
     }
 
-    /// Takes that news. The order in which two records meet makes no difference to whom Tiller trusts.
+    /// Takes over the revocation or later end of `other`. The order in which two records meet makes no difference.
     pub fn absorb(&mut self, other: &Self) {
         self.revoked = self.revoked.take().or_else(|| other.revoked.clone());
         if self.not_after < other.not_after {
@@ -100,7 +100,7 @@ impl Record {
         }
     }
 
-    /// To be written only if `stored` is still as it was read.
+    /// This record as a ConfigMap that replaces `stored`, if that is still as it was read.
     pub fn in_place_of(&self, stored: ConfigMap) -> Result<ConfigMap> {
         let mut next = self.to_config_map()?;
         (next.metadata.uid, next.metadata.resource_version) = (stored.metadata.uid, stored.metadata.resource_version);
@@ -147,7 +147,7 @@ pub fn clients(records: &[Record], now: Timestamp) -> Clients {
     clients
 }
 
-/// As Kubernetes writes its times.
+/// Rounds a time down to the second, as Kubernetes writes its times.
 pub fn whole_second(time: Timestamp) -> Timestamp {
     time.round(jiff::TimestampRound::new().smallest(Unit::Second).mode(jiff::RoundMode::Floor)).unwrap_or(time)
 }

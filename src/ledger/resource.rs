@@ -69,13 +69,13 @@ pub struct CertificateStatus {
     /// In a dry run: until Tiller has restarted, it may refuse a new certificate.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restart_pending: bool,
-    /// Why the signer can't restart it.
+    /// Why the signer can't restart Tiller.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_blocked: Option<String>,
 }
 
 impl CertificateStatus {
-    /// Of one that was listed.
+    /// Whether a certificate in a list from the signer has been logged out.
     pub fn is_logged_out(&self) -> bool {
         self.door != Origin::Import && self.certificate.is_none()
     }

@@ -33,7 +33,7 @@ pub enum Usage<'a> {
     Client,
 }
 
-/// Positive, and always 32 digits long.
+/// A certificate's serial number: positive, and always 32 hexadecimal digits long.
 #[derive(Clone, Copy)]
 pub struct Serial([u8; 16]);
 
@@ -43,7 +43,7 @@ pub struct Terms<'a> {
     pub name: &'a str,
     pub serial: Serial,
     pub now: Timestamp,
-    /// Cut to the CA's own end.
+    /// The end that is asked for. The certificate ends sooner if its CA does.
     pub not_after: Timestamp,
 }
 
@@ -84,7 +84,7 @@ impl Authority {
         })
     }
 
-    /// Takes nothing from the request but its key.
+    /// Issues a certificate, and takes nothing from the request but its key.
     pub fn sign_request(&self, request: &VerifiedRequest, terms: Terms<'_>, profile: &Profile) -> Result<Certificate> {
         self.issue(request.public_key(), terms, Usage::Client, profile)
     }

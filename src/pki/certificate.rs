@@ -48,7 +48,7 @@ impl Certificate {
         pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF))
     }
 
-    /// In lower-case hexadecimal.
+    /// The serial number, in lower-case hexadecimal.
     pub fn serial(&self) -> String {
         hex::encode(self.parsed().raw_serial())
     }
@@ -57,12 +57,12 @@ impl Certificate {
         self.parsed().subject().iter_common_name().last()?.as_str().ok().map(str::to_owned)
     }
 
-    /// In DER.
+    /// The subject's name, in DER.
     pub fn subject(&self) -> Vec<u8> {
         self.parsed().subject().as_raw().to_vec()
     }
 
-    /// In DER.
+    /// The issuer's name, in DER.
     pub fn issuer(&self) -> Vec<u8> {
         self.parsed().issuer().as_raw().to_vec()
     }
@@ -76,7 +76,7 @@ impl Certificate {
         hex::encode(super::fingerprint(&self.parsed().public_key().subject_public_key.data))
     }
 
-    /// Names this very certificate.
+    /// A hash that tells this certificate from every other, also from one for the same key.
     pub fn fingerprint(&self) -> String {
         hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &self.der))
     }

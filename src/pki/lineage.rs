@@ -16,7 +16,7 @@ use super::{Authority, Certificate, Profile, bundle};
 pub const INDEX_FILE: &str = "generations.json";
 const FORMAT: u32 = 1;
 
-/// Never empty, and one of its generations serves.
+/// A namespace's CAs. It is never empty, and one of them signs Tiller's certificate.
 #[derive(Clone)]
 pub struct Lineage {
     generations: Vec<Generation>,

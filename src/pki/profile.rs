@@ -107,7 +107,7 @@ impl Profile {
     }
 }
 
-/// Those that every Helm 2 can use.
+/// The key algorithms that every Helm 2 can use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum KeyAlgorithm {
     #[default]

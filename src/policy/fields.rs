@@ -1,17 +1,17 @@
 //! The fields that the rules read, and that name an object. The webhook and `check` build no others.
 
-use crate::json::lean::Keep;
+use crate::json::lean::FieldMask;
 use crate::names::{HARDENED_LABEL, MIRROR_ANNOTATION};
 
-/// A Pod, a workload or a template.
-pub static OBJECT: Keep = Keep::Only(&[("metadata", METADATA), ("spec", &SPEC)]);
+/// The fields that the rules read of a Pod, a workload or a template.
+pub static OBJECT: FieldMask = FieldMask::Only(&[("metadata", METADATA), ("spec", &SPEC)]);
 
-/// Of a pod, or of a workload around one.
-pub static SPEC: Keep = Keep::Only(&[
+/// The fields that the rules read in the spec of a pod, or of a workload around one.
+pub static SPEC: FieldMask = FieldMask::Only(&[
     ("containers", CONTAINER),
     ("initContainers", CONTAINER),
     ("ephemeralContainers", CONTAINER),
-    ("volumes", &Keep::Only(&[("name", ALL), ("secret", ALL)])),
+    ("volumes", &FieldMask::Only(&[("name", ALL), ("secret", ALL)])),
     ("serviceAccount", ALL),
     ("serviceAccountName", ALL),
     ("automountServiceAccountToken", ALL),
@@ -20,28 +20,28 @@ pub static SPEC: Keep = Keep::Only(&[
     ("jobTemplate", &OBJECT),
 ]);
 
-pub const METADATA: &Keep = &Keep::Only(&[
+pub const METADATA: &FieldMask = &FieldMask::Only(&[
     ("name", ALL),
     ("generateName", ALL),
     ("namespace", ALL),
-    ("labels", &Keep::Only(&[("app", ALL), ("name", ALL), (HARDENED_LABEL, ALL)])),
-    ("annotations", &Keep::Only(&[(MIRROR_ANNOTATION, ALL)])),
-    ("ownerReferences", &Keep::Only(&[("kind", ALL)])),
+    ("labels", &FieldMask::Only(&[("app", ALL), ("name", ALL), (HARDENED_LABEL, ALL)])),
+    ("annotations", &FieldMask::Only(&[(MIRROR_ANNOTATION, ALL)])),
+    ("ownerReferences", &FieldMask::Only(&[("kind", ALL)])),
 ]);
 
-const CONTAINER: &Keep = &Keep::Only(&[
+const CONTAINER: &FieldMask = &FieldMask::Only(&[
     ("name", ALL),
     ("image", ALL),
     ("command", ALL),
     ("args", ALL),
     ("env", ALL),
     ("envFrom", ALL),
-    ("ports", &Keep::Only(&[("name", ALL), ("containerPort", ALL)])),
+    ("ports", &FieldMask::Only(&[("name", ALL), ("containerPort", ALL)])),
     ("volumeMounts", ALL),
     ("livenessProbe", PROBE),
     ("readinessProbe", PROBE),
     ("startupProbe", PROBE),
 ]);
 
-const PROBE: &Keep = &Keep::Only(&[("tcpSocket", ALL), ("grpc", ALL)]);
-const ALL: &Keep = &Keep::All;
+const PROBE: &FieldMask = &FieldMask::Only(&[("tcpSocket", ALL), ("grpc", ALL)]);
+const ALL: &FieldMask = &FieldMask::All;

@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 64 * 1024;
 pub struct RelayedProbes {
     sidecar: Slot,
     variable: usize,
-    /// By the path at which the agent answers.
+    /// The probes that Istio's agent relays, by the path at which it answers each.
     probes: Value,
     is_changed: bool,
 }

@@ -24,7 +24,7 @@ use crate::tiller::{self, Malformed};
 /// What the rules know beyond the pod.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    /// Empty for a manifest that names none.
+    /// The pod's namespace, which is empty for a manifest that names none.
     pub namespace: &'a str,
     pub settings: NamespaceSettings,
     pub stage: Stage,
@@ -45,7 +45,7 @@ pub enum Stage {
 #[derive(Debug)]
 pub struct Verdict {
     pub findings: Vec<Finding>,
-    /// Relative to the pod.
+    /// The patch that hardens the pod, with paths relative to the pod.
     pub patch: Patch,
 }
 

@@ -6,7 +6,7 @@ use super::istio;
 use crate::json::{Node, items, text};
 use crate::tiller::{self, Address, Settings, Tiller};
 
-/// The name of the first one.
+/// The name of the first container that dials this Tiller in plain text.
 pub fn in_plain_text<'a>(pod: &'a Node<'_>, tillers: &[Tiller], settings: &Settings) -> Option<&'a str> {
     let address = Address::parse(&settings.listen)?;
     let port = address.port?;

@@ -7,14 +7,14 @@ use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::http::StatusCode;
 use futures::StreamExt;
 
-use super::room::{Room, Share};
+use super::body_budget::{BodyBudget, Share};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Ordinary reviews are smaller than this, and never wait for large ones.
 const SMALL_BODY: usize = 64 * 1024;
-/// How long a body that is still arriving may keep others out of the room.
+/// How long a body that is still arriving may hold a share that others wait for.
 const GRACE: Duration = Duration::from_millis(500);
-static LARGE_BODIES: LazyLock<Room> = LazyLock::new(|| Room::new(32 * 1024 * 1024));
+static LARGE_BODIES: LazyLock<BodyBudget> = LazyLock::new(|| BodyBudget::new(32 * 1024 * 1024));
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
@@ -41,7 +41,7 @@ impl BodyError {
 /// A body, which counts against the memory for large bodies until it is dropped.
 pub struct Received {
     pub bytes: Vec<u8>,
-    _room: Option<Share<'static>>,
+    _share: Option<Share<'static>>,
 }
 
 pub async fn read_body(body: Body, limit: u32) -> Result<Received, BodyError> {
@@ -54,9 +54,9 @@ pub async fn read_body(body: Body, limit: u32) -> Result<Received, BodyError> {
         }
         let mut bytes = Vec::new();
         if fill(&mut bytes, &mut chunks, SMALL_BODY.min(most)).await? {
-            return Ok(Received { bytes, _room: None });
+            return Ok(Received { bytes, _share: None });
         }
-        let room = LARGE_BODIES.take(most).await;
+        let share = LARGE_BODIES.take(most).await;
         bytes.reserve_exact(most.saturating_sub(bytes.len()));
         let in_the_way = async {
             tokio::time::sleep(GRACE).await;
@@ -67,7 +67,7 @@ pub async fn read_body(body: Body, limit: u32) -> Result<Received, BodyError> {
             is_whole = fill(&mut bytes, &mut chunks, most) => is_whole?,
             () = in_the_way => return Err(BodyError::InTheWay),
         };
-        if is_whole { Ok(Received { bytes, _room: Some(room) }) } else { Err(BodyError::TooLarge(limit)) }
+        if is_whole { Ok(Received { bytes, _share: Some(share) }) } else { Err(BodyError::TooLarge(limit)) }
     };
     let result = tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or(Err(BodyError::TooSlow));
     if matches!(result, Err(BodyError::TooLarge(_) | BodyError::InTheWay)) {
@@ -104,7 +104,7 @@ mod tests {
         Body::from_stream(stream::iter([Ok::<_, Infallible>(vec![0_u8; size])]).chain(rest))
     }
 
-    // One test, since they would share the room. Its clock is simulated.
+    // One test, since they would share the budget. Its clock is simulated.
     #[tokio::test(start_paused = true)]
     async fn bodies_keep_to_their_limit_share_32_mib_and_make_way_when_stalled() {
         for limit in [100, LIMIT] {

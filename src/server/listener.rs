@@ -23,7 +23,7 @@ use super::connections::{Connections, Seat};
 use super::health::Phase;
 use super::{CertificateSlot, ClientCertificates, Health, tls};
 
-/// Room for a user with a thousand groups.
+/// The front proxy's headers for a user with a thousand groups fit into this.
 const MAX_HEADER_BYTES: usize = 128 * 1024;
 const MAX_HEADERS: usize = 2000;
 /// Longer than the API server's 90 s, so that it closes first and never sends a call into a closing connection.

@@ -38,7 +38,7 @@ pub struct Metrics {
     pub failing_namespaces: Gauge,
     pub watch_synced: Family<Labels<1>, Gauge>,
     pub watch_errors: Family<Labels<1>, Counter>,
-    /// By namespace and sort of certificate.
+    /// When certificates end, by namespace and sort of certificate.
     ends: Mutex<BTreeMap<(String, &'static str), Timestamp>>,
     refreshers: Mutex<Vec<Box<dyn Fn() + Send>>>,
 }

@@ -26,7 +26,7 @@ pub fn named(name: &str) -> Config {
 
 #[derive(Clone)]
 pub struct Mirror<V> {
-    /// `None` until the first list is whole.
+    /// The watched objects, or `None` until the first list is whole.
     state: watch::Receiver<Option<Objects<V>>>,
 }
 
@@ -80,7 +80,7 @@ impl<V: PartialEq + Send + Sync + 'static> Mirror<V> {
         Self { state }
     }
 
-    /// `None` before the first sync.
+    /// Calls `read` with the watched objects. Returns `None` before the first sync.
     pub fn read<T>(&self, read: impl FnOnce(&Objects<V>) -> T) -> Option<T> {
         self.state.borrow().as_ref().map(read)
     }

@@ -2,6 +2,7 @@
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
 mod body;
+mod body_budget;
 mod client;
 mod connections;
 mod health;
@@ -9,7 +10,6 @@ mod listener;
 mod metrics;
 mod mirror;
 mod refusal;
-mod room;
 pub mod secret;
 mod serving;
 mod tasks;

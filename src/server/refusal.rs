@@ -24,7 +24,7 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// For a request that asked for a certificate.
+    /// Counts this in the metric of refused requests for a certificate.
     pub fn count(&self, door: &'static str) {
         METRICS.refused.get_or_create(&[("door", door), ("reason", self.reason())]).inc();
     }

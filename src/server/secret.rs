@@ -14,7 +14,7 @@ pub fn files(secret: &Secret) -> Files {
     secret.data.iter().flatten().map(|(name, bytes)| (name.clone(), bytes.0.clone())).collect()
 }
 
-/// Empty when there is no such file.
+/// The value of one key of a Secret, which is empty when there is no such key.
 pub fn file<'a>(secret: &'a Secret, name: &str) -> &'a [u8] {
     secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[], |bytes| &bytes.0)
 }

@@ -31,7 +31,7 @@ impl<'a> Notice<'a> {
     }
 }
 
-/// That it was issued or, if it has been, revoked.
+/// Leaves an Event that says that a certificate was issued, or revoked if its record says so.
 pub async fn about_certificate(client: &Client, record: &Record) {
     let Record { serial, username, not_after, door, .. } = record;
     let (reason, message) = match &record.revoked {
@@ -79,7 +79,7 @@ pub async fn publish(client: &Client, notice: Notice<'_>) {
     };
     let api = Api::namespaced(client.clone(), &namespace);
     match within_timeout(async { Ok(api.create(&PostParams::default(), &event).await?) }).await {
-        Err(error) if !crate::ledger::store::is_conflict(&error) => {
+        Err(error) if !crate::ledger::client::is_conflict(&error) => {
             tracing::warn!(namespace, reason = notice.reason, %error, "could not leave an Event")
         }
         _ => {}

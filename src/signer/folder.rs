@@ -12,8 +12,8 @@ use super::front_proxy::User;
 use super::issue::{AccessQuery, Backend};
 use crate::files::write_private;
 use crate::ledger::namespace::NamespaceId;
+use crate::ledger::pending_restart::PendingRestart;
 use crate::ledger::record::Record;
-use crate::ledger::restart::PendingRestart;
 use crate::pki::{Lineage, Profile};
 
 pub struct Folder {

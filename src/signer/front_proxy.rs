@@ -37,7 +37,7 @@ pub enum FrontProxy {
 #[derive(PartialEq)]
 pub struct Trust {
     authorities: Vec<Certificate>,
-    /// Empty allows any name.
+    /// The common names that the front proxy's certificate may have. Empty allows any.
     allowed_names: Vec<String>,
     username_headers: Vec<String>,
     uid_headers: Vec<String>,
@@ -56,7 +56,7 @@ impl FrontProxy {
         }))
     }
 
-    /// With the headers that clusters use by convention.
+    /// Trusts one front proxy, with the headers that clusters use by convention.
     pub fn fixed(authority: Certificate, allowed_name: &str) -> Self {
         Self::Fixed(Arc::new(Trust {
             authorities: vec![authority],

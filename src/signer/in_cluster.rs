@@ -11,11 +11,11 @@ use kube::{Api, Client, ResourceExt};
 use super::front_proxy::User;
 use super::issue::{AccessQuery, Backend};
 use super::{SignerSettings, events};
+use crate::ledger::client::LedgerClient;
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
+use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::ledger::record::Record;
 use crate::ledger::resource::{GROUP, PLURAL};
-use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION};
-use crate::ledger::store::Store;
 use crate::ledger::trust::{self, Size};
 use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, Lineage, Profile};
@@ -23,7 +23,7 @@ use crate::server::Mirror;
 
 pub struct InCluster {
     pub client: Client,
-    pub store: Store,
+    pub ledger: LedgerClient,
     pub settings: SignerSettings,
     /// For limits, and to see when something has changed. Trust is never computed from it.
     pub summaries: Mirror<RecordSummary>,
@@ -43,12 +43,12 @@ pub struct RecordSummary {
 
 impl InCluster {
     pub fn new(client: Client, settings: SignerSettings) -> Self {
-        let store = Store(client.clone());
+        let ledger = LedgerClient(client.clone());
         let records = Config::default().labels(&format!("{KIND_LABEL}=certificate"));
-        let summaries = Mirror::spawn("records", store.config_maps(), records, |stored: &ConfigMap| {
+        let summaries = Mirror::spawn("records", ledger.config_maps(), records, |stored: &ConfigMap| {
             Record::from_config_map(stored).ok().map(RecordSummary::of)
         });
-        Self { client, store, settings, summaries }
+        Self { client, ledger, settings, summaries }
     }
 
     async fn check_room(&self, record: &Record) -> Result<()> {
@@ -118,34 +118,34 @@ impl Backend for InCluster {
     }
 
     async fn lineage(&self, namespace: &NamespaceId) -> Result<Option<Lineage>> {
-        Ok(self.store.lineage(namespace).await?.map(|stored| stored.lineage))
+        Ok(self.ledger.lineage(namespace).await?.map(|stored| stored.lineage))
     }
 
     async fn lineage_or_new(&self, namespace: &NamespaceId) -> Result<Lineage> {
-        Ok(self.store.lineage_or_new(namespace, self.profile()).await?.lineage)
+        Ok(self.ledger.lineage_or_new(namespace, self.profile()).await?.lineage)
     }
 
     async fn records(&self, namespace: Option<&NamespaceId>) -> Result<Vec<Record>> {
         match namespace {
-            Some(namespace) => self.store.records(namespace).await,
-            None => self.store.records_where("").await,
+            Some(namespace) => self.ledger.records(namespace).await,
+            None => self.ledger.records_where("").await,
         }
     }
 
     async fn add_record(&self, record: Record) -> Result<Record> {
         self.check_room(&record).await?;
-        let record = self.store.add_record(record).await?;
+        let record = self.ledger.add_record(record).await?;
         let (client, issued) = (self.client.clone(), record.clone());
         tokio::spawn(async move { events::about_certificate(&client, &issued).await });
         Ok(record)
     }
 
     async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
-        self.store.revoke(record, by).await
+        self.ledger.revoke(record, by).await
     }
 
     async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
-        self.store.log_out(namespace, serial, username).await
+        self.ledger.log_out(namespace, serial, username).await
     }
 
     async fn pending_restart(&self, namespace: &NamespaceId) -> Option<PendingRestart> {

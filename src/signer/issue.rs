@@ -9,8 +9,8 @@ use kube::api::ObjectMeta;
 
 use super::front_proxy::User;
 use crate::ledger::namespace::NamespaceId;
+use crate::ledger::pending_restart::PendingRestart;
 use crate::ledger::record::{FORMAT, Origin, Record, whole_second};
-use crate::ledger::restart::PendingRestart;
 use crate::pki::{Lineage, Profile, Serial, Terms, VerifiedRequest, bundle, later};
 use crate::server::METRICS;
 use crate::server::Refusal;

@@ -51,7 +51,7 @@ impl SignerSettings {
         self.revocation_wait.unwrap_or(Duration::from_mins(5))
     }
 
-    /// For where calls can't be counted.
+    /// How long an eviction waits when Tiller's metrics can't be read to count its calls.
     fn blind_wait(&self) -> Duration {
         self.revocation_wait.unwrap_or(SHORT_WAIT)
     }

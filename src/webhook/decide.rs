@@ -3,7 +3,7 @@
 use super::report::Report;
 use super::review::{Decision, Endpoint, Operation, Request, mentions_tiller};
 use super::subject::Subject;
-use super::{Namespaces, keep};
+use super::{Namespaces, namespace_guard};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
 use crate::text::printable;
@@ -14,7 +14,7 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
     let is_ours_to_judge = match (endpoint, request.operation) {
         (Endpoint::Mutate, operation) => operation == Operation::Create && request.kind == "Pod",
         (Endpoint::Validate, Operation::Delete) => {
-            return Some(keep::refusal(request).map(|message| denial(403, message)).unwrap_or_default());
+            return Some(namespace_guard::refusal(request).map(|message| denial(403, message)).unwrap_or_default());
         }
         (Endpoint::Validate, operation) => operation != Operation::Connect,
     };

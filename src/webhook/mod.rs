@@ -1,7 +1,7 @@
 //! The admission webhook. It decides from memory and has no side effects.
 
 mod decide;
-mod keep;
+mod namespace_guard;
 mod namespaces;
 mod report;
 mod review;
@@ -44,9 +44,9 @@ pub async fn run(
 ) -> Result<()> {
     let mutating = ApiResource::erase::<MutatingWebhookConfiguration>(&());
     let validating = ApiResource::erase::<ValidatingWebhookConfiguration>(&());
-    let targets = [(mutating, PRODUCT), (validating.clone(), PRODUCT), (validating, keep::CONFIGURATION)];
+    let targets = [(mutating, PRODUCT), (validating.clone(), PRODUCT), (validating, namespace_guard::CONFIGURATION)];
     let targets = targets.map(|(resource, name)| CaBundleTarget { resource, name }).into();
-    spawn_vital("keep-cas", keep::maintain(client.clone()));
+    spawn_vital("keep-cas", namespace_guard::maintain(client.clone()));
     let certificate =
         ServingCertificate::new(client.clone(), "tillerguard-webhook-tls", targets, listener.address, profile)?;
     let namespaces = Namespaces::watch(&client, default_mode);

@@ -59,7 +59,7 @@ impl Namespaces {
         }
     }
 
-    /// `None` before the first sync.
+    /// A namespace's settings, or `None` before the first sync.
     pub async fn settings(&self, namespace: &str) -> Option<NamespaceSettings> {
         match self {
             Self::Fixed(mode) => Some((*mode).into()),

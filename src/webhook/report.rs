@@ -4,7 +4,7 @@ use super::review::Endpoint;
 use crate::policy::{Finding, Mode};
 use crate::server::METRICS;
 
-/// Log filters may name it.
+/// Users' log filters may name this target, so it does not follow the module's name.
 const LOG_TARGET: &str = "tillerguard::webhook::decide";
 
 pub struct Report {

@@ -6,13 +6,13 @@ use json_patch::Patch;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::json::lean::{self, Keep};
+use crate::json::lean::{self, FieldMask};
 use crate::json::{Json, Node, text};
 use crate::policy::fields;
 
 /// Two bytes of JSON can make a whole `Node`, so a review within the size limit could otherwise fill our memory.
 pub const MAX_VALUES: usize = 100_000;
-/// Of the fields that a reply or a log line repeats.
+/// The size limit of each field that a reply or a log line repeats.
 const MAX_FIELD_BYTES: usize = 64 * 1024;
 /// Enough that the buffer for a Tiller's patch or reply need not grow.
 const USUAL_REPLY_BYTES: usize = 2048;
@@ -21,25 +21,25 @@ const KIND: &str = "AdmissionReview";
 
 macro_rules! review_with_object {
     ($object:expr) => {
-        Keep::Only(&[
-            ("apiVersion", &Keep::All),
-            ("kind", &Keep::All),
+        FieldMask::Only(&[
+            ("apiVersion", &FieldMask::All),
+            ("kind", &FieldMask::All),
             (
                 "request",
-                &Keep::Only(&[
-                    ("uid", &Keep::All),
-                    ("kind", &Keep::Only(&[("kind", &Keep::All)])),
-                    ("operation", &Keep::All),
-                    ("namespace", &Keep::All),
-                    ("userInfo", &Keep::Only(&[("username", &Keep::All)])),
+                &FieldMask::Only(&[
+                    ("uid", &FieldMask::All),
+                    ("kind", &FieldMask::Only(&[("kind", &FieldMask::All)])),
+                    ("operation", &FieldMask::All),
+                    ("namespace", &FieldMask::All),
+                    ("userInfo", &FieldMask::Only(&[("username", &FieldMask::All)])),
                     ("object", $object),
                 ]),
             ),
         ])
     };
 }
-static ENVELOPE: Keep = review_with_object!(&Keep::Only(&[]));
-static WITH_POD: Keep = review_with_object!(&fields::OBJECT);
+static ENVELOPE: FieldMask = review_with_object!(&FieldMask::Only(&[]));
+static WITH_POD: FieldMask = review_with_object!(&fields::OBJECT);
 
 /// A body, read in one pass and no further than the decision needs.
 pub struct Review<'a> {
@@ -91,7 +91,7 @@ pub struct Decision {
 impl<'a> Review<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
         let body = str::from_utf8(body)?;
-        let read = |keep| lean::parse_json(body, keep, MAX_VALUES);
+        let read = |mask| lean::parse_json(body, mask, MAX_VALUES);
         let mentions_tiller = mentions_tiller(body);
         let (tree, fault) = match read(if mentions_tiller { &WITH_POD } else { &ENVELOPE }) {
             Ok(tree) => (tree, None),

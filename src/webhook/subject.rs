@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 use super::review::{MAX_VALUES, Operation, Request};
-use crate::json::lean::{self, Keep};
+use crate::json::lean::{self, FieldMask};
 use crate::json::{Json, Node, items, text};
 use crate::names::MIRROR_ANNOTATION;
 use crate::policy::workload::pod_pointer;
@@ -16,11 +16,11 @@ const EPHEMERAL: &str = "EphemeralContainers";
 
 pub struct Subject<'a> {
     object: &'a Node<'a>,
-    /// From the object to its pod.
+    /// The JSON Pointer from the object to its pod.
     pointer: &'static str,
-    /// In place of a pod that did not come.
+    /// A pod that we made up, for a review that carries only part of one.
     stand_in: Option<Node<'a>>,
-    /// As it was before an update.
+    /// The pod's JSON as it was before an update.
     old_pod: Option<&'a str>,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Subject<'a> {
         !self.pointer.is_empty()
     }
 
-    /// Its kind, namespace and name.
+    /// The object's kind, namespace and name, for a message.
     pub fn name(&self, request: &Request<'_>) -> String {
         let metadata = &self.object["metadata"];
         let name = metadata["name"].as_text().filter(|name| !name.is_empty());
@@ -94,11 +94,12 @@ fn is_as_it_was(kind: &str, old: &str, new: &str) -> Result<bool> {
 }
 
 fn whole_pod<'a>(kind: &str, json: &'a str) -> Result<Node<'a>> {
-    const POD: Keep = Keep::Only(&[("metadata", &Keep::Only(&[("labels", &Keep::All)])), ("spec", &Keep::All)]);
+    const POD: FieldMask =
+        FieldMask::Only(&[("metadata", &FieldMask::Only(&[("labels", &FieldMask::All)])), ("spec", &FieldMask::All)]);
     if kind != EPHEMERAL {
         return Ok(lean::parse_json(json, &POD, MAX_VALUES)?);
     }
-    let mut spec = lean::parse_json(json, &Keep::Only(&[("ephemeralContainers", &Keep::All)]), MAX_VALUES)?;
+    let mut spec = lean::parse_json(json, &FieldMask::Only(&[("ephemeralContainers", &FieldMask::All)]), MAX_VALUES)?;
     // With no pod, its account can't be judged.
     if let Node::Map(fields) = &mut spec {
         fields.push(("serviceAccountName".into(), Node::Text("unknown".into())));

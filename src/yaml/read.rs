@@ -6,7 +6,7 @@ use serde_saphyr::granit_parser::{Parser, options};
 
 use super::tree::{Builder, Dialect};
 use crate::json::Node;
-use crate::json::lean::Keep;
+use crate::json::lean::FieldMask;
 
 /// Reads as Helm does. All that one reader reads shares one limit on memory, aliases included.
 #[derive(Default)]
@@ -24,18 +24,18 @@ impl YamlReader {
         };
         let mut builder =
             Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Helm, &mut self.spent);
-        let first = builder.document(&Keep::All).with_context(|| format!("line {}", builder.line))?;
+        let first = builder.document(&FieldMask::All).with_context(|| format!("line {}", builder.line))?;
         Ok(first.map(|(_, document)| document.into()).unwrap_or_default())
     }
 }
 
 /// Each document of a file that is not empty, with its first line.
-pub fn documents<'a>(text: &'a str, keep: &Keep) -> Result<Vec<(u64, Node<'a>)>> {
+pub fn documents<'a>(text: &'a str, mask: &FieldMask) -> Result<Vec<(u64, Node<'a>)>> {
     let options = options! { emit_comments: false };
     let (mut documents, mut spent) = (Vec::new(), 0);
     let mut builder = Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Manifest, &mut spent);
     loop {
-        let next = builder.document(keep);
+        let next = builder.document(mask);
         // Stray text after a document's value is that document's fault.
         let number = (documents.len() + usize::from(builder.has_begun)).max(1);
         let place = || format!("document {number}, line {}: can't be read as YAML", builder.line);

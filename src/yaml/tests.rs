@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{YamlReader, documents, write};
-use crate::json::lean::Keep;
+use crate::json::lean::FieldMask;
 use crate::testing::seeded;
 
 fn read(text: &str) -> Value {
@@ -62,12 +62,12 @@ fn refuses_aliases_that_multiply_or_nest_without_end() {
     assert!(fault("&a [*a]").contains("its own anchor"));
 }
 
-fn file(text: &str, keep: &Keep) -> Result<Vec<(u64, Value)>, String> {
-    let read = documents(text, keep).map_err(|fault| format!("{fault:#}"))?;
+fn file(text: &str, mask: &FieldMask) -> Result<Vec<(u64, Value)>, String> {
+    let read = documents(text, mask).map_err(|fault| format!("{fault:#}"))?;
     Ok(read.into_iter().map(|(line, document)| (line, document.into())).collect())
 }
 
-static ONLY_A: Keep = Keep::Only(&[("a", &Keep::All)]);
+static ONLY_A: FieldMask = FieldMask::Only(&[("a", &FieldMask::All)]);
 
 #[test]
 fn a_file_gives_each_document_with_its_line_and_aliases_reach_into_what_is_left_out() {
@@ -77,7 +77,7 @@ fn a_file_gives_each_document_with_its_line_and_aliases_reach_into_what_is_left_
 
 #[test]
 fn text_after_a_documents_value_is_a_fault_of_that_document() {
-    let fault = file("a: 1\n---\n'b'\n'c'\n", &Keep::All).unwrap_err();
+    let fault = file("a: 1\n---\n'b'\n'c'\n", &FieldMask::All).unwrap_err();
     assert!(fault.starts_with("document 2, line 4"), "{fault}");
 }
 
@@ -85,7 +85,7 @@ fn text_after_a_documents_value_is_a_fault_of_that_document() {
 fn a_file_may_not_repeat_a_key_even_where_it_is_left_out() {
     let fault = file("a: 1\n---\nb:\n  k: 1\n  a: {k: 1}\n  k: 2\n", &ONLY_A).unwrap_err();
     assert!(fault.starts_with("document 2, line 6") && fault.contains("key k is on line 4"), "{fault}");
-    assert_eq!(file("b: &b {a: 1}\n<<: *b\na: 2", &Keep::All).unwrap()[0].1["a"], 2);
+    assert_eq!(file("b: &b {a: 1}\n<<: *b\na: 2", &FieldMask::All).unwrap()[0].1["a"], 2);
 }
 
 #[test]
@@ -124,8 +124,8 @@ proptest! {
     fn leaving_fields_out_hides_no_fault_and_changes_no_other_field(
         text in "((a|b|<<): (1|&x |\\*x|\\{a: 1\\}|\\[|~: |\n  |\n- ){0,3}\n){0,4}",
     ) {
-        let field = |keep| file(&text, keep).map(|all| all.into_iter().map(|(_, found)| found["a"].clone()).collect::<Vec<_>>());
-        prop_assert_eq!(field(&ONLY_A), field(&Keep::All));
+        let field = |mask| file(&text, mask).map(|all| all.into_iter().map(|(_, found)| found["a"].clone()).collect::<Vec<_>>());
+        prop_assert_eq!(field(&ONLY_A), field(&FieldMask::All));
     }
 
     #[test]

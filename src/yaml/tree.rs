@@ -8,7 +8,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::scalar;
 use crate::json::Node;
-use crate::json::lean::Keep;
+use crate::json::lean::FieldMask;
 
 const MAX_BYTES: usize = 64 << 20;
 /// About what one value takes in memory, beside its text.
@@ -49,31 +49,31 @@ impl<'a, 'b> Builder<'a, 'b> {
     }
 
     /// The next document and its first line. What `keep` leaves out is checked all the same.
-    pub fn document(&mut self, keep: &Keep) -> Result<Option<(usize, Node<'a>)>> {
+    pub fn document(&mut self, mask: &FieldMask) -> Result<Option<(usize, Node<'a>)>> {
         self.has_begun = false;
         loop {
             match self.next()? {
                 Event::StreamEnd => return Ok(None),
                 Event::DocumentStart(..) => self.has_begun = true,
-                event if event.is_node() => return Ok(Some((self.line, self.value(event, keep, 0)?))),
+                event if event.is_node() => return Ok(Some((self.line, self.value(event, mask, 0)?))),
                 _ => {}
             }
         }
     }
 
-    fn value(&mut self, event: Event<'a>, keep: &Keep, depth: usize) -> Result<Node<'a>> {
+    fn value(&mut self, event: Event<'a>, mask: &FieldMask, depth: usize) -> Result<Node<'a>> {
         ensure_depth(depth)?;
         let (before, anchor) = (self.size, event.anchor_id());
         // Its aliases may stand anywhere.
-        let keep = if anchor.is_some() { &Keep::All } else { keep };
+        let mask = if anchor.is_some() { &FieldMask::All } else { mask };
         self.grow(BYTES_PER_VALUE)?;
         let value = match event {
             Event::Scalar(text, style, _, tag) => {
                 self.grow(text.len())?;
                 scalar::read(text, style == ScalarStyle::Plain, tag.as_deref())?
             }
-            Event::SequenceStart(..) => Node::List(self.list(keep, depth + 1)?),
-            Event::MappingStart(..) => Node::Map(self.map(keep, depth + 1)?),
+            Event::SequenceStart(..) => Node::List(self.list(mask, depth + 1)?),
+            Event::MappingStart(..) => Node::Map(self.map(mask, depth + 1)?),
             Event::Alias(id) => {
                 let (value, size) = self.anchors.get(&id).context("an alias stands inside its own anchor")?;
                 ensure_depth(depth + height(value))?;
@@ -91,18 +91,18 @@ impl<'a, 'b> Builder<'a, 'b> {
         Ok(value)
     }
 
-    fn list(&mut self, keep: &Keep, depth: usize) -> Result<Vec<Node<'a>>> {
+    fn list(&mut self, mask: &FieldMask, depth: usize) -> Result<Vec<Node<'a>>> {
         let mut list = Vec::new();
         loop {
             match self.next()? {
                 Event::SequenceEnd => return Ok(list),
-                event => list.extend(keep.item(self.value(event, keep, depth)?)),
+                event => list.extend(mask.item(self.value(event, mask, depth)?)),
             }
         }
     }
 
     /// What comes later wins, and in `yaml.v2` that goes for a merge too.
-    fn map(&mut self, keep: &Keep, depth: usize) -> Result<Entries<'a>> {
+    fn map(&mut self, mask: &FieldMask, depth: usize) -> Result<Entries<'a>> {
         let (mut map, first_key) = (Vec::new(), self.keys.len());
         loop {
             let event = self.next()?;
@@ -116,14 +116,14 @@ impl<'a, 'b> Builder<'a, 'b> {
             if self.dialect == Dialect::Manifest && !is_merge {
                 self.keys.push((key.clone(), self.line));
             }
-            let keep = if is_merge { &Keep::All } else { keep.field(&key) };
+            let mask = if is_merge { &FieldMask::All } else { mask.field(&key) };
             let event = self.next()?;
-            match self.value(event, keep, depth)? {
+            match self.value(event, mask, depth)? {
                 Node::List(sources) if is_merge => {
                     sources.into_iter().rev().try_for_each(|source| merge(&mut map, source))?
                 }
                 source if is_merge => merge(&mut map, source)?,
-                _ if matches!(keep, Keep::Nothing) => {}
+                _ if matches!(mask, FieldMask::Nothing) => {}
                 value => map.push((key, value)),
             }
         }
@@ -134,7 +134,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             Event::Scalar(text, ..) if self.dialect == Dialect::Manifest => Some(text.clone()),
             _ => None,
         };
-        let typed = scalar::key(self.value(event, &Keep::All, depth)?)?;
+        let typed = scalar::key(self.value(event, &FieldMask::All, depth)?)?;
         Ok(as_written.unwrap_or(typed))
     }
 

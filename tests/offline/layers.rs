@@ -56,7 +56,7 @@ fn the_command_line_calls_neither_the_api_nor_the_signer() {
             "minor_version()",
             "apiserver_version",
             "Api::",
-            "Store(",
+            "LedgerClient",
             "kinds::",
         ];
         assert_eq!(calls.iter().find(|call| text.contains(**call)), None, "{path}");

@@ -17,7 +17,7 @@ pub use self::sources::read_text;
 use self::sources::{Source, sources};
 use super::{Outcome, terminal};
 use crate::json::Node;
-use crate::json::lean::Keep;
+use crate::json::lean::FieldMask;
 use crate::policy::Mode;
 
 /// Each holds a whole file in memory.
@@ -114,7 +114,7 @@ impl File {
                 }
             }
             Detail::WholeDocuments => {
-                for (index, (line, value)) in parse::<Value>(&text, &Keep::All)?.into_iter().enumerate() {
+                for (index, (line, value)) in parse::<Value>(&text, &FieldMask::All)?.into_iter().enumerate() {
                     let workloads = judge(index, line, &Node::from(&value))?;
                     self.documents.extend(workloads.map(|workloads| Document { value, workloads }));
                 }

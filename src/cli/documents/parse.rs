@@ -4,12 +4,12 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 
 use crate::json::Node;
-use crate::json::lean::Keep;
+use crate::json::lean::FieldMask;
 use crate::yaml;
 
 /// Each document that is not empty, with its first line. `keep` names the fields that a `T` holds.
-pub fn parse<'a, T: Deserialize<'a> + From<Node<'a>>>(source: &'a str, keep: &Keep) -> Result<Vec<(u64, T)>> {
-    let as_yaml = || Ok(yaml::documents(source, keep)?.into_iter().map(|(line, tree)| (line, tree.into())).collect());
+pub fn parse<'a, T: Deserialize<'a> + From<Node<'a>>>(source: &'a str, mask: &FieldMask) -> Result<Vec<(u64, T)>> {
+    let as_yaml = || Ok(yaml::documents(source, mask)?.into_iter().map(|(line, tree)| (line, tree.into())).collect());
     // As in kubectl, a brace announces JSON, whose documents may follow each other with nothing between.
     if source.trim_start().starts_with('{') {
         parse_json(source).or_else(|as_json| as_yaml().map_err(|_| as_json))

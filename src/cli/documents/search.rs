@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer};
 
-use crate::json::lean::{self, Keep};
+use crate::json::lean::{self, FieldMask};
 use crate::json::{Json, Node, items, text};
 use crate::policy::workload::{USUAL_POD_POINTERS, pod_pointer};
 use crate::policy::{self, Mode, Verdict, fields};
@@ -22,15 +22,15 @@ pub struct Workload {
 }
 
 /// The fields that `search` reads.
-pub static DOCUMENT: Keep = Keep::Only(&[
-    ("kind", &Keep::All),
+pub static DOCUMENT: FieldMask = FieldMask::Only(&[
+    ("kind", &FieldMask::All),
     ("metadata", fields::METADATA),
     ("spec", &fields::SPEC),
     ("template", &fields::OBJECT),
     ("items", &ITEMS),
     ("objects", &ITEMS),
 ]);
-static ITEMS: Keep = Keep::Unless(is_sound_with_no_tiller, &DOCUMENT);
+static ITEMS: FieldMask = FieldMask::Unless(is_sound_with_no_tiller, &DOCUMENT);
 
 /// A document with only those fields. The limit on a file's size bounds it.
 pub struct Lean<'a>(pub Node<'a>);

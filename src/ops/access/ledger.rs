@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::cluster::{Cluster, Query, Right, if_found, kinds, refusal_code};
+use crate::ledger::client::LedgerClient;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
-use crate::ledger::store::Store;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::Console;
 
@@ -69,7 +69,7 @@ impl Ledger {
         }
     }
 
-    /// One that is no longer live is passed over.
+    /// Revokes the certificate with this serial. One that is no longer live is passed over.
     pub async fn revoke(self, cluster: &Cluster, namespace: &str, serial: &str) -> Result<()> {
         match self {
             Self::Signer => {
@@ -84,8 +84,8 @@ impl Ledger {
             Self::Direct => {
                 let records = stored(cluster, namespace, |_| ()).await?;
                 for record in records.into_iter().filter(|record| record.serial == serial) {
-                    let store = Store(cluster.client.clone());
-                    store.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
+                    let ledger = LedgerClient(cluster.client.clone());
+                    ledger.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
                 }
             }
         }
@@ -93,7 +93,7 @@ impl Ledger {
     }
 }
 
-/// Those of namespaces as they are now.
+/// The stored records, without those of a namespace that has since been deleted or made again.
 async fn stored(cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<Record>> {
     let mut current = BTreeMap::new();
     let mut selector = String::new();
@@ -102,7 +102,7 @@ async fn stored(cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Resu
         selector = found.as_ref().with_context(|| format!("namespace {namespace} does not exist"))?.selector();
         current.insert(namespace.to_owned(), found);
     }
-    let listing = Store(cluster.client.clone()).listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
+    let listing = LedgerClient(cluster.client.clone()).listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
     listing.unreadable.iter().for_each(|record| warn(&record.fault));
     let mut records = Vec::new();
     for record in listing.records {

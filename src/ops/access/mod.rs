@@ -1,12 +1,12 @@
 //! Letting people in and shutting them out.
 
+pub mod await_revocation;
 pub mod exec;
 pub mod grant;
 pub mod holders;
 pub mod ledger;
 pub mod login;
 pub mod logout;
-pub mod restart;
 pub mod revoke;
 mod scope;
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::stored;
 use crate::cluster::Cluster;
+use crate::ledger::client::{Listing, UnreadableRecord};
 use crate::ledger::record::Record;
-use crate::ledger::store::{Listing, UnreadableRecord};
 use crate::pki::Lineage;
 
 const FORMAT: u32 = 1;
@@ -20,7 +20,7 @@ pub struct Backup {
     /// The files of the CA's Secret.
     files: BTreeMap<String, String>,
     pub records: Vec<Record>,
-    /// Kept as they were found, for a person or a newer release to read.
+    /// Records that can't be read, kept as they were found for a person or a newer release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<UnreadableRecord>,
 }
@@ -30,8 +30,8 @@ impl Backup {
         let files = stored::lineage(cluster, name).await?.to_files();
         let files =
             files.into_iter().map(|(name, bytes)| Ok((name, String::from_utf8(bytes)?))).collect::<Result<_>>()?;
-        let (store, namespace) = stored::open(cluster, name).await?;
-        let Listing { records, unreadable } = store.listing(&namespace.selector()).await?;
+        let (ledger, namespace) = stored::open(cluster, name).await?;
+        let Listing { records, unreadable } = ledger.listing(&namespace.selector()).await?;
         Ok(Self { format: FORMAT, namespace: namespace.name, files, records, unreadable })
     }
 

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use super::steps::{Present, SaveAuthorities, record_rights};
 use super::stored;
 use crate::cluster::{Cluster, Right};
+use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
-use crate::ledger::store::{Listing, Store};
 use crate::ledger::trust;
-use crate::ops::access::restart::{Ban, Outlook, Patience};
+use crate::ops::access::await_revocation::{Ban, Patience, TillerSnapshot};
 use crate::pki::{Certificate, Lineage, Profile};
 use crate::plan::{Consent, Console, Plan, Run, Step};
 
@@ -32,12 +32,12 @@ struct PlannedRotation {
 
 impl Rotation {
     pub async fn run(self, cluster: &Cluster, name: &str, console: &dyn Console, consent: Consent) -> Result<()> {
-        let (store, namespace) = stored::open(cluster, name).await?;
-        let present = Present::of(store.lineage_secret(&namespace).await?);
-        let listing = store.listing(&namespace.selector()).await?;
-        let outlook = Outlook::read(cluster, name).await;
+        let (ledger, namespace) = stored::open(cluster, name).await?;
+        let present = Present::of(ledger.lineage_secret(&namespace).await?);
+        let listing = ledger.listing(&namespace.selector()).await?;
+        let tiller = TillerSnapshot::read(cluster, name).await;
         let PlannedRotation { plan, effect, new_key } =
-            self.decide(&namespace, &present, listing, outlook, Timestamp::now())?;
+            self.decide(&namespace, &present, listing, tiller, Timestamp::now())?;
         console.line(&if plan.carry_out(cluster, console, consent).await? {
             format!("{name} has a new CA key, {new_key}. {effect}")
         } else {
@@ -51,7 +51,7 @@ impl Rotation {
         namespace: &NamespaceId,
         present: &Present,
         Listing { records, unreadable }: Listing,
-        outlook: Outlook,
+        tiller: TillerSnapshot,
         now: Timestamp,
     ) -> Result<PlannedRotation> {
         // With the old CA gone, no old ca.pem can verify Tiller, so its certificates are of no use.
@@ -83,12 +83,12 @@ impl Rotation {
         }
         if let Some(timeout) = self.timeout.filter(|_| self.revoke_all) {
             // Tiller's own file names the keys of a CA that can't be read.
-            let old = present.lineage().into_iter().flat_map(Lineage::certificates).chain(&outlook.trust);
+            let old = present.lineage().into_iter().flat_map(Lineage::certificates).chain(&tiller.trust);
             let names = old.map(Certificate::key_id).chain(cut.iter().map(|record| record.serial.clone())).collect();
             let ban = Ban { names, is_imported: cut.iter().any(|record| record.door == Origin::Import) };
             let patience = Patience { timeout: Some(timeout), cuts_calls: false };
-            plan.warnings.extend(outlook.notice(&ban, patience));
-            plan.push(AwaitBan { outlook, ban, patience });
+            plan.warnings.extend(tiller.notice(&ban, patience));
+            plan.push(AwaitBan { tiller, ban, patience });
         }
         Ok(PlannedRotation { plan, effect, new_key })
     }
@@ -121,11 +121,11 @@ impl Step for CutOff {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let store = Store(run.cluster.client.clone());
+        let ledger = LedgerClient(run.cluster.client.clone());
         // Read again, since more may have been issued while the question was open.
-        let mut records = store.records(&self.namespace).await?;
+        let mut records = ledger.records(&self.namespace).await?;
         records.retain(|record| is_cut(record, self.cuts_all, Timestamp::now()) && record.issuer != self.new_key);
-        run.each("Revoking", records, async |record| store.revoke(record, "ca rotate").await).await.map(drop)
+        run.each("Revoking", records, async |record| ledger.revoke(record, "ca rotate").await).await.map(drop)
     }
 
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
@@ -134,7 +134,7 @@ impl Step for CutOff {
 }
 
 struct AwaitBan {
-    outlook: Outlook,
+    tiller: TillerSnapshot,
     ban: Ban,
     patience: Patience,
 }
@@ -142,7 +142,7 @@ struct AwaitBan {
 #[async_trait(?Send)]
 impl Step for AwaitBan {
     fn describe(&self) -> Vec<String> {
-        vec![format!("wait until the old CA no longer opens the Tiller of {}", self.outlook.namespace)]
+        vec![format!("wait until the old CA no longer opens the Tiller of {}", self.tiller.namespace)]
     }
 
     fn report(&self) -> Vec<String> {
@@ -150,12 +150,12 @@ impl Step for AwaitBan {
     }
 
     fn rights(&self) -> Vec<Right> {
-        self.outlook.rights(self.patience)
+        self.tiller.rights(self.patience)
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        self.outlook.await_ban(run, &self.ban, self.patience, "The old CA opens it until then").await?;
-        self.outlook.await_return(&run.cluster, run.console, self.patience).await
+        self.tiller.await_ban(run, &self.ban, self.patience, "The old CA opens it until then").await?;
+        self.tiller.await_return(&run.cluster, run.console, self.patience).await
     }
 
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
@@ -169,7 +169,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::ledger::store::lineage_to_secret;
+    use crate::ledger::client::lineage_to_secret;
 
     fn namespace() -> NamespaceId {
         NamespaceId { name: "team".into(), uid: "1".into() }
@@ -177,8 +177,8 @@ mod tests {
 
     fn plan(revoke_all: bool, stored: Secret) -> Plan {
         let rotation = Rotation { revoke_all, profile: Profile::default(), timeout: Some(Duration::from_secs(1)) };
-        let present = Present::of(Some(stored));
-        rotation.decide(&namespace(), &present, Listing::default(), Outlook::default(), Timestamp::now()).unwrap().plan
+        let (present, tiller) = (Present::of(Some(stored)), TillerSnapshot::default());
+        rotation.decide(&namespace(), &present, Listing::default(), tiller, Timestamp::now()).unwrap().plan
     }
 
     fn sound() -> (Lineage, Secret) {

@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Right, kinds, name_of, refusal_code, unless_untestable};
+use crate::ledger::client::{LedgerClient, lineage_to_secret};
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
 use crate::ledger::record::Record;
-use crate::ledger::store::{Store, lineage_to_secret};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::pki::{Lineage, fingerprint};
 use crate::plan::objects::stale_on_conflict;
@@ -20,7 +20,7 @@ use crate::text::explain;
 pub enum Present {
     Nothing,
     Usable(Box<Secret>, Lineage),
-    /// Damaged, or in a newer format. With the cause.
+    /// A Secret that is damaged or in a newer format, and why it can't be read.
     Unusable(Box<Secret>, String),
 }
 
@@ -154,8 +154,8 @@ impl Step for MergeRecords {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let store = Store(run.cluster.client.clone());
-        run.each("Recording", &self.records, async |record| store.merge_record(record).await).await.map(drop)
+        let ledger = LedgerClient(run.cluster.client.clone());
+        run.each("Recording", &self.records, async |record| ledger.merge_record(record).await).await.map(drop)
     }
 }
 

@@ -3,20 +3,20 @@
 use anyhow::{Context, Result};
 
 use crate::cluster::{Cluster, refusal_code};
+use crate::ledger::client::LedgerClient;
 use crate::ledger::namespace::NamespaceId;
-use crate::ledger::store::Store;
 use crate::pki::Lineage;
 
-pub async fn open(cluster: &Cluster, name: &str) -> Result<(Store, NamespaceId)> {
+pub async fn open(cluster: &Cluster, name: &str) -> Result<(LedgerClient, NamespaceId)> {
     let namespace = NamespaceId::find(&cluster.client, name).await?;
-    Ok((Store(cluster.client.clone()), namespace.with_context(|| format!("namespace {name} does not exist"))?))
+    Ok((LedgerClient(cluster.client.clone()), namespace.with_context(|| format!("namespace {name} does not exist"))?))
 }
 
 pub async fn lineage(cluster: &Cluster, name: &str) -> Result<Lineage> {
-    let (store, namespace) = open(cluster, name).await?;
+    let (ledger, namespace) = open(cluster, name).await?;
     let absent =
         || format!("{name} has no CA: the first hardened Tiller or login makes one, and ca import brings yours");
-    Ok(store.lineage(&namespace).await?.with_context(absent)?.lineage)
+    Ok(ledger.lineage(&namespace).await?.with_context(absent)?.lineage)
 }
 
 /// Adds what to do about the API server's refusal, if that is what the error is.

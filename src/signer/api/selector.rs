@@ -2,7 +2,7 @@
 
 use crate::server::Refusal;
 
-/// All of its requirements must hold.
+/// A label or field selector, all of whose requirements must hold.
 pub struct Selector(Vec<Requirement>);
 
 struct Requirement {

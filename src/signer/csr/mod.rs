@@ -30,7 +30,7 @@ use crate::text::explain;
 
 const AT_ONCE: usize = 8;
 
-/// Returns only on a server that is too old.
+/// Approves and signs our CSRs for ever. Returns only on a server that is too old to have them.
 pub async fn maintain(signer: Arc<InCluster>) {
     let cluster = Cluster::new(signer.client.clone());
     loop {
@@ -66,7 +66,7 @@ pub async fn maintain(signer: Arc<InCluster>) {
     }
 }
 
-/// Ours, and neither denied, failed nor signed.
+/// Whether a CSR names our signer, and is neither denied, failed nor signed.
 fn is_open(csr: &Csr) -> bool {
     csr.spec.signer_name.starts_with(SIGNER_PREFIX)
         && !has(csr, "Denied")

@@ -10,10 +10,10 @@ const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 /// Between any two looks at requests that have not changed.
 pub const RECHECK_GAP: Duration = Duration::from_secs(1);
-/// The most that a new request waits behind.
+/// How many CSRs are looked at in one round, and so the most that a new one waits behind.
 const BATCH: usize = 32;
 
-/// An empty namespace, and a name.
+/// A CSR's namespace, which is always empty, and its name.
 type Key = (String, String);
 
 #[derive(PartialEq)]

@@ -1,7 +1,7 @@
 //! The loop that looks after each namespace with a hardened Tiller or a CA.
 
+mod eviction;
 mod hardened_pod;
-mod restart;
 mod tiller_secret;
 mod visit;
 mod watches;
@@ -28,7 +28,7 @@ const AT_ONCE: usize = 8;
 const RECORD_RETENTION: Duration = Duration::from_hours(7 * 24);
 const PRUNE_EVERY: Duration = Duration::from_mins(10);
 
-/// Never returns.
+/// Visits each namespace when it has changed or is due. Never returns.
 pub async fn maintain(signer: Arc<InCluster>) {
     let mut watches = Watches::spawn(&signer);
     // Else each namespace would be visited again as each list arrives. A watch that fails must not stop the rest.
@@ -78,7 +78,7 @@ fn turn(observed: &Observed, last: Option<&Visit>, now: Timestamp) -> Option<Tur
     }
 }
 
-/// Never returns.
+/// Deletes the records of certificates that ended long ago. Never returns.
 pub async fn prune_records(signer: Arc<InCluster>) {
     signer.summaries.synced().await;
     loop {
@@ -90,7 +90,7 @@ pub async fn prune_records(signer: Arc<InCluster>) {
                 .collect::<Vec<_>>()
         });
         for name in old.unwrap_or_default() {
-            if let Err(error) = within_timeout(signer.store.delete_record(&name)).await {
+            if let Err(error) = within_timeout(signer.ledger.delete_record(&name)).await {
                 tracing::warn!(error = explain(&error), "could not delete an old record");
                 break;
             }

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 
+use crate::ledger::pending_restart::PendingRestart;
 use crate::ledger::record::Record;
-use crate::ledger::restart::PendingRestart;
 use crate::ledger::trust;
 use crate::names::{PRODUCT, TLS_SECRET};
 use crate::pki::{Certificate, Identity, Lineage, Usage, bundle, earlier, fingerprint};
@@ -21,7 +21,7 @@ const CHECKSUM_ANNOTATION: &str = "tillerguard.dev/checksum";
 
 pub enum Held {
     Secret(Box<Secret>),
-    /// With the pods that still run on a lost one.
+    /// The Secret is missing. The value names the pods that still run on one that was lost.
     Nothing(PendingRestart),
 }
 

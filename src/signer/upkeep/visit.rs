@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
-use super::restart;
+use super::eviction;
 use super::tiller_secret::Held;
 use super::{Observed, TICK, tiller_secret};
+use crate::ledger::client::{StoredLineage, is_conflict};
 use crate::ledger::logout;
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
-use crate::ledger::store::{StoredLineage, is_conflict};
 use crate::names::TLS_SECRET;
 use crate::pki::{Lineage, later};
 use crate::server::{API_TIMEOUT, METRICS, within_timeout};
@@ -57,7 +57,7 @@ pub async fn visit(signer: &InCluster, namespace: String, observed: Observed, la
     (namespace, Visit { observed, next: next.max(later(now, TICK)), reported, failure })
 }
 
-/// Returns when to look again.
+/// Brings a namespace's CAs, Tiller's Secret and its pods up to date. Returns the time of the next visit.
 async fn reconcile(
     signer: &InCluster,
     name: &str,
@@ -80,7 +80,7 @@ async fn reconcile(
     let held = async {
         Ok(match existing {
             Some(secret) => Some(Held::Secret(Box::new(secret))),
-            None if needs_secret => Some(Held::Nothing(restart::after_loss(signer, name).await?)),
+            None if needs_secret => Some(Held::Nothing(eviction::after_loss(signer, name).await?)),
             None => None,
         })
     };
@@ -93,7 +93,7 @@ async fn reconcile(
     let mut next = lineage.next_change(&signer.settings.profile);
     if let Some(held) = held? {
         let (secret, renewal) = tiller_secret::reconcile(signer, name, held, &lineage, &records).await?;
-        next = next.min(renewal).min(restart::advance(signer, name, secret).await?);
+        next = next.min(renewal).min(eviction::advance(signer, name, secret).await?);
     }
     Ok(next)
 }
@@ -108,26 +108,26 @@ async fn authorities(
     needs_one: bool,
     is_secret_missing: bool,
 ) -> Result<Option<(StoredLineage, Vec<Record>)>> {
-    let (store, profile) = (&signer.store, &signer.settings.profile);
+    let (ledger, profile) = (&signer.ledger, &signer.settings.profile);
     if is_secret_missing
         && observed.ca_versions.is_empty()
-        && let Some(made) = store.new_lineage(namespace, profile).await?
+        && let Some(made) = ledger.new_lineage(namespace, profile).await?
     {
         return Ok(Some((made, Vec::new())));
     }
     let stored = if needs_one {
-        Some(store.lineage_or_new(namespace, profile).await?)
+        Some(ledger.lineage_or_new(namespace, profile).await?)
     } else {
-        store.lineage(namespace).await?
+        ledger.lineage(namespace).await?
     };
     let Some(stored) = stored else { return Ok(None) };
     // A revocation that the watch has yet to deliver brings a visit of its own. One that has been acted on has retired
     // a key, so it can't be undone from here.
     let is_plain = stored.lineage.is_as_made(profile, later(Timestamp::now(), API_TIMEOUT))
         && observed.has_no_exception_under(&stored.secret);
-    let mut records = if is_plain { Vec::new() } else { store.records(namespace).await? };
+    let mut records = if is_plain { Vec::new() } else { ledger.records(namespace).await? };
     for revived in logout::revived(&records) {
-        let revoked = store.merge_record(&revived).await?;
+        let revoked = ledger.merge_record(&revived).await?;
         records.iter_mut().filter(|record| record.serial == revoked.serial).for_each(|record| record.absorb(&revoked));
     }
     Ok(Some((stored, records)))
@@ -143,7 +143,7 @@ async fn settle(
     let (before, end_before, now) = (lineage.to_files(), lineage.end(), Timestamp::now());
     tokio::task::block_in_place(|| lineage.settle(&record::clients(records, now), &signer.settings.profile, now))?;
     if lineage.to_files() != before {
-        signer.store.save_lineage(namespace, &lineage, Some(secret)).await?;
+        signer.ledger.save_lineage(namespace, &lineage, Some(secret)).await?;
         tracing::info!(
             namespace = namespace.name,
             issuer = lineage.client_issuer().certificate.key_id(),
@@ -164,7 +164,7 @@ async fn settle(
         .iter()
         .filter(|record| record.door == Origin::Import && record.is_live(now) && lineage.has_retired(&record.issuer))
     {
-        signer.store.revoke(record.clone(), "the retirement of their CA").await?;
+        signer.ledger.revoke(record.clone(), "the retirement of their CA").await?;
     }
     Ok(lineage)
 }

@@ -66,18 +66,23 @@ impl Watches {
                 HardenedPod::confirm,
             ),
             secrets: Mirror::spawn("tiller-secrets", tiller_secrets, named(TLS_SECRET), ResourceExt::resource_version),
-            authorities: Mirror::spawn("cas", signer.store.secrets(), labelled(format!("{KIND_LABEL}=ca")), |stored| {
-                let lineage = Lineage::from_files(&secret::files(stored));
-                Some(AuthoritySummary {
-                    namespace: stored.labels().get(NAMESPACE_LABEL)?.clone(),
-                    version: stored.resource_version()?,
-                    trusted_keys: lineage
-                        .iter()
-                        .flat_map(Lineage::client_authorities)
-                        .map(Certificate::key_id)
-                        .collect(),
-                })
-            }),
+            authorities: Mirror::spawn(
+                "cas",
+                signer.ledger.secrets(),
+                labelled(format!("{KIND_LABEL}=ca")),
+                |stored| {
+                    let lineage = Lineage::from_files(&secret::files(stored));
+                    Some(AuthoritySummary {
+                        namespace: stored.labels().get(NAMESPACE_LABEL)?.clone(),
+                        version: stored.resource_version()?,
+                        trusted_keys: lineage
+                            .iter()
+                            .flat_map(Lineage::client_authorities)
+                            .map(Certificate::key_id)
+                            .collect(),
+                    })
+                },
+            ),
         }
     }
 

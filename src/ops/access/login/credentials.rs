@@ -9,7 +9,7 @@ use crate::pki::Certificate;
 use crate::plan::Console;
 use crate::text::explain;
 
-/// In PEM. A missing file is empty.
+/// Helm's three TLS files, in PEM. A missing file is empty.
 #[derive(Clone, Default, PartialEq)]
 pub struct Credentials {
     pub key: Vec<u8>,
@@ -37,7 +37,7 @@ impl Credentials {
         !preview.serial.is_empty() || self.shares_a_ca_with(&signer_api::authorities(preview))
     }
 
-    /// For a key that is stored nowhere. The caller has an outcome of its own, so a failure is only a warning.
+    /// Logs out a key that is stored nowhere. The caller has an outcome of its own, so a failure is only a warning.
     pub async fn give_up(self, cluster: &Cluster, namespace: &str, console: &dyn Console) {
         let Ok(certificate) = self.certificate() else { return };
         match signer_api::give_back(cluster, namespace, &certificate).await {

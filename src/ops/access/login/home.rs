@@ -147,7 +147,7 @@ impl Home {
         }
     }
 
-    /// Paths, never contents: the output may land in a log.
+    /// Where the files are, for `-o json`. It leaves their contents out, since the output may land in a log.
     pub fn locations(&self) -> Value {
         match self {
             Self::Folder(folder) => {

@@ -21,7 +21,7 @@ use crate::ledger::resource::CertificateStatus;
 use crate::pki::{Certificate, Identity, KeyAlgorithm, new_request};
 use crate::plan::{Consent, Console};
 
-/// Of a certificate for one command.
+/// The lifetime of a certificate for one command.
 const BRIEF: Duration = Duration::from_hours(1);
 
 pub struct Application {
@@ -129,7 +129,7 @@ impl Application {
     }
 }
 
-/// Whole, on record as this user's and not revoked, and not yet in the last third of its life.
+/// Whether a login is whole, on record as this user's, not revoked, and not yet in the last third of its life.
 fn is_good(held: &Credentials, preview: Option<&CertificateStatus>) -> bool {
     let is_fresh = |certificate: &Certificate| Timestamp::now() < certificate.not_after - certificate.lifetime() / 3;
     Identity::from_pem(&held.certificate, &held.key).is_ok_and(|identity| is_fresh(&identity.certificate))

@@ -13,8 +13,8 @@ use super::whom::{Whom, unknown_serial};
 use crate::cluster::rbac::AUTHENTICATED;
 use crate::cluster::{Right, kinds, refusal_code, wait_for};
 use crate::ledger::resource::CertificateStatus;
+use crate::ops::access::await_revocation::{Ban, Patience, TillerSnapshot};
 use crate::ops::access::ledger::Ledger;
-use crate::ops::access::restart::{Ban, Outlook, Patience};
 use crate::plan::{Run, Step};
 
 const AT_ONCE: usize = 16;
@@ -25,10 +25,10 @@ const MEANWHILE: &str = "The revoked key works until then; revoke --now cuts it 
 pub struct FollowUp {
     pub ledger: Ledger,
     pub whom: Whom,
-    /// Of each user, at their last request.
+    /// Each user's groups at their last request for a certificate.
     pub groups: BTreeMap<String, Vec<String>>,
     /// Each Tiller, with the certificates that were to be revoked there.
-    pub tillers: Vec<(Outlook, Vec<CertificateStatus>)>,
+    pub tillers: Vec<(TillerSnapshot, Vec<CertificateStatus>)>,
     pub patience: Patience,
     pub names_namespace: bool,
     pub failures: Failures,
@@ -42,7 +42,7 @@ impl Step for FollowUp {
             Patience { timeout: Some(_), .. } => "wait for",
             Patience { timeout: None, .. } => return Vec::new(),
         };
-        self.concerned().map(|outlook| format!("{verb} the Tiller of {}", outlook.namespace)).collect()
+        self.concerned().map(|tiller| format!("{verb} the Tiller of {}", tiller.namespace)).collect()
     }
 
     fn report(&self) -> Vec<String> {
@@ -51,29 +51,29 @@ impl Step for FollowUp {
 
     /// Across namespaces a missing right shows when it is used, and fails that namespace alone.
     fn rights(&self) -> Vec<Right> {
-        self.concerned().filter(|_| !self.names_namespace).flat_map(|outlook| outlook.rights(self.patience)).collect()
+        self.concerned().filter(|_| !self.names_namespace).flat_map(|tiller| tiller.rights(self.patience)).collect()
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let settle = async |(outlook, planned): &(Outlook, Vec<CertificateStatus>)| {
-            let targets = self.failures.note(&outlook.namespace, self.catch_up(run, &outlook.namespace, planned).await);
+        let settle = async |(tiller, planned): &(TillerSnapshot, Vec<CertificateStatus>)| {
+            let targets = self.failures.note(&tiller.namespace, self.catch_up(run, &tiller.namespace, planned).await);
             // So that no Tiller's cut waits for another's restart. `enforce` tries again, and reports a failure.
             if self.names_namespace
                 && self.patience.cuts_calls
                 && targets.as_ref().is_some_and(|found| !found.is_empty())
             {
                 let ban = Ban::of(&targets.unwrap_or_default(), Timestamp::now());
-                let _ = outlook.await_ban(run, &ban, Patience { timeout: None, ..self.patience }, MEANWHILE).await;
+                let _ = tiller.await_ban(run, &ban, Patience { timeout: None, ..self.patience }, MEANWHILE).await;
             }
             for user in &self.whom.users {
-                self.warn_of_remaining_right(run, &outlook.namespace, user).await;
+                self.warn_of_remaining_right(run, &tiller.namespace, user).await;
             }
         };
         stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &settle).await;
-        let enforce = async |(outlook, _): &(Outlook, Vec<CertificateStatus>)| {
-            let outcome = self.failures.note(&outlook.namespace, self.enforce(run, outlook).await);
-            if let Some(outcome) = outcome.flatten().filter(|_| !self.failures.has(&outlook.namespace)) {
-                let place = if self.names_namespace { format!("{}: ", outlook.namespace) } else { String::new() };
+        let enforce = async |(tiller, _): &(TillerSnapshot, Vec<CertificateStatus>)| {
+            let outcome = self.failures.note(&tiller.namespace, self.enforce(run, tiller).await);
+            if let Some(outcome) = outcome.flatten().filter(|_| !self.failures.has(&tiller.namespace)) {
+                let place = if self.names_namespace { format!("{}: ", tiller.namespace) } else { String::new() };
                 run.console.line(&format!("{place}{outcome}"));
             }
         };
@@ -89,8 +89,8 @@ impl Step for FollowUp {
 }
 
 impl FollowUp {
-    fn concerned(&self) -> impl Iterator<Item = &Outlook> {
-        self.tillers.iter().filter(|(_, targets)| !targets.is_empty()).map(|(outlook, _)| outlook)
+    fn concerned(&self) -> impl Iterator<Item = &TillerSnapshot> {
+        self.tillers.iter().filter(|(_, targets)| !targets.is_empty()).map(|(tiller, _)| tiller)
     }
 
     /// Revokes what was issued or logged out after our last look. Returns the targets as they stood.
@@ -119,18 +119,18 @@ impl FollowUp {
         Ok(targets)
     }
 
-    /// Returns how things stand, if there is anything to say.
-    async fn enforce(&self, run: &Run<'_>, outlook: &Outlook) -> Result<Option<&'static str>> {
-        let mut targets = self.catch_up(run, &outlook.namespace, &[]).await?;
+    /// Waits until one Tiller refuses the revoked certificates. Returns the line to print, if there is one.
+    async fn enforce(&self, run: &Run<'_>, tiller: &TillerSnapshot) -> Result<Option<&'static str>> {
+        let mut targets = self.catch_up(run, &tiller.namespace, &[]).await?;
         if targets.is_empty() {
             return Ok(self.names_namespace.then_some("No certificate to revoke."));
         }
         for _ in 0..ROUNDS {
             let ban = Ban::of(&targets, Timestamp::now());
-            outlook.await_ban(run, &ban, self.patience, MEANWHILE).await.context(NOT_YET)?;
-            targets = self.catch_up(run, &outlook.namespace, &[]).await?;
+            tiller.await_ban(run, &ban, self.patience, MEANWHILE).await.context(NOT_YET)?;
+            targets = self.catch_up(run, &tiller.namespace, &[]).await?;
             if targets.iter().all(|target| target.revoked) {
-                let back = outlook.await_return(&run.cluster, run.console, self.patience).await;
+                let back = tiller.await_return(&run.cluster, run.console, self.patience).await;
                 back.context("the revocation is in force")?;
                 return Ok(Some(match self.patience.timeout {
                     Some(_) => "Tiller no longer accepts it.",

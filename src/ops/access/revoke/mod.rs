@@ -15,8 +15,8 @@ use serde_json::Value;
 use self::follow_up::FollowUp;
 use self::steps::{Failures, Isolated, RevokeCertificate};
 pub use self::whom::Whom;
+use super::await_revocation::{Ban, Patience, TillerSnapshot};
 use super::ledger::Ledger;
-use super::restart::{Ban, Outlook, Patience};
 use super::{grant, scope};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, refusal_code};
@@ -27,16 +27,16 @@ use crate::plan::{Consent, Console, Plan, Step};
 use crate::text::explain;
 
 pub struct RevokeOrder {
-    /// Empty for every Tiller.
+    /// Tiller's namespace, or empty for every Tiller.
     pub namespace: String,
     pub whom: Whom,
     pub patience: Patience,
 }
 
-/// What was read of one namespace.
-struct Standing {
-    outlook: Outlook,
-    /// Oldest first.
+/// One namespace's Tiller, certificates and grants, as they were read.
+struct AccessSnapshot {
+    tiller: TillerSnapshot,
+    /// Live and revoked certificates, oldest first.
     certificates: Vec<CertificateStatus>,
     /// The bindings that `grant` made for the users.
     grants: Vec<(Kind, Value)>,
@@ -45,8 +45,8 @@ struct Standing {
 impl RevokeOrder {
     pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<()> {
         let (ledger, failures) = (Ledger::open(cluster).await?, Failures::default());
-        let standings = self.read(cluster, ledger, console, &failures).await?;
-        let (plan, notices) = self.decide(ledger, standings, &failures)?;
+        let snapshots = self.read(cluster, ledger, console, &failures).await?;
+        let (plan, notices) = self.decide(ledger, snapshots, &failures)?;
         for notice in notices {
             console.note(&notice);
         }
@@ -76,23 +76,24 @@ impl RevokeOrder {
         ledger: Ledger,
         console: &dyn Console,
         failures: &Failures,
-    ) -> Result<Vec<Standing>> {
+    ) -> Result<Vec<AccessSnapshot>> {
         let all = ledger.list(cluster, &self.namespace, |fault| console.note(&format!("warning: {fault}"))).await?;
         let namespaces = if self.is_everywhere() {
             scope::every_namespace(cluster, &all).await?
         } else {
             [self.namespace.clone()].into()
         };
-        let mut standings = Vec::new();
+        let mut snapshots = Vec::new();
         for namespace in namespaces {
             let own = all.iter().filter(|found| found.namespace() == namespace);
             let certificates: Vec<CertificateStatus> = own.map(|found| found.status.clone()).collect();
             let grants = self.grants(cluster, &namespace).await;
             let grants =
                 if self.is_everywhere() { failures.note(&namespace, grants).unwrap_or_default() } else { grants? };
-            standings.push(Standing { outlook: Outlook::read(cluster, &namespace).await, certificates, grants });
+            let tiller = TillerSnapshot::read(cluster, &namespace).await;
+            snapshots.push(AccessSnapshot { tiller, certificates, grants });
         }
-        Ok(standings)
+        Ok(snapshots)
     }
 
     async fn grants(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(Kind, Value)>> {
@@ -110,22 +111,21 @@ impl RevokeOrder {
     }
 
     /// Returns the plan, and what to say of each Tiller before it runs.
-    fn decide(&self, ledger: Ledger, standings: Vec<Standing>, failures: &Failures) -> Result<(Plan, Vec<String>)> {
+    fn decide(&self, ledger: Ledger, read: Vec<AccessSnapshot>, failures: &Failures) -> Result<(Plan, Vec<String>)> {
         let (mut plan, mut notices, names_namespace) = (Plan::narrated(), Vec::new(), self.is_everywhere());
-        let groups = self.check_names(&standings, &mut plan)?;
+        let groups = self.check_names(&read, &mut plan)?;
         let (mut tillers, mut imported) = (Vec::new(), Vec::new());
-        for Standing { outlook, certificates, grants } in standings {
-            let (namespace, targets) = (&outlook.namespace, self.whom.targets(&certificates));
+        for AccessSnapshot { tiller, certificates, grants } in read {
+            let (namespace, targets) = (&tiller.namespace, self.whom.targets(&certificates));
             let live: Vec<CertificateStatus> = targets.iter().filter(|status| !status.revoked).cloned().collect();
             if !live.is_empty() {
-                notices.extend(outlook.notice(&Ban::of(&live, Timestamp::now()), self.patience));
+                notices.extend(tiller.notice(&Ban::of(&live, Timestamp::now()), self.patience));
             }
             if live.iter().any(|status| status.door == Origin::Import) {
                 imported.push(namespace.clone());
             }
-            if let Some(reason) =
-                outlook.beyond_reach.as_ref().filter(|_| targets.is_empty() && !self.whom.users.is_empty())
-            {
+            let finds_nobody = targets.is_empty() && !self.whom.users.is_empty();
+            if let Some(reason) = tiller.unmanaged.as_ref().filter(|_| finds_nobody) {
                 plan.warnings.push(format!("this shuts nobody out of {namespace}, where {reason}"));
             }
             // The grant goes first, or the person could ask again in between.
@@ -140,7 +140,7 @@ impl RevokeOrder {
                     plan.steps.push(step);
                 }
             }
-            tillers.push((outlook, targets));
+            tillers.push((tiller, targets));
         }
         if !imported.is_empty() {
             plan.warnings.push(format!(
@@ -155,8 +155,8 @@ impl RevokeOrder {
     }
 
     /// Finds names that match nothing. Returns the groups of each user's last request.
-    fn check_names(&self, standings: &[Standing], plan: &mut Plan) -> Result<BTreeMap<String, Vec<String>>> {
-        let all = || standings.iter().flat_map(|standing| &standing.certificates);
+    fn check_names(&self, snapshots: &[AccessSnapshot], plan: &mut Plan) -> Result<BTreeMap<String, Vec<String>>> {
+        let all = || snapshots.iter().flat_map(|snapshot| &snapshot.certificates);
         if let Some(serial) = self.whom.serials.iter().find(|serial| all().all(|status| status.serial != **serial)) {
             return Err(whom::unknown_serial(serial));
         }

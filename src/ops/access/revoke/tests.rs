@@ -17,29 +17,29 @@ fn certificate(serial: &str, username: &str, issuer: &str) -> CertificateStatus 
     }
 }
 
-fn standing(namespace: &str, certificates: Vec<CertificateStatus>) -> Standing {
-    let mut outlook = Outlook::default();
-    outlook.namespace = namespace.into();
+fn snapshot(namespace: &str, certificates: Vec<CertificateStatus>) -> AccessSnapshot {
+    let mut tiller = TillerSnapshot::default();
+    tiller.namespace = namespace.into();
     let grant = (kinds::ROLE_BINDING, kinds::ROLE_BINDING.object(namespace, "grant", json!({})));
-    Standing { outlook, certificates, grants: vec![grant] }
+    AccessSnapshot { tiller, certificates, grants: vec![grant] }
 }
 
-fn decide(namespace: &str, users: &[&str], serials: &[&str], standings: Vec<Standing>) -> Result<Plan> {
+fn decide(namespace: &str, users: &[&str], serials: &[&str], snapshots: Vec<AccessSnapshot>) -> Result<Plan> {
     let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
     let revocation = RevokeOrder {
         namespace: namespace.into(),
         whom: Whom::new(&owned(users), &[], &owned(serials), namespace)?,
         patience: Patience { timeout: Some(Duration::from_secs(1)), cuts_calls: false },
     };
-    Ok(revocation.decide(Ledger::Signer, standings, &Failures::default())?.0)
+    Ok(revocation.decide(Ledger::Signer, snapshots, &Failures::default())?.0)
 }
 
 #[test]
 fn every_tiller_is_told_before_any_is_awaited_and_the_grant_goes_first() {
     let revoked = CertificateStatus { revoked: true, ..certificate("4", "ann", "k") };
-    let first = standing("a", vec![certificate("1", "ann", "k"), certificate("2", "kept", "k"), revoked]);
+    let first = snapshot("a", vec![certificate("1", "ann", "k"), certificate("2", "kept", "k"), revoked]);
     let plan =
-        decide("", &["ann", "bob"], &[], vec![first, standing("b", vec![certificate("3", "bob", "l")])]).unwrap();
+        decide("", &["ann", "bob"], &[], vec![first, snapshot("b", vec![certificate("3", "bob", "l")])]).unwrap();
     let expected = [
         "delete RoleBinding a/grant",
         "revoke 1 of ann in a",
@@ -62,7 +62,7 @@ fn unrecorded_clients_go_only_with_consent_and_only_when_they_must() {
         (&[], &["1"], &["earlier", "1"]),
         (&[], &["serial=2\n"], &["2"]),
     ] {
-        let plan = decide("a", users, serials, vec![standing("a", all())]).unwrap();
+        let plan = decide("a", users, serials, vec![snapshot("a", all())]).unwrap();
         let revoked: Vec<&str> = plan.steps_of::<RevokeCertificate>().iter().map(|step| &*step.status.serial).collect();
         assert_eq!(revoked, expected);
         assert_eq!(plan.question.is_some(), expected.contains(&"earlier"));
@@ -71,8 +71,8 @@ fn unrecorded_clients_go_only_with_consent_and_only_when_they_must() {
 
 #[test]
 fn a_name_that_matches_nothing_is_pointed_out() {
-    let standings = || vec![standing("a", vec![certificate("1", "ann", "k")])];
-    assert!(decide("a", &["anne"], &[], standings()).unwrap().warnings[0].contains("is the name right"));
-    assert!(decide("a", &[], &["9"], standings()).err().unwrap().to_string().contains("no live certificate"));
+    let snapshots = || vec![snapshot("a", vec![certificate("1", "ann", "k")])];
+    assert!(decide("a", &["anne"], &[], snapshots()).unwrap().warnings[0].contains("is the name right"));
+    assert!(decide("a", &[], &["9"], snapshots()).err().unwrap().to_string().contains("no live certificate"));
     assert!(Whom::new(&[], &["ci".into()], &[], "").err().unwrap().to_string().contains("NAMESPACE/NAME"));
 }

@@ -29,8 +29,8 @@ impl Whom {
         Ok(Self { users, serials: serials.iter().map(plain).collect() })
     }
 
-    /// Of one namespace's certificates. Those already revoked are among them, so that a second run waits for what the
-    /// first one recorded.
+    /// Which of one namespace's certificates to shut out. Those already revoked are among them, so that a second run
+    /// waits for what the first one recorded.
     pub fn targets(&self, all: &[CertificateStatus]) -> Vec<CertificateStatus> {
         let is_named =
             |status: &CertificateStatus| self.users.contains(&status.username) || self.serials.contains(&status.serial);

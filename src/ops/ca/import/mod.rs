@@ -18,21 +18,21 @@ use self::source::Incoming;
 use super::steps::{MergeRecords, Present, SaveAuthorities};
 use super::stored;
 use crate::cluster::Cluster;
+use crate::ledger::client::Listing;
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId};
 use crate::ledger::record::{self, Origin, Record};
-use crate::ledger::store::Listing;
 use crate::names::{CLUSTER_TRUST, STORED_SELECTOR};
 use crate::pki::{Certificate, Clients, Lineage};
 use crate::plan::{Consent, Console, Plan};
 use crate::server::secret;
 
-/// What the cluster holds.
+/// The CAs and certificate records that the cluster holds before an import.
 struct StoredCas {
     namespace: NamespaceId,
     present: Present,
     /// Every Secret that tillerguard keeps in its own namespace.
     ours: Vec<Secret>,
-    /// Also of earlier namespaces of this name, which may know of revocations that the source does not.
+    /// The records of this namespace and of earlier ones of its name, which may hold revocations that the source lacks.
     known: Listing,
 }
 
@@ -45,13 +45,13 @@ pub async fn run(
     console: &dyn Console,
     consent: Consent,
 ) -> Result<()> {
-    let (store, namespace) = stored::open(cluster, name).await?;
-    let ours = store.secrets().list(&ListParams::default().labels(STORED_SELECTOR)).await?.items;
-    let incoming = source.read(&store, &namespace).await?;
+    let (ledger, namespace) = stored::open(cluster, name).await?;
+    let ours = ledger.secrets().list(&ListParams::default().labels(STORED_SELECTOR)).await?.items;
+    let incoming = source.read(&ledger, &namespace).await?;
     let published = Api::<ConfigMap>::namespaced(cluster.client.clone(), "kube-system").get(CLUSTER_TRUST).await?;
     foreign::refuse_foreign_keys(&namespace, &incoming.lineage, &ours, &published, of_server)?;
-    let known = store.listing(&format!("{NAMESPACE_LABEL}={name}")).await?;
-    let present = Present::of(store.lineage_secret(&namespace).await?);
+    let known = ledger.listing(&format!("{NAMESPACE_LABEL}={name}")).await?;
+    let present = Present::of(ledger.lineage_secret(&namespace).await?);
 
     let subject = incoming.lineage.server_issuer().certificate.subject_text();
     let plan = StoredCas { namespace, present, ours, known }.decide(incoming, Timestamp::now());

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
+use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId, UID_LABEL};
 use crate::ledger::record::Record;
-use crate::ledger::store::{Listing, Store};
 use crate::ops::access::namespaced;
 use crate::ops::ca::backup::Backup;
 use crate::pki::{INDEX_FILE, Lineage, find_authority};
@@ -23,7 +23,7 @@ pub enum CaSource {
         origin: String,
         text: String,
     },
-    /// As `[NS/]NAME`.
+    /// A Secret in the cluster, named as `[NS/]NAME`.
     Secret(String),
 }
 
@@ -35,7 +35,7 @@ pub struct Incoming {
 }
 
 impl CaSource {
-    pub async fn read(&self, store: &Store, namespace: &NamespaceId) -> Result<Incoming> {
+    pub async fn read(&self, ledger: &LedgerClient, namespace: &NamespaceId) -> Result<Incoming> {
         let (origin, text) = match self {
             Self::Backup { origin, text } => {
                 let backup = Backup::read(text).context(origin.clone())?;
@@ -48,12 +48,12 @@ impl CaSource {
                 let (home, name) = namespaced(reference, &namespace.name);
                 let origin = format!("Secret {home}/{name}");
                 let stored =
-                    Api::<Secret>::namespaced(store.0.clone(), home).get(name).await.context(origin.clone())?;
+                    Api::<Secret>::namespaced(ledger.0.clone(), home).get(name).await.context(origin.clone())?;
                 let files = secret::files(&stored);
                 if let (true, Some(uid)) = (files.contains_key(INDEX_FILE), stored.labels().get(UID_LABEL)) {
                     return Ok(Incoming {
                         lineage: Lineage::from_files(&files).context(origin)?,
-                        listing: store.listing(&format!("{UID_LABEL}={uid}")).await?,
+                        listing: ledger.listing(&format!("{UID_LABEL}={uid}")).await?,
                         served: stored.labels().get(NAMESPACE_LABEL).cloned(),
                     });
                 }

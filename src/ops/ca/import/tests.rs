@@ -1,5 +1,5 @@
 use super::*;
-use crate::ledger::store::lineage_to_secret;
+use crate::ledger::client::lineage_to_secret;
 use crate::pki::Profile;
 
 fn team() -> NamespaceId {

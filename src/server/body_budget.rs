@@ -5,30 +5,30 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::watch;
 
-pub struct Room {
+pub struct BodyBudget {
     state: watch::Sender<Occupancy>,
     arrivals: AtomicU64,
 }
 
 struct Occupancy {
     free: usize,
-    /// Each one's size, and its number of arrival.
+    /// The size of each body that waits, and its number of arrival.
     waiting: BTreeSet<(usize, u64)>,
 }
 
-/// Some bytes of a room or a place in its queue, given up when this is dropped.
+/// Some bytes of a budget or a place in its queue, given up when this is dropped.
 pub struct Share<'a> {
-    room: &'a Room,
+    budget: &'a BodyBudget,
     ticket: (usize, u64),
 }
 
-impl Room {
+impl BodyBudget {
     pub fn new(bytes: usize) -> Self {
         Self { state: watch::Sender::new(Occupancy { free: bytes, waiting: BTreeSet::new() }), arrivals: 0.into() }
     }
 
     pub async fn take(&self, bytes: usize) -> Share<'_> {
-        let share = Share { room: self, ticket: (bytes, self.arrivals.fetch_add(1, Ordering::Relaxed)) };
+        let share = Share { budget: self, ticket: (bytes, self.arrivals.fetch_add(1, Ordering::Relaxed)) };
         let mut changes = self.state.subscribe();
         self.state.send_modify(|state| _ = state.waiting.insert(share.ticket));
         let enter = |state: &mut Occupancy| {
@@ -42,7 +42,7 @@ impl Room {
         share
     }
 
-    /// Returns once someone waits for whom there is no room.
+    /// Returns once someone waits for more bytes than are free.
     pub async fn wanted(&self) {
         let is_full = |state: &Occupancy| state.waiting.first().is_some_and(|(bytes, _)| *bytes > state.free);
         let _ = self.state.subscribe().wait_for(is_full).await;
@@ -51,7 +51,7 @@ impl Room {
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.room.state.send_modify(|state| {
+        self.budget.state.send_modify(|state| {
             if !state.waiting.remove(&self.ticket) {
                 state.free = state.free.saturating_add(self.ticket.0);
             }

@@ -26,26 +26,26 @@ pub struct StoredLineage {
 
 #[derive(Default)]
 pub struct Listing {
-    /// Oldest first.
+    /// The records that could be read, oldest first.
     pub records: Vec<Record>,
     pub unreadable: Vec<UnreadableRecord>,
 }
 
-/// One that is damaged, or in a newer format.
+/// A certificate record that is damaged, or in a newer format.
 #[derive(Serialize, Deserialize)]
 pub struct UnreadableRecord {
-    /// Of its ConfigMap.
+    /// The name of the record's ConfigMap.
     pub name: String,
-    /// Names the ConfigMap too.
+    /// Why the record can't be read, in words that name its ConfigMap.
     pub fault: String,
     pub labels: BTreeMap<String, String>,
     pub data: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
-pub struct Store(pub Client);
+pub struct LedgerClient(pub Client);
 
-impl Store {
+impl LedgerClient {
     pub async fn lineage(&self, namespace: &NamespaceId) -> Result<Option<StoredLineage>> {
         let read =
             |secret: Secret| Ok(StoredLineage { lineage: Lineage::from_files(&secret::files(&secret))?, secret });
@@ -81,7 +81,7 @@ impl Store {
         self.lineage(namespace).await?.ok_or_else(|| lost(namespace).into())
     }
 
-    /// For a namespace that is known to have no Secret for Tiller. `None` if it has a CA already.
+    /// Makes the CA of a namespace that is known to have no Secret for Tiller. `None` if it has a CA already.
     pub async fn new_lineage(&self, namespace: &NamespaceId, profile: &Profile) -> Result<Option<StoredLineage>> {
         let lineage = tokio::task::block_in_place(|| Lineage::generate(&namespace.name, profile, Timestamp::now()))?;
         match self.save_lineage(namespace, &lineage, None).await {
@@ -123,7 +123,7 @@ impl Store {
         Ok(records)
     }
 
-    /// Read from etcd, never from a cache: trust computed from a stale list could undo a revocation.
+    /// Lists records from etcd and not from a cache: trust computed from a stale list could undo a revocation.
     pub async fn listing(&self, selector: &str) -> Result<Listing> {
         let selector = format!("{KIND_LABEL}=certificate,{selector}");
         let mut params = ListParams::default().labels(selector.trim_end_matches(',')).limit(500);
@@ -165,7 +165,7 @@ impl Store {
         }
     }
 
-    /// A record that a logout has just deleted comes back, revoked.
+    /// Marks a record as revoked. One that a logout has just deleted comes back, revoked.
     pub async fn revoke(&self, record: Record, by: &str) -> Result<Record> {
         let record = record.revoked_by(by);
         self.merge_record(&record)

@@ -17,7 +17,7 @@ use crate::pki::later;
 
 pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
 
-/// Kept on the Secret for as long as a pod may run with older files.
+/// An annotation on Tiller's Secret, kept for as long as a pod may run with older files.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingRestart {
@@ -26,7 +26,7 @@ pub struct PendingRestart {
     pub deadline: Timestamp,
     /// The UIDs of the stale pods. `None` until they have been listed.
     pub pods: Option<Vec<String>>,
-    /// Why they can't be evicted.
+    /// Why the stale pods can't be evicted.
     pub blocked: Option<String>,
     /// Whether they trust other clients than they should, and don't only have an older certificate of their own.
     /// An older replica does not say, and then we must assume so.

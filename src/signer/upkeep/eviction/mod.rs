@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::cluster::inventory::{is_leaving, is_ready};
 use crate::cluster::{Cluster, kinds, name_of, refusal_code};
 use crate::json::{items, text};
-use crate::ledger::restart::{PendingRestart, pods_with_our_secret};
+use crate::ledger::pending_restart::{PendingRestart, pods_with_our_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::later;
 use crate::signer::events::{self, Notice};
@@ -94,7 +94,7 @@ async fn is_busy(signer: &InCluster, pod: &Value, restart: &mut PendingRestart) 
     calls.map_or(is_ready(pod) && Timestamp::now() < blind_until, |count| count > 0)
 }
 
-/// Returns what stood in the way, if anything.
+/// Evicts a Tiller's pod. Returns what kept it from being evicted, if anything did.
 async fn evict(signer: &InCluster, cluster: &Cluster, pod: &Value) -> Result<Option<String>> {
     let (namespace, name) = (crate::cluster::namespace_of(pod), name_of(pod));
     let version = if cluster.minor_version().await? < 22 { "policy/v1beta1" } else { "policy/v1" };

@@ -16,7 +16,7 @@ use self::state::Obstacle;
 pub use self::state::{Ban, TillerState, trust_in};
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, Right, created, kinds, refusal_code, wait_for};
-use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION};
+use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, later};
 use crate::plan::{Console, Run};
@@ -29,7 +29,7 @@ const POLL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy)]
 pub struct Patience {
-    /// `None` returns before the restart.
+    /// How long to wait for Tiller's restart. With `None` the command returns before it.
     pub timeout: Option<Duration>,
     /// Have the signer evict Tiller without waiting for calls in flight.
     pub cuts_calls: bool,
@@ -37,19 +37,19 @@ pub struct Patience {
 
 /// A namespace's Tiller as it was before the change.
 #[derive(Default)]
-pub struct Outlook {
+pub struct TillerSnapshot {
     pub namespace: String,
     pub trust: Vec<Certificate>,
     /// Why no revocation of ours would close a Tiller here.
-    pub beyond_reach: Option<String>,
+    pub unmanaged: Option<String>,
     has_pods: bool,
     was_ready: bool,
     places: RecordPlaces,
-    /// `None` when unknown.
+    /// The releases that Tiller is changing, or `None` when their records can't be read.
     in_flight: Option<Vec<ReleaseChange>>,
 }
 
-impl Outlook {
+impl TillerSnapshot {
     /// What the user may not read stays unknown, since that must not stand in the way of a revocation.
     pub async fn read(cluster: &Cluster, namespace: &str) -> Self {
         let Ok(state) = TillerState::read(cluster, namespace).await else {
@@ -58,7 +58,7 @@ impl Outlook {
         let places = RecordPlaces::of(&state);
         Self {
             trust: state.trust(),
-            beyond_reach: state.out_of_our_hands(&Ban { is_imported: true, ..Ban::default() }),
+            unmanaged: state.unmanaged(&Ban { is_imported: true, ..Ban::default() }),
             has_pods: !state.pods.is_empty(),
             was_ready: state.has_ready_pod(),
             in_flight: places.changes(cluster).await.ok(),

@@ -10,9 +10,9 @@ use serde_json::Value;
 use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, is_serving, verifies_clients};
 use crate::cluster::{Cluster, annotation, kinds, name_of};
 use crate::json::text;
+use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION, pods_with_our_secret};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
-use crate::ledger::restart::{PendingRestart, RESTART_ANNOTATION, pods_with_our_secret};
 use crate::names::TLS_SECRET;
 use crate::pki::Certificate;
 use crate::policy::uses_our_certificates;
@@ -45,7 +45,7 @@ impl Ban {
 pub struct TillerState {
     pub namespace: String,
     pub secret: Option<Value>,
-    /// Those that mount the Secret.
+    /// The pods that mount the Secret `tillerguard-tls`.
     pub pods: Vec<Value>,
     /// Every Tiller's pod, whatever it mounts.
     pub tillers: Vec<TillerWorkload>,
@@ -85,7 +85,7 @@ impl TillerState {
     }
 
     pub fn obstacle(&self, ban: &Ban) -> Option<Obstacle> {
-        if let Some(reason) = self.out_of_our_hands(ban) {
+        if let Some(reason) = self.unmanaged(ban) {
             return Some(Obstacle::Blocked(reason));
         }
         let Some(secret) = &self.secret else { return (!self.pods.is_empty()).then_some(Obstacle::Unwritten) };
@@ -108,7 +108,7 @@ impl TillerState {
     }
 
     /// A Tiller that does not read our Secret, and that a revoked client could open all the same.
-    pub fn out_of_our_hands(&self, ban: &Ban) -> Option<String> {
+    pub fn unmanaged(&self, ban: &Ban) -> Option<String> {
         self.tillers.iter().filter(|found| !is_leaving(&found.object)).find_map(|found| {
             let (name, tillers) = (found.name(), found.tillers());
             let verifies = tillers.iter().all(verifies_clients);

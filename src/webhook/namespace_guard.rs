@@ -31,7 +31,7 @@ pub fn refusal(request: &Request<'_>) -> Option<String> {
     })
 }
 
-/// Never returns.
+/// Makes the guard's webhook configuration whenever it is missing. Never returns.
 pub async fn maintain(client: Client) {
     let api = Api::<ValidatingWebhookConfiguration>::all(client.clone());
     let present = Mirror::spawn("keep-cas", api.clone(), named(CONFIGURATION), kube::ResourceExt::uid);
