@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use axum::http::{Method, Request, header};
-use kube::Client;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use super::errors::{Refused, if_found, refusal_code};
@@ -30,14 +32,17 @@ const MAX_LIST_RESTARTS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub client: Client,
+    /// Private, so that no write can go past the dry run and the lock.
+    client: Client,
     permit: Option<watch::Receiver<WritePermit>>,
     is_dry: bool,
+    /// How often a request is sent again to a server that answers 429.
+    max_retries: u32,
 }
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
-        Self { client, permit: None, is_dry: false }
+        Self { client, permit: None, is_dry: false, max_retries: MAX_RETRIES }
     }
 
     /// The same cluster, each of whose writes waits until the permit is valid.
@@ -48,6 +53,11 @@ impl Cluster {
     /// The same cluster, whose writes go through admission and are not stored.
     pub fn dry(&self) -> Self {
         Self { is_dry: true, ..self.clone() }
+    }
+
+    /// The same cluster, for a service whose caller must not be kept waiting: a 429 is an error at once.
+    pub fn without_retries(&self) -> Self {
+        Self { max_retries: 0, ..self.clone() }
     }
 
     /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
@@ -100,6 +110,12 @@ impl Cluster {
 
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
         if_found(self.get_path(&kind.path(namespace, name)).await)
+    }
+
+    /// Reads an object without its content, such as a Secret's keys.
+    pub async fn get_metadata(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
+        let found = if_found(self.send(Method::GET, &kind.path(namespace, name), METADATA, None).await)?;
+        found.as_deref().map(parse).transpose()
     }
 
     pub async fn get_path(&self, path: &str) -> Result<Value> {
@@ -158,6 +174,13 @@ impl Cluster {
         minor.with_context(|| format!("the API server's version, {}, can't be read", version["gitVersion"]))
     }
 
+    /// A connection to one port of a pod, as `kubectl port-forward` makes it.
+    pub async fn port_forward(&self, pod: &Value, port: u16) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace_of(pod));
+        let mut forwarder = pods.portforward(name_of(pod), &[port]).await?;
+        forwarder.take_stream(port).context("the port-forward has no stream")
+    }
+
     async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
@@ -178,7 +201,7 @@ impl Cluster {
             }
             let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             // To an eviction, 429 is a disruption budget's answer, not a busy server's.
-            let is_busy = code == 429 && !url.ends_with("/eviction") && retries < MAX_RETRIES;
+            let is_busy = code == 429 && !url.ends_with("/eviction") && retries < self.max_retries;
             let Some(seconds) = asked.or_else(|| pauses.next()).filter(|_| is_busy) else {
                 let status: Value = serde_json::from_str(&reply).unwrap_or_default();
                 bail!(Refused { code, message: status["message"].as_str().unwrap_or(&reply).trim().to_owned() });

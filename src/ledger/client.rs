@@ -6,12 +6,15 @@ use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{DeleteParams, ListParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::ResourceExt;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::namespace::{KIND_LABEL, NamespaceId};
 use super::record::Record;
+use crate::cluster::kinds::{self, Kind};
+use crate::cluster::{Cluster, Query, refusal_code};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Lineage, Profile};
 use crate::server::Refusal;
@@ -42,10 +45,25 @@ pub struct UnreadableRecord {
     pub data: BTreeMap<String, String>,
 }
 
+/// Reads and writes through a `Cluster`, so that its dry run and its lock hold for the CAs and records too.
 #[derive(Clone)]
-pub struct LedgerClient(pub Client);
+pub struct LedgerClient {
+    pub(super) cluster: Cluster,
+}
 
 impl LedgerClient {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self { cluster: cluster.clone() }
+    }
+
+    /// Looks a namespace up by its name. `None` when it is gone or being deleted.
+    pub async fn namespace(&self, name: &str) -> Result<Option<NamespaceId>> {
+        let found = self.cluster.get_metadata(kinds::NAMESPACE, "", name).await;
+        let found = found.with_context(|| format!("could not read Namespace {name}"))?.unwrap_or_default();
+        let uid = found["metadata"]["uid"].as_str().filter(|_| found["metadata"]["deletionTimestamp"].is_null());
+        Ok(uid.map(|uid| NamespaceId { name: name.to_owned(), uid: uid.to_owned() }))
+    }
+
     pub async fn lineage(&self, namespace: &NamespaceId) -> Result<Option<StoredLineage>> {
         let read =
             |secret: Secret| Ok(StoredLineage { lineage: Lineage::from_files(&secret::files(&secret))?, secret });
@@ -59,8 +77,7 @@ impl LedgerClient {
 
     pub async fn lineage_secret(&self, namespace: &NamespaceId) -> Result<Option<Secret>> {
         let name = namespace.secret_name();
-        self.secrets()
-            .get_opt(&name)
+        self.get(kinds::SECRET, &name)
             .await
             .with_context(|| format!("could not read the CA in Secret {SYSTEM_NAMESPACE}/{name}"))
     }
@@ -70,8 +87,7 @@ impl LedgerClient {
         if let Some(stored) = self.lineage(namespace).await? {
             return Ok(stored);
         }
-        let tiller_secret =
-            Api::<Secret>::namespaced(self.0.clone(), &namespace.name).get_metadata_opt(TLS_SECRET).await;
+        let tiller_secret = self.cluster.get_metadata(kinds::SECRET, &namespace.name, TLS_SECRET).await;
         if tiller_secret.with_context(|| format!("could not read Secret {}/{TLS_SECRET}", namespace.name))?.is_none()
             && let Some(made) = self.new_lineage(namespace, profile).await?
         {
@@ -101,13 +117,13 @@ impl LedgerClient {
         over: Option<Secret>,
     ) -> Result<Secret> {
         let (name, is_stored) = (namespace.secret_name(), over.is_some());
-        let secret = lineage_to_secret(namespace, lineage, over);
+        let secret = json!(lineage_to_secret(namespace, lineage, over));
         let saved = if is_stored {
-            self.secrets().replace(&name, &PostParams::default(), &secret).await
+            self.cluster.replace(kinds::SECRET, &secret).await
         } else {
-            self.secrets().create(&PostParams::default(), &secret).await
+            self.cluster.create(kinds::SECRET, &secret).await
         };
-        saved.with_context(|| format!("could not store the CA in Secret {SYSTEM_NAMESPACE}/{name}"))
+        saved.and_then(typed).with_context(|| format!("could not store the CA in Secret {SYSTEM_NAMESPACE}/{name}"))
     }
 
     pub async fn records(&self, namespace: &NamespaceId) -> Result<Vec<Record>> {
@@ -126,43 +142,40 @@ impl LedgerClient {
     /// Lists records from etcd and not from a cache: trust computed from a stale list could undo a revocation.
     pub async fn listing(&self, selector: &str) -> Result<Listing> {
         let selector = format!("{KIND_LABEL}=certificate,{selector}");
-        let mut params = ListParams::default().labels(selector.trim_end_matches(',')).limit(500);
+        let records = kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(selector.trim_end_matches(','));
         let mut listing = Listing::default();
-        loop {
-            let page = self
-                .config_maps()
-                .list(&params)
-                .await
-                .with_context(|| format!("could not list the records in {SYSTEM_NAMESPACE}"))?;
-            for stored in page.items {
-                match Record::from_config_map(&stored) {
-                    Ok(record) => listing.records.push(record),
-                    Err(error) => listing.unreadable.push(UnreadableRecord {
-                        name: stored.name_any(),
-                        fault: explain(&error),
-                        labels: stored.metadata.labels.unwrap_or_default(),
-                        data: stored.data.unwrap_or_default(),
-                    }),
-                }
+        let visit = |json: &str| {
+            let stored: ConfigMap = serde_json::from_str(json)?;
+            match Record::from_config_map(&stored) {
+                Ok(record) => listing.records.push(record),
+                Err(error) => listing.unreadable.push(UnreadableRecord {
+                    name: stored.name_any(),
+                    fault: explain(&error),
+                    labels: stored.metadata.labels.unwrap_or_default(),
+                    data: stored.data.unwrap_or_default(),
+                }),
             }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                listing.records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
-                return Ok(listing);
-            }
-        }
+            Ok(())
+        };
+        let listed = self.cluster.for_each(Query { page_size: 500, ..records }, visit).await;
+        listed.with_context(|| format!("could not list the records in {SYSTEM_NAMESPACE}"))?;
+        listing.records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
+        Ok(listing)
     }
 
     /// Returns the record that is stored, which is an earlier one if that has the same serial.
     pub async fn add_record(&self, record: Record) -> Result<Record> {
         let describe = || format!("could not record the certificate in {SYSTEM_NAMESPACE}");
-        match self.config_maps().create(&PostParams::default(), &record.to_config_map()?).await {
-            Ok(_) => Ok(record),
-            Err(kube::Error::Api(status)) if status.is_already_exists() => Record::from_config_map(
-                &self.config_maps().get(&record.namespace.record_name(&record.serial)).await.with_context(describe)?,
-            ),
-            Err(error) => Err(error).with_context(describe),
+        let Err(error) = self.cluster.create(kinds::CONFIG_MAP, &json!(record.to_config_map()?)).await else {
+            return Ok(record);
+        };
+        let name = record.namespace.record_name(&record.serial);
+        if is_conflict(&error)
+            && let Some(earlier) = self.get(kinds::CONFIG_MAP, &name).await.with_context(describe)?
+        {
+            return Record::from_config_map(&earlier);
         }
+        Err(error.context(describe()))
     }
 
     /// Marks a record as revoked. One that a logout has just deleted comes back, revoked.
@@ -175,55 +188,51 @@ impl LedgerClient {
 
     /// Stores a record, or adds its news to the stored one. Whoever loses a race reads again, so it needs no lock.
     pub async fn merge_record(&self, record: &Record) -> Result<Record> {
-        let (api, name) = (self.config_maps(), record.namespace.record_name(&record.serial));
+        let name = record.namespace.record_name(&record.serial);
         loop {
-            let written = if let Some(stored) = api.get_opt(&name).await? {
+            let written = if let Some(stored) = self.get(kinds::CONFIG_MAP, &name).await? {
                 let mut held = Record::from_config_map(&stored)?;
                 if !held.lacks_news_of(record) {
                     return Ok(held);
                 }
                 held.absorb(record);
-                match api.replace(&name, &PostParams::default(), &held.in_place_of(stored)?).await {
-                    Err(kube::Error::Api(status)) if status.code == 404 => continue,
+                match self.cluster.replace(kinds::CONFIG_MAP, &json!(held.in_place_of(stored)?)).await {
+                    Err(error) if refusal_code(&error) == Some(404) => continue,
                     replaced => replaced.map(|_| held),
                 }
             } else {
-                api.create(&PostParams::default(), &record.to_config_map()?).await.map(|_| record.clone())
+                self.cluster.create(kinds::CONFIG_MAP, &json!(record.to_config_map()?)).await.map(|_| record.clone())
             };
-            match written {
-                Err(kube::Error::Api(status)) if status.code == 409 => {}
-                written => return Ok(written?),
+            if !written.as_ref().is_err_and(is_conflict) {
+                return written;
             }
         }
     }
 
     pub async fn delete_record(&self, name: &str) -> Result<()> {
-        self.config_maps()
-            .delete_opt(name, &DeleteParams::default())
-            .await
-            .map(drop)
-            .with_context(|| format!("could not delete record {name}"))
+        let record = kinds::CONFIG_MAP.object(SYSTEM_NAMESPACE, name, json!({}));
+        self.cluster.delete(kinds::CONFIG_MAP, &record).await.with_context(|| format!("could not delete record {name}"))
     }
 
-    pub fn secrets(&self) -> Api<Secret> {
-        Api::namespaced(self.0.clone(), SYSTEM_NAMESPACE)
+    /// Reads an object in tillerguard's own namespace.
+    pub(super) async fn get<T: DeserializeOwned>(&self, kind: Kind, name: &str) -> Result<Option<T>> {
+        self.cluster.get(kind, SYSTEM_NAMESPACE, name).await?.map(typed).transpose()
     }
+}
 
-    pub fn config_maps(&self) -> Api<ConfigMap> {
-        Api::namespaced(self.0.clone(), SYSTEM_NAMESPACE)
-    }
+fn typed<T: DeserializeOwned>(object: Value) -> Result<T> {
+    Ok(serde_json::from_value(object)?)
 }
 
 /// The Secret that stores `lineage`, as a change to the one that was read if there is one.
 pub fn lineage_to_secret(namespace: &NamespaceId, lineage: &Lineage, over: Option<Secret>) -> Secret {
-    let labels = [[(KIND_LABEL, "ca")].as_slice(), &namespace.labels()].concat();
-    let new = || Secret { metadata: secret::stored(&namespace.secret_name(), &labels), ..Secret::default() };
+    let new = || Secret { metadata: namespace.metadata("ca", &namespace.secret_name()), ..Secret::default() };
     Secret { data: Some(secret::data(lineage.to_files())), ..over.unwrap_or_else(new) }
 }
 
 /// Whether someone else wrote first.
 pub fn is_conflict(error: &anyhow::Error) -> bool {
-    crate::cluster::refusal_code(error) == Some(409)
+    refusal_code(error) == Some(409)
 }
 
 fn lost(namespace: &NamespaceId) -> Refusal {

@@ -6,11 +6,12 @@
 
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use serde_json::json;
 
 use super::client::{LedgerClient, is_conflict};
 use super::namespace::NamespaceId;
 use super::record::{Origin, Record};
+use crate::cluster::kinds;
 use crate::pki::{Certificate, fingerprint};
 use crate::server::Refusal;
 
@@ -79,8 +80,7 @@ impl LedgerClient {
     }
 
     async fn try_log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
-        let (api, name) = (self.config_maps(), namespace.record_name(serial));
-        let Some(stored) = api.get_opt(&name).await? else { return Ok(false) };
+        let Some(stored) = self.get(kinds::CONFIG_MAP, &namespace.record_name(serial)).await? else { return Ok(false) };
         let record = Record::from_config_map(&stored)?;
         if !record.awaits_logout_by(username)? {
             return Ok(false);
@@ -91,10 +91,9 @@ impl LedgerClient {
         if is_covered {
             // In this order, so that at every moment some record names the issuer.
             self.merge_record(&record.as_logouts()).await?;
-            let read = Preconditions { uid: stored.metadata.uid, resource_version: stored.metadata.resource_version };
-            api.delete_opt(&name, &DeleteParams { preconditions: Some(read), ..DeleteParams::default() }).await?;
+            self.cluster.delete(kinds::CONFIG_MAP, &json!(stored)).await?;
         } else {
-            api.replace(&name, &PostParams::default(), &record.logged_out_in_place().in_place_of(stored)?).await?;
+            self.cluster.replace(kinds::CONFIG_MAP, &json!(record.logged_out_in_place().in_place_of(stored)?)).await?;
         }
         Ok(true)
     }
@@ -105,7 +104,7 @@ mod tests {
     use std::time::Duration;
 
     use jiff::Timestamp;
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
 

@@ -8,3 +8,6 @@ pub mod pending_restart;
 pub mod record;
 pub mod resource;
 pub mod trust;
+
+#[cfg(test)]
+mod tests;

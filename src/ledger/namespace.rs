@@ -1,9 +1,10 @@
 //! Which namespace a CA or a record belongs to, and the labels and names that say so.
 
-use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client};
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
+
+use crate::names::SYSTEM_NAMESPACE;
+use crate::server::secret;
 
 pub const KIND_LABEL: &str = "tillerguard.dev/kind";
 pub const NAMESPACE_LABEL: &str = "tillerguard.dev/namespace";
@@ -17,17 +18,10 @@ pub struct NamespaceId {
 }
 
 impl NamespaceId {
-    /// Looks a namespace up by its name. `None` when it is gone or being deleted.
-    pub async fn find(client: &Client, name: &str) -> Result<Option<Self>> {
-        let found = Api::<Namespace>::all(client.clone()).get_metadata_opt(name).await;
-        let found = found.with_context(|| format!("could not read Namespace {name}"))?;
-        let metadata =
-            found.map(|namespace| namespace.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
-        Ok(metadata.and_then(|metadata| Some(Self { name: name.to_owned(), uid: metadata.uid? })))
-    }
-
-    pub fn labels(&self) -> [(&str, &str); 2] {
-        [(NAMESPACE_LABEL, &self.name), (UID_LABEL, &self.uid)]
+    /// The metadata of an object that we store for this namespace, with `kind` as its `KIND_LABEL`.
+    pub fn metadata(&self, kind: &str, name: &str) -> ObjectMeta {
+        let labels = [(KIND_LABEL, kind), (NAMESPACE_LABEL, &self.name), (UID_LABEL, &self.uid)];
+        ObjectMeta { namespace: Some(SYSTEM_NAMESPACE.into()), ..secret::stored(name, &labels) }
     }
 
     /// The label selector for this namespace's CAs and records.

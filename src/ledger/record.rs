@@ -6,10 +6,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::namespace::{KIND_LABEL, NamespaceId};
+use super::namespace::NamespaceId;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::pki::{Certificate, Clients};
-use crate::server::secret;
 
 const FILE: &str = "record.json";
 pub const FORMAT: u32 = 1;
@@ -122,10 +121,12 @@ impl Record {
 
     /// One object for each certificate, so that two replicas never write the same one.
     pub fn to_config_map(&self) -> Result<ConfigMap> {
-        let mut labels = [[(KIND_LABEL, "certificate")].as_slice(), &self.namespace.labels()].concat();
-        labels.extend(self.revoked.as_ref().map(|_| (REVOKED_LABEL, "true")));
+        let mut metadata = self.namespace.metadata("certificate", &self.namespace.record_name(&self.serial));
+        if self.revoked.is_some() {
+            metadata.labels.get_or_insert_default().insert(REVOKED_LABEL.into(), "true".into());
+        }
         Ok(ConfigMap {
-            metadata: secret::stored(&self.namespace.record_name(&self.serial), &labels),
+            metadata,
             data: Some([(FILE.to_owned(), serde_json::to_string(self)?)].into()),
             ..ConfigMap::default()
         })

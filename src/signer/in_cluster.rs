@@ -11,13 +11,14 @@ use kube::{Api, Client, ResourceExt};
 use super::front_proxy::User;
 use super::issue::{AccessQuery, Backend};
 use super::{SignerSettings, events};
+use crate::cluster::Cluster;
 use crate::ledger::client::LedgerClient;
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
 use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::ledger::record::Record;
 use crate::ledger::resource::{GROUP, PLURAL};
 use crate::ledger::trust::{self, Size};
-use crate::names::TLS_SECRET;
+use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Certificate, Lineage, Profile};
 use crate::server::Mirror;
 
@@ -43,9 +44,10 @@ pub struct RecordSummary {
 
 impl InCluster {
     pub fn new(client: Client, settings: SignerSettings) -> Self {
-        let ledger = LedgerClient(client.clone());
+        let ledger = LedgerClient::new(&Cluster::new(client.clone()).without_retries());
         let records = Config::default().labels(&format!("{KIND_LABEL}=certificate"));
-        let summaries = Mirror::spawn("records", ledger.config_maps(), records, |stored: &ConfigMap| {
+        let config_maps = Api::namespaced(client.clone(), SYSTEM_NAMESPACE);
+        let summaries = Mirror::spawn("records", config_maps, records, |stored: &ConfigMap| {
             Record::from_config_map(stored).ok().map(RecordSummary::of)
         });
         Self { client, ledger, settings, summaries }
@@ -58,7 +60,7 @@ impl InCluster {
         let own_name = record.namespace.record_name(&record.serial);
         let checked = self.summaries.read(|all| {
             let held = all
-                .range((crate::names::SYSTEM_NAMESPACE.to_owned(), prefix.clone())..)
+                .range((SYSTEM_NAMESPACE.to_owned(), prefix.clone())..)
                 .take_while(|((_, name), _)| name.starts_with(&prefix));
             let live = held
                 .filter(|((_, name), held)| {
@@ -114,7 +116,7 @@ impl Backend for InCluster {
     }
 
     async fn namespace(&self, name: &str) -> Result<Option<NamespaceId>> {
-        NamespaceId::find(&self.client, name).await
+        self.ledger.namespace(name).await
     }
 
     async fn lineage(&self, namespace: &NamespaceId) -> Result<Option<Lineage>> {

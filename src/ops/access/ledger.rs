@@ -9,7 +9,6 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, Query, Right, if_found, kinds, refusal_code};
 use crate::ledger::client::LedgerClient;
-use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
 use crate::names::SYSTEM_NAMESPACE;
@@ -82,9 +81,9 @@ impl Ledger {
                 };
             }
             Self::Direct => {
+                let ledger = LedgerClient::new(cluster);
                 let records = stored(cluster, namespace, |_| ()).await?;
                 for record in records.into_iter().filter(|record| record.serial == serial) {
-                    let ledger = LedgerClient(cluster.client.clone());
                     ledger.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
                 }
             }
@@ -95,20 +94,20 @@ impl Ledger {
 
 /// The stored records, without those of a namespace that has since been deleted or made again.
 async fn stored(cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<Record>> {
-    let mut current = BTreeMap::new();
+    let (ledger, mut current) = (LedgerClient::new(cluster), BTreeMap::new());
     let mut selector = String::new();
     if !namespace.is_empty() {
-        let found = NamespaceId::find(&cluster.client, namespace).await?;
+        let found = ledger.namespace(namespace).await?;
         selector = found.as_ref().with_context(|| format!("namespace {namespace} does not exist"))?.selector();
         current.insert(namespace.to_owned(), found);
     }
-    let listing = LedgerClient(cluster.client.clone()).listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
+    let listing = ledger.listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
     listing.unreadable.iter().for_each(|record| warn(&record.fault));
     let mut records = Vec::new();
     for record in listing.records {
         let name = &record.namespace.name;
         if !current.contains_key(name) {
-            current.insert(name.clone(), NamespaceId::find(&cluster.client, name).await?);
+            current.insert(name.clone(), ledger.namespace(name).await?);
         }
         if current[name].as_ref() == Some(&record.namespace) {
             records.push(record);

@@ -121,7 +121,7 @@ impl Step for CutOff {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let ledger = LedgerClient(run.cluster.client.clone());
+        let ledger = LedgerClient::new(&run.cluster);
         // Read again, since more may have been issued while the question was open.
         let mut records = ledger.records(&self.namespace).await?;
         records.retain(|record| is_cut(record, self.cuts_all, Timestamp::now()) && record.issuer != self.new_key);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Right, kinds, name_of, refusal_code, unless_untestable};
 use crate::ledger::client::{LedgerClient, lineage_to_secret};
-use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
+use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::Record;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::pki::{Lineage, fingerprint};
@@ -52,8 +52,7 @@ impl SaveAuthorities {
             Present::Usable(stored, _) => (Some(stored), None),
             Present::Unusable(stored, cause) => (Some(stored), Some((copy_of(namespace, stored), cause.clone()))),
         };
-        let mut secret = json!(lineage_to_secret(namespace, lineage, stored.map(|stored| Secret::clone(stored))));
-        secret["metadata"]["namespace"] = json!(SYSTEM_NAMESPACE);
+        let secret = json!(lineage_to_secret(namespace, lineage, stored.map(|stored| Secret::clone(stored))));
         Self { secret, copy }
     }
 
@@ -72,9 +71,7 @@ impl SaveAuthorities {
 /// Named after its content, so that a second run finds the first one's copy.
 fn copy_of(namespace: &NamespaceId, stored: &Secret) -> Value {
     let hash = hex::encode(&fingerprint(json!(stored.data).to_string().as_bytes())[..4]);
-    let labels = [[(KIND_LABEL, "unusable-ca")].as_slice(), &namespace.labels()].concat();
-    let mut metadata = secret::stored(&format!("unusable-{}.{hash}", namespace.secret_name()), &labels);
-    metadata.namespace = Some(SYSTEM_NAMESPACE.into());
+    let mut metadata = namespace.metadata("unusable-ca", &format!("unusable-{}.{hash}", namespace.secret_name()));
     metadata.annotations.clone_from(&stored.metadata.annotations);
     json!(Secret { metadata, data: stored.data.clone(), ..Secret::default() })
 }
@@ -154,7 +151,7 @@ impl Step for MergeRecords {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let ledger = LedgerClient(run.cluster.client.clone());
+        let ledger = LedgerClient::new(&run.cluster);
         run.each("Recording", &self.records, async |record| ledger.merge_record(record).await).await.map(drop)
     }
 }

@@ -8,8 +8,9 @@ use crate::ledger::namespace::NamespaceId;
 use crate::pki::Lineage;
 
 pub async fn open(cluster: &Cluster, name: &str) -> Result<(LedgerClient, NamespaceId)> {
-    let namespace = NamespaceId::find(&cluster.client, name).await?;
-    Ok((LedgerClient(cluster.client.clone()), namespace.with_context(|| format!("namespace {name} does not exist"))?))
+    let ledger = LedgerClient::new(cluster);
+    let namespace = ledger.namespace(name).await?;
+    Ok((ledger, namespace.with_context(|| format!("namespace {name} does not exist"))?))
 }
 
 pub async fn lineage(cluster: &Cluster, name: &str) -> Result<Lineage> {

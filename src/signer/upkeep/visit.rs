@@ -66,7 +66,7 @@ async fn reconcile(
 ) -> Result<Timestamp> {
     // Read before the records, and written only if unchanged: so a replica that is behind can't undo a revocation.
     let secrets = Api::<Secret>::namespaced(signer.client.clone(), name);
-    let (namespace, existing) = tokio::join!(NamespaceId::find(&signer.client, name), secrets.get_opt(TLS_SECRET));
+    let (namespace, existing) = tokio::join!(signer.ledger.namespace(name), secrets.get_opt(TLS_SECRET));
     let Some(namespace) = namespace? else {
         METRICS.forget_ends(name);
         return Ok(Timestamp::MAX);

@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 
 use super::hardened_pod::HardenedPod;
 use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL};
-use crate::names::{HARDENED_LABEL, TLS_SECRET};
+use crate::names::{HARDENED_LABEL, SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Certificate, Lineage};
 use crate::server::{Mirror, named, secret};
 use crate::signer::in_cluster::{InCluster, RecordSummary};
@@ -68,7 +68,7 @@ impl Watches {
             secrets: Mirror::spawn("tiller-secrets", tiller_secrets, named(TLS_SECRET), ResourceExt::resource_version),
             authorities: Mirror::spawn(
                 "cas",
-                signer.ledger.secrets(),
+                Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE),
                 labelled(format!("{KIND_LABEL}=ca")),
                 |stored| {
                     let lineage = Lineage::from_files(&secret::files(stored));

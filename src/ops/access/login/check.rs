@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use rustls::CertificateError;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -16,7 +14,7 @@ use super::credentials::Credentials;
 use super::home::{Home, read_if_there};
 use super::{helm, signer_api};
 use crate::cluster::inventory::{is_serving, verifies_clients};
-use crate::cluster::{Cluster, kinds, name_of, refusal_code};
+use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::names::HELM_SELECTOR;
 use crate::pki::{Certificate, Identity};
 use crate::policy::uses_our_certificates;
@@ -63,14 +61,10 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
     }
 
     let pod = ready_pod(cluster, namespace).await?;
-    let mut forwarder = Api::<Pod>::namespaced(cluster.client.clone(), namespace)
-        .portforward(name_of(&pod), &[GRPC_PORT])
-        .await
-        .map_err(|error| match error {
-            kube::Error::Api(status) if status.code == 403 => no_right("port-forward", namespace),
-            other => anyhow::Error::new(other).context("could not open a port-forward"),
-        })?;
-    let stream = forwarder.take_stream(GRPC_PORT).context("the port-forward has no stream")?;
+    let stream = match cluster.port_forward(&pod, GRPC_PORT).await {
+        Err(error) if refusal_code(&error) == Some(403) => return Err(no_right("port-forward", namespace)),
+        opened => opened.context("could not open a port-forward")?,
+    };
     let shaken = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, &authorities, &identity)).await;
     if let Err(error) = shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         return Err(explain(cluster, namespace, &pod, &files, &error).await);

@@ -10,18 +10,17 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 pub use self::source::CaSource;
 use self::source::Incoming;
 use super::steps::{MergeRecords, Present, SaveAuthorities};
 use super::stored;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, kinds};
 use crate::ledger::client::Listing;
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId};
 use crate::ledger::record::{self, Origin, Record};
-use crate::names::{CLUSTER_TRUST, STORED_SELECTOR};
+use crate::names::{CLUSTER_TRUST, STORED_SELECTOR, SYSTEM_NAMESPACE};
 use crate::pki::{Certificate, Clients, Lineage};
 use crate::plan::{Consent, Console, Plan};
 use crate::server::secret;
@@ -46,9 +45,11 @@ pub async fn run(
     consent: Consent,
 ) -> Result<()> {
     let (ledger, namespace) = stored::open(cluster, name).await?;
-    let ours = ledger.secrets().list(&ListParams::default().labels(STORED_SELECTOR)).await?.items;
-    let incoming = source.read(&ledger, &namespace).await?;
-    let published = Api::<ConfigMap>::namespaced(cluster.client.clone(), "kube-system").get(CLUSTER_TRUST).await?;
+    let ours = cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled(STORED_SELECTOR)).await?;
+    let ours: Vec<Secret> = serde_json::from_value(ours.into())?;
+    let incoming = source.read(cluster, &namespace).await?;
+    let published = cluster.get_path(&kinds::CONFIG_MAP.path("kube-system", CLUSTER_TRUST)).await?;
+    let published: ConfigMap = serde_json::from_value(published)?;
     foreign::refuse_foreign_keys(&namespace, &incoming.lineage, &ours, &published, of_server)?;
     let known = ledger.listing(&format!("{NAMESPACE_LABEL}={name}")).await?;
     let present = Present::of(ledger.lineage_secret(&namespace).await?);

@@ -1,10 +1,11 @@
 //! Where an imported CA comes from.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
+use crate::cluster::{Cluster, kinds};
 use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId, UID_LABEL};
 use crate::ledger::record::Record;
@@ -35,7 +36,7 @@ pub struct Incoming {
 }
 
 impl CaSource {
-    pub async fn read(&self, ledger: &LedgerClient, namespace: &NamespaceId) -> Result<Incoming> {
+    pub async fn read(&self, cluster: &Cluster, namespace: &NamespaceId) -> Result<Incoming> {
         let (origin, text) = match self {
             Self::Backup { origin, text } => {
                 let backup = Backup::read(text).context(origin.clone())?;
@@ -46,14 +47,18 @@ impl CaSource {
             Self::Pem { origin, text } => (origin.clone(), text.clone()),
             Self::Secret(reference) => {
                 let (home, name) = namespaced(reference, &namespace.name);
+                ensure!(
+                    !home.is_empty() && !name.is_empty(),
+                    "--secret {reference:?} names no Secret: write [NS/]NAME"
+                );
                 let origin = format!("Secret {home}/{name}");
-                let stored =
-                    Api::<Secret>::namespaced(ledger.0.clone(), home).get(name).await.context(origin.clone())?;
+                let stored = cluster.get_path(&kinds::SECRET.path(home, name)).await.context(origin.clone())?;
+                let stored: Secret = serde_json::from_value(stored).context(origin.clone())?;
                 let files = secret::files(&stored);
                 if let (true, Some(uid)) = (files.contains_key(INDEX_FILE), stored.labels().get(UID_LABEL)) {
                     return Ok(Incoming {
                         lineage: Lineage::from_files(&files).context(origin)?,
-                        listing: ledger.listing(&format!("{UID_LABEL}={uid}")).await?,
+                        listing: LedgerClient::new(cluster).listing(&format!("{UID_LABEL}={uid}")).await?,
                         served: stored.labels().get(NAMESPACE_LABEL).cloned(),
                     });
                 }
