@@ -8,10 +8,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::cluster::{Cluster, Query, Right, if_found, kinds, refusal_code};
-use crate::ledger::namespace::NamespaceId;
+use crate::ledger::client::LedgerClient;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
-use crate::ledger::store::Store;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::Console;
 
@@ -69,7 +68,7 @@ impl Ledger {
         }
     }
 
-    /// One that is no longer live is passed over.
+    /// Revokes the certificate with this serial. One that is no longer live is passed over.
     pub async fn revoke(self, cluster: &Cluster, namespace: &str, serial: &str) -> Result<()> {
         match self {
             Self::Signer => {
@@ -82,10 +81,10 @@ impl Ledger {
                 };
             }
             Self::Direct => {
+                let ledger = LedgerClient::new(cluster);
                 let records = stored(cluster, namespace, |_| ()).await?;
                 for record in records.into_iter().filter(|record| record.serial == serial) {
-                    let store = Store(cluster.client.clone());
-                    store.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
+                    ledger.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
                 }
             }
         }
@@ -93,22 +92,22 @@ impl Ledger {
     }
 }
 
-/// Those of namespaces as they are now.
+/// The stored records, without those of a namespace that has since been deleted or made again.
 async fn stored(cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<Record>> {
-    let mut current = BTreeMap::new();
+    let (ledger, mut current) = (LedgerClient::new(cluster), BTreeMap::new());
     let mut selector = String::new();
     if !namespace.is_empty() {
-        let found = NamespaceId::find(&cluster.client, namespace).await?;
+        let found = ledger.namespace(namespace).await?;
         selector = found.as_ref().with_context(|| format!("namespace {namespace} does not exist"))?.selector();
         current.insert(namespace.to_owned(), found);
     }
-    let listing = Store(cluster.client.clone()).listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
+    let listing = ledger.listing(&selector).await.context(NEEDS_ADMINISTRATOR)?;
     listing.unreadable.iter().for_each(|record| warn(&record.fault));
     let mut records = Vec::new();
     for record in listing.records {
         let name = &record.namespace.name;
         if !current.contains_key(name) {
-            current.insert(name.clone(), NamespaceId::find(&cluster.client, name).await?);
+            current.insert(name.clone(), ledger.namespace(name).await?);
         }
         if current[name].as_ref() == Some(&record.namespace) {
             records.push(record);

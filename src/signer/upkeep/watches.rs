@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 
 use super::hardened_pod::HardenedPod;
 use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL};
-use crate::names::{HARDENED_LABEL, TLS_SECRET};
+use crate::names::{HARDENED_LABEL, SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Certificate, Lineage};
 use crate::server::{Mirror, named, secret};
 use crate::signer::in_cluster::{InCluster, RecordSummary};
@@ -66,18 +66,23 @@ impl Watches {
                 HardenedPod::confirm,
             ),
             secrets: Mirror::spawn("tiller-secrets", tiller_secrets, named(TLS_SECRET), ResourceExt::resource_version),
-            authorities: Mirror::spawn("cas", signer.store.secrets(), labelled(format!("{KIND_LABEL}=ca")), |stored| {
-                let lineage = Lineage::from_files(&secret::files(stored));
-                Some(AuthoritySummary {
-                    namespace: stored.labels().get(NAMESPACE_LABEL)?.clone(),
-                    version: stored.resource_version()?,
-                    trusted_keys: lineage
-                        .iter()
-                        .flat_map(Lineage::client_authorities)
-                        .map(Certificate::key_id)
-                        .collect(),
-                })
-            }),
+            authorities: Mirror::spawn(
+                "cas",
+                Api::<Secret>::namespaced(client.clone(), SYSTEM_NAMESPACE),
+                labelled(format!("{KIND_LABEL}=ca")),
+                |stored| {
+                    let lineage = Lineage::from_files(&secret::files(stored));
+                    Some(AuthoritySummary {
+                        namespace: stored.labels().get(NAMESPACE_LABEL)?.clone(),
+                        version: stored.resource_version()?,
+                        trusted_keys: lineage
+                            .iter()
+                            .flat_map(Lineage::client_authorities)
+                            .map(Certificate::key_id)
+                            .collect(),
+                    })
+                },
+            ),
         }
     }
 
