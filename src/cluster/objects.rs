@@ -1,8 +1,8 @@
-//! Building, naming and comparing objects.
+//! Naming and comparing objects.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::kinds::{self, Kind};
+use super::kinds::Kind;
 use super::{name_of, namespace_of};
 use crate::json::items;
 
@@ -24,20 +24,4 @@ pub fn selects(service: &Value, pod: &Value) -> bool {
 pub fn describe(kind: Kind, object: &Value) -> String {
     let slash = if namespace_of(object).is_empty() { "" } else { "/" };
     format!("{} {}{slash}{}", kind.name, namespace_of(object), name_of(object))
-}
-
-pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
-}
-
-/// A Role and the RoleBinding of the same name, or with no namespace their cluster-wide forms.
-pub fn role_and_binding(namespace: &str, name: &str, rules: &[Value], subjects: &[Value]) -> [(Kind, Value); 2] {
-    let role = if namespace.is_empty() { kinds::CLUSTER_ROLE } else { kinds::ROLE };
-    [(role, role.object(namespace, name, json!({"rules": rules}))), binding(namespace, name, role, name, subjects)]
-}
-
-pub fn binding(namespace: &str, name: &str, role_kind: Kind, role: &str, subjects: &[Value]) -> (Kind, Value) {
-    let kind = if namespace.is_empty() { kinds::CLUSTER_ROLE_BINDING } else { kinds::ROLE_BINDING };
-    let role = json!({"apiGroup": role_kind.group(), "kind": role_kind.name, "name": role});
-    (kind, kind.object(namespace, name, json!({"roleRef": role, "subjects": subjects})))
 }

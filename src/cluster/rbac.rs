@@ -1,30 +1,31 @@
 //! What RBAC lets an account do, and through which binding. An access review would not name the binding.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
 use serde_json::{Value, json};
 
+use super::Cluster;
+use super::kinds::{self, Kind, Query};
 use super::objects::describe;
-use super::{Cluster, kinds, name_of, namespace_of};
-use crate::json::{items, text};
-use crate::release::rights::{self, Permission};
+use crate::release::rights::{self, Permission, RbacIndex, RbacObject, Scope};
 use crate::text::shell_word;
 
 /// The group of everyone who has logged in to the cluster.
 pub const AUTHENTICATED: &str = "system:authenticated";
 
-pub struct Rbac {
-    /// By namespace (empty for a ClusterRole) and name.
-    rules: HashMap<(String, String), Value>,
-    bindings: Vec<Value>,
-}
+pub struct Rbac(RbacIndex);
 
 /// One subject of one binding.
 pub struct RbacGrant<'a> {
-    binding: &'a Value,
-    subject: usize,
-    rules: &'a [Value],
+    pub scope: &'a Scope,
+    binding_name: &'a str,
+    role: &'a RoleRef,
+    rules: &'a [PolicyRule],
+    /// All of the binding's subjects, and this one's position among them.
+    subjects: &'a [Subject],
+    position: usize,
 }
 
 pub struct Account<'a> {
@@ -41,16 +42,12 @@ impl Account<'_> {
         [AUTHENTICATED.into(), "system:serviceaccounts".into(), format!("system:serviceaccounts:{}", self.namespace)]
     }
 
-    fn is(&self, subject: &Value, binding_namespace: &str) -> bool {
-        let name = text(&subject["name"]);
-        match text(&subject["kind"]) {
-            "User" => name == self.username(),
-            "Group" => self.groups().iter().any(|group| group == name),
-            _ => {
-                let namespace =
-                    subject["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(binding_namespace);
-                name == self.name && namespace == self.namespace
-            }
+    pub fn subject(&self) -> Subject {
+        Subject {
+            kind: "ServiceAccount".into(),
+            name: self.name.into(),
+            namespace: Some(self.namespace.into()),
+            api_group: None,
         }
     }
 }
@@ -58,94 +55,161 @@ impl Account<'_> {
 impl Rbac {
     /// Reads what applies to the whole cluster, and what applies in `namespaces`.
     pub async fn read(cluster: &Cluster, namespaces: impl IntoIterator<Item = &str>) -> Result<Self> {
-        let mut roles = cluster.list(kinds::CLUSTER_ROLE.all_in("")).await?;
-        let mut bindings = cluster.list(kinds::CLUSTER_ROLE_BINDING.all_in("")).await?;
-        for namespace in namespaces {
-            roles.extend(cluster.list(kinds::ROLE.all_in(namespace)).await?);
-            bindings.extend(cluster.list(kinds::ROLE_BINDING.all_in(namespace)).await?);
-        }
-        Ok(Self::new(roles, bindings))
+        let scopes = namespaces.into_iter().map(Scope::namespace).chain([Scope::Cluster]).collect();
+        read_scopes(cluster, &scopes).await.map(Self)
     }
 
-    fn new(roles: Vec<Value>, bindings: Vec<Value>) -> Self {
-        let entry =
-            |mut role: Value| ((namespace_of(&role).to_owned(), name_of(&role).to_owned()), role["rules"].take());
-        Self { rules: roles.into_iter().map(entry).collect(), bindings }
+    pub async fn read_all_namespaces(cluster: &Cluster) -> Result<Self> {
+        let all = [kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE_BINDING, kinds::ROLE, kinds::ROLE_BINDING];
+        read_lists(cluster, all.map(|kind| kind.all_in("")).into()).await.map(Self)
     }
 
     pub fn grants(&self, account: &Account<'_>) -> Vec<RbacGrant<'_>> {
-        self.all_grants().filter(|grant| account.is(grant.subject(), grant.namespace())).collect()
+        let (username, groups) = (account.username(), account.groups());
+        let applies = |grant: &RbacGrant<'_>| {
+            grant.username().map_or_else(|| groups.contains(&grant.subject().name), |name| name == username)
+        };
+        self.all_grants().into_iter().filter(applies).collect()
     }
 
-    pub fn all_grants(&self) -> impl Iterator<Item = RbacGrant<'_>> {
-        self.bindings.iter().flat_map(|binding| {
-            let role = &binding["roleRef"];
-            let namespace = if role["kind"] == "Role" { namespace_of(binding) } else { "" };
-            let rules = self.rules.get(&(namespace.to_owned(), text(&role["name"]).to_owned())).map_or(&[][..], items);
-            (0..items(&binding["subjects"]).len()).map(move |subject| RbacGrant { binding, subject, rules })
-        })
+    pub fn all_grants(&self) -> Vec<RbacGrant<'_>> {
+        let mut grants = Vec::new();
+        for (scope, binding) in self.0.bindings() {
+            let Some((role, subjects)) = binding.role_and_subjects() else { continue };
+            let (binding_name, rules) =
+                (binding.name(), self.0.bound_role(scope, role).map_or(&[][..], |role| role.rules()));
+            grants.extend((0..subjects.len()).map(|position| RbacGrant {
+                scope,
+                binding_name,
+                role,
+                rules,
+                subjects,
+                position,
+            }));
+        }
+        grants
     }
 }
 
+/// The roles and bindings of these scopes, and every ClusterRole, which a binding in any scope may name.
+pub async fn read_scopes(cluster: &Cluster, scopes: &BTreeSet<Scope>) -> Result<RbacIndex> {
+    let mut lists = Vec::from_iter((!scopes.is_empty()).then(|| kinds::CLUSTER_ROLE.all_in("")));
+    for scope in scopes {
+        match scope {
+            Scope::Cluster => lists.push(kinds::CLUSTER_ROLE_BINDING.all_in("")),
+            // To a query, an empty name would mean all namespaces.
+            Scope::Namespace(name) if name.is_empty() => {}
+            Scope::Namespace(name) => lists.extend([kinds::ROLE.all_in(name), kinds::ROLE_BINDING.all_in(name)]),
+        }
+    }
+    read_lists(cluster, lists).await
+}
+
+async fn read_lists(cluster: &Cluster, lists: Vec<Query<'_>>) -> Result<RbacIndex> {
+    let mut index = RbacIndex::default();
+    for query in lists {
+        for object in cluster.list(query).await? {
+            index.add(parse(query.kind, &object)?);
+        }
+    }
+    Ok(index)
+}
+
+/// A role or a binding as the API server gave it.
+pub fn parse(kind: Kind, object: &Value) -> Result<RbacObject> {
+    RbacObject::parse(kind.name, object).with_context(|| format!("{} can't be read", describe(kind, object)))
+}
+
+/// A role or a binding in the form in which a step writes it.
+pub fn to_json(object: &RbacObject) -> (Kind, Value) {
+    let kind = match object {
+        RbacObject::Role(_) => kinds::ROLE,
+        RbacObject::ClusterRole(_) => kinds::CLUSTER_ROLE,
+        RbacObject::RoleBinding(_) => kinds::ROLE_BINDING,
+        RbacObject::ClusterRoleBinding(_) => kinds::CLUSTER_ROLE_BINDING,
+    };
+    let mut json = json!(object);
+    // People read these in `setup -o yaml`, where the names are clearer after their resources.
+    let rules = json.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten();
+    for rule in rules.filter_map(Value::as_object_mut) {
+        for field in ["resourceNames", "verbs"] {
+            if let Some(list) = rule.shift_remove(field) {
+                rule.insert(field.into(), list);
+            }
+        }
+    }
+    (kind, json)
+}
+
 impl RbacGrant<'_> {
-    pub fn subject(&self) -> &Value {
-        &self.binding["subjects"][self.subject]
+    pub fn subject(&self) -> &Subject {
+        &self.subjects[self.position]
     }
 
-    /// Empty for a ClusterRoleBinding.
-    pub fn namespace(&self) -> &str {
-        namespace_of(self.binding)
+    /// The name by which the API server knows the subject. `None` for a group.
+    pub fn username(&self) -> Option<String> {
+        let Subject { kind, name, namespace, .. } = self.subject();
+        let namespace = match (kind.as_str(), namespace.as_deref().unwrap_or_default(), self.scope) {
+            ("Group", ..) => return None,
+            ("User", ..) => return Some(name.clone()),
+            (_, "", Scope::Namespace(bindings)) => bindings,
+            (_, own, _) => own,
+        };
+        Some(Account { namespace, name }.username())
     }
 
     pub fn binding_text(&self) -> String {
-        let kind = if self.namespace().is_empty() { kinds::CLUSTER_ROLE_BINDING } else { kinds::ROLE_BINDING };
-        describe(kind, self.binding)
+        match self.scope {
+            Scope::Cluster => format!("ClusterRoleBinding {}", self.binding_name),
+            Scope::Namespace(namespace) => format!("RoleBinding {namespace}/{}", self.binding_name),
+        }
     }
 
     pub fn role_text(&self) -> String {
-        format!("{} {}", text(&self.binding["roleRef"]["kind"]), text(&self.binding["roleRef"]["name"]))
+        format!("{} {}", self.role.kind, self.role.name)
     }
 
-    /// On every object of the resource. An empty namespace asks for the whole cluster.
+    /// Whether this grant allows the verb on every object of the resource in one namespace.
     pub fn allows(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> bool {
-        self.gives(&Permission::new(verb, group, resource, namespace))
+        self.gives(&Permission::new(verb, group, resource, &Scope::namespace(namespace)))
     }
 
     pub fn gives(&self, permission: &Permission) -> bool {
-        permission.is_in(self.rules, namespace_of(self.binding))
+        permission.is_given_by(self.rules, self.scope)
     }
 
     /// How this grant amounts to cluster-admin, if it does. With `in_system`, rights in kube-system alone count too.
     pub fn as_cluster_admin(&self, in_system: bool) -> Option<&'static str> {
-        rights::as_cluster_admin(self.rules, namespace_of(self.binding), in_system)
+        rights::as_cluster_admin(self.rules, self.scope, in_system)
     }
 
-    /// Whether both come from one subject of one binding.
+    /// Whether both grants come from one subject of one binding.
     pub fn is(&self, other: &Self) -> bool {
-        std::ptr::eq(self.binding, other.binding) && self.subject == other.subject
+        std::ptr::eq(self.subject(), other.subject())
     }
 
     pub fn describe(&self) -> String {
-        let [kind, name] = ["kind", "name"].map(|field| text(&self.subject()[field]));
+        let Subject { kind, name, .. } = self.subject();
         format!("{} gives {} to {kind} {name}", self.binding_text(), self.role_text())
     }
 
     /// The command that takes this subject out, and leaves the binding's others in.
     pub fn unbind_command(&self) -> String {
-        let scope = match namespace_of(self.binding) {
-            "" => "clusterrolebinding".to_owned(),
-            namespace => format!("-n {} rolebinding", shell_word(namespace)),
+        let scope = match self.scope {
+            Scope::Cluster => "clusterrolebinding".to_owned(),
+            Scope::Namespace(namespace) => format!("-n {} rolebinding", shell_word(namespace)),
         };
         // RBAC names may be nearly any text, so one that starts with a dash must not become a flag.
-        let name = shell_word(name_of(self.binding));
-        let name = if name_of(self.binding).starts_with('-') { format!("-- {name}") } else { name };
-        let subjects = items(&self.binding["subjects"]);
-        if subjects.len() == 1 {
+        let name = shell_word(self.binding_name);
+        let name = if self.binding_name.starts_with('-') { format!("-- {name}") } else { name };
+        if self.subjects.len() == 1 {
             return format!("kubectl delete {scope} {name}");
         }
-        let path = format!("/subjects/{}", self.subject);
-        let patch =
-            json!([{"op": "test", "path": path, "value": subjects[self.subject]}, {"op": "remove", "path": path}]);
+        let path = format!("/subjects/{}", self.position);
+        // With `kind` first, as kubectl shows a subject.
+        let mut subject = serde_json::Map::from_iter([("kind".to_owned(), Value::Null)]);
+        subject.extend(json!(self.subject()).as_object().cloned().unwrap_or_default());
+        let patch = json!([{"op": "test", "path": path, "value": subject}, {"op": "remove", "path": path}]);
         format!("kubectl patch --type=json -p {} {scope} {name}", shell_word(&patch.to_string()))
     }
 }
@@ -154,11 +218,18 @@ impl RbacGrant<'_> {
 mod tests {
     use super::*;
 
+    fn rbac(objects: &[(Kind, Value)]) -> Rbac {
+        Rbac(objects.iter().map(|(kind, object)| parse(*kind, object).unwrap()).collect())
+    }
+
     fn way(rule: &Value, binding_namespace: &str, subject: &Value) -> Option<&'static str> {
         let role = json!({"metadata": {"name": "role"}, "rules": [rule]});
-        let binding =
-            json!({"metadata": {"namespace": binding_namespace}, "roleRef": {"name": "role"}, "subjects": [subject]});
-        let rbac = Rbac::new(vec![role], vec![binding]);
+        let binding = json!({
+            "metadata": {"namespace": binding_namespace},
+            "roleRef": {"kind": "ClusterRole", "name": "role"}, "subjects": [subject],
+        });
+        let kind = if binding_namespace.is_empty() { kinds::CLUSTER_ROLE_BINDING } else { kinds::ROLE_BINDING };
+        let rbac = rbac(&[(kinds::CLUSTER_ROLE, role), (kind, binding)]);
         rbac.grants(&Account { namespace: "team", name: "tiller" })
             .iter()
             .find_map(|grant| grant.as_cluster_admin(true))
@@ -178,6 +249,46 @@ mod tests {
         ] {
             assert_eq!(way(&everything, "", &subject).is_some(), is_ours, "{subject}");
         }
+    }
+
+    #[test]
+    fn a_missing_namespace_makes_neither_a_role_nor_a_binding_cluster_wide() {
+        for (role_kind, binding_kind, refers_to, is_given) in [
+            (kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE_BINDING, "ClusterRole", true),
+            (kinds::CLUSTER_ROLE, kinds::ROLE_BINDING, "ClusterRole", false),
+            (kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE_BINDING, "Role", false),
+            (kinds::ROLE, kinds::CLUSTER_ROLE_BINDING, "ClusterRole", false),
+            (kinds::ROLE, kinds::ROLE_BINDING, "Role", false),
+        ] {
+            let role = json!({"metadata": {"name": "role"}, "rules": [rights::rule("*", &["*"], &["*"])]});
+            let binding = json!({"roleRef": {"kind": refers_to, "name": "role"}, "subjects": [{"kind": "User"}]});
+            let rbac = rbac(&[(role_kind, role), (binding_kind, binding)]);
+            let allows = rbac.all_grants().iter().any(|grant| grant.allows("get", "", "pods", "team"));
+            assert_eq!(allows, is_given, "{} to {refers_to}, beside a {}", binding_kind.name, role_kind.name);
+        }
+    }
+
+    /// A second run compares rules and subjects with the stored ones, so a field more or less would be a change.
+    #[test]
+    fn writes_no_field_but_those_that_are_set() {
+        let scope = Scope::namespace("team");
+        let rules = rights::rules_for([&Permission::new("get", "", "pods", &scope).named("a")]);
+        let subjects = [Account { namespace: "team", name: "tiller" }.subject()];
+        let head = |kind| {
+            format!(
+                r#"{{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"{kind}","metadata":{{"name":"r","namespace":"team"}},"#
+            )
+        };
+        assert_eq!(
+            RbacObject::role_and_binding(&scope, "r", &rules, &subjects).map(|object| to_json(&object).1.to_string()),
+            [
+                head("Role")
+                    + r#""rules":[{"apiGroups":[""],"resources":["pods"],"resourceNames":["a"],"verbs":["get"]}]}"#,
+                head("RoleBinding")
+                    + r#""roleRef":{"apiGroup":"rbac.authorization.k8s.io","kind":"Role","name":"r"},"#
+                    + r#""subjects":[{"kind":"ServiceAccount","name":"tiller","namespace":"team"}]}"#,
+            ]
+        );
     }
 
     #[test]

@@ -14,9 +14,17 @@ pub struct Make {
     pub kind: Kind,
     pub object: Value,
     pub over: Option<Value>,
+    /// Lines that the plan shows below the object's name.
+    pub details: Vec<String>,
+    /// What to tell a user whose dry run the API server answers with 403.
+    pub advice_if_forbidden: Option<&'static str>,
 }
 
 impl Make {
+    pub fn new(kind: Kind, object: Value, over: Option<Value>) -> Self {
+        Self { kind, object, over, details: Vec::new(), advice_if_forbidden: None }
+    }
+
     /// `None` when what is stored will do. Only an object with the same `owner_label` as ours is ever changed.
     pub fn decide(kind: Kind, object: Value, stored: Option<&Value>, owner_label: &str) -> Result<Option<Self>> {
         let mut content = object.clone();
@@ -32,7 +40,7 @@ impl Make {
                     describe(kind, &object)
                 )
             }
-            over => Ok(Some(Self { kind, object, over: over.cloned() })),
+            over => Ok(Some(Self::new(kind, object, over.cloned()))),
         }
     }
 
@@ -44,7 +52,8 @@ impl Make {
 #[async_trait(?Send)]
 impl Step for Make {
     fn describe(&self) -> Vec<String> {
-        vec![format!("{} {}", if self.over.is_some() { "update" } else { "create" }, describe(self.kind, &self.object))]
+        let verb = if self.over.is_some() { "update" } else { "create" };
+        [format!("{verb} {}", describe(self.kind, &self.object))].into_iter().chain(self.details.clone()).collect()
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -56,10 +65,12 @@ impl Step for Make {
             Some(stored) => cluster.dry().change(self.kind, stored, self.object.clone()).await,
             None => cluster.try_out(self.kind, &self.object).await,
         };
-        match unless_untestable(tried) {
+        let Err(error) = unless_untestable(tried) else { return Ok(()) };
+        match (refusal_code(&error), self.advice_if_forbidden) {
             // 404: its namespace or its Role comes from an earlier step. 409: `apply` looks at what has changed.
-            Err(error) if !matches!(refusal_code(&error), Some(404 | 409)) => Err(error.context(self.failure())),
-            _ => Ok(()),
+            (Some(404 | 409), _) => Ok(()),
+            (Some(403), Some(advice)) => Err(error.context(self.failure()).context(advice)),
+            _ => Err(error.context(self.failure())),
         }
     }
 

@@ -1,19 +1,20 @@
 //! `grant`: the Role and the bindings that let someone log in and reach Tiller.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::rbac::v1::Subject;
 use serde_json::{Value, json};
 
 use super::GRANT_LABEL;
 use super::login::Via;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::{binding, rule};
-use crate::cluster::rbac::Account;
+use crate::cluster::rbac::{self, Account};
 use crate::cluster::{Cluster, name_of, namespace_of};
 use crate::json::field_mut;
 use crate::ledger::resource::{GROUP, PLURAL};
 use crate::pki::fingerprint;
 use crate::plan::objects::Make;
 use crate::plan::{Consent, Console, Plan};
+use crate::release::rights::{RbacObject, Scope, rule};
 
 const ROLE: &str = "tillerguard-access";
 const CSR_ROLE: &str = "tillerguard-csr-requester";
@@ -21,7 +22,7 @@ const CSR_ROLE: &str = "tillerguard-csr-requester";
 pub struct Grantees {
     pub users: Vec<String>,
     pub groups: Vec<String>,
-    /// As `[NS/]NAME`.
+    /// Each account as `[NS/]NAME`.
     pub service_accounts: Vec<String>,
     pub via: Via,
 }
@@ -77,36 +78,42 @@ impl Grantees {
             // WebSocket clients open a port-forward with GET.
             rule("", &["pods/portforward"], &["create", "get"]),
         ];
-        let mut objects = vec![(kinds::ROLE, kinds::ROLE.object(namespace, ROLE, json!({"rules": rules})))];
+        let scope = Scope::namespace(namespace);
+        let mut objects = vec![RbacObject::role(&scope, ROLE, &rules)];
         if self.via == Via::Csr {
             let rules = [rule(kinds::CSR.group(), &[kinds::CSR.plural], &["create", "get"])];
-            objects.push((kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE.object("", CSR_ROLE, json!({"rules": rules}))));
+            objects.push(RbacObject::role(&Scope::Cluster, CSR_ROLE, &rules));
         }
-        let named = |kind: &str, name: &String| json!({"apiGroup": kinds::ROLE.group(), "kind": kind, "name": name});
+        let named = |kind: &str, name: &String| Subject {
+            api_group: Some(kinds::ROLE.group().into()),
+            kind: kind.into(),
+            name: name.clone(),
+            namespace: None,
+        };
         let users = self.users.iter().map(|name| (binding_name(namespace, "user", name), named("User", name)));
         let groups = self.groups.iter().map(|name| (binding_name(namespace, "group", name), named("Group", name)));
         let accounts = self.service_accounts.iter().map(|reference| {
             let account = account(reference, namespace);
-            let subject = json!({"kind": "ServiceAccount", "namespace": account.namespace, "name": account.name});
-            (binding_name(namespace, "account", &account.username()), subject)
+            (binding_name(namespace, "account", &account.username()), account.subject())
         });
         for (name, subject) in users.chain(groups).chain(accounts) {
             let subjects = [subject];
-            objects.push(binding(namespace, &name, kinds::ROLE, ROLE, &subjects));
-            objects
-                .extend((self.via == Via::Csr).then(|| binding("", &name, kinds::CLUSTER_ROLE, CSR_ROLE, &subjects)));
+            objects.push(RbacObject::binding(&scope, &name, ROLE, &subjects));
+            if self.via == Via::Csr {
+                objects.push(RbacObject::binding(&Scope::Cluster, &name, CSR_ROLE, &subjects));
+            }
         }
-        objects
+        objects.iter().map(rbac::to_json).collect()
     }
 }
 
-/// kubectl writes an account as `NS:NAME`, so that is taken too.
+/// The account that `[NS/]NAME` refers to, or `NS:NAME` as kubectl writes it.
 pub fn account<'a>(reference: &'a str, default_namespace: &'a str) -> Account<'a> {
     let (namespace, name) = reference.split_once(['/', ':']).unwrap_or((default_namespace, reference));
     Account { namespace, name }
 }
 
-/// Readable where the name allows, and unique through its hash. `sort` is `user`, `group` or `account`.
+/// The name of a subject's binding, which a hash makes unique. `sort` is `user`, `group` or `account`.
 pub fn binding_name(namespace: &str, sort: &str, name: &str) -> String {
     let readable: String =
         name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(40).collect();

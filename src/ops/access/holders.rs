@@ -8,27 +8,27 @@ use serde::Serialize;
 use super::{ledger, scope};
 use crate::cluster::Cluster;
 use crate::cluster::rbac::{AUTHENTICATED, Account, Rbac, RbacGrant};
-use crate::json::text;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{CertificateStatus, ClientCertificate, GROUP, PLURAL};
 use crate::plan::Console;
+use crate::release::rights::Scope;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
-    /// Tiller's.
+    /// The namespace of the Tiller that they have access to.
     pub namespace: String,
     pub kind: SubjectKind,
-    /// As the API server knows it, so `system:serviceaccount:NS:NAME` for an account.
+    /// The name that the API server knows them by: `system:serviceaccount:NS:NAME` for an account.
     pub name: String,
     pub may_log_in: bool,
     /// Whether they may list pods and port-forward, as Helm does.
     pub may_reach_tiller: bool,
     pub through: Vec<Way>,
-    /// Those that they are known to be in.
+    /// The groups that they are known to be in.
     pub groups: Vec<String>,
     pub live_certificates: usize,
-    /// The live ones, and the records of those that were logged out and have not ended.
+    /// Their live certificates, and the records of those that were logged out and have not ended.
     pub certificates: Vec<HeldCertificate>,
 }
 
@@ -74,8 +74,8 @@ pub async fn list(cluster: &Cluster, namespace: &str, console: &dyn Console) -> 
 
 /// `certificates` are oldest first.
 pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertificate]) -> Vec<Holder> {
-    let grants: Vec<RbacGrant<'_>> =
-        rbac.all_grants().filter(|grant| ["", namespace].contains(&grant.namespace())).collect();
+    let mut grants = rbac.all_grants();
+    grants.retain(|grant| grant.scope.covers(&Scope::namespace(namespace)));
     let lets_in = |grant: &&RbacGrant<'_>| grant.allows("create", GROUP, PLURAL, namespace);
     let mut subjects: BTreeMap<(SubjectKind, String), Vec<&CertificateStatus>> =
         grants.iter().filter(lets_in).map(|grant| (subject_of(grant), Vec::new())).collect();
@@ -120,15 +120,9 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
 }
 
 fn subject_of(grant: &RbacGrant<'_>) -> (SubjectKind, String) {
-    let subject = grant.subject();
-    let name = text(&subject["name"]);
-    match text(&subject["kind"]) {
-        "Group" => (SubjectKind::Group, name.to_owned()),
-        "User" => (kind_of(name), name.to_owned()),
-        _ => {
-            let own = subject["namespace"].as_str().filter(|own| !own.is_empty());
-            (SubjectKind::ServiceAccount, Account { namespace: own.unwrap_or(grant.namespace()), name }.username())
-        }
+    match grant.username() {
+        Some(username) => (kind_of(&username), username),
+        None => (SubjectKind::Group, grant.subject().name.clone()),
     }
 }
 

@@ -38,7 +38,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         .iter()
         .copied()
         .chain(stores.iter().map(String::as_str))
-        .chain(needs_by_store.values().flat_map(|release_needs| &release_needs.reached).map(String::as_str))
+        .chain(needs_by_store.values().flat_map(|release_needs| &release_needs.with_objects).map(String::as_str))
         .chain(["kube-system", SYSTEM_NAMESPACE])
         .collect();
     let rbac = report.known("what accounts may do", Rbac::read(&snapshot.cluster, relevant).await);

@@ -1,22 +1,17 @@
 //! Which releases a Tiller's account can't manage, and which would join them if a binding were removed.
 
-use std::sync::LazyLock;
-
-use serde_json::Value;
-
 use super::report::Risk;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::RbacGrant;
-use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::setup::ReleaseNeeds;
-use crate::release::rights::{Needs, Permission, escalation, ordinary_rules};
+use crate::release::rights::{Needs, Permission, escalation, is_ordinary};
 use crate::text::some_of;
 
 pub struct Dependence<'a> {
     pub tiller: &'a TillerWorkload,
-    /// Of its account.
+    /// What RBAC gives Tiller's account.
     pub grants: Vec<RbacGrant<'a>>,
-    /// `None` when it could not be read.
+    /// `None` when Tiller's release records could not be read.
     pub release_needs: Option<&'a ReleaseNeeds>,
 }
 
@@ -58,11 +53,11 @@ impl Dependence<'_> {
         all.any(|needs| !needs.missing(&is_ordinary).is_empty())
     }
 
-    /// Rights for the releases that can safely have them. Failing those, Helm 3 for the rest.
+    /// The command to advise: `setup --fit-releases` if one of the releases can safely have its rights, or else `migrate`.
     fn remedy(&self, releases: &[&String]) -> String {
         let namespace = self.tiller.namespace();
         let can_be_fitted = |needs: &Needs| {
-            escalation(&needs.reach(&needs.missing(&is_ordinary)), namespace).is_none()
+            escalation(&needs.with_bindable(&needs.missing(&is_ordinary)), namespace).is_none()
                 && needs.unconfirmed(&is_ordinary).is_empty()
         };
         if releases.iter().filter_map(|name| self.release_needs?.needs.get(*name)).any(can_be_fitted) {
@@ -74,10 +69,4 @@ impl Dependence<'_> {
             releases.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" ")
         )
     }
-}
-
-/// Whether `setup` gives it, to a Tiller that deploys to its namespace.
-fn is_ordinary(permission: &Permission) -> bool {
-    static RULES: LazyLock<Vec<Value>> = LazyLock::new(ordinary_rules);
-    !["", "kube-system", SYSTEM_NAMESPACE].contains(&permission.namespace.as_str()) && permission.is_in(&RULES, "")
 }

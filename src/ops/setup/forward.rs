@@ -76,6 +76,6 @@ pub fn objects(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess
         // With our label on it, an undo would delete what setup did not make.
         ours.extend((is_ours || kind == kinds::NAMESPACE).then_some(object));
     }
-    ours.extend(fit.objects.into_iter().map(|(_, object)| object));
+    ours.extend(fit.wanted.into_iter().map(|make| make.object));
     Ok((ours, [warnings, fit.warnings].concat()))
 }

@@ -1,15 +1,14 @@
 //! Where a Tiller's releases deploy to, and the rights that they need.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use serde_json::Value;
 
 use crate::cluster::discovery::discover;
-use crate::cluster::{Cluster, kinds, name_of};
+use crate::cluster::{Cluster, kinds, rbac};
 use crate::names::{MOVED_LABEL, is_dns_label};
 use crate::release::record::{Medium, ReleaseRecord, TILLERS_OWN};
-use crate::release::rights::{Claims, Needs, may_have_failed};
+use crate::release::rights::{Claims, Needs, RbacIndex, may_have_failed};
 use crate::release::served::Served;
 use crate::store;
 use crate::text::explain;
@@ -18,8 +17,8 @@ use crate::text::explain;
 pub struct ReleaseNeeds {
     /// With the names of the releases in each, failed and deleted ones included.
     pub namespaces: BTreeMap<String, BTreeSet<String>>,
-    /// Those in which a revision that was deployed has an object.
-    pub reached: BTreeSet<String>,
+    /// The namespaces in which a revision that was deployed has an object.
+    pub with_objects: BTreeSet<String>,
     /// Those that one was installed to. Any Helm client can have a failed one stored, for any namespace.
     pub deployed_to: BTreeSet<String>,
     /// By release.
@@ -36,8 +35,6 @@ struct Reading {
     /// Its number, and whether it is deleted.
     newest: (u32, bool),
 }
-
-type RbacObjects = HashMap<(String, String, String), Value>;
 
 impl ReleaseNeeds {
     /// It lists records and never gets one, so an auditor needs no further right.
@@ -66,12 +63,12 @@ impl ReleaseNeeds {
         for (name, reading) in &releases {
             for namespace in reading.claims.namespaces() {
                 release_needs.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
-                release_needs.reached.insert(namespace.to_owned());
+                release_needs.with_objects.insert(namespace.to_owned());
             }
             release_needs.deployed_to.extend(reading.claims.homes.iter().cloned());
         }
         let mut gone = BTreeSet::new();
-        for namespace in &release_needs.reached {
+        for namespace in &release_needs.with_objects {
             // One that the user may not read counts as there.
             if matches!(cluster.get(kinds::NAMESPACE, "", namespace).await, Ok(None)) {
                 gone.insert(namespace.clone());
@@ -82,12 +79,11 @@ impl ReleaseNeeds {
         }
 
         let scopes = releases.values().flat_map(|reading| reading.claims.rbac_scopes()).collect();
-        let live = live_rbac(cluster, scopes).await.unwrap_or_else(|error| {
+        let live = rbac::read_scopes(cluster, &scopes).await.unwrap_or_else(|error| {
             release_needs.rbac_fault = Some(explain(&error));
-            RbacObjects::new()
+            RbacIndex::default()
         });
-        let find = |kind: &str, namespace: &str, name: &str| live.get(&(kind.into(), namespace.into(), name.into()));
-        let needs = |(name, reading): (String, Reading)| (name, Needs::of(&reading.claims, &find));
+        let needs = |(name, reading): (String, Reading)| (name, Needs::of(&reading.claims, &live));
         release_needs.needs = releases.into_iter().map(needs).collect();
         Ok(release_needs)
     }
@@ -108,20 +104,4 @@ impl ReleaseNeeds {
         }
         Ok(())
     }
-}
-
-/// Any binding may name a ClusterRole.
-async fn live_rbac(cluster: &Cluster, scopes: BTreeSet<&str>) -> Result<RbacObjects> {
-    let mut lists = Vec::from_iter((!scopes.is_empty()).then_some((kinds::CLUSTER_ROLE, "")));
-    for scope in scopes {
-        let own: &[_] =
-            if scope.is_empty() { &[kinds::CLUSTER_ROLE_BINDING] } else { &[kinds::ROLE, kinds::ROLE_BINDING] };
-        lists.extend(own.iter().map(|kind| (*kind, scope)));
-    }
-    let mut live = RbacObjects::new();
-    for (kind, scope) in lists {
-        let entry = |object: Value| ((kind.name.to_owned(), scope.to_owned(), name_of(&object).to_owned()), object);
-        live.extend(cluster.list(kind.all_in(scope)).await?.into_iter().map(entry));
-    }
-    Ok(live)
 }

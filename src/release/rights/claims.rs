@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
-use serde_json::Value;
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
 
 use super::RBAC;
+use super::object::RbacObject;
+use super::scope::Scope;
 use crate::names::is_dns_label;
 use crate::release::destination::{Destination, LiveObjects};
 use crate::release::helm2::Release;
@@ -16,17 +18,17 @@ use crate::yaml::YamlReader;
 #[derive(Default)]
 pub struct Claims {
     pub(super) objects: BTreeMap<ObjectAddress, Claim>,
-    /// Where it was installed.
+    /// The namespaces that the release was installed to.
     pub homes: BTreeSet<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Claim {
     pub is_hook: bool,
-    /// Whether a revision that is deployed now holds it.
+    /// Whether a revision that is deployed now holds the object.
     pub is_current: bool,
     /// For a Role or a binding: each form that a revision gives it.
-    pub forms: Vec<Value>,
+    pub forms: Vec<RbacObject>,
 }
 
 /// A failed revision becomes SUPERSEDED too: by a rollback, or by a deletion that rewrites its description.
@@ -35,7 +37,7 @@ pub fn may_have_failed(release: &Release) -> bool {
 }
 
 impl Claims {
-    /// A kind that the server lacks needs no right, and is left out.
+    /// Adds the objects of one revision. A kind that the server lacks needs no right, and is left out.
     pub fn add(&mut self, release: &Release, is_current: bool, served: &Served) -> Result<()> {
         let (mut reader, live) = (YamlReader::default(), LiveObjects::default());
         let destination = Destination { served, live: &live, namespace: &release.namespace };
@@ -49,13 +51,11 @@ impl Claims {
             }
             for (address, object) in manifest.objects().filter_map(|object| Some((destination.place(object)?, object)))
             {
-                let is_rbac = address.group() == RBAC;
+                let form = (address.group() == RBAC).then(|| rbac_form(&address, object)).transpose()?;
                 let claim = self.objects.entry(address).or_default();
                 claim.is_hook |= is_hook;
                 claim.is_current |= is_current;
-                if is_rbac && !claim.forms.contains(object) {
-                    claim.forms.push(object.clone());
-                }
+                claim.forms.extend(form.filter(|form| !claim.forms.contains(form)));
             }
         }
         Ok(())
@@ -67,14 +67,30 @@ impl Claims {
         self.homes.retain(|home| !gone.contains(home));
     }
 
-    /// Where it has a Role or a binding. The whole cluster is the empty one.
-    pub fn rbac_scopes(&self) -> impl Iterator<Item = &str> {
-        self.objects.keys().filter(|address| address.group() == RBAC).map(|address| address.namespace.as_str())
+    /// The scopes in which the release has a role or a binding.
+    pub fn rbac_scopes(&self) -> impl Iterator<Item = Scope> {
+        self.objects.keys().filter(|address| address.group() == RBAC).map(Scope::of)
     }
 
-    /// Every namespace that it has a part in.
+    /// The namespaces that the release was installed to or has an object in.
     pub fn namespaces(&self) -> impl Iterator<Item = &str> {
         let all = self.objects.keys().map(|address| &address.namespace).chain(&self.homes);
         all.map(String::as_str).filter(|namespace| !namespace.is_empty())
     }
+}
+
+/// What a role or a binding in a manifest says about rights, in whichever version of the API it is written.
+fn rbac_form(address: &ObjectAddress, object: &Value) -> Result<RbacObject> {
+    let mut fields = json!({"metadata": {"name": address.name, "namespace": address.namespace}});
+    for field in ["rules", "aggregationRule", "roleRef", "subjects"] {
+        fields[field] = object[field].clone();
+    }
+    // The API server reads a blank item as "", and charts name the core group so.
+    let rules = fields["rules"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
+    for word in rules.flat_map(|rule| rule.values_mut()).filter_map(Value::as_array_mut).flatten() {
+        if word.is_null() {
+            *word = "".into();
+        }
+    }
+    RbacObject::parse(&address.kind, &fields).with_context(|| format!("its {address} is malformed"))
 }

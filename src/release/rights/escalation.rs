@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::slice;
 
-use serde_json::Value;
+use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use super::RBAC;
-use super::permission::{Permission, rules_for};
-use crate::json::{items, text};
+use super::permission::{Permission, rules_for, words};
+use super::scope::Scope;
 use crate::names::SYSTEM_NAMESPACE;
 
 const WORKLOADS: [(&str, &[&str]); 4] = [
@@ -18,98 +18,107 @@ const WORKLOADS: [(&str, &[&str]); 4] = [
 ];
 const WRITE: &[&str] = &["create", "patch", "update"];
 
-/// How these permissions together do, for the Tiller of a namespace.
-pub fn escalation(permissions: &BTreeSet<Permission>, tiller: &str) -> Option<&'static str> {
-    let scopes: BTreeSet<&str> = permissions.iter().map(|permission| permission.namespace.as_str()).collect();
+/// The way in which these permissions together make the Tiller of `tiller_namespace` a cluster-admin, if they do.
+pub fn escalation(permissions: &BTreeSet<Permission>, tiller_namespace: &str) -> Option<&'static str> {
+    let scopes: BTreeSet<&Scope> = permissions.iter().map(|permission| &permission.scope).collect();
+    let home = Scope::namespace(tiller_namespace);
     scopes.into_iter().find_map(|scope| {
-        let rules = rules_for(permissions.iter().filter(|one| ["", scope].contains(&one.namespace.as_str())));
-        let relabels = |verb: &&str| Permission::new(verb, "", "namespaces", tiller).named(tiller).is_in(&rules, scope);
+        let rules = rules_for(permissions.iter().filter(|one| one.scope.covers(scope)));
+        let relabels = |verb: &&str| {
+            Permission::new(verb, "", "namespaces", &home).named(tiller_namespace).is_given_by(&rules, scope)
+        };
         let is_unguarded = ["patch", "update"].iter().any(relabels);
         as_cluster_admin(&rules, scope, true)
             .or(is_unguarded.then_some("may switch the guard off in its own namespace"))
     })
 }
 
-/// How `rules` do, if they do, when bound in `bound_in` or with an empty one in the whole cluster.
+/// The way in which `rules`, bound in `bound_in`, amount to cluster-admin, if they do.
 /// With `counts_kube_system`, rights in that namespace alone count too.
-pub fn as_cluster_admin(rules: &[Value], bound_in: &str, counts_kube_system: bool) -> Option<&'static str> {
-    let system = if counts_kube_system { "kube-system" } else { "" };
-    let each = |verbs: &[&str], group: &str, resources: &[&str], namespace: &str| -> Vec<Permission> {
-        let on = |resource| verbs.iter().map(move |verb| Permission::new(verb, group, resource, namespace));
+pub fn as_cluster_admin(rules: &[PolicyRule], bound_in: &Scope, counts_kube_system: bool) -> Option<&'static str> {
+    let (cluster, tillerguard) = (&Scope::Cluster, &Scope::namespace(SYSTEM_NAMESPACE));
+    let system = if counts_kube_system { &Scope::namespace("kube-system") } else { cluster };
+    let each = |verbs: &[&str], group: &str, resources: &[&str], scope: &Scope| -> Vec<Permission> {
+        let on = |resource| verbs.iter().map(move |verb| Permission::new(verb, group, resource, scope));
         resources.iter().copied().flat_map(on).collect()
     };
-    let on_all = |verbs: &[&str], group: &str, resources: &[&str], namespace: &str| {
-        each(verbs, group, resources, namespace).iter().any(|one| one.is_in(rules, bound_in))
+    let on_all = |verbs: &[&str], group: &str, resources: &[&str], scope: &Scope| {
+        each(verbs, group, resources, scope).iter().any(|one| one.is_given_by(rules, bound_in))
     };
     // One object is enough where whoever may change it can make anything of it.
-    let on_any = |verbs: &[&str], group: &str, resources: &[&str], namespace: &str| {
-        each(verbs, group, resources, namespace).iter().any(|one| {
-            rules
-                .iter()
-                .any(|rule| one.clone().named(text(&rule["resourceNames"][0])).is_in(slice::from_ref(rule), bound_in))
+    let on_any = |verbs: &[&str], group: &str, resources: &[&str], scope: &Scope| {
+        each(verbs, group, resources, scope).iter().any(|one| {
+            rules.iter().any(|rule| {
+                let name = words(&rule.resource_names).first().map_or("", String::as_str);
+                one.clone().named(name).is_given_by(slice::from_ref(rule), bound_in)
+            })
         })
     };
-    let on_one = |verb: &str, group: &str, resource: &str, namespace: &str, name: &str| {
-        Permission::new(verb, group, resource, namespace).named(name).is_in(rules, bound_in)
+    let on_one = |verb: &str, group: &str, resource: &str, scope: &Scope, name: &str| {
+        Permission::new(verb, group, resource, scope).named(name).is_given_by(rules, bound_in)
     };
-    let runs_pods = |namespace: &str| {
-        WORKLOADS.iter().any(|(group, resources)| on_any(WRITE, group, resources, namespace))
-            || on_any(&["create"], "", &["serviceaccounts/token"], namespace)
+    let runs_pods = |scope: &Scope| {
+        WORKLOADS.iter().any(|(group, resources)| on_any(WRITE, group, resources, scope))
+            || on_any(&["create"], "", &["serviceaccounts/token"], scope)
     };
     // A Secret of the right type is filled with any account's token.
-    let reads_secrets = |namespace: &str| {
+    let reads_secrets = |scope: &Scope| {
         let is_key =
             |name: &&str| name.starts_with("ca.") || name.contains("-token-") || name.starts_with("tillerguard-");
-        let mut keys = rules.iter().flat_map(|rule| items(&rule["resourceNames"])).map(text).filter(is_key);
-        keys.any(|name| ["get", "list", "watch"].iter().any(|verb| on_one(verb, "", "secrets", namespace, name)))
-            || on_all(&["get", "list", "watch"], "", &["secrets"], namespace)
-            || (on_all(&["create"], "", &["secrets"], namespace) && on_any(&["get"], "", &["secrets"], namespace))
+        let mut keys = rules.iter().flat_map(|rule| words(&rule.resource_names)).map(String::as_str).filter(is_key);
+        keys.any(|name| ["get", "list", "watch"].iter().any(|verb| on_one(verb, "", "secrets", scope, name)))
+            || on_all(&["get", "list", "watch"], "", &["secrets"], scope)
+            || (on_all(&["create"], "", &["secrets"], scope) && on_any(&["get"], "", &["secrets"], scope))
     };
-    let binds_built_in = |rule: &Value| {
-        let names = items(&rule["resourceNames"]).iter().map(text);
+    let binds_built_in = |rule: &PolicyRule| {
+        let names = words(&rule.resource_names).iter().map(String::as_str);
         let mut mighty =
             names.filter(|name| ["admin", "edit"].contains(name) || name.starts_with("system:controller:"));
         mighty.any(|name| on_one("bind", RBAC, "clusterroles", system, name))
     };
     let ways = [
-        ("may do anything", on_all(&["*"], "*", &["*"], "")),
+        ("may do anything", on_all(&["*"], "*", &["*"], cluster)),
         (
             "may bind or widen any role",
             on_one("bind", RBAC, "clusterroles", system, "cluster-admin")
                 || rules.iter().any(binds_built_in)
-                || on_any(&["escalate"], RBAC, &["clusterroles"], "")
+                || on_any(&["escalate"], RBAC, &["clusterroles"], cluster)
                 || on_any(&["escalate"], RBAC, &["roles"], system),
         ),
         (
             "may act as anyone",
-            on_any(&["impersonate"], "", &["groups", "users"], "")
+            on_any(&["impersonate"], "", &["groups", "users"], cluster)
                 || on_any(&["impersonate"], "", &["serviceaccounts"], system)
                 || ["patch", "update"].iter().any(|verb| on_one(verb, "", "configmaps", system, "aws-auth"))
-                || on_any(&["update", "patch"], "certificates.k8s.io", &["certificatesigningrequests/approval"], ""),
+                || on_any(
+                    &["update", "patch"],
+                    "certificates.k8s.io",
+                    &["certificatesigningrequests/approval"],
+                    cluster,
+                ),
         ),
         ("may read the Secrets of kube-system", reads_secrets(system)),
         ("may run pods as any account in kube-system", runs_pods(system)),
-        ("may run commands in any pod through its node", on_any(&["get", "create"], "", &["nodes/proxy"], "")),
+        ("may run commands in any pod through its node", on_any(&["get", "create"], "", &["nodes/proxy"], cluster)),
         (
             "may change every new pod through a webhook",
-            on_any(WRITE, "admissionregistration.k8s.io", &["mutatingwebhookconfigurations"], ""),
+            on_any(WRITE, "admissionregistration.k8s.io", &["mutatingwebhookconfigurations"], cluster),
         ),
         (
             "may see or stop every write through a webhook",
-            on_any(WRITE, "admissionregistration.k8s.io", &["validatingwebhookconfigurations"], ""),
+            on_any(WRITE, "admissionregistration.k8s.io", &["validatingwebhookconfigurations"], cluster),
         ),
         (
             "may take an API over",
             ["v1.", "v1.tillerguard.dev"]
                 .iter()
-                .any(|name| on_one("patch", "apiregistration.k8s.io", "apiservices", "", name)),
+                .any(|name| on_one("patch", "apiregistration.k8s.io", "apiservices", cluster, name)),
         ),
         (
             "may read every namespace's CA or act as tillerguard",
-            reads_secrets(SYSTEM_NAMESPACE)
-                || runs_pods(SYSTEM_NAMESPACE)
-                || (bound_in == SYSTEM_NAMESPACE
-                    && on_any(WRITE, "", &["configmaps", "secrets", "services"], bound_in)),
+            reads_secrets(tillerguard)
+                || runs_pods(tillerguard)
+                || (bound_in == tillerguard && on_any(WRITE, "", &["configmaps", "secrets", "services"], bound_in)),
         ),
     ];
     ways.into_iter().find(|(_, is_open)| *is_open).map(|(way, _)| way)

@@ -1,46 +1,45 @@
 //! From a release's claims and the live Roles and bindings to permissions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule, Subject};
 
 use super::RBAC;
 use super::claims::{Claim, Claims};
-use super::permission::Permission;
-use crate::json::{items, text};
+use super::object::{RbacIndex, RbacObject};
+use super::permission::{Permission, rule};
+use super::scope::Scope;
 use crate::release::served::ObjectAddress;
 
-/// Of one role in a record. No real one comes near it.
+/// The most permissions that are read of one role. No real role comes near it.
 const MAX_PERMISSIONS: usize = 20_000;
-
-/// A live Role or binding, by kind, namespace and name.
-pub type LiveRbac<'a> = dyn Fn(&str, &str, &str) -> Option<&'a Value> + 'a;
 
 #[derive(Default)]
 pub struct Needs {
     confirmed: Demand,
-    /// What the record asks for beyond that, for each Role or binding.
+    /// What the record asks for and the cluster does not confirm, for each Role or binding.
     unconfirmed: Vec<(ObjectAddress, Demand)>,
 }
 
 #[derive(Default)]
 struct Demand {
     permissions: BTreeSet<Permission>,
-    /// Each right to `bind` a role, and that role's rules if it exists. Whoever holds those needs no such right.
-    binds: BTreeMap<Permission, Option<Vec<Value>>>,
+    /// Each right to `bind` a role, and that role if it exists. Whoever holds its rules needs no such right.
+    binds: BTreeMap<Permission, Option<Arc<RbacObject>>>,
 }
 
 impl Needs {
-    pub fn of(claims: &Claims, live: &LiveRbac<'_>) -> Self {
+    pub fn of(claims: &Claims, live: &RbacIndex) -> Self {
         let mut needs = Self::default();
-        let look_for = |home: &String| Permission::new("get", "", "namespaces", home).named(home);
+        let look_for = |home: &String| Permission::new("get", "", "namespaces", &Scope::namespace(home)).named(home);
         needs.confirmed.permissions.extend(claims.homes.iter().map(look_for));
+        let own: RbacIndex = claims.objects.values().filter_map(|claim| claim.forms.last().cloned()).collect();
         for (address, claim) in &claims.objects {
-            let stored = live(&address.kind, &address.namespace, &address.name).filter(|stored| !is_no_charts(stored));
             let mut rest = Demand::default();
             let is_confirmed = match (address.group(), address.kind.as_str()) {
-                (RBAC, "Role" | "ClusterRole") => needs.add_role(address, claim, stored, &mut rest),
-                (RBAC, _) => needs.add_binding(address, claim, stored, &mut rest, claims, live),
+                (RBAC, "Role" | "ClusterRole") => needs.add_role(address, claim, live, &mut rest),
+                (RBAC, _) => needs.add_binding(address, claim, live, &own, &mut rest),
                 _ => true,
             };
             if is_confirmed { &mut needs.confirmed } else { &mut rest }.permissions.extend(to_manage(address, claim));
@@ -56,7 +55,7 @@ impl Needs {
         self.confirmed.missing(holds)
     }
 
-    /// The Roles and bindings that would be refused even then.
+    /// The Roles and bindings that would be refused even with all that is `missing`.
     pub fn unconfirmed(&self, holds: &dyn Fn(&Permission) -> bool) -> Vec<&ObjectAddress> {
         let holds = |permission: &Permission| self.confirmed.permissions.contains(permission) || holds(permission);
         self.unconfirmed
@@ -72,55 +71,52 @@ impl Needs {
         missing.or_else(|| Some(format!("write {}", self.unconfirmed(holds).first()?)))
     }
 
-    /// `granted` is a part of these needs. With it comes whatever it may bind.
-    pub fn reach(&self, granted: &BTreeSet<Permission>) -> BTreeSet<Permission> {
-        let binds =
-            granted.iter().filter_map(|bind| Some((self.confirmed.binds.get(bind)?.as_ref()?, &bind.namespace)));
-        let bound = binds.flat_map(|(rules, namespace)| Permission::all_in(rules, namespace).take(MAX_PERMISSIONS));
+    /// The `granted` permissions, and those of each role that they allow Tiller to bind.
+    pub fn with_bindable(&self, granted: &BTreeSet<Permission>) -> BTreeSet<Permission> {
+        let binds = granted.iter().filter_map(|bind| Some((self.confirmed.binds.get(bind)?.as_ref()?, &bind.scope)));
+        let bound = binds.flat_map(|(role, scope)| Permission::all_in(role.rules(), scope).take(MAX_PERMISSIONS));
         bound.chain(granted.iter().cloned()).collect()
     }
 
-    /// RBAC lets nobody write a role with a rule that they lack. Returns whether the live role bears the claim out.
-    fn add_role(&mut self, address: &ObjectAddress, claim: &Claim, stored: Option<&Value>, rest: &mut Demand) -> bool {
-        let live = stored.map(rules_to_write).unwrap_or_default();
-        let all = |rules| Permission::all_in(rules, &address.namespace).take(MAX_PERMISSIONS);
-        let claimed: Vec<Value> = claim.forms.iter().flat_map(rules_to_write).collect();
-        // A live role with more than the record knows of is not the record's: a wide one would bear out any claim.
-        let is_confirmed = stored.is_some() && all(&live).all(|permission| permission.is_in(&claimed, ""));
+    /// RBAC lets nobody write a role with a rule that they lack. Returns whether the live role confirms the claim.
+    fn add_role(&mut self, address: &ObjectAddress, claim: &Claim, live: &RbacIndex, rest: &mut Demand) -> bool {
+        let scope = Scope::of(address);
+        let stored = live.role(&scope, &address.name).filter(|stored| could_be_a_charts(stored));
+        let live = stored.map(|stored| rules_to_write(stored)).unwrap_or_default();
+        let all = |rules| Permission::all_in(rules, &scope).take(MAX_PERMISSIONS);
+        let claimed: Vec<PolicyRule> = claim.forms.iter().flat_map(rules_to_write).collect();
+        // A live role with more than the record knows of is not the record's: a wide one would confirm any claim.
+        let is_confirmed = stored.is_some() && all(&live).all(|permission| permission.matches(&claimed));
         if is_confirmed {
             self.confirmed.permissions.extend(all(&live));
         }
-        rest.permissions.extend(all(&claimed).filter(|permission| !is_confirmed || !permission.is_in(&live, "")));
+        rest.permissions.extend(all(&claimed).filter(|permission| !is_confirmed || !permission.matches(&live)));
         is_confirmed
     }
 
-    /// Returns whether the live binding gives the same role to the same subjects.
+    /// Returns whether the live binding gives the same role to the same subjects. `own` holds the release's roles.
     fn add_binding(
         &mut self,
         address: &ObjectAddress,
         claim: &Claim,
-        stored: Option<&Value>,
+        live: &RbacIndex,
+        own: &RbacIndex,
         rest: &mut Demand,
-        claims: &Claims,
-        live: &LiveRbac<'_>,
     ) -> bool {
+        let scope = Scope::of(address);
+        let stored = live.binding(&scope, &address.name).filter(|stored| could_be_a_charts(stored));
         let mut is_confirmed = false;
-        for form in &claim.forms {
-            let (kind, name) = role_of(form);
-            let (resource, home) =
-                if kind == "Role" { ("roles", address.namespace.as_str()) } else { ("clusterroles", "") };
+        for (role, subjects) in claim.forms.iter().filter_map(RbacObject::role_and_subjects) {
+            let is_live =
+                stored.and_then(|stored| stored.role_and_subjects()).is_some_and(|(live_role, live_subjects)| {
+                    (&live_role.kind, &live_role.name) == (&role.kind, &role.name)
+                        && identities(subjects, address) == identities(live_subjects, address)
+                });
             // Tiller writes a release's roles before its bindings.
-            let own = || {
-                let is_it = |role: &ObjectAddress| role.kind == kind && role.namespace == home && role.name == name;
-                claims.objects.iter().find(|(role, _)| is_it(role))?.1.forms.last()
-            };
-            let is_live = stored.is_some_and(|stored| {
-                role_of(stored) == (kind, name) && subjects(form, address) == subjects(stored, address)
-            });
-            let role = live(kind, home, name).or_else(|| if is_live { None } else { own() });
-            let bind = Permission::new("bind", RBAC, resource, &address.namespace).named(name);
+            let bound = live.bound_role(&scope, role).or_else(|| own.bound_role(&scope, role).filter(|_| !is_live));
+            let resource = if role.kind == "Role" { "roles" } else { "clusterroles" };
             let demand = if is_live { &mut self.confirmed } else { &mut *rest };
-            demand.binds.insert(bind, role.map(|role| items(&role["rules"]).to_vec()));
+            demand.binds.insert(Permission::new("bind", RBAC, resource, &scope).named(&role.name), bound.cloned());
             is_confirmed |= is_live;
         }
         is_confirmed
@@ -130,53 +126,53 @@ impl Needs {
 impl Demand {
     fn missing(&self, holds: &dyn Fn(&Permission) -> bool) -> BTreeSet<Permission> {
         let will_hold = |permission: Permission| self.permissions.contains(&permission) || holds(&permission);
-        let holds_all = |rules: &[Value], namespace: &str| {
-            Permission::all_in(rules, namespace).enumerate().all(|(count, permission)| {
-                let everywhere = Permission { namespace: String::new(), ..permission.clone() };
+        let holds_all = |role: &RbacObject, scope: &Scope| {
+            Permission::all_in(role.rules(), scope).enumerate().all(|(count, permission)| {
+                let everywhere = Permission { scope: Scope::Cluster, ..permission.clone() };
                 count < MAX_PERMISSIONS && (will_hold(permission) || will_hold(everywhere))
             })
         };
         let binds = self.binds.iter();
-        let binds =
-            binds.filter(|(bind, rules)| !rules.as_ref().is_some_and(|rules| holds_all(rules, &bind.namespace)));
+        let binds = binds.filter(|(bind, role)| !role.as_ref().is_some_and(|role| holds_all(role, &bind.scope)));
         self.permissions.iter().chain(binds.map(|(bind, _)| bind)).filter(|one| !holds(one)).cloned().collect()
     }
 }
 
 /// RBAC can't limit `create` to a name. Tiller watches a hook until it is ready.
 fn to_manage(address: &ObjectAddress, claim: &Claim) -> impl Iterator<Item = Permission> {
-    let permission = |verb: &str| Permission::new(verb, address.group(), &address.plural, &address.namespace);
+    let permission = |verb: &str| Permission::new(verb, address.group(), &address.plural, &Scope::of(address));
     let watching = ["list", "watch"].into_iter().filter(|_| claim.is_hook);
     let by_name = ["get", "patch", "delete"].into_iter().chain(watching);
     by_name.map(move |verb| permission(verb).named(&address.name)).chain([permission("create")])
 }
 
-/// What its writer must hold. An aggregated role could gather any rule, so that takes every right.
-fn rules_to_write(role: &Value) -> Vec<Value> {
-    if items(&role["aggregationRule"]["clusterRoleSelectors"]).is_empty() {
-        return items(&role["rules"]).to_vec();
+/// The rules that the writer of a role must hold. An aggregated role could gather any rule, so it takes every right.
+fn rules_to_write(role: &RbacObject) -> Vec<PolicyRule> {
+    match role {
+        RbacObject::ClusterRole(ClusterRole { aggregation_rule: Some(aggregation), .. })
+            if aggregation.cluster_role_selectors.as_ref().is_some_and(|selectors| !selectors.is_empty()) =>
+        {
+            let any = || vec!["*".to_owned()];
+            vec![
+                rule("*", &["*"], &["*"]),
+                PolicyRule { non_resource_urls: Some(any()), verbs: any(), ..PolicyRule::default() },
+            ]
+        }
+        _ => role.rules().to_vec(),
     }
-    vec![
-        json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}),
-        json!({"nonResourceURLs": ["*"], "verbs": ["*"]}),
-    ]
 }
 
-/// Kubernetes' own, or one that `setup` made.
-fn is_no_charts(stored: &Value) -> bool {
-    ["kubernetes.io/bootstrapping", "tillerguard.dev/setup"]
-        .iter()
-        .any(|key| !stored["metadata"]["labels"][key].is_null())
+/// False for the roles and bindings that Kubernetes or `setup` made.
+fn could_be_a_charts(stored: &RbacObject) -> bool {
+    let mut labels = stored.metadata().labels.iter().flatten();
+    !labels.any(|(key, _)| ["kubernetes.io/bootstrapping", "tillerguard.dev/setup"].contains(&key.as_str()))
 }
 
-fn role_of(binding: &Value) -> (&str, &str) {
-    (text(&binding["roleRef"]["kind"]), text(&binding["roleRef"]["name"]))
-}
-
-fn subjects<'a>(binding: &'a Value, address: &'a ObjectAddress) -> BTreeSet<[&'a str; 3]> {
-    let identity = |subject: &'a Value| {
-        let [kind, name, namespace] = ["kind", "name", "namespace"].map(|field| text(&subject[field]));
-        [kind, name, if namespace.is_empty() { &address.namespace } else { namespace }]
+/// The kind, name and namespace of each subject. One that names no namespace has its binding's.
+fn identities<'a>(subjects: &'a [Subject], binding: &'a ObjectAddress) -> BTreeSet<[&'a str; 3]> {
+    let identity = |Subject { kind, name, namespace, .. }: &'a Subject| {
+        let namespace = namespace.as_ref().filter(|own| !own.is_empty()).unwrap_or(&binding.namespace);
+        [kind, name, namespace].map(String::as_str)
     };
-    items(&binding["subjects"]).iter().map(identity).collect()
+    subjects.iter().map(identity).collect()
 }

@@ -1,6 +1,12 @@
 //! What Tiller may do in each namespace that it deploys to.
 
-use serde_json::{Value, json};
+use std::sync::LazyLock;
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+
+use super::permission::{Permission, rule};
+use super::scope::Scope;
+use crate::names::SYSTEM_NAMESPACE;
 
 /// What ordinary charts hold. All of it is in the built-in `admin` role, and none of it lets Tiller edit its
 /// Namespace, as `*` in the core group would.
@@ -17,10 +23,15 @@ const CHART_RESOURCES: [(&str, &[&str]); 8] = [
 ];
 const CHART_VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
 
-pub fn ordinary_rules() -> Vec<Value> {
-    let charts =
-        CHART_RESOURCES.map(|(group, all)| json!({"apiGroups": [group], "resources": all, "verbs": CHART_VERBS}));
+pub fn ordinary_rules() -> Vec<PolicyRule> {
+    let charts = CHART_RESOURCES.map(|(group, resources)| rule(group, resources, &CHART_VERBS));
     // Tiller looks for the namespace before each install, and reads the logs of test pods.
-    let reading = json!({"apiGroups": [""], "resources": ["namespaces", "pods/log"], "verbs": ["get"]});
-    charts.into_iter().chain([reading]).collect()
+    charts.into_iter().chain([rule("", &["namespaces", "pods/log"], &["get"])]).collect()
+}
+
+/// Whether a plain `setup` gives the permission to a Tiller that deploys to the permission's namespace.
+pub fn is_ordinary(permission: &Permission) -> bool {
+    static RULES: LazyLock<Vec<PolicyRule>> = LazyLock::new(ordinary_rules);
+    let Scope::Namespace(namespace) = &permission.scope else { return false };
+    !["kube-system", SYSTEM_NAMESPACE].contains(&namespace.as_str()) && permission.matches(&RULES)
 }

@@ -1,3 +1,4 @@
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
@@ -22,8 +23,17 @@ fn binding(kind: &str, role: &str, user: &str) -> Value {
     })
 }
 
-/// Of a release in `shop`, whose Tiller has the ordinary rules there.
+/// The needs of a release in `shop`, whose Tiller has the ordinary rules there.
 fn needs(objects: &[Value], hooks: &[Value], live: &[Value]) -> Needs {
+    let in_shop = |object: &Value| {
+        let mut object = object.clone();
+        object["metadata"]["namespace"] = json!("shop");
+        RbacObject::parse(object["kind"].as_str()?, &object).ok()
+    };
+    Needs::of(&claims(objects, hooks).unwrap(), &live.iter().filter_map(in_shop).collect())
+}
+
+fn claims(objects: &[Value], hooks: &[Value]) -> anyhow::Result<Claims> {
     let mut served = Served::default();
     let kinds = |kinds: &[(&str, bool)]| {
         let resource = |(kind, namespaced): &(&str, bool)| json!({"kind": kind, "name": kind.to_lowercase() + "s", "namespaced": namespaced});
@@ -40,12 +50,11 @@ fn needs(objects: &[Value], hooks: &[Value], live: &[Value]) -> Needs {
         ..Release::default()
     };
     let mut claims = Claims::default();
-    claims.add(&release, true, &served).unwrap();
-    Needs::of(&claims, &|kind, _, name| live.iter().find(|one| one["kind"] == kind && one["metadata"]["name"] == name))
+    claims.add(&release, true, &served).map(|()| claims)
 }
 
 fn is_ordinary(permission: &Permission) -> bool {
-    permission.is_in(&ordinary_rules(), "shop")
+    permission.is_given_by(&ordinary_rules(), &Scope::namespace("shop"))
 }
 
 fn missing(needs: &Needs) -> Vec<String> {
@@ -53,7 +62,7 @@ fn missing(needs: &Needs) -> Vec<String> {
 }
 
 fn way(needs: &Needs) -> Option<&'static str> {
-    escalation(&needs.reach(&needs.missing(&is_ordinary)), "team")
+    escalation(&needs.with_bindable(&needs.missing(&is_ordinary)), "team")
 }
 
 fn object(api_version: &str, kind: &str, namespace: &str) -> Value {
@@ -107,14 +116,15 @@ fn a_wider_or_built_in_namesake_confirms_nothing() {
 
 #[test]
 fn named_rights_and_rights_that_add_up_are_escalations_too() {
-    let one = |verb, resource, namespace, name| Permission::new(verb, "", resource, namespace).named(name);
-    let (get, create) = (one("get", "secrets", "", "a"), Permission::new("create", "", "secrets", "kube-system"));
+    let (cluster, system) = (&Scope::Cluster, &Scope::namespace("kube-system"));
+    let one = |verb, resource, scope, name| Permission::new(verb, "", resource, scope).named(name);
+    let (get, create) = (one("get", "secrets", cluster, "a"), Permission::new("create", "", "secrets", system));
     for (permissions, is_escalation) in [
-        (vec![one("impersonate", "users", "", "system:kube-controller-manager")], true),
-        (vec![one("get", "secrets", "", "ca.team.1")], true),
-        (vec![one("patch", "configmaps", "kube-system", "aws-auth")], true),
-        (vec![one("patch", "namespaces", "", "team")], true),
-        (vec![one("patch", "namespaces", "", "shop")], false),
+        (vec![one("impersonate", "users", cluster, "system:kube-controller-manager")], true),
+        (vec![one("get", "secrets", cluster, "ca.team.1")], true),
+        (vec![one("patch", "configmaps", system, "aws-auth")], true),
+        (vec![one("patch", "namespaces", cluster, "team")], true),
+        (vec![one("patch", "namespaces", cluster, "shop")], false),
         (vec![get.clone()], false),
         (vec![create.clone()], false),
         (vec![get, create], true),
@@ -190,6 +200,50 @@ fn a_rule_that_multiplies_to_billions_is_cut_short_and_confirms_nothing() {
     }
 }
 
+#[test]
+fn only_its_kind_makes_a_role_cluster_wide() {
+    let given = |kind: &str, namespace: &Value| {
+        let object = json!({"metadata": {"namespace": namespace}, "rules": [rule(&["*"], "*", "*")]});
+        let object = RbacObject::parse(kind, &object).unwrap();
+        [Scope::Cluster, Scope::namespace("shop"), Scope::namespace("")]
+            .map(|scope| object.gives(&Permission::new("get", "", "pods", &scope)))
+    };
+    for nowhere in [json!(null), json!("")] {
+        assert_eq!(given("ClusterRole", &nowhere), [true; 3]);
+        for kind in ["Role", "RoleBinding", "ClusterRoleBinding"] {
+            assert_eq!(given(kind, &nowhere), [false; 3], "{kind}");
+        }
+    }
+    assert_eq!(given("Role", &json!("shop")), [false, true, false]);
+    assert!(RbacObject::parse("Namespace", &json!({"rules": [rule(&["*"], "*", "*")]})).is_err());
+}
+
+#[test]
+fn a_role_or_binding_that_does_not_fit_its_type_leaves_the_needs_unknown() {
+    let (role, binding) = (role("Role", "r", &[rule(&["get"], "", "pods")]), binding("RoleBinding", "r", "a"));
+    for (valid, field, misfit) in [
+        (&role, "/rules", json!("all")),
+        (&role, "/rules/0", json!({"verbs": ["get"], "resourceNames": "one"})),
+        (&role, "/rules/0/apiGroups/0", json!(1)),
+        (&binding, "/subjects", json!({})),
+        (&binding, "/roleRef/name", json!([])),
+    ] {
+        let mut object = valid.clone();
+        *object.pointer_mut(field).unwrap() = misfit;
+        assert!(claims(&[object], &[]).err().unwrap().to_string().ends_with("is malformed"), "{field}");
+    }
+}
+
+#[test]
+fn a_role_is_read_as_leniently_as_the_api_server_reads_it() {
+    let live = role("Role", "r", &[rule(&["get"], "", "endpoints")]);
+    let mut claimed = live.clone();
+    claimed["rules"][0]["apiGroups"] = json!([null]);
+    claimed["rules"][0]["resourceNames"] = json!(null);
+    claimed["metadata"]["labels"] = json!({"blank": null});
+    assert_eq!(missing(&needs(&[claimed], &[], &[live])), ["get endpoints in shop"]);
+}
+
 fn any_rule() -> impl Strategy<Value = Value> {
     let some = |words: &'static [&str], least: usize| subsequence(words, least..=words.len());
     let verbs = || some(&["get", "list", "*"], 1);
@@ -206,9 +260,10 @@ proptest! {
 
     #[test]
     fn rules_come_back_from_their_permissions_with_none_more_or_less(rules in prop::collection::vec(any_rule(), 0..5)) {
-        let all = |rules: &[Value]| Permission::all_in(rules, "").collect::<std::collections::BTreeSet<_>>();
+        let all = |rules: &[PolicyRule]| Permission::all_in(rules, &Scope::Cluster).collect::<std::collections::BTreeSet<_>>();
+        let rules: Vec<PolicyRule> = serde_json::from_value(rules.into()).unwrap();
         let rebuilt = rules_for(&all(&rules));
         prop_assert_eq!(all(&rebuilt), all(&rules));
-        prop_assert!(all(&rules).iter().all(|permission| permission.is_in(&rebuilt, "")));
+        prop_assert!(all(&rules).iter().all(|permission| permission.matches(&rebuilt)));
     }
 }

@@ -12,7 +12,7 @@ use crate::names::TLS_SECRET;
 use crate::text::{explain, shell_word};
 use crate::tiller::service_account;
 
-/// Each as the command that removes it.
+/// For each leftover, the kubectl command that removes it.
 pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
     if snapshot.tillers.is_empty() {
         return Vec::new();
@@ -24,11 +24,11 @@ pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
     let accounts: BTreeSet<&str> = pods().map(service_account).chain(["default"]).collect();
 
     let mut commands = Vec::new();
-    match Rbac::read(cluster, [""]).await {
+    match Rbac::read_all_namespaces(cluster).await {
         Ok(rbac) => {
             let grants = accounts.iter().flat_map(|name| rbac.grants(&Account { namespace, name }));
             let grants =
-                grants.filter(|grant| grant.subject()["kind"] != "Group" && !ours.contains(&grant.binding_text()));
+                grants.filter(|grant| grant.subject().kind != "Group" && !ours.contains(&grant.binding_text()));
             commands.extend(grants.map(|grant| format!("{}   # {}", grant.unbind_command(), grant.describe())));
         }
         Err(error) => commands.push(format!("# its bindings could not be listed: {}", explain(&error))),

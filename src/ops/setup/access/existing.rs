@@ -14,7 +14,7 @@ use crate::text::explain;
 
 pub struct ExistingAccess {
     pub fitted: Fitted,
-    /// By path.
+    /// The stored objects, by their API path.
     pub objects: BTreeMap<String, Value>,
     /// The PodSecurityPolicies to carry over, or why they are unknown.
     pub policies: Result<BTreeSet<String>, String>,
@@ -62,7 +62,7 @@ impl ExistingAccess {
         self.objects.get(&kind.path(namespace, name))
     }
 
-    /// The one with this object's name.
+    /// The stored object that has the kind, namespace and name of `object`.
     pub fn stored(&self, kind: Kind, object: &Value) -> Option<&Value> {
         self.get(kind, namespace_of(object), name_of(object))
     }

@@ -5,6 +5,7 @@ mod fit;
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::rbac::v1::Subject;
 use serde_json::{Value, json};
 
 pub use self::existing::ExistingAccess;
@@ -13,19 +14,22 @@ use super::Options;
 use super::made::SETUP_LABEL;
 use super::snapshot::Snapshot;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::{binding, contains, role_and_binding, rule};
-use crate::cluster::{label, namespace_of};
+use crate::cluster::label;
+use crate::cluster::objects::contains;
+use crate::cluster::rbac::{self, Account};
 use crate::json::items;
 use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT};
-use crate::release::rights::{Permission, ordinary_rules};
+use crate::release::rights::{Permission, RbacObject, Scope, ordinary_rules, rule};
 use crate::text::some_of;
 use crate::tiller::{STORAGE_VERBS, service_account};
 
 pub struct AccessDesign {
-    /// In the order of their making.
+    /// Every object to make, in the order of their making.
     pub objects: Vec<(Kind, Value)>,
+    /// The roles and bindings among `objects`.
+    rbac: Vec<RbacObject>,
     /// Tiller's accounts.
-    subjects: Vec<Value>,
+    subjects: Vec<Subject>,
     /// The old account's pull secrets, when the new account lacks them and is not ours to change.
     pub pull_secrets_for_pods: Vec<Value>,
     pub warnings: Vec<String>,
@@ -37,8 +41,8 @@ impl AccessDesign {
         let resource_namespaces = resource_namespaces(options, snapshot, existing);
         let mut warnings = Vec::new();
         let accounts = accounts(snapshot);
-        let subject = |name: &&str| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace});
-        let subjects: Vec<Value> = accounts.iter().map(subject).collect();
+        let subject = |name: &&str| Account { namespace, name }.subject();
+        let subjects: Vec<Subject> = accounts.iter().map(subject).collect();
         let name = |purpose: &str| object_name(namespace, purpose);
 
         let namespaces: BTreeSet<&String> = resource_namespaces.iter().chain([namespace, store]).collect();
@@ -54,46 +58,40 @@ impl AccessDesign {
             };
             objects.push((kinds::SERVICE_ACCOUNT, kinds::SERVICE_ACCOUNT.object(namespace, account, fields)));
         }
-        let rules = ordinary_rules();
+        let role_and_binding = |namespace: &str, purpose: &str, rules: &[_], subjects: &[_]| {
+            RbacObject::role_and_binding(&Scope::namespace(namespace), &name(purpose), rules, subjects)
+        };
+        let mut rbac = Vec::new();
         for target in &resource_namespaces {
-            objects.extend(role_and_binding(target, &name("resources"), &rules, &subjects));
+            rbac.extend(role_and_binding(target, "resources", &ordinary_rules(), &subjects));
         }
         match &existing.policies {
             Ok(policies) if policies.is_empty() => {}
             Ok(policies) => {
                 let mut rule = rule("policy", &["podsecuritypolicies"], &["use"]);
-                rule["resourceNames"] = json!(policies);
-                objects.extend(role_and_binding(
-                    namespace,
-                    &name("pod-security"),
-                    &[rule],
-                    &[subject(&TILLER_ACCOUNT)],
-                ));
+                rule.resource_names = Some(policies.iter().cloned().collect());
+                rbac.extend(role_and_binding(namespace, "pod-security", &[rule], &[subject(&TILLER_ACCOUNT)]));
             }
             Err(cause) => warnings.push(format!("could not tell which PodSecurityPolicies Tiller needs: {cause}")),
         }
         if options.cluster_admin {
-            objects.push(binding("", &name("cluster-admin"), kinds::CLUSTER_ROLE, "cluster-admin", &subjects));
+            rbac.push(RbacObject::binding(&Scope::Cluster, &name("cluster-admin"), "cluster-admin", &subjects));
         }
         // Last, so that its binding shows that all the others were made.
-        objects.extend(role_and_binding(
-            store,
-            &name("releases"),
-            &[rule("", &["secrets"], &STORAGE_VERBS)],
-            &subjects,
-        ));
+        rbac.extend(role_and_binding(store, "releases", &[rule("", &["secrets"], &STORAGE_VERBS)], &subjects));
 
+        objects.extend(rbac.iter().map(rbac::to_json));
         for (_, object) in &mut objects {
             options.mark(object);
         }
-        let mut access = Self { objects, subjects, pull_secrets_for_pods, warnings };
+        let mut access = Self { objects, rbac, subjects, pull_secrets_for_pods, warnings };
         access.warnings.extend(access.shortfalls(options, snapshot, existing, &resource_namespaces));
         access
     }
 
-    /// Whether one of these Roles gives it.
+    /// Whether one of the designed Roles gives the permission.
     fn gives(&self, permission: &Permission) -> bool {
-        self.objects.iter().any(|(_, role)| permission.is_in(items(&role["rules"]), namespace_of(role)))
+        self.rbac.iter().any(|role| role.gives(permission))
     }
 
     /// Warnings of the releases that these rights leave out.
@@ -119,7 +117,7 @@ impl AccessDesign {
             return warnings;
         }
         for (namespace, releases) in &release_needs.namespaces {
-            if !chosen.contains(namespace) && !release_needs.reached.contains(namespace) {
+            if !chosen.contains(namespace) && !release_needs.with_objects.contains(namespace) {
                 warnings.push(format!(
                     "setup gives no rights in {namespace}, since no release there is deployed ({}). If Tiller should deploy \
                      there, add --resource-namespace {namespace}",
@@ -145,7 +143,7 @@ fn object_name(tiller_namespace: &str, purpose: &str) -> String {
     format!("tiller-{tiller_namespace}-{purpose}")
 }
 
-/// Ours, and any that a Tiller has of its own.
+/// The accounts that get rights: the one that `setup` makes, and any but `default` that a Tiller runs as.
 fn accounts(snapshot: &Snapshot) -> BTreeSet<&str> {
     let in_use = snapshot.tillers.iter().map(|tiller| service_account(tiller.template()));
     in_use.filter(|account| *account != "default").chain([TILLER_ACCOUNT]).collect()
@@ -155,7 +153,7 @@ fn leaves_default(snapshot: &Snapshot) -> bool {
     snapshot.tillers.is_empty() || snapshot.tillers.iter().any(|tiller| service_account(tiller.template()) == "default")
 }
 
-/// Those that were asked for, or else those of the releases.
+/// The namespaces of `--resource-namespace`, or else those that the releases were installed to.
 fn candidate_namespaces(options: &Options, snapshot: &Snapshot) -> BTreeSet<String> {
     if !options.resource_namespaces.is_empty() || options.cluster_admin {
         return options.resource_namespaces.iter().cloned().collect();

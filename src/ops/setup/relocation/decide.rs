@@ -69,11 +69,7 @@ impl Journey {
         );
         Move::ensure_quiet(&from.stock, options.ignore_pending)?;
 
-        plan.extend(referenced.copies.iter().map(|(kind, object)| Make {
-            kind: *kind,
-            object: object.clone(),
-            over: None,
-        }));
+        plan.extend(referenced.copies.iter().map(|(kind, object)| Make::new(*kind, object.clone(), None)));
         let is_made = target.is_some();
         let Some(tiller) = target.or(arriving) else { return Ok(()) };
         if let Some(source) = source {
