@@ -34,7 +34,8 @@ impl Migrate {
     pub async fn run(self) -> Result<Outcome> {
         let (client, namespace) = self.target.connect().await?;
         let (cluster, consent) = (Cluster::new(client), self.consent.into());
-        let selection = Selection { namespace, releases: self.releases, history: self.history.map(usize::from) };
+        let selection =
+            Selection { tiller_namespace: namespace, releases: self.releases, history: self.history.map(usize::from) };
         let refused = if self.undo {
             migrate::undo(&cluster, &selection, &Terminal, consent).await?
         } else {

@@ -63,6 +63,8 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// What the user must agree to, unless they gave `--yes`.
     pub question: Option<String>,
+    /// Whether each step has passed `check` already, as in a plan that leaves out the steps that fail it.
+    pub is_checked: bool,
     /// The namespace that a plan is listed under. With `None` each step is told as it is done.
     heading: Option<String>,
 }
@@ -81,7 +83,7 @@ impl Plan {
 
     /// For a small change: each step is told as it is done, and nothing is asked unless `question` is set.
     pub fn narrated() -> Self {
-        Self { steps: Vec::new(), warnings: Vec::new(), question: None, heading: None }
+        Self { steps: Vec::new(), warnings: Vec::new(), question: None, is_checked: false, heading: None }
     }
 
     pub fn push(&mut self, step: impl Step) {
@@ -100,6 +102,14 @@ impl Plan {
     pub fn steps_of<S: Step>(&self) -> Vec<&S> {
         self.steps.iter().filter_map(|step| (step.as_ref() as &dyn Any).downcast_ref()).collect()
     }
+}
+
+/// Finds what would make a step or one of its parts fail.
+pub async fn check(step: &dyn Step, cluster: &Cluster) -> Result<()> {
+    for step in with_parts([step]) {
+        step.check(cluster).await?;
+    }
+    Ok(())
 }
 
 /// Each step, and after it its parts.

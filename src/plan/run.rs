@@ -38,8 +38,8 @@ impl Plan {
         for namespace in &namespaces {
             usable_kinds(cluster, namespace).await.context("nothing was changed")?;
         }
-        for step in self.every_step() {
-            step.check(cluster).await.context("nothing was changed")?;
+        for step in self.steps.iter().filter(|_| !self.is_checked) {
+            super::check(step.as_ref(), cluster).await.context("nothing was changed")?;
         }
         if consent.dry_run {
             return Ok(false);

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::digest;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::record::{Header, Medium, Pairs, ReleaseRecord};
 
@@ -125,8 +126,8 @@ fn next_line(input: &mut impl BufRead) -> Result<Option<(String, u64)>> {
 impl Line {
     fn into_record(self, namespace: &str) -> Option<ReleaseRecord> {
         let Self::ReleaseRecord { kind: medium, name, labels, annotations, data } = self else { return None };
-        let (namespace, uid, resource_version) = (namespace.to_owned(), String::new(), String::new());
-        let header = Header { medium, namespace, name, uid, resource_version, labels, annotations };
+        let metadata = json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});
+        let header = Header::of(medium, &json!({"metadata": metadata}));
         Some(ReleaseRecord {
             header,
             content: data.into_iter().map(|(key, bytes)| (key, bytes.0)).collect(),
@@ -138,7 +139,6 @@ impl Line {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use serde_json::json;
 
     use super::*;
     use crate::testing::seeded;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use prost::{Enumeration, Message};
-use strum::IntoStaticStr;
+use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
 use super::field_count::{MAX_FIELDS, RELEASE, count_fields};
 use super::packing;
@@ -83,7 +83,7 @@ pub struct StatusReport {
     pub last_tests: TestSuite,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, IntoStaticStr, EnumIter)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Status {
     Unknown = 0,
@@ -101,6 +101,23 @@ impl Status {
     /// As in the label `STATUS`.
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// As in Helm 3's label `status`.
+    pub fn helm3_name(self) -> String {
+        match self {
+            Self::Deleted => "uninstalled".to_owned(),
+            Self::Deleting => "uninstalling".to_owned(),
+            other => other.name().to_lowercase().replace('_', "-"),
+        }
+    }
+
+    pub fn from_name(name: &str) -> Self {
+        Self::iter().find(|status| status.name() == name).unwrap_or(Self::Unknown)
+    }
+
+    pub fn from_helm3_name(name: &str) -> Self {
+        Self::iter().find(|status| status.helm3_name() == name).unwrap_or(Self::Unknown)
     }
 
     pub fn is_pending(self) -> bool {

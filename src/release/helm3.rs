@@ -6,7 +6,7 @@ use flate2::Compression;
 use serde_json::{Value, json};
 
 use super::finding::ReleaseFinding;
-use super::helm2::{ChartFile, ChartMetadata, Hook, Release, Status, TestRun, Timestamp};
+use super::helm2::{ChartFile, ChartMetadata, Hook, Release, TestRun, Timestamp};
 use super::{packing, values};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
@@ -142,11 +142,7 @@ pub fn chart_metadata(metadata: &ChartMetadata) -> Value {
 }
 
 fn summary(release: &Release) -> Value {
-    let status = match release.status() {
-        Status::Deleted => "uninstalled".to_owned(),
-        Status::Deleting => "uninstalling".to_owned(),
-        other => other.name().to_lowercase().replace('_', "-"),
-    };
+    let status = release.status().helm3_name();
     let info = &release.info;
     without_empty(json!({
         "first_deployed": time(info.first_deployed), "last_deployed": time(info.last_deployed),

@@ -1,123 +1,131 @@
-//! The records of each release, wherever they are kept.
+//! The objects that a namespace holds for one release.
 
-use std::collections::BTreeMap;
-
-use anyhow::Result;
-use serde::Serialize;
-
-use super::read::every_header;
-use crate::cluster::Cluster;
+use super::placeholder;
+use crate::release::helm2::Status;
 use crate::release::record::Header;
 use crate::release::record::aside::Reason;
 
-/// One release of one Tiller. `live` and `migrated` are in the order of their revisions, and not both empty.
+/// One release of one Tiller. Each list is in the order of the revisions.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     pub tiller_namespace: String,
     pub name: String,
-    /// What Tiller goes by.
+    /// The records that Tiller goes by.
     pub live: Vec<Header>,
     /// The copies that `setup` left in the other storage.
-    pub twins: Vec<Header>,
-    /// Set aside by `migrate`.
+    pub moved: Vec<Header>,
+    /// The records that `migrate` has set aside.
     pub migrated: Vec<Header>,
+    /// The records that were set aside because Tiller had purged or replaced them.
+    pub stale: Vec<Header>,
+    pub placeholders: Vec<Header>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum State {
-    Helm2,
+/// Which list of a `History` an object belongs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Live,
+    Moved,
     Migrated,
-    /// Helm 2 has written to it since it was migrated.
-    Diverged,
+    Stale,
+    Placeholder,
 }
 
-/// An empty namespace means all.
-pub async fn histories(cluster: &Cluster, namespace: &str) -> Result<Vec<History>> {
-    Ok(History::group(every_header(cluster, namespace).await?))
+impl Class {
+    /// By its labels, with the name of its release. `None` for an object that is neither Tiller's nor ours.
+    pub fn of(header: &Header) -> Option<(Self, &str)> {
+        let class = match header.aside_reason() {
+            Some(Reason::Migrated) => Self::Migrated,
+            Some(Reason::Stale) => Self::Stale,
+            None if !header.is_tillers() => return Some((Self::Placeholder, placeholder::release_of(header)?)),
+            None if header.is_moved() => Self::Moved,
+            None => Self::Live,
+        };
+        Some((class, header.release()))
+    }
 }
 
 impl History {
-    pub fn group(mut headers: Vec<Header>) -> Vec<Self> {
-        headers.retain(|header| header.is_tillers() || header.aside_reason() == Some(Reason::Migrated));
-        headers.sort_by_key(Header::revision);
-        let mut histories: BTreeMap<(String, String), Self> = BTreeMap::new();
-        for header in headers {
-            let name = release_name(&header).to_owned();
-            let tiller_namespace = header.namespace.clone();
-            let history = histories.entry((tiller_namespace.clone(), name.clone()));
-            let history = history.or_insert(Self { tiller_namespace, name, ..Self::default() });
-            match (header.is_tillers(), header.is_moved()) {
-                (true, false) => history.live.push(header),
-                (true, true) => history.twins.push(header),
-                (false, _) => history.migrated.push(header),
-            }
-        }
-        histories.into_values().filter(|history| !history.revisions().is_empty()).collect()
-    }
-
-    pub fn state(&self) -> State {
-        match (self.live.is_empty(), self.migrated.is_empty()) {
-            (_, true) => State::Helm2,
-            (true, false) => State::Migrated,
-            (false, false) if self.is_changing_hands() => State::Helm2,
-            (false, false) => State::Diverged,
-        }
-    }
-
-    /// Whether Tiller's records are still the ones that `migrate` has begun to set aside, or to give back.
-    fn is_changing_hands(&self) -> bool {
-        let is_same = |aside: &Header| {
-            let index = self.live.binary_search_by_key(&aside.revision(), Header::revision).ok()?;
-            Some(aside.was_set_aside_from(&self.live[index]))
+    pub(super) fn add(&mut self, class: Class, header: Header) {
+        let list = match class {
+            Class::Live => &mut self.live,
+            Class::Moved => &mut self.moved,
+            Class::Migrated => &mut self.migrated,
+            Class::Stale => &mut self.stale,
+            Class::Placeholder => &mut self.placeholders,
         };
-        let in_both: Vec<bool> = self.migrated.iter().filter_map(is_same).collect();
-        let has_newest = self.live.last().map(Header::revision) >= self.migrated.last().map(Header::revision);
-        has_newest && !in_both.is_empty() && !in_both.contains(&false)
+        list.insert(list.partition_point(|earlier| earlier.revision() <= header.revision()), header);
     }
 
+    /// Keeps only the newest record and the deployed one of each list, which is all that a report looks at.
+    pub(super) fn trim(&mut self) {
+        for list in [&mut self.live, &mut self.moved, &mut self.migrated, &mut self.stale] {
+            let kept = [list.len().checked_sub(1), list.iter().rposition(is_deployed)];
+            let mut indexes = 0..;
+            list.retain(|_| kept.contains(&indexes.next()));
+        }
+    }
+
+    /// The objects that hold a revision, in Tiller's sight or not.
+    pub fn records(&self) -> impl Iterator<Item = &Header> {
+        [&self.live, &self.moved, &self.migrated, &self.stale].into_iter().flatten()
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Header> {
+        self.records().chain(&self.placeholders)
+    }
+
+    /// The live records, or else those that `migrate` has set aside.
+    pub fn revisions(&self) -> &[Header] {
+        if self.live.is_empty() { &self.migrated } else { &self.live }
+    }
+
+    /// Only for one of `StoreSnapshot::releases`.
     pub fn newest(&self) -> &Header {
-        self.revisions().last().expect("a history has a revision")
+        self.revisions().last().expect("a release has a revision")
     }
 
     pub fn deployed(&self) -> Option<&Header> {
-        self.revisions().iter().rfind(|header| header.status() == "DEPLOYED")
-    }
-
-    fn revisions(&self) -> &[Header] {
-        if self.live.is_empty() { &self.migrated } else { &self.live }
+        self.revisions().iter().rfind(|header| is_deployed(header))
     }
 }
 
-/// An object with no such label is no record, and is named so that it can be reported.
-pub(super) fn release_name(header: &Header) -> &str {
-    Some(header.release()).filter(|name| !name.is_empty()).unwrap_or(&header.name)
+fn is_deployed(header: &Header) -> bool {
+    header.status() == Status::Deployed
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
-    use crate::release::record::Medium;
-    use crate::testing::{record, release};
+    use proptest::prelude::*;
 
-    #[test]
-    fn any_record_that_migrate_did_not_see_means_diverged() {
-        let written =
-            |&(version, status): &(i32, Status)| record(Medium::ConfigMap, &release("shop", version, status, ""));
-        let aside = [(1, Superseded), (2, Deployed)]
-            .map(|revision| written(&revision).set_aside(Reason::Migrated).unwrap().header);
-        for (live, expected) in [
-            (&[][..], State::Migrated),
-            (&[(1, Superseded), (2, Deployed)], State::Helm2),
-            (&[(2, Deployed)], State::Helm2),
-            (&[(1, Failed)], State::Diverged),
-            (&[(2, Failed)], State::Diverged),
-            (&[(3, Deployed)], State::Diverged),
-        ] {
-            let headers = live.iter().map(|revision| written(revision).header).chain(aside.clone());
-            assert_eq!(History::group(headers.collect())[0].state(), expected, "{live:?}");
+    use super::*;
+    use crate::release::record::Medium;
+    use crate::testing::{record, release, seeded};
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+
+        #[test]
+        fn two_records_of_a_release_tell_as_much_as_all(
+            statuses in prop::collection::btree_map(
+                1..30,
+                prop::sample::select(&[Status::Deployed, Status::Superseded, Status::Failed][..]),
+                1..20,
+            ).prop_map(Vec::from_iter).prop_shuffle(),
+            class in prop::sample::select(&[Class::Live, Class::Migrated][..]),
+        ) {
+            let (mut whole, mut outline) = (History::default(), History::default());
+            for (revision, status) in statuses {
+                let header = record(Medium::ConfigMap, &release("shop", revision, status, "")).header;
+                whole.add(class, header.clone());
+                outline.add(class, header);
+                outline.trim();
+            }
+            prop_assert!(outline.records().count() <= 2);
+            prop_assert_eq!(
+                (outline.state(), outline.newest(), outline.deployed()),
+                (whole.state(), whole.newest(), whole.deployed())
+            );
         }
     }
 }

@@ -4,41 +4,38 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::history::{History, histories};
-use super::read::fetch;
+use super::{Outlines, StoreSnapshot, fetch};
 use crate::cluster::Cluster;
 use crate::cluster::inventory::{Inventory, storage_of};
 use crate::release::record::Header;
 use crate::text::shell_word;
 use crate::tiller::Storage;
 
-/// With no name, all of them. `held` are the histories of `namespace`.
-pub async fn named<'a>(
-    cluster: &Cluster,
-    namespace: &str,
-    held: &'a [History],
-    names: &[String],
-) -> Result<Vec<&'a History>> {
-    let is_held = |name: &str| held.iter().any(|history| history.name == name);
-    let Some(missing) = names.iter().find(|name| !is_held(name)) else {
-        if held.is_empty() {
-            explain_absence(cluster, namespace, None).await?;
+impl StoreSnapshot {
+    /// Fails unless it has each of these releases. With no name, it fails if it has none and there is a cause.
+    pub async fn ensure_has(&self, cluster: &Cluster, names: &[String]) -> Result<()> {
+        let is_held = |name: &str| self.releases().any(|history| history.name == name);
+        let Some(missing) = names.iter().find(|name| !is_held(name)) else {
+            return if self.releases().next().is_some() {
+                Ok(())
+            } else {
+                explain_absence(cluster, &self.namespace, None).await
+            };
+        };
+        let quoted = shell_word(missing);
+        if let Some((release, number)) = missing.rsplit_once(".v")
+            && number.parse::<u32>().is_ok()
+            && is_held(release)
+        {
+            bail!("{quoted} names the record of one revision. Give the release's name: {}", shell_word(release));
         }
-        return Ok(held.iter().filter(|history| names.is_empty() || names.contains(&history.name)).collect());
-    };
-    let quoted = shell_word(missing);
-    if let Some((release, number)) = missing.rsplit_once(".v")
-        && number.parse::<u32>().is_ok()
-        && is_held(release)
-    {
-        bail!("{quoted} names the record of one revision. Give the release's name: {}", shell_word(release));
+        explain_absence(cluster, &self.namespace, Some(missing)).await?;
+        bail!("the Tiller of {} has no release {quoted}; see tillerguard releases -A", self.namespace)
     }
-    explain_absence(cluster, namespace, Some(missing)).await?;
-    bail!("the Tiller of {namespace} has no release {quoted}; see tillerguard releases -A")
 }
 
-/// Fails if it finds the cause. It looks only as far as the user's rights reach.
-async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<()> {
+/// Fails if it finds out why a namespace lacks this release, or any. It looks only as far as the user's rights reach.
+pub async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<()> {
     for workload in Inventory::take(cluster, namespace).await?.tillers {
         let tiller = workload.describe();
         if let Some(storage @ (Storage::Sql | Storage::Memory)) = storage_of(workload.template()) {
@@ -51,7 +48,7 @@ async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>)
         }
     }
     let mut tillers = BTreeSet::new();
-    for history in histories(cluster, "").await.unwrap_or_default() {
+    for history in Outlines::read(cluster, "").await.by_namespace.values().flat_map(StoreSnapshot::releases) {
         let deploys_here = async || {
             let release = fetch(cluster, history.newest()).await.and_then(|record| record.release());
             release.is_ok_and(|release| release.namespace == namespace)
@@ -60,7 +57,7 @@ async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>)
             Some(name) => history.name == name,
             None => !tillers.contains(&history.tiller_namespace) && deploys_here().await,
         };
-        tillers.extend(is_meant.then_some(history.tiller_namespace));
+        tillers.extend(is_meant.then(|| history.tiller_namespace.clone()));
     }
     if !tillers.is_empty() {
         let what = name.map_or("the releases that deploy there".into(), |name| format!("release {}", shell_word(name)));

@@ -1,21 +1,32 @@
-//! Helm 2's records in a cluster: reading them, and the few safe ways to write them.
+//! Everything that a namespace holds of Helm 2's releases, read once into a `StoreSnapshot`, and the few safe ways to
+//! write it. No command lists release records but through this module.
 
+mod both_helms;
+pub mod helm3;
 mod history;
 mod lookup;
 mod outline;
+mod pair;
 pub mod placeholder;
-pub mod quota;
+mod protection;
+mod quota;
 mod read;
-mod stock;
+mod snapshot;
+mod state;
 mod storage_in_use;
 mod tillers;
 mod write;
 
-pub use self::history::{History, State, histories};
-pub use self::lookup::{back_up_and_delete, named};
-pub use self::outline::outlines;
-pub use self::read::{EVERY_RECORD, every_header, fetch, find, for_each, headers, kind_of};
-pub use self::stock::{Pair, Stock, Summary};
+pub use self::both_helms::{Helm2Revision, ReleaseInBothHelms};
+pub use self::history::{Class, History};
+pub use self::lookup::{back_up_and_delete, explain_absence};
+pub use self::outline::{Outlines, changing_releases};
+pub use self::pair::{Pair, Summary};
+pub use self::protection::Protection;
+pub use self::quota::{NewObjects, Quotas};
+pub use self::read::{fetch, fetch_revision, find, kind_of, rights_on};
+pub use self::snapshot::StoreSnapshot;
+pub use self::state::State;
 pub use self::storage_in_use::StorageInUse;
 pub use self::tillers::{medium_in_use, outside_writers, store_of};
-pub use self::write::{create_verified, delete, replace_verified, set_aside};
+pub use self::write::{create_verified, delete, delete_spare, replace_verified, set_aside};

@@ -3,14 +3,17 @@
 //! A forgotten `helm upgrade --install` makes Tiller overwrite `NAME.v1` with a FAILED record, and purging that would
 //! delete the workload. An immutable object under that name stops the overwrite.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use anyhow::{Context, Result};
+use serde_json::json;
 
-use super::read::kind_of;
+use super::{StoreSnapshot, fetch, kind_of};
+use crate::cluster::Cluster;
 use crate::names::FORMAT_ANNOTATION;
-use crate::release::record::{Medium, ReleaseRecord};
+use crate::plan::objects::stale_on_conflict;
+use crate::release::record::{Header, Medium, ReleaseRecord};
 
-pub const PLACEHOLDER_LABEL: &str = "tillerguard.dev/placeholder";
+const LABEL: &str = "tillerguard.dev/placeholder";
+pub(super) const SELECTOR: &str = "tillerguard.dev/placeholder,!tillerguard.dev/set-aside,OWNER!=TILLER";
 /// The first Kubernetes with immutable ConfigMaps and Secrets.
 pub const IMMUTABLE_SINCE: u32 = 19;
 /// It stands under the key `release`, since an older Tiller panics on an empty one, and is no base64.
@@ -20,16 +23,31 @@ pub fn name(release: &str) -> String {
     format!("{release}.v1")
 }
 
-pub fn object(medium: Medium, namespace: &str, release: &str) -> Value {
-    let notice = if medium == Medium::Secret { BASE64_STANDARD.encode(NOTICE) } else { NOTICE.to_owned() };
-    let mut object =
-        kind_of(medium).object(namespace, &name(release), json!({"immutable": true, "data": {"release": notice}}));
-    object["metadata"]["labels"] = json!({PLACEHOLDER_LABEL: "true"});
-    object["metadata"]["annotations"] = json!({FORMAT_ANNOTATION: "1"});
-    object
+pub(super) fn release_of(header: &Header) -> Option<&str> {
+    header.name.strip_suffix(".v1").filter(|_| !header.label(LABEL).is_empty())
 }
 
-/// By its content, since a label is anyone's word.
-pub fn is_one(record: &ReleaseRecord) -> bool {
-    record.payload() == Some(NOTICE.as_bytes())
+pub fn record(medium: Medium, namespace: &str, release: &str) -> ReleaseRecord {
+    let (labels, annotations) = (json!({LABEL: "true"}), json!({FORMAT_ANNOTATION: "1"}));
+    let metadata = json!({"namespace": namespace, "name": name(release), "labels": labels, "annotations": annotations});
+    let header = Header::of(medium, &json!({"metadata": metadata}));
+    ReleaseRecord { header, content: [("release".into(), NOTICE.into())].into(), is_immutable: true }
+}
+
+/// The storages in which a release needs one. Someone's own object of that name is left alone.
+pub fn missing(records: &StoreSnapshot, release: &str) -> Vec<Medium> {
+    Medium::BOTH.into_iter().filter(|medium| !records.is_taken(*medium, &name(release))).collect()
+}
+
+pub async fn create(cluster: &Cluster, medium: Medium, namespace: &str, release: &str) -> Result<()> {
+    let mut object = record(medium, namespace, release).to_object();
+    object["immutable"] = json!(true);
+    let made = stale_on_conflict(cluster.create(kind_of(medium), &object).await, kind_of(medium), &object);
+    made.map(drop).with_context(|| format!("could not keep Tiller from writing {} again", name(release)))
+}
+
+/// Deletes it only if its content is a placeholder's, since a label is anyone's word.
+pub async fn delete(cluster: &Cluster, header: &Header) -> Result<()> {
+    let is_one = fetch(cluster, header).await?.payload() == Some(NOTICE.as_bytes());
+    if is_one { super::delete(cluster, header).await } else { Ok(()) }
 }

@@ -1,6 +1,6 @@
 //! Whether a namespace's quotas leave room for more ConfigMaps or Secrets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -11,58 +11,67 @@ use crate::json::text;
 use crate::release::record::Medium;
 
 pub struct NewObjects {
-    pub namespace: String,
-    pub medium: Medium,
-    pub count: usize,
+    namespace: String,
+    medium: Medium,
+    count: usize,
 }
 
-/// Shares the room in several namespaces out among those who ask, in turn.
-pub struct QuotaRoom {
-    quotas: BTreeMap<String, Vec<Value>>,
-    taken: BTreeMap<(String, Medium), usize>,
+/// The quotas of some namespaces, and the room in them that a plan has reserved so far.
+#[derive(Clone, Default)]
+pub struct Quotas {
+    pub objects: Vec<Value>,
+    reserved: BTreeMap<(String, Medium), usize>,
 }
 
-impl QuotaRoom {
-    /// The lock is a ConfigMap while there is room for one, and else a Secret.
-    pub async fn beside_lock(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let quotas = read(cluster, namespace).await?;
-        let medium =
-            if ensure_room(&quotas, Medium::ConfigMap, 1).is_ok() { Medium::ConfigMap } else { Medium::Secret };
-        Ok(Self {
-            quotas: [(namespace.to_owned(), quotas)].into(),
-            taken: [((namespace.to_owned(), medium), 1)].into(),
-        })
+impl Quotas {
+    /// Those that the user may not read are left out: such a quota shows itself only when it is reached.
+    pub async fn read(cluster: &Cluster, namespaces: BTreeSet<&str>) -> Result<Self> {
+        let mut quotas = Self::default();
+        for namespace in namespaces {
+            match cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await {
+                Err(error) if refusal_code(&error) == Some(403) => {}
+                listed => quotas.objects.extend(listed?),
+            }
+        }
+        Ok(quotas)
     }
 
-    /// All of it, or none.
-    pub async fn take(&mut self, cluster: &Cluster, wanted: &[NewObjects]) -> Result<()> {
-        let mut taken = self.taken.clone();
-        for NewObjects { namespace, medium, count } in wanted.iter().filter(|wanted| wanted.count > 0) {
-            if !self.quotas.contains_key(namespace) {
-                self.quotas.insert(namespace.clone(), read(cluster, namespace).await?);
-            }
-            let total = taken.entry((namespace.clone(), *medium)).or_default();
-            *total += count;
-            ensure_room(&self.quotas[namespace], *medium, *total)?;
+    /// With the lock counted, which is a ConfigMap while there is room for one, and else a Secret.
+    pub fn beside_lock(&self, namespace: &str) -> Self {
+        let mut quotas = self.clone();
+        if quotas.reserve([NewObjects::new(namespace, Medium::ConfigMap, 1)]).is_err() {
+            quotas.reserved.insert((namespace.to_owned(), Medium::Secret), 1);
         }
-        self.taken = taken;
+        quotas
+    }
+
+    /// Reserves room for all of these, or fails and reserves none.
+    pub fn reserve(&mut self, wanted: impl IntoIterator<Item = NewObjects>) -> Result<()> {
+        let mut totals = BTreeMap::new();
+        for NewObjects { namespace, medium, count } in wanted.into_iter().filter(|wanted| wanted.count > 0) {
+            let key = (namespace, medium);
+            *totals.entry(key).or_insert_with_key(|key| self.reserved.get(key).copied().unwrap_or_default()) += count;
+        }
+        for ((namespace, medium), total) in &totals {
+            for quota in self.objects.iter().filter(|quota| namespace_of(quota) == namespace) {
+                ensure_room(quota, *medium, *total)?;
+            }
+        }
+        self.reserved.extend(totals);
         Ok(())
     }
 }
 
-/// Empty for someone who may not read them: a quota then shows itself only when it is reached.
-pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
-    match cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await {
-        Err(error) if refusal_code(&error) == Some(403) => Ok(Vec::new()),
-        quotas => quotas,
+impl NewObjects {
+    pub fn new(namespace: &str, medium: Medium, count: usize) -> Self {
+        Self { namespace: namespace.to_owned(), medium, count }
     }
 }
 
-pub fn ensure_room(quotas: &[Value], medium: Medium, needed: usize) -> Result<()> {
+fn ensure_room(quota: &Value, medium: Medium, needed: usize) -> Result<()> {
     let plural = kind_of(medium).plural;
-    for (quota, key) in quotas.iter().flat_map(|quota| [(quota, plural.to_owned()), (quota, format!("count/{plural}"))])
-    {
-        let Some(hard) = count(&quota["spec"]["hard"][&key]).filter(|_| needed > 0) else { continue };
+    for key in [plural.to_owned(), format!("count/{plural}")] {
+        let Some(hard) = count(&quota["spec"]["hard"][&key]) else { continue };
         let total = count(&quota["status"]["used"][&key]).unwrap_or_default().saturating_add(needed);
         let (namespace, name) = (namespace_of(quota), name_of(quota));
         ensure!(

@@ -1,20 +1,13 @@
 //! Reading records, with memory that does not grow with their content.
 
-use std::collections::BTreeSet;
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, Query, name_of, parse};
+use crate::cluster::{Cluster, Query, Right, parse};
 use crate::plan::Stale;
-use crate::release::record::{Header, Medium, ReleaseRecord, TILLERS_OWN};
+use crate::release::helm2::Release;
+use crate::release::record::{Header, Medium, ReleaseRecord};
 
-/// The selectors of what a backup holds: Tiller's records, and those that are set aside.
-pub const EVERY_RECORD: [(Medium, &str); 3] = [
-    (Medium::ConfigMap, TILLERS_OWN),
-    (Medium::Secret, TILLERS_OWN),
-    (Medium::Secret, "tillerguard.dev/set-aside,OWNER!=TILLER"),
-];
 /// A record may take 1 MiB.
 const PAGE_OF_RECORDS: usize = 25;
 
@@ -25,14 +18,11 @@ pub fn kind_of(medium: Medium) -> Kind {
     }
 }
 
-/// An empty namespace means all.
-pub async fn headers(cluster: &Cluster, medium: Medium, namespace: &str, selector: &str) -> Result<Vec<Header>> {
-    let mut headers = Vec::new();
-    for_each_header(cluster, medium, namespace, selector, |header| headers.push(header)).await?;
-    Ok(headers)
+pub fn rights_on(medium: Medium, namespace: &str, verbs: &[&str]) -> Vec<Right> {
+    Right::each(verbs, kind_of(medium), namespace, "")
 }
 
-pub async fn for_each_header(
+pub(super) async fn for_each_header(
     cluster: &Cluster,
     medium: Medium,
     namespace: &str,
@@ -44,15 +34,7 @@ pub async fn for_each_header(
     listed.await.context("can't list the release records")
 }
 
-pub async fn every_header(cluster: &Cluster, namespace: &str) -> Result<Vec<Header>> {
-    let mut all = Vec::new();
-    for (medium, selector) in EVERY_RECORD {
-        all.extend(headers(cluster, medium, namespace, selector).await?);
-    }
-    Ok(all)
-}
-
-pub async fn for_each(
+pub(super) async fn for_each(
     cluster: &Cluster,
     medium: Medium,
     namespace: &str,
@@ -61,14 +43,6 @@ pub async fn for_each(
 ) -> Result<()> {
     let query = Query { page_size: PAGE_OF_RECORDS, ..kind_of(medium).all_in(namespace).labelled(selector) };
     cluster.for_each(query, |json| visit(ReleaseRecord::of(medium, &parse(json)?)?)).await
-}
-
-/// The names that objects which are not Tiller's have taken.
-pub async fn names_in_use(cluster: &Cluster, medium: Medium, namespace: &str) -> Result<BTreeSet<String>> {
-    let mut names = BTreeSet::new();
-    let query = kind_of(medium).all_in(namespace).labelled("OWNER!=TILLER").metadata();
-    cluster.for_each(query, |json| parse(json).map(|object| names.extend([name_of(&object).to_owned()]))).await?;
-    Ok(names)
 }
 
 pub async fn find(cluster: &Cluster, medium: Medium, namespace: &str, name: &str) -> Result<Option<ReleaseRecord>> {
@@ -81,19 +55,16 @@ pub async fn fetch(cluster: &Cluster, header: &Header) -> Result<ReleaseRecord> 
     Ok(found.filter(|record| record.header == *header).ok_or_else(|| Stale(header.to_string()))?)
 }
 
-/// Fails with `Stale` unless Tiller's records in the namespace are exactly these.
-pub async fn confirm_unchanged<'a>(
-    cluster: &Cluster,
-    namespace: &str,
-    seen: impl IntoIterator<Item = &'a Header>,
-) -> Result<()> {
-    let version = |header: &Header| (header.to_string(), header.uid.clone(), header.resource_version.clone());
-    let mut now = BTreeSet::new();
-    for medium in Medium::BOTH {
-        now.extend(headers(cluster, medium, namespace, TILLERS_OWN).await?.iter().map(version));
-    }
-    match now.symmetric_difference(&seen.into_iter().map(version).collect()).next() {
-        Some((record, ..)) => bail!(Stale(record.clone())),
-        None => Ok(()),
-    }
+/// The record as Tiller wrote it, also if it has been set aside since, and the revision that it holds.
+pub async fn fetch_revision(cluster: &Cluster, header: &Header) -> Result<(ReleaseRecord, Release)> {
+    let stored = fetch(cluster, header).await?;
+    let release = stored.release()?;
+    let record = if header.is_tillers() { stored } else { stored.taken_back()? };
+    let Release { name, version, .. } = &release;
+    let own = format!("{name}.v{version}");
+    ensure!(
+        own == record.header.name && own == format!("{}.v{}", header.release(), header.revision()),
+        "{header} is not what its name and labels say: it holds revision {version} of {name:?}"
+    );
+    Ok((record, release))
 }

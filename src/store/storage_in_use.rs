@@ -1,4 +1,4 @@
-//! What only the user can know, once a Tiller has been put back on its old storage by hand.
+//! Which storage a namespace's Tillers read, and the records that are in doubt once one has been put back by hand.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +12,9 @@ use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
 /// Which storage the Tillers read.
 #[derive(Clone, Default)]
 pub struct StorageInUse {
+    /// What their pods read.
     pub running: BTreeSet<Medium>,
-    /// The same, or with no pod what the templates say.
+    /// What their pods read or, with no pod, what their templates say.
     pub latest: BTreeSet<Medium>,
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::read::{find, kind_of};
+use super::read::{fetch, find, kind_of};
 use crate::cluster::{Cluster, refusal_code};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::aside::Reason;
@@ -19,7 +19,7 @@ pub async fn create_verified(cluster: &Cluster, record: &ReleaseRecord) -> Resul
     }
 }
 
-/// The caller has just read back a copy of `over`.
+/// Writes a record over another, of which the caller has just read back a copy.
 pub async fn replace_verified(cluster: &Cluster, record: &ReleaseRecord, over: &Header) -> Result<ReleaseRecord> {
     let (kind, mut object) = (kind_of(record.header.medium), record.to_object());
     object["metadata"]["uid"] = json!(over.uid);
@@ -33,10 +33,19 @@ pub async fn set_aside(cluster: &Cluster, record: &ReleaseRecord, reason: Reason
     create_verified(cluster, &record.set_aside(reason)?).await
 }
 
-/// The caller has just read back a copy of this very version.
+/// Deletes a record, of which the caller has just read back a copy.
 pub async fn delete(cluster: &Cluster, header: &Header) -> Result<()> {
     let (kind, reference) = (kind_of(header.medium), header.reference());
     stale_on_conflict(cluster.delete(kind, &reference).await, kind, &reference)
+}
+
+/// Deletes a second record of a revision. Unless `copy` stands in for it, it is set aside as stale first.
+pub async fn delete_spare(cluster: &Cluster, header: &Header, copy: Option<ReleaseRecord>) -> Result<()> {
+    let record = fetch(cluster, header).await?;
+    if !copy.is_some_and(|copy| copy.stands_in_for(&record)) {
+        set_aside(cluster, &if header.is_tillers() { record } else { record.taken_back()? }, Reason::Stale).await?;
+    }
+    delete(cluster, header).await
 }
 
 async fn read_back(cluster: &Cluster, written: &ReleaseRecord, was_there: bool) -> Result<ReleaseRecord> {

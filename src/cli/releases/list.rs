@@ -6,8 +6,7 @@ use crate::cli::connection::Target;
 use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
 use crate::cluster::Cluster;
-use crate::ops::leaving::list::{self, Listed};
-use crate::store::State;
+use crate::ops::leaving::list::{self, Listed, ListedState};
 
 #[derive(Args)]
 pub struct List {
@@ -56,13 +55,22 @@ fn row(release: &Listed) -> [String; 8] {
     let mut rules: Vec<&str> = release.findings.iter().map(|finding| finding.rule).collect();
     rules.dedup();
     let Listed { tiller_namespace, name, namespace, chart, revision, status, state, .. } = release;
-    [tiller_namespace, name, namespace, chart, &revision.to_string(), status, &state.to_string(), &rules.join(",")]
-        .map(String::clone)
+    [
+        tiller_namespace,
+        name,
+        namespace,
+        chart,
+        &revision.to_string(),
+        &status.to_string(),
+        &state.to_string(),
+        &rules.join(","),
+    ]
+    .map(String::clone)
 }
 
 fn summary(releases: &[Listed]) -> String {
     let count = |test: fn(&Listed) -> bool| releases.iter().filter(|release| test(release)).count();
-    let (ready, migrated) = (count(Listed::is_ready), count(|release| release.state == State::Migrated));
+    let (ready, migrated) = (count(Listed::is_ready), count(|release| release.state == ListedState::Migrated));
     format!(
         "{ready} of {} ready to migrate ({} with no finding), {migrated} migrated, {} to be mended first.",
         releases.len(),

@@ -22,15 +22,21 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         .tillers
         .iter()
         .map(TillerWorkload::namespace)
-        .chain(snapshot.records.keys().map(String::as_str))
+        .chain(
+            snapshot
+                .records
+                .values()
+                .filter(|records| records.tillers_records().next().is_some())
+                .map(|records| &*records.namespace),
+        )
         .collect();
     if homes.is_empty() {
         return;
     }
     let stores: Vec<String> = snapshot.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
     let mut needs_by_store = BTreeMap::new();
-    for store in stores.iter().collect::<BTreeSet<_>>() {
-        let release_needs = ReleaseNeeds::read(&snapshot.cluster, &[store]).await;
+    for store in stores.iter().filter(|_| snapshot.has_every_record).collect::<BTreeSet<_>>() {
+        let release_needs = ReleaseNeeds::read(&snapshot.cluster, snapshot.records.get(store).as_slice()).await;
         needs_by_store
             .extend(report.known("what the releases need", release_needs).map(|release_needs| (store, release_needs)));
     }

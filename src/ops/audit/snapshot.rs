@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::report::AuditReport;
 use crate::cluster::inventory::{Inventory, TillerWorkload, labels_of};
-use crate::cluster::{Cluster, kinds, label, name_of, namespace_of, parse};
+use crate::cluster::{Cluster, kinds, name_of, parse};
 use crate::json::{items, text};
-use crate::names::{MODE_LABEL, MOVED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
+use crate::names::{MODE_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::policy::{Mode, NamespaceSettings};
-use crate::release::record::TILLERS_OWN;
+use crate::release::record::Medium;
+use crate::store::{Class, Outlines, StoreSnapshot};
 use crate::text::explain;
 
 pub struct AuditSnapshot {
@@ -26,21 +27,16 @@ pub struct AuditSnapshot {
     /// `None` when tillerguard is not installed, or that is unknown.
     pub default_mode: Option<Mode>,
     pub namespaces: Option<BTreeMap<String, Namespace>>,
-    pub records: BTreeMap<String, Records>,
+    /// Whether no release record can have been missed.
+    pub has_every_record: bool,
+    /// An outline of each namespace that holds anything of a release.
+    pub records: BTreeMap<String, StoreSnapshot>,
 }
 
 pub struct Namespace {
     pub uid: String,
     pub has_mode_label: bool,
     pub settings: NamespaceSettings,
-}
-
-/// How many release records a namespace holds.
-#[derive(Clone, Copy, Default)]
-pub struct Records {
-    pub unmoved_config_maps: usize,
-    pub moved_config_maps: usize,
-    pub secrets: usize,
 }
 
 impl AuditSnapshot {
@@ -59,7 +55,6 @@ impl AuditSnapshot {
         let namespaces =
             report.known("namespace modes", namespaces(&cluster, &scope, default_mode.unwrap_or_default()).await);
 
-        let mut records: BTreeMap<String, Records> = BTreeMap::new();
         let mut stores = BTreeSet::from([scope.clone()]);
         for found in &tillers {
             let store = found
@@ -69,23 +64,24 @@ impl AuditSnapshot {
                 report.known(&format!("the releases of {}", found.describe()), store).filter(|_| !scope.is_empty()),
             );
         }
-        for (store, kind) in stores.iter().flat_map(|store| [(store, kinds::CONFIG_MAP), (store, kinds::SECRET)]) {
-            let count = |json: &str| {
-                let record = parse(json)?;
-                let counts = records.entry(namespace_of(&record).to_owned()).or_default();
-                match (kind, label(&record, MOVED_LABEL)) {
-                    (kinds::CONFIG_MAP, "") => counts.unmoved_config_maps += 1,
-                    (kinds::CONFIG_MAP, _) => counts.moved_config_maps += 1,
-                    _ => counts.secrets += 1,
-                }
-                Ok(())
-            };
-            report.known(
-                "release records",
-                cluster.for_each(kind.all_in(store).labelled(TILLERS_OWN).metadata(), count).await,
-            );
+        let (mut records, mut has_every_record) = (BTreeMap::new(), true);
+        for store in &stores {
+            let Outlines { by_namespace, errors } = Outlines::read(&cluster, store).await;
+            report.unknown.extend(errors.iter().map(|error| format!("release records: {}", explain(error))));
+            has_every_record &= errors.is_empty();
+            records.extend(by_namespace);
         }
-        Ok(Self { cluster, scope, minor_version, tillers, has_every_tiller, default_mode, namespaces, records })
+        Ok(Self {
+            cluster,
+            scope,
+            minor_version,
+            tillers,
+            has_every_tiller,
+            default_mode,
+            namespaces,
+            has_every_record,
+            records,
+        })
     }
 
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
@@ -97,8 +93,9 @@ impl AuditSnapshot {
         self.default_mode.and(self.namespace(namespace)).map(|namespace| namespace.settings.mode)
     }
 
-    pub fn records_in(&self, namespace: &str) -> Records {
-        self.records.get(namespace).copied().unwrap_or_default()
+    /// How many release records in a namespace a switch to Secrets would hide.
+    pub fn unmoved_config_maps(&self, namespace: &str) -> usize {
+        self.records.get(namespace).map_or(0, |records| records.count(Class::Live, Medium::ConfigMap))
     }
 }
 

@@ -40,8 +40,8 @@ fn judge(snapshot: &AuditSnapshot, found: &TillerWorkload, pod: &Value, stage: S
     let settings = snapshot.namespace(found.namespace()).map(|namespace| namespace.settings).unwrap_or_default();
     let mode = if settings.mode == Mode::Repair { Mode::Repair } else { Mode::Enforce };
     let has_unmoved = |name: Option<&str>| match name {
-        Some(name) => snapshot.records_in(name).unmoved_config_maps > 0,
-        None => snapshot.records.values().any(|records| records.unmoved_config_maps > 0),
+        Some(name) => snapshot.unmoved_config_maps(name) > 0,
+        None => snapshot.records.keys().any(|name| snapshot.unmoved_config_maps(name) > 0),
     };
     let settings = NamespaceSettings { mode, ..settings };
     policy::judge(

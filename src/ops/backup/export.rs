@@ -6,21 +6,19 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
+use crate::cluster::Cluster;
 use crate::cluster::inventory::Inventory;
-use crate::cluster::{Cluster, parse};
-use crate::pki::fingerprint;
-use crate::plan::Console;
+use crate::plan::{Console, Stale};
 use crate::release::backup::BackupWriter;
-use crate::release::record::{Header, ReleaseRecord};
-use crate::store::{self, EVERY_RECORD, kind_of};
+use crate::store::{self, Outlines, StoreSnapshot};
 
 const ATTEMPTS: usize = 3;
 
 pub async fn export(cluster: &Cluster, namespace: &str, path: &Path, console: &dyn Console) -> Result<()> {
     ensure_writable(path)?;
     let store = store::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
-    if store::every_header(cluster, &store).await?.is_empty() {
-        store::named(cluster, namespace, &[], &[]).await?;
+    if Outlines::read(cluster, &store).await.complete()?.iter().flat_map(StoreSnapshot::records).next().is_none() {
+        store::explain_absence(cluster, namespace, None).await?;
         bail!("{store} holds no Helm 2 record, so no file was written; see tillerguard releases -A");
     }
     // Dropping the work removes the part that has been written.
@@ -46,23 +44,19 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
 pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize> {
     let failed = || format!("could not write {}", path.display());
     for _ in 0..ATTEMPTS {
-        let (file, mut written) = (stage(path)?, 0);
+        let file = stage(path)?;
         let mut writer = BackupWriter::new(BufWriter::new(file.as_file()), store).with_context(failed)?;
-        for (medium, selector) in EVERY_RECORD {
-            let add = |record: ReleaseRecord| {
-                written ^= version(&record.header);
-                if record.payload().is_some() { writer.add(record).with_context(failed) } else { Ok(()) }
-            };
-            store::for_each(cluster, medium, store, selector, add).await?;
-        }
+        let written = StoreSnapshot::scan(cluster, store, |record| writer.add(record).with_context(failed)).await?;
         let count = writer.finish().with_context(failed)?;
         // Between two lists, a record may have gone from the second kind to the first.
-        if written == versions_now(cluster, store).await? {
-            file.as_file().sync_all().with_context(failed)?;
-            file.persist_noclobber(path).with_context(failed)?;
-            std::fs::File::open(folder_of(path)).and_then(|folder| folder.sync_all()).with_context(failed)?;
-            return Ok(count);
+        match written.confirm_unchanged(cluster).await {
+            Err(error) if error.is::<Stale>() => continue,
+            confirmed => confirmed?,
         }
+        file.as_file().sync_all().with_context(failed)?;
+        file.persist_noclobber(path).with_context(failed)?;
+        std::fs::File::open(folder_of(path)).and_then(|folder| folder.sync_all()).with_context(failed)?;
+        return Ok(count);
     }
     bail!("the records of {store} keep changing, so no file was written; run this again when Tiller is quiet")
 }
@@ -75,19 +69,4 @@ fn stage(path: &Path) -> Result<NamedTempFile> {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
-}
-
-async fn versions_now(cluster: &Cluster, store: &str) -> Result<u128> {
-    let mut versions = 0;
-    for (medium, selector) in EVERY_RECORD {
-        let query = kind_of(medium).all_in(store).labelled(selector).metadata();
-        cluster
-            .for_each(query, |json| parse(json).map(|object| versions ^= version(&Header::of(medium, &object))))
-            .await?;
-    }
-    Ok(versions)
-}
-
-fn version(header: &Header) -> u128 {
-    u128::from_le_bytes(fingerprint(format!("{} {}", header.uid, header.resource_version).as_bytes()))
 }

@@ -10,10 +10,9 @@ use super::BackupFile;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Consent, Console, Plan, Run, Step};
-use crate::release::record::aside::{ASIDE_LABEL, Reason};
+use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::quota::{NewObjects, QuotaRoom};
-use crate::store::{self, Stock, Summary, kind_of};
+use crate::store::{self, NewObjects, Quotas, StoreSnapshot, Summary, kind_of};
 use crate::text::{shell_word, some_of};
 
 pub async fn import(
@@ -26,16 +25,10 @@ pub async fn import(
     let file = BackupFile::open(path)?;
     let in_use = store::medium_in_use(cluster, namespace).await?;
     let store = store::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
-    let stock = Stock::read(cluster, &store).await?;
-    let mut aside = BTreeMap::new();
-    let note = |record: ReleaseRecord| {
-        aside.insert(record.header.name.clone(), Summary::of(&record));
-        Ok(())
-    };
-    store::for_each(cluster, Medium::Secret, &store, ASIDE_LABEL, note).await?;
+    let records = StoreSnapshot::read_with_digests(cluster, &store).await?;
 
     // With no Tiller to go by, the next one is likeliest to read what the last one did.
-    let known = stock.records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
+    let known = records.tillers_records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
     let last = known.filter(|header| header.is_tillers() && !header.is_moved()).map(|header| header.medium).next();
     let to = in_use.or(last).unwrap_or(Medium::Secret);
     let mut plan = Plan::listed(namespace);
@@ -45,10 +38,9 @@ pub async fn import(
             file.namespace
         ));
     }
-    let restore = Restore::decide(file, stock, &aside, to)?;
-    let new =
-        Medium::BOTH.map(|medium| NewObjects { namespace: store.clone(), medium, count: restore.count_of(medium) });
-    QuotaRoom::beside_lock(cluster, &store).await?.take(cluster, &new).await?;
+    let restore = Restore::decide(file, records, to)?;
+    let new = Medium::BOTH.map(|medium| NewObjects::new(&store, medium, restore.count_of(medium)));
+    Quotas::read(cluster, [store.as_str()].into()).await?.beside_lock(&store).reserve(new)?;
     let count = restore.missing.len();
     plan.extend((count > 0).then_some(restore));
     if plan.carry_out(cluster, console, consent).await? {
@@ -59,7 +51,7 @@ pub async fn import(
 
 struct Restore {
     file: BackupFile,
-    stock: Stock,
+    records: StoreSnapshot,
     to: Medium,
     /// Entries of the file, newest revision first, so that a running Tiller never takes an old one for current.
     missing: Vec<(usize, Placement)>,
@@ -76,27 +68,28 @@ enum Placement {
 }
 
 impl Restore {
-    /// `aside` has the set-aside records in the cluster, by name.
-    fn decide(file: BackupFile, stock: Stock, aside: &BTreeMap<String, Summary>, to: Medium) -> Result<Self> {
-        let mut restore = Self { file, stock, to, missing: Vec::new() };
-        let (mut missing, mut conflicts) = (Vec::new(), Vec::new());
-        let is_migrated = |header: &&Header| header.aside_reason() == Some(Reason::Migrated);
-        let migrated: BTreeSet<&str> =
-            aside.values().map(|held| &held.header).filter(is_migrated).map(Header::release).collect();
+    fn decide(file: BackupFile, records: StoreSnapshot, to: Medium) -> Result<Self> {
+        let mut restore = Self { file, records, to, missing: Vec::new() };
+        let (mut missing, mut conflicts, pairs) = (Vec::new(), Vec::new(), restore.records.pairs());
+        let aside = restore.records.records().filter(|header| !header.is_tillers());
+        let aside: BTreeMap<&String, Summary> =
+            aside.filter_map(|header| Some((&header.name, restore.records.summary(header)?))).collect();
+        let migrated = restore.records.histories().filter(|history| !history.migrated.is_empty());
+        let migrated: BTreeSet<&str> = migrated.map(|history| history.name.as_str()).collect();
         for (index, placement) in restore.placements(&migrated)? {
             let Summary { header, digest, .. } = Summary::of(&restore.record(index, placement)?);
-            let pair = restore.stock.pairs.get(&header.name).cloned().unwrap_or_default();
+            let pair = pairs.get(&header.name).cloned().unwrap_or_default();
             let held = if placement == Placement::Live { pair.get(to) } else { aside.get(&header.name) };
             let is_contradicted =
                 pair.get(to.other()).is_some_and(|twin| !twin.header.is_moved() && twin.digest != digest);
-            let is_taken = restore.stock.taken.contains(&(header.medium, header.name.clone()));
+            let is_taken = restore.records.is_taken(header.medium, &header.name);
             match held {
                 Some(held) if held.digest == digest => {}
                 _ if placement == Placement::Live && migrated.contains(header.release()) => bail!(
                     "{} has been migrated, and purging it from Tiller would delete Helm 3's workload, so nothing was \
                      changed. To give it back to Tiller: tillerguard migrate -n {} --undo {0}",
                     shell_word(header.release()),
-                    restore.stock.namespace
+                    restore.records.namespace
                 ),
                 None if !is_contradicted && !is_taken => missing.push((header.revision(), index, placement)),
                 _ => conflicts.push(header.name),
@@ -106,7 +99,7 @@ impl Restore {
             bail!(
                 "conflict: {} holds other content under the name {}, so nothing was changed. Import into another \
                  namespace, or export these and delete the ones that are wrong",
-                restore.stock.namespace,
+                restore.records.namespace,
                 some_of(conflicts)
             );
         }
@@ -125,7 +118,7 @@ impl Restore {
         let live: BTreeMap<&str, usize> =
             candidates.into_iter().map(|(index, header)| (header.name.as_str(), index)).collect();
         let given_back: BTreeSet<&str> =
-            self.stock.records().map(Header::release).filter(|name| !migrated.contains(name)).collect();
+            self.records.tillers_records().map(Header::release).filter(|name| !migrated.contains(name)).collect();
         let mut placements = Vec::new();
         for (index, header) in headers() {
             // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
@@ -150,7 +143,7 @@ impl Restore {
     }
 
     fn record(&self, index: usize, placement: Placement) -> Result<ReleaseRecord> {
-        let (record, namespace) = (self.file.read(index)?, &self.stock.namespace);
+        let (record, namespace) = (self.file.read(index)?, &self.records.namespace);
         match placement {
             Placement::Live => Ok(record.placed_in(self.to, namespace)),
             Placement::Aside => Ok(record.placed_in(Medium::Secret, namespace)),
@@ -174,7 +167,7 @@ impl Restore {
 impl Step for Restore {
     fn describe(&self) -> Vec<String> {
         let live = self.missing.iter().filter(|(_, placement)| *placement == Placement::Live).count();
-        let (aside, namespace) = (self.missing.len() - live, &self.stock.namespace);
+        let (aside, namespace) = (self.missing.len() - live, &self.records.namespace);
         let lines = [
             (live > 0).then(|| format!("restore {live} release records in {namespace} as {}s", self.to)),
             (aside > 0)
@@ -185,15 +178,17 @@ impl Step for Restore {
 
     fn rights(&self) -> Vec<Right> {
         let written = Medium::BOTH.into_iter().filter(|medium| self.count_of(*medium) > 0);
-        written.flat_map(|medium| Right::each(&["get", "create"], kind_of(medium), &self.stock.namespace, "")).collect()
+        written
+            .flat_map(|medium| Right::each(&["get", "create"], kind_of(medium), &self.records.namespace, ""))
+            .collect()
     }
 
     fn locks(&self) -> Vec<String> {
-        vec![self.stock.namespace.clone()]
+        vec![self.records.namespace.clone()]
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        self.stock.confirm_unchanged(cluster).await
+        self.records.confirm_unchanged(cluster).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

@@ -3,14 +3,14 @@
 use anyhow::{Context, Result};
 
 use crate::cluster::Cluster;
-use crate::release::helm2::Release;
-use crate::store;
+use crate::release::helm2::{Release, Status};
+use crate::store::{self, StoreSnapshot};
 
 /// With no number, the deployed revision or else the newest. That of a migrated release is among those set aside.
 pub async fn stored(cluster: &Cluster, namespace: &str, name: &str, revision: Option<u32>) -> Result<Release> {
-    let histories = store::histories(cluster, namespace).await?;
-    let named = store::named(cluster, namespace, &histories, &[name.to_owned()]).await?;
-    let history = named.first().with_context(|| format!("there is no release {name}"))?;
+    let records = StoreSnapshot::read(cluster, namespace).await?;
+    records.ensure_has(cluster, &[name.to_owned()]).await?;
+    let history = records.history(name).with_context(|| format!("there is no release {name}"))?;
     // In a diverged release, Tiller's own records are only those of a pipeline that was left behind.
     let held = if history.migrated.is_empty() { &history.live } else { &history.migrated };
     let header = match revision {
@@ -18,7 +18,9 @@ pub async fn stored(cluster: &Cluster, namespace: &str, name: &str, revision: Op
             let kept: Vec<String> = held.iter().map(|header| header.revision().to_string()).collect();
             format!("{name} has no revision {number}; it has {}", kept.join(", "))
         })?,
-        None => held.iter().rfind(|header| header.status() == "DEPLOYED").or(held.last()).unwrap_or(history.newest()),
+        None => {
+            held.iter().rfind(|header| header.status() == Status::Deployed).or(held.last()).unwrap_or(history.newest())
+        }
     };
     let release = store::fetch(cluster, header).await?.release()?;
     anyhow::ensure!(!release.chart.metadata.name.is_empty(), "{header} stores no chart; try another --revision");

@@ -1,10 +1,10 @@
 //! `releases`: every Helm 2 release, and what stands between it and Helm 3.
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use crate::cluster::{Cluster, kinds};
+use crate::concurrent;
 use crate::ops::conversion::Converter;
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
@@ -12,7 +12,7 @@ use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::Header;
 use crate::release::revision::Revision;
-use crate::store::{self, History, State};
+use crate::store::{self, History, Outlines, State, StoreSnapshot};
 use crate::text::{explain, shell_word};
 
 const AT_ONCE: usize = 4;
@@ -26,9 +26,19 @@ pub struct Listed {
     pub tiller_namespace: String,
     pub chart: String,
     pub revision: u32,
-    pub status: String,
-    pub state: State,
+    pub status: &'static str,
+    pub state: ListedState,
     pub findings: Vec<ReleaseFinding>,
+}
+
+/// Which Helm has a release, in the words of the report.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ListedState {
+    Helm2,
+    Migrated,
+    Diverged,
 }
 
 impl Listed {
@@ -36,18 +46,19 @@ impl Listed {
     pub fn is_ready(&self) -> bool {
         let is_refused =
             |finding: &ReleaseFinding| ["unreadable", "pending", "missing-namespace"].contains(&finding.rule);
-        self.state == State::Helm2 && !self.findings.iter().any(is_refused)
+        self.state == ListedState::Helm2 && !self.findings.iter().any(is_refused)
     }
 }
 
 /// An empty namespace means all.
 pub async fn run(cluster: &Cluster, namespace: &str) -> Result<Vec<Listed>> {
-    let histories = store::outlines(cluster, namespace).await?;
-    if !namespace.is_empty() {
-        store::named(cluster, namespace, &histories, &[]).await?;
+    let stores = Outlines::read(cluster, namespace).await.complete()?;
+    let histories: Vec<&History> = stores.iter().flat_map(StoreSnapshot::releases).collect();
+    if !namespace.is_empty() && histories.is_empty() {
+        store::explain_absence(cluster, namespace, None).await?;
     }
     let converter = Converter::new(cluster).await?;
-    stream::iter(&histories).map(|history| inspect(cluster, &converter, history)).buffered(AT_ONCE).try_collect().await
+    concurrent::each(AT_ONCE, histories, async |history| inspect(cluster, &converter, history).await).await
 }
 
 async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) -> Result<Listed> {
@@ -58,19 +69,23 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
         tiller_namespace: history.tiller_namespace.clone(),
         chart: String::new(),
         revision: newest.revision(),
-        status: newest.status().to_owned(),
-        state: history.state(),
+        status: newest.status().name(),
+        state: match history.state() {
+            State::Diverged => ListedState::Diverged,
+            _ if history.live.is_empty() => ListedState::Migrated,
+            _ => ListedState::Helm2,
+        },
         findings: Vec::new(),
     };
     let Some(mut release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
     match listed.state {
-        State::Migrated => return Ok(listed),
-        State::Diverged => {
+        ListedState::Migrated => return Ok(listed),
+        ListedState::Diverged => {
             listed.findings.push(diverged(history));
             return Ok(listed);
         }
-        State::Helm2 => listed.findings.extend(pending(newest, &release)),
+        ListedState::Helm2 => listed.findings.extend(pending(newest, &release)),
     }
     if matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None)) {
         let finding =

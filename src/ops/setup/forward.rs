@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::access::{AccessDesign, ExistingAccess, Fit};
 use super::made::SETUP_LABEL;
-use super::snapshot::Snapshot;
+use super::snapshot::SetupSnapshot;
 use super::{Options, switch, template};
 use crate::cluster::objects::contains;
 use crate::cluster::{kinds, name_of};
@@ -15,7 +15,7 @@ use crate::plan::objects::Make;
 use crate::policy::Mode;
 use crate::release::record::Medium;
 
-pub fn plan(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
+pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);
     let Granted { pull_secrets_for_pods, token_secrets, coverage } = grant(&mut plan, options, snapshot, existing)?;
     let mut changes = Vec::new();
@@ -42,7 +42,12 @@ pub struct Granted {
 }
 
 /// Adds the steps that make Tiller's namespaces, accounts and rights.
-pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Result<Granted> {
+pub fn grant(
+    plan: &mut Plan,
+    options: &Options,
+    snapshot: &SetupSnapshot,
+    existing: &ExistingAccess,
+) -> Result<Granted> {
     let access = AccessDesign::design(options, snapshot, existing);
     let fit = Fit::design(options, &snapshot.release_needs, existing, &access)?;
     let AccessDesign { objects, pull_secrets_for_pods, warnings, .. } = access;
@@ -61,7 +66,11 @@ pub fn grant(plan: &mut Plan, options: &Options, snapshot: &Snapshot, existing: 
 
 /// The objects and the warnings. The workload is left out: applied before the records have moved, it would hide them.
 /// Repair mode stands in for it.
-pub fn objects(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Result<(Vec<Value>, Vec<String>)> {
+pub fn objects(
+    options: &Options,
+    snapshot: &SetupSnapshot,
+    existing: &ExistingAccess,
+) -> Result<(Vec<Value>, Vec<String>)> {
     let access = AccessDesign::design(options, snapshot, existing);
     let fit = Fit::design(options, &snapshot.release_needs, existing, &access)?;
     let AccessDesign { objects, warnings, .. } = access;

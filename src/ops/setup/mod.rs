@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 pub use self::forward::Coverage;
 pub use self::made::MadeObjects;
 pub use self::release_needs::ReleaseNeeds;
-use self::snapshot::Snapshot;
+use self::snapshot::SetupSnapshot;
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, kinds};
 use crate::json::field_mut;
@@ -127,10 +127,10 @@ fn ensure_guardable(options: &Options) -> Result<()> {
     Ok(())
 }
 
-async fn read(cluster: &Cluster, options: &Options) -> Result<Snapshot> {
+async fn read(cluster: &Cluster, options: &Options) -> Result<SetupSnapshot> {
     ensure_guardable(options)?;
-    let snapshot = Snapshot::read(cluster, &options.namespace).await?;
-    Ok(Snapshot { release_needs: ReleaseNeeds::read(cluster, &[&snapshot.store]).await?, ..snapshot })
+    let snapshot = SetupSnapshot::read(cluster, &options.namespace).await?;
+    Ok(SetupSnapshot { release_needs: ReleaseNeeds::read(cluster, &[&snapshot.records]).await?, ..snapshot })
 }
 
 fn after_the_move(namespace: &str, from: &str) -> [String; 5] {
@@ -143,7 +143,7 @@ fn after_the_move(namespace: &str, from: &str) -> [String; 5] {
     ]
 }
 
-async fn next_steps(cluster: &Cluster, snapshot: &Snapshot) -> Result<Vec<String>> {
+async fn next_steps(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<String>> {
     let namespace = &snapshot.namespace;
     let mut lines = vec![format!("Namespace {namespace} is set up. Next:")];
     if snapshot.tillers.is_empty() {

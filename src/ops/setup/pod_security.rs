@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::snapshot::Snapshot;
+use super::snapshot::SetupSnapshot;
 use crate::cluster::rbac::Account;
 use crate::cluster::{Cluster, annotation, if_found, kinds, name_of};
 
 /// The policy that admitted Tiller's pod or, with no such pod, those that `default` may use by name.
 ///
 /// An account that may use every policy passes on only the one in use: the rest would let Tiller run privileged pods.
-pub async fn policies(cluster: &Cluster, snapshot: &Snapshot) -> Result<BTreeSet<String>> {
+pub async fn policies(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<BTreeSet<String>> {
     let pods = snapshot.tillers.iter().flat_map(|tiller| &tiller.pods);
     let in_use: BTreeSet<String> =
         pods.map(|pod| annotation(pod, "kubernetes.io/psp").to_owned()).filter(|name| !name.is_empty()).collect();

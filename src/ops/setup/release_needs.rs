@@ -6,66 +6,54 @@ use anyhow::Result;
 
 use crate::cluster::discovery::discover;
 use crate::cluster::{Cluster, kinds, rbac};
-use crate::names::{MOVED_LABEL, is_dns_label};
-use crate::release::record::{Medium, ReleaseRecord, TILLERS_OWN};
+use crate::names::is_dns_label;
+use crate::release::helm2::Status;
+use crate::release::record::ReleaseRecord;
 use crate::release::rights::{Claims, Needs, RbacIndex, may_have_failed};
 use crate::release::served::Served;
-use crate::store;
+use crate::store::StoreSnapshot;
 use crate::text::explain;
 
 #[derive(Default)]
 pub struct ReleaseNeeds {
-    /// With the names of the releases in each, failed and deleted ones included.
+    /// The releases of each namespace, failed and deleted ones included.
     pub namespaces: BTreeMap<String, BTreeSet<String>>,
     /// The namespaces in which a revision that was deployed has an object.
     pub with_objects: BTreeSet<String>,
-    /// Those that one was installed to. Any Helm client can have a failed one stored, for any namespace.
+    /// The namespaces that a release was installed to. Any Helm client can have a failed one stored, for any namespace.
     pub deployed_to: BTreeSet<String>,
     /// By release.
     pub needs: BTreeMap<String, Needs>,
-    /// Each a release or a record, and why.
+    /// Why a release cannot be read, by its name.
     pub unreadable: BTreeMap<String, String>,
     /// Why the live Roles and bindings are unknown, so that none in a record is confirmed.
     pub rbac_fault: Option<String>,
 }
 
-#[derive(Default)]
-struct Reading {
-    claims: Claims,
-    /// Its number, and whether it is deleted.
-    newest: (u32, bool),
-}
-
 impl ReleaseNeeds {
-    /// It lists records and never gets one, so an auditor needs no further right.
-    pub async fn read(cluster: &Cluster, stores: &[&str]) -> Result<Self> {
+    pub async fn read(cluster: &Cluster, stores: &[&StoreSnapshot]) -> Result<Self> {
         let (served, mut release_needs) = (discover(cluster).await?, Self::default());
-        let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}");
-        let mut releases: BTreeMap<String, Reading> = BTreeMap::new();
-        for (store, medium) in stores.iter().flat_map(|store| Medium::BOTH.map(|medium| (store, medium))) {
+        let mut releases: BTreeMap<String, Claims> = BTreeMap::new();
+        for records in stores {
             let add = |record: ReleaseRecord| {
                 let (header, name) = (&record.header, record.header.release());
-                if record.payload().is_some() && !name.is_empty() {
-                    let reading = releases.entry(name.to_owned()).or_default();
-                    reading.newest = reading.newest.max((header.revision(), header.status() == "DELETED"));
-                    if let Err(error) = release_needs.add(&record, &mut reading.claims, &served) {
-                        release_needs
-                            .unreadable
-                            .insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
-                    }
+                if let Err(error) = release_needs.add(&record, releases.entry(name.to_owned()).or_default(), &served) {
+                    release_needs.unreadable.insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
                 }
-                Ok(())
             };
-            store::for_each(cluster, medium, store, &selector, add).await?;
+            records.for_each_live(cluster, None, add).await?;
         }
-        releases.retain(|_, reading| !reading.newest.1);
+        releases.retain(|name, _| {
+            let newest = stores.iter().filter_map(|records| records.history(name)?.live.last());
+            newest.max_by_key(|header| header.revision()).is_none_or(|header| header.status() != Status::Deleted)
+        });
 
-        for (name, reading) in &releases {
-            for namespace in reading.claims.namespaces() {
+        for (name, claims) in &releases {
+            for namespace in claims.namespaces() {
                 release_needs.namespaces.entry(namespace.to_owned()).or_default().insert(name.clone());
                 release_needs.with_objects.insert(namespace.to_owned());
             }
-            release_needs.deployed_to.extend(reading.claims.homes.iter().cloned());
+            release_needs.deployed_to.extend(claims.homes.iter().cloned());
         }
         let mut gone = BTreeSet::new();
         for namespace in &release_needs.with_objects {
@@ -74,16 +62,16 @@ impl ReleaseNeeds {
                 gone.insert(namespace.clone());
             }
         }
-        for reading in releases.values_mut() {
-            reading.claims.leave_out(&gone);
+        for claims in releases.values_mut() {
+            claims.leave_out(&gone);
         }
 
-        let scopes = releases.values().flat_map(|reading| reading.claims.rbac_scopes()).collect();
+        let scopes = releases.values().flat_map(Claims::rbac_scopes).collect();
         let live = rbac::read_scopes(cluster, &scopes).await.unwrap_or_else(|error| {
             release_needs.rbac_fault = Some(explain(&error));
             RbacIndex::default()
         });
-        let needs = |(name, reading): (String, Reading)| (name, Needs::of(&reading.claims, &live));
+        let needs = |(name, claims): (String, Claims)| (name, Needs::of(&claims, &live));
         release_needs.needs = releases.into_iter().map(needs).collect();
         Ok(release_needs)
     }
@@ -91,12 +79,14 @@ impl ReleaseNeeds {
     fn add(&mut self, record: &ReleaseRecord, claims: &mut Claims, served: &Served) -> Result<()> {
         let release = match record.release() {
             // Tiller can't roll back to it either.
-            Err(_) if record.header.status() != "DEPLOYED" => return Ok(()),
+            Err(_) if record.header.status() != Status::Deployed => return Ok(()),
             read => read?,
         };
         match record.header.status() {
-            "SUPERSEDED" if may_have_failed(&release) => {}
-            status @ ("DEPLOYED" | "SUPERSEDED") => claims.add(&release, status == "DEPLOYED", served)?,
+            Status::Superseded if may_have_failed(&release) => {}
+            status @ (Status::Deployed | Status::Superseded) => {
+                claims.add(&release, status == Status::Deployed, served)?
+            }
             _ if is_dns_label(&release.namespace) => {
                 self.namespaces.entry(release.namespace).or_default().insert(record.header.release().to_owned());
             }

@@ -9,44 +9,43 @@ use crate::cluster::{Cluster, kinds, label};
 use crate::names::MODE_LABEL;
 use crate::plan::objects::LabelNamespace;
 use crate::policy::Mode;
-use crate::store::{self, Stock, quota};
+use crate::store::{self, Quotas, StoreSnapshot};
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct SetupSnapshot {
     pub namespace: String,
-    /// `None` when it is yet to be made.
+    /// The Namespace, or `None` when it is yet to be made.
     pub object: Option<Value>,
     pub tillers: Vec<TillerWorkload>,
     /// The namespace of the release records: nearly always the same.
     pub store: String,
-    pub stock: Stock,
+    pub records: StoreSnapshot,
     /// Empty until the command that needs it has read it.
     pub release_needs: ReleaseNeeds,
-    /// Of `store`.
-    pub quotas: Vec<Value>,
+    pub quotas: Quotas,
     /// The pods of other namespaces that keep their releases in `store`. `None` if they can't be listed.
     pub outside_writers: Option<Vec<TillerWorkload>>,
 }
 
-impl Snapshot {
+impl SetupSnapshot {
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
         let store = store::store_of(&tillers, namespace)?;
-        let stock = Stock::read(cluster, &store).await?;
-        let outside_writers = if stock.pairs.is_empty() {
+        let records = StoreSnapshot::read_with_digests(cluster, &store).await?;
+        let outside_writers = if records.tillers_records().next().is_none() {
             Some(Vec::new())
         } else {
             store::outside_writers(cluster, namespace, &store).await
         };
-        let quotas = quota::read(cluster, &store).await?;
+        let quotas = Quotas::read(cluster, [store.as_str()].into()).await?;
         let release_needs = ReleaseNeeds::default();
         Ok(Self {
             namespace: namespace.to_owned(),
             object,
             tillers,
             store,
-            stock,
+            records,
             release_needs,
             quotas,
             outside_writers,

@@ -4,25 +4,25 @@ use anyhow::{Result, bail};
 
 use super::Options;
 use super::moving::{Move, Prune};
-use super::snapshot::Snapshot;
+use super::snapshot::SetupSnapshot;
 use crate::cluster::inventory::storage_of;
 use crate::names::TLS_SECRET;
 use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::release::record::Medium;
-use crate::store::{StorageInUse, quota};
+use crate::store::{NewObjects, StorageInUse};
 
 /// `to` is `None` when the records stay where they are. `more_secrets` are those that other steps bring about.
 pub fn add_to(
     plan: &mut Plan,
     options: &Options,
-    snapshot: &Snapshot,
+    snapshot: &SetupSnapshot,
     changes: Vec<TemplateChange>,
     to: Option<Medium>,
     more_secrets: usize,
 ) -> Result<()> {
-    let Snapshot { stock, store, .. } = snapshot;
-    plan.warnings.extend(stock.impostors.iter().map(|header| {
+    let SetupSnapshot { records, store, .. } = snapshot;
+    plan.warnings.extend(records.impostors.iter().map(|header| {
         format!(
             "{header} has Tiller's label but no key named release, so it is left alone. To keep it from counting as a \
              record: kubectl -n {store} label {} {} OWNER-",
@@ -31,7 +31,7 @@ pub fn add_to(
         )
     }));
     let in_use = StorageInUse::of(&snapshot.tillers);
-    let moving = to.map(|to| Move::decide(stock, to, &in_use, options.ignore_pending)).transpose()?;
+    let moving = to.map(|to| Move::decide(records, to, &in_use, options.ignore_pending)).transpose()?;
     let busy = moving.as_ref().filter(|moving| !moving.transfers.is_empty());
 
     let medium = |pod: &_| storage_of(pod).and_then(Medium::of);
@@ -47,7 +47,7 @@ pub fn add_to(
     }
     let has_work = busy.is_some() || !tillers.is_empty();
     if has_work {
-        Move::ensure_quiet(stock, options.ignore_pending)?;
+        Move::ensure_quiet(records, options.ignore_pending)?;
         ensure_room(snapshot, moving.as_ref(), to, more_secrets)?;
     }
 
@@ -72,13 +72,13 @@ pub fn add_to(
         moving
     }));
     plan.extend((!tillers.is_empty()).then_some(Start { tillers, timeout: options.timeout }));
-    let prune = to.filter(|_| options.prune).and_then(|to| Prune::decide(stock, to.other(), &mut plan.warnings));
+    let prune = to.filter(|_| options.prune).and_then(|to| Prune::decide(records, to.other(), &mut plan.warnings));
     plan.extend(prune);
     Ok(())
 }
 
 /// A Tiller elsewhere that writes these records would go on doing so during the move.
-fn ensure_no_outside_writer(plan: &mut Plan, snapshot: &Snapshot, from: Medium) -> Result<()> {
+fn ensure_no_outside_writer(plan: &mut Plan, snapshot: &SetupSnapshot, from: Medium) -> Result<()> {
     let store = &snapshot.store;
     let Some(writers) = &snapshot.outside_writers else {
         plan.warnings
@@ -96,14 +96,11 @@ fn ensure_no_outside_writer(plan: &mut Plan, snapshot: &Snapshot, from: Medium) 
     }
 }
 
-fn ensure_room(snapshot: &Snapshot, moving: Option<&Move>, to: Option<Medium>, more_secrets: usize) -> Result<()> {
+fn ensure_room(snapshot: &SetupSnapshot, moving: Option<&Move>, to: Option<Medium>, more_secrets: usize) -> Result<()> {
     let copies = |medium: Medium| moving.map_or(0, |moving| moving.new_objects(medium));
-    let lacks_certificates =
-        to == Some(Medium::Secret) && !snapshot.stock.taken.contains(&(Medium::Secret, TLS_SECRET.into()));
+    let lacks_certificates = to == Some(Medium::Secret) && !snapshot.records.is_taken(Medium::Secret, TLS_SECRET);
     let others = if snapshot.store == snapshot.namespace { more_secrets + usize::from(lacks_certificates) } else { 0 };
-    // The lock is a ConfigMap while there is room for one, and else a Secret.
-    let is_full = quota::ensure_room(&snapshot.quotas, Medium::ConfigMap, 1).is_err();
-    let config_maps = copies(Medium::ConfigMap);
-    quota::ensure_room(&snapshot.quotas, Medium::ConfigMap, config_maps + usize::from(config_maps > 0))?;
-    quota::ensure_room(&snapshot.quotas, Medium::Secret, copies(Medium::Secret) + others + usize::from(is_full))
+    let new = [(Medium::ConfigMap, copies(Medium::ConfigMap)), (Medium::Secret, copies(Medium::Secret) + others)];
+    let new = new.map(|(medium, count)| NewObjects::new(&snapshot.store, medium, count));
+    snapshot.quotas.beside_lock(&snapshot.store).reserve(new)
 }

@@ -11,16 +11,16 @@ use crate::release::record::Medium;
 use crate::testing::{TEAM, record, release, tiller_deployment};
 
 /// A plain Tiller with one release.
-fn snapshot(status: Status) -> Snapshot {
+fn snapshot(status: Status) -> SetupSnapshot {
     let tiller = TillerWorkload { kind: kinds::DEPLOYMENT, object: tiller_deployment(), pods: Vec::new() };
     let mut snapshot =
-        Snapshot { namespace: TEAM.into(), store: TEAM.into(), tillers: vec![tiller], ..Snapshot::default() };
-    snapshot.stock.namespace = TEAM.into();
-    snapshot.stock.add(&record(Medium::ConfigMap, &release("shop", 1, status, "")));
+        SetupSnapshot { namespace: TEAM.into(), store: TEAM.into(), tillers: vec![tiller], ..SetupSnapshot::default() };
+    snapshot.records.namespace = TEAM.into();
+    snapshot.records.add_record(&record(Medium::ConfigMap, &release("shop", 1, status, "")));
     snapshot
 }
 
-fn plan(snapshot: &Snapshot) -> Result<Plan> {
+fn plan(snapshot: &SetupSnapshot) -> Result<Plan> {
     let existing = ExistingAccess {
         fitted: super::access::Fitted::default(),
         objects: [].into(),
@@ -31,7 +31,7 @@ fn plan(snapshot: &Snapshot) -> Result<Plan> {
         .map(|(plan, _)| plan)
 }
 
-fn refusal(snapshot: &Snapshot) -> String {
+fn refusal(snapshot: &SetupSnapshot) -> String {
     plan(snapshot).err().unwrap().to_string()
 }
 
@@ -61,10 +61,9 @@ fn a_pending_release_stops_the_plan() {
 #[test]
 fn the_quota_must_hold_the_records_and_tillers_certificates() {
     let mut snapshot = snapshot(Status::Deployed);
-    let quota =
-        |used: &str| json!({"spec": {"hard": {"count/secrets": "1k"}}, "status": {"used": {"count/secrets": used}}});
-    snapshot.quotas = vec![quota("998")];
+    let quota = |used: &str| json!({"metadata": {"namespace": TEAM}, "spec": {"hard": {"count/secrets": "1k"}}, "status": {"used": {"count/secrets": used}}});
+    snapshot.quotas.objects = vec![quota("998")];
     assert!(plan(&snapshot).is_ok());
-    snapshot.quotas = vec![quota("999")];
+    snapshot.quotas.objects = vec![quota("999")];
     assert!(refusal(&snapshot).contains("allows 1000 Secrets, and this needs 1001"));
 }

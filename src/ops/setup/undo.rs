@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::made::MadeObjects;
-use super::snapshot::Snapshot;
+use super::snapshot::SetupSnapshot;
 use super::{Options, switch, template};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{kinds, name_of};
@@ -17,11 +17,11 @@ use crate::release::record::{Header, Medium};
 use crate::tiller::{Storage, service_account};
 
 /// `None` when `setup` has left no trace.
-pub fn plan(options: &Options, snapshot: &Snapshot, made: MadeObjects) -> Result<Option<Plan>> {
+pub fn plan(options: &Options, snapshot: &SetupSnapshot, made: MadeObjects) -> Result<Option<Plan>> {
     let changes: Vec<TemplateChange> = snapshot.tillers.iter().map(template::revert).collect::<Result<_>>()?;
     let MadeObjects { objects: mut made, warnings } = made;
     if made.is_empty()
-        && !snapshot.stock.records().any(Header::is_moved)
+        && !snapshot.records.tillers_records().any(Header::is_moved)
         && !changes.iter().any(TemplateChange::needs_restart)
         && !snapshot.is_in(Mode::Repair)
     {

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::helm2::{self, Release};
+use super::helm2::{self, Release, Status};
 use crate::json::text;
 use crate::names::MOVED_LABEL;
 use crate::tiller::Storage;
@@ -50,6 +51,7 @@ pub struct Header {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
+    pub created: Timestamp,
     pub labels: Pairs,
     pub annotations: Pairs,
 }
@@ -152,7 +154,8 @@ impl Header {
             ["namespace", "name", "uid", "resourceVersion"].map(|field| text(&metadata[field]).to_owned());
         let mut annotations = pairs("annotations");
         annotations.remove(KUBECTL_ANNOTATION);
-        Self { medium, namespace, name, uid, resource_version, labels: pairs("labels"), annotations }
+        let created = text(&metadata["creationTimestamp"]).parse().unwrap_or_default();
+        Self { medium, namespace, name, uid, resource_version, created, labels: pairs("labels"), annotations }
     }
 
     pub fn label(&self, key: &str) -> &str {
@@ -163,16 +166,23 @@ impl Header {
         self.annotations.get(key).map_or("", String::as_str)
     }
 
+    /// The name of its release. An object with no such label goes by its own, so that it can be reported.
     pub fn release(&self) -> &str {
-        self.label("NAME")
+        self.labels.get("NAME").filter(|name| !name.is_empty()).unwrap_or(&self.name)
     }
 
     pub fn revision(&self) -> u32 {
         self.label("VERSION").parse().unwrap_or_default()
     }
 
-    pub fn status(&self) -> &str {
-        self.label("STATUS")
+    pub fn status(&self) -> Status {
+        Status::from_name(self.label("STATUS"))
+    }
+
+    /// When Tiller last wrote it.
+    pub fn modified(&self) -> Timestamp {
+        let label = self.label("MODIFIED_AT").parse().ok().and_then(|second| Timestamp::from_second(second).ok());
+        label.unwrap_or_default().max(self.created)
     }
 
     pub fn is_tillers(&self) -> bool {

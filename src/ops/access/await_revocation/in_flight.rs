@@ -1,46 +1,40 @@
 //! The releases that a Tiller is in the middle of changing, by the labels of their records.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::state::TillerState;
 use crate::cluster::inventory::storage_of;
-use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, created, label};
+use crate::cluster::{Cluster, created};
+use crate::release::helm2::Status;
+use crate::release::record::{Header, Medium};
+use crate::store;
 use crate::text::shell_word;
-use crate::tiller::Storage;
 
-const UNFINISHED: &str = "OWNER=TILLER,STATUS in (PENDING_INSTALL,PENDING_UPGRADE,PENDING_ROLLBACK,DELETING)";
-
-/// Where some running Tillers keep their records.
+/// The Tiller pods that a restart would cut short.
 #[derive(Default)]
-pub struct RecordPlaces {
-    places: Vec<(Kind, String)>,
+pub struct RunningTillers {
+    /// Where they keep their records.
+    stores: BTreeSet<(Medium, String)>,
     /// When the oldest of the pods was made. What was left unfinished before that is nobody's call.
     since: Timestamp,
 }
 
 pub struct ReleaseChange {
-    record: Value,
+    record: Header,
     /// The release's newest revision that is DEPLOYED.
     deployed: Option<u32>,
 }
 
-impl RecordPlaces {
+impl RunningTillers {
     pub fn of(state: &TillerState) -> Self {
-        let mut places = Vec::new();
-        for found in &state.tillers {
-            let kind = match storage_of(&found.object) {
-                Some(Storage::Secret) => kinds::SECRET,
-                Some(Storage::ConfigMap) => kinds::CONFIG_MAP,
-                _ => continue,
-            };
-            places.extend(found.release_namespace().map(|name| (kind, name)).filter(|place| !places.contains(place)));
-        }
-        Self { places, since: state.tillers.iter().map(|found| created(&found.object)).min().unwrap_or_default() }
+        let pods = state.tillers.iter();
+        let since = pods.clone().map(|pod| created(&pod.object)).min().unwrap_or_default();
+        let stores = pods.filter_map(|pod| Some((Medium::of(storage_of(&pod.object)?)?, pod.release_namespace()?)));
+        Self { stores: stores.collect(), since }
     }
 
     /// Whether these Tillers were there before a pod that was made at `time`.
@@ -50,12 +44,12 @@ impl RecordPlaces {
 
     pub async fn changes(&self, cluster: &Cluster) -> Result<Vec<ReleaseChange>> {
         let mut changes = Vec::new();
-        for (kind, namespace) in &self.places {
-            let records = cluster.list(kind.all_in(namespace).labelled(UNFINISHED).metadata()).await?;
-            for record in records {
-                let selector = format!("OWNER=TILLER,STATUS=DEPLOYED,NAME={}", label(&record, "NAME"));
-                let deployed = cluster.list(kind.all_in(namespace).labelled(&selector).metadata()).await?;
-                changes.push(ReleaseChange { deployed: deployed.iter().filter_map(revision).max(), record });
+        for (medium, namespace) in &self.stores {
+            for history in store::changing_releases(cluster, *medium, namespace).await? {
+                let (deployed, changing): (Vec<&Header>, _) =
+                    history.records().partition(|record| record.status() == Status::Deployed);
+                let deployed = deployed.into_iter().map(Header::revision).max();
+                changes.extend(changing.into_iter().map(|record| ReleaseChange { record: record.clone(), deployed }));
             }
         }
         changes.retain(|change| change.began() >= self.since && !change.is_overtaken());
@@ -65,30 +59,29 @@ impl RecordPlaces {
 
 impl ReleaseChange {
     pub fn began(&self) -> Timestamp {
-        let modified = label(&self.record, "MODIFIED_AT").parse().ok().and_then(|at| Timestamp::from_second(at).ok());
-        modified.unwrap_or_default().max(created(&self.record))
+        self.record.modified()
     }
 
     /// What became of it when its Tiller went, and the command that mends it.
     pub fn aftermath(&self, tiller_namespace: &str) -> String {
         format!(
             "the restart cut {self}, which stays {}. To mend it: {} --tiller-namespace {tiller_namespace}",
-            label(&self.record, "STATUS"),
+            self.record.status().name(),
             self.cure()
         )
     }
 
     /// A crash left it behind, and the release has been deployed since.
     fn is_overtaken(&self) -> bool {
-        self.deployed > revision(&self.record)
+        self.deployed > Some(self.record.revision())
     }
 
     fn cure(&self) -> String {
-        let (name, revision) = (shell_word(label(&self.record, "NAME")), label(&self.record, "VERSION"));
-        match (label(&self.record, "STATUS"), self.deployed) {
+        let (name, revision) = (shell_word(self.record.release()), self.record.revision());
+        match (self.record.status(), self.deployed) {
             // A first revision has no history to lose, and its name must be free for the next install.
-            ("PENDING_INSTALL", _) if revision == "1" => format!("helm delete --purge {name}"),
-            ("PENDING_INSTALL" | "DELETING", _) => format!("helm delete {name}"),
+            (Status::PendingInstall, _) if revision == 1 => format!("helm delete --purge {name}"),
+            (Status::PendingInstall | Status::Deleting, _) => format!("helm delete {name}"),
             // To Helm, 0 is the revision before the last.
             (_, deployed) => format!("helm rollback {name} {}", deployed.unwrap_or_default()),
         }
@@ -97,19 +90,15 @@ impl ReleaseChange {
 
 impl fmt::Display for ReleaseChange {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let action = match label(&self.record, "STATUS") {
-            "PENDING_INSTALL" => "install",
-            "PENDING_UPGRADE" => "upgrade",
-            "PENDING_ROLLBACK" => "rollback",
+        let action = match self.record.status() {
+            Status::PendingInstall => "install",
+            Status::PendingUpgrade => "upgrade",
+            Status::PendingRollback => "rollback",
             _ => "deletion",
         };
-        let [name, revision] = ["NAME", "VERSION"].map(|key| label(&self.record, key));
+        let (name, revision) = (self.record.release(), self.record.revision());
         write!(formatter, "the {action} of release {name} (revision {revision})")
     }
-}
-
-fn revision(record: &Value) -> Option<u32> {
-    label(record, "VERSION").parse().ok()
 }
 
 pub fn enumerate(changes: &[ReleaseChange]) -> String {
@@ -132,7 +121,7 @@ mod tests {
             ("DELETING", "1", None, "helm delete shop"),
         ] {
             let record = json!({"metadata": {"labels": {"NAME": "shop", "STATUS": status, "VERSION": revision}}});
-            let change = ReleaseChange { record, deployed };
+            let change = ReleaseChange { record: Header::of(Medium::Secret, &record), deployed };
             assert!(change.cure() == cure && !change.is_overtaken(), "{}", change.cure());
             assert!(ReleaseChange { deployed: Some(8), ..change }.is_overtaken());
         }

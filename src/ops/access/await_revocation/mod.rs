@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use self::in_flight::{RecordPlaces, ReleaseChange, enumerate};
+use self::in_flight::{ReleaseChange, RunningTillers, enumerate};
 use self::state::Obstacle;
 pub use self::state::{Ban, TillerState, trust_in};
 use crate::cluster::inventory::is_leaving;
@@ -44,7 +44,7 @@ pub struct TillerSnapshot {
     pub unmanaged: Option<String>,
     has_pods: bool,
     was_ready: bool,
-    places: RecordPlaces,
+    running: RunningTillers,
     /// The releases that Tiller is changing, or `None` when their records can't be read.
     in_flight: Option<Vec<ReleaseChange>>,
 }
@@ -55,15 +55,15 @@ impl TillerSnapshot {
         let Ok(state) = TillerState::read(cluster, namespace).await else {
             return Self { namespace: namespace.to_owned(), has_pods: true, ..Self::default() };
         };
-        let places = RecordPlaces::of(&state);
+        let running = RunningTillers::of(&state);
         Self {
             trust: state.trust(),
             unmanaged: state.unmanaged(&Ban { is_imported: true, ..Ban::default() }),
             has_pods: !state.pods.is_empty(),
             was_ready: state.has_ready_pod(),
-            in_flight: places.changes(cluster).await.ok(),
+            in_flight: running.changes(cluster).await.ok(),
             namespace: state.namespace,
-            places,
+            running,
         }
     }
 
@@ -96,7 +96,7 @@ impl TillerSnapshot {
                 self.report_cut_calls(run, &state).await;
                 return Ok(());
             };
-            let changes = self.places.changes(&run.cluster).await.unwrap_or_default();
+            let changes = self.running.changes(&run.cluster).await.unwrap_or_default();
             let is_heard = advise_signer(&run.cluster, &state, patience, !changes.is_empty()).await?;
             if patience.timeout.is_none() && is_heard && obstacle != Obstacle::Unwritten {
                 return Ok(());
@@ -133,10 +133,10 @@ impl TillerSnapshot {
     /// A change that began before the oldest of the present pods has lost its Tiller.
     async fn report_cut_calls(&self, run: &Run<'_>, state: &TillerState) {
         let oldest = state.pods.iter().filter(|pod| !is_leaving(pod)).map(created).min().unwrap_or(Timestamp::MAX);
-        if !self.has_pods || !self.places.predates(oldest) {
+        if !self.has_pods || !self.running.predates(oldest) {
             return;
         }
-        let Ok(changes) = self.places.changes(&run.cluster).await else {
+        let Ok(changes) = self.running.changes(&run.cluster).await else {
             return run
                 .console
                 .note("warning: could not see whether the restart cut a change: run helm list --pending");

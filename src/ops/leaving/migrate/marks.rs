@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Right, if_found, refusal_code};
+use super::batch::WRITES_AT_ONCE;
+use crate::cluster::{Cluster, Right, if_found, refusal_code, unless_untestable};
+use crate::concurrent::each;
 use crate::json::text;
 use crate::ops::conversion::LiveObject;
 use crate::plan::Stale;
@@ -19,7 +21,7 @@ pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const EARLIER_ANNOTATION: &str = "tillerguard.dev/earlier-marks";
 const ATTEMPTS: usize = 5;
 
-/// In the order of the three constants.
+/// The values of `MANAGED_BY`, `RELEASE_NAME` and `RELEASE_NAMESPACE`.
 pub type Marks = [Option<String>; 3];
 pub type EarlierMarks = BTreeMap<String, Marks>;
 
@@ -42,6 +44,16 @@ pub fn earlier(set_aside: &[Header]) -> EarlierMarks {
         .iter()
         .filter_map(|header| serde_json::from_str::<EarlierMarks>(header.annotation(EARLIER_ANNOTATION)).ok());
     notes.flatten().collect()
+}
+
+pub async fn try_out(cluster: &Cluster, markings: &[Marking]) -> Result<()> {
+    each(WRITES_AT_ONCE, markings, async |marking| unless_untestable(marking.apply(&cluster.dry()).await))
+        .await
+        .map(drop)
+}
+
+pub async fn apply(cluster: &Cluster, markings: &[Marking]) -> Result<()> {
+    each(WRITES_AT_ONCE, markings, async |marking| marking.apply(cluster).await).await.map(drop)
 }
 
 fn marks_of(object: &Value) -> Marks {
@@ -74,7 +86,7 @@ impl Marking {
     }
 
     /// Controllers write to these objects all the time, so a conflict is tried again while the marks are as we saw them.
-    pub async fn apply(&self, cluster: &Cluster) -> Result<()> {
+    async fn apply(&self, cluster: &Cluster) -> Result<()> {
         let [managed_by, name, namespace] = &self.to;
         let annotations = json!({RELEASE_NAME: name, RELEASE_NAMESPACE: namespace});
         let change = json!({"metadata": {"labels": {MANAGED_BY: managed_by}, "annotations": annotations}});

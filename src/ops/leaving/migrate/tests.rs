@@ -43,7 +43,7 @@ impl Scene {
     /// `None` if it was killed.
     async fn run(&self, undoes: bool, history: Option<usize>, halt: Halt) -> Option<()> {
         let (selection, consent) = (
-            Selection { namespace: TEAM.into(), releases: Vec::new(), history },
+            Selection { tiller_namespace: TEAM.into(), releases: Vec::new(), history },
             Consent { dry_run: false, yes: true },
         );
         let mut session = Session::start(&self.0, halt, 1, async move |cluster, console| {
@@ -120,7 +120,7 @@ async fn killed_after_any_write_either_direction_finishes_the_job() {
             } else {
                 assert_eq!(scene.helms(), ["1 superseded", "2 deployed", "3 failed", "4 failed"], "write {write}");
                 assert_eq!(scene.marks()[0]["app.kubernetes.io/managed-by"], "Helm");
-                assert_eq!(scene.records().iter().filter(|record| placeholder::is_one(record)).count(), 2);
+                assert_eq!(scene.records().iter().filter(|record| record.is_immutable).count(), 2);
             }
             if has_ended {
                 assert!(write > 16, "4 revisions are written 3 times each, and more besides");

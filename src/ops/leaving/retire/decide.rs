@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Retirement;
 use super::records::RemoveRecords;
-use super::snapshot::{RetireSnapshot, Whereabouts};
+use super::snapshot::RetireSnapshot;
 use super::steps::{RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, labels_of, storage_of};
 use crate::cluster::objects::selects;
@@ -17,22 +17,23 @@ use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
+use crate::store::State;
 use crate::text::{shell_word, some_of};
 use crate::tiller::GRPC_PORT;
 
 /// The releases that have not left, each with what to run.
 pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<String> {
-    let obstacle = |(name, whereabouts): &(String, Whereabouts)| {
-        let migrate = format!("tillerguard migrate -n {} {}", snapshot.store, shell_word(name));
-        match whereabouts {
+    let obstacle = |(name, state): &(String, State)| {
+        let migrate = format!("tillerguard migrate -n {} {}", snapshot.records.namespace, shell_word(name));
+        match state {
             _ if retirement.abandoned.contains(name) => None,
-            Whereabouts::ChangingHands => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
-            Whereabouts::WithTiller => Some(format!("{name} has not been migrated. Run: {migrate}")),
-            Whereabouts::Diverged => Some(format!(
+            State::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
+            State::Helm2 => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            State::Diverged => Some(format!(
                 "{name} has diverged: Helm 2 has written to it since it was migrated. See: tillerguard releases -n {}",
-                snapshot.store
+                snapshot.records.namespace
             )),
-            Whereabouts::Left => None,
+            State::Migrated | State::Absent => None,
         }
     };
     snapshot.releases.iter().filter_map(obstacle).collect()
@@ -44,33 +45,28 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     snapshot.tillers.iter().try_for_each(ensure_removable)?;
     let mut plan = Plan::listed(namespace);
     plan.warnings.extend(weak_guard(namespace, &snapshot));
-    let abandoned = snapshot
-        .releases
-        .iter()
-        .filter(|(_, whereabouts)| matches!(whereabouts, Whereabouts::WithTiller | Whereabouts::ChangingHands));
+    let abandoned = snapshot.releases.iter().filter(|(_, state)| matches!(state, State::Helm2 | State::Migrating));
     if let names @ [_, ..] = abandoned.map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }
     let services: Vec<Value> =
         snapshot.services.iter().filter(|service| is_tillers(service, &snapshot.tillers)).cloned().collect();
-    let RetireSnapshot {
-        object, tillers, store, records, placeholders, backed_up, ours, certificates, warnings, ..
-    } = snapshot;
+    let RetireSnapshot { object, tillers, records, backed_up, ours, certificates, warnings, .. } = snapshot;
     plan.warnings.extend(warnings);
 
     let label = LabelNamespace::decide(namespace, Some(&object), RETIRED_LABEL, "true");
     let tillers: Vec<TemplateChange> = tillers.iter().map(TemplateChange::none).collect();
     let stop = (!tillers.is_empty()).then(|| Stop {
         tillers: tillers.clone(),
-        store: store.clone(),
+        store: records.namespace.clone(),
         timeout: retirement.timeout,
         tries_new_pods: false,
         may_resume: true,
         advice: "run this again",
     });
     plan.extend((label.is_some() || stop.is_some()).then_some(ShutDown { label, stop }));
-    if !tillers.is_empty() || !records.is_empty() || !placeholders.is_empty() {
-        let (save, remove) = RemoveRecords::decide(retirement, store, records, placeholders, backed_up, &tillers)?;
+    if !tillers.is_empty() || records.histories().next().is_some() {
+        let (save, remove) = RemoveRecords::decide(retirement, records, backed_up, &tillers)?;
         plan.push(save);
         plan.push(remove);
     }

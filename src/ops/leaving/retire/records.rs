@@ -10,71 +10,59 @@ use super::Retirement;
 use crate::cluster::{Cluster, Right};
 use crate::ops::backup::{self, BackupFile};
 use crate::ops::workload::{Stop, TemplateChange};
-use crate::plan::{Run, Stale, Step};
+use crate::plan::{Run, Step};
 use crate::release::record::Header;
-use crate::store::{self, Summary, kind_of};
+use crate::store::{self, StoreSnapshot, Summary, placeholder};
 
 /// Checks that the stopped Tiller wrote nothing more, and writes the file unless an earlier run has.
 pub struct SaveRecords {
-    store: String,
     path: PathBuf,
     exists: bool,
-    records: Vec<Summary>,
+    records: StoreSnapshot,
     stopped: Vec<TemplateChange>,
 }
 
 pub struct RemoveRecords {
-    store: String,
     path: PathBuf,
-    records: Vec<Summary>,
-    placeholders: Vec<Header>,
+    records: StoreSnapshot,
 }
 
 impl RemoveRecords {
     pub fn decide(
         retirement: &Retirement,
-        store: String,
-        records: Vec<Summary>,
-        placeholders: Vec<Header>,
+        records: StoreSnapshot,
         backed_up: Option<Vec<Summary>>,
         stopped: &[TemplateChange],
     ) -> Result<(SaveRecords, Self)> {
         let (path, exists) = (retirement.backup.clone(), backed_up.is_some());
         backed_up.map(|entries| ensure_holds(&path, &entries, &records)).transpose()?;
-        let save = SaveRecords {
-            store: store.clone(),
-            path: path.clone(),
-            exists,
-            records: records.clone(),
-            stopped: stopped.to_vec(),
-        };
-        Ok((save, Self { store, path, records, placeholders }))
+        let save = SaveRecords { path: path.clone(), exists, records: records.clone(), stopped: stopped.to_vec() };
+        Ok((save, Self { path, records }))
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = &Header> {
+        self.records.histories().flat_map(|history| &history.placeholders)
     }
 }
 
-/// With the same labels and the same bytes.
-fn ensure_holds(path: &Path, entries: &[Summary], records: &[Summary]) -> Result<()> {
+/// Fails unless the backup has each record, with the same labels and the same bytes.
+fn ensure_holds(path: &Path, entries: &[Summary], records: &StoreSnapshot) -> Result<()> {
     let key = |Summary { header, digest, .. }: &Summary| (header.to_string(), header.labels.clone(), digest.clone());
     let held: BTreeSet<_> = entries.iter().map(key).collect();
-    match records.iter().find(|record| !held.contains(&key(record))) {
+    let is_held = |header: &Header| records.summary(header).is_some_and(|summary| held.contains(&key(&summary)));
+    match records.records().find(|header| !is_held(header)) {
         Some(missing) => bail!(
-            "{} does not hold {} as it is now, and a backup is never overwritten: give --backup another name",
+            "{} does not hold {missing} as it is now, and a backup is never overwritten: give --backup another name",
             path.display(),
-            missing.header
         ),
         None => Ok(()),
     }
 }
 
-fn read_back(path: &Path, records: &[Summary]) -> Result<()> {
-    let entries: Vec<Summary> = BackupFile::open(path)?.entries.into_iter().map(|(_, entry)| entry).collect();
-    ensure_holds(path, &entries, records)
-}
-
 #[async_trait(?Send)]
 impl Step for SaveRecords {
     fn describe(&self) -> Vec<String> {
-        let (count, path) = (self.records.len(), self.path.display());
+        let (count, path) = (self.records.records().count(), self.path.display());
         vec![if self.exists {
             format!("check again, and read back {path}, which holds these {count} release records already")
         } else {
@@ -87,29 +75,20 @@ impl Step for SaveRecords {
     }
 
     fn locks(&self) -> Vec<String> {
-        vec![self.store.clone()]
+        vec![self.records.namespace.clone()]
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        let seen: BTreeSet<_> =
-            self.records.iter().map(|record| (&record.header.uid, &record.header.resource_version)).collect();
-        for header in store::every_header(cluster, &self.store).await? {
-            // One with no release in it was passed over.
-            if !seen.contains(&(&header.uid, &header.resource_version))
-                && store::fetch(cluster, &header).await?.payload().is_some()
-            {
-                bail!(Stale(header.to_string()));
-            }
-        }
-        Ok(())
+        self.records.confirm_unchanged(cluster).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         self.confirm_basis(&run.cluster).await?;
         if !self.exists {
-            backup::write(&run.cluster, &self.store, &self.path).await?;
+            backup::write(&run.cluster, &self.records.namespace, &self.path).await?;
         }
-        read_back(&self.path, &self.records)?;
+        let entries: Vec<Summary> = BackupFile::open(&self.path)?.entries.into_iter().map(|(_, entry)| entry).collect();
+        ensure_holds(&self.path, &entries, &self.records)?;
         Stop::confirm_stopped(&self.stopped, &run.cluster).await
     }
 }
@@ -117,27 +96,29 @@ impl Step for SaveRecords {
 #[async_trait(?Send)]
 impl Step for RemoveRecords {
     fn describe(&self) -> Vec<String> {
-        let placeholders = (!self.placeholders.is_empty())
-            .then(|| format!(", and the {} placeholders of migrate", self.placeholders.len()));
+        let placeholders = Some(self.placeholders().count()).filter(|count| *count > 0);
+        let placeholders =
+            placeholders.map(|count| format!(", and the {count} placeholders of migrate")).unwrap_or_default();
         vec![format!(
-            "delete {} release records in {}{}",
-            self.records.len(),
-            self.store,
-            placeholders.unwrap_or_default()
+            "delete {} release records in {}{placeholders}",
+            self.records.records().count(),
+            self.records.namespace
         )]
     }
 
     fn rights(&self) -> Vec<Right> {
-        let headers = self.records.iter().map(|record| &record.header).chain(&self.placeholders);
-        headers.map(|header| Right::new("delete", kind_of(header.medium), &self.store, "")).collect()
+        let headers = self.records.records().chain(self.placeholders());
+        headers.flat_map(|header| store::rights_on(header.medium, &header.namespace, &["delete"])).collect()
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         // Oldest first, so that a second run judges each release by the same newest revision.
-        let mut headers: Vec<&Header> = self.records.iter().map(|record| &record.header).collect();
+        let mut headers: Vec<&Header> = self.records.records().collect();
         headers.sort_by_key(|header| (!header.is_tillers(), header.revision()));
-        let delete = async |header: &Header| store::delete(&run.cluster, header).await;
-        run.each("Deleting", headers.into_iter().chain(&self.placeholders), delete).await.map(drop)
+        run.each("Deleting", headers, async |header| store::delete(&run.cluster, header).await).await?;
+        run.each("Deleting", self.placeholders(), async |header| placeholder::delete(&run.cluster, header).await)
+            .await
+            .map(drop)
     }
 
     /// From here on Tiller would see only some of its records, so it stays stopped.

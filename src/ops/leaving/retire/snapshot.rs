@@ -12,12 +12,11 @@ use crate::ops::access::GRANT_LABEL;
 use crate::ops::access::ledger::Ledger;
 use crate::ops::audit;
 use crate::ops::backup::{self, BackupFile};
-use crate::ops::leaving::migrate::{self, Progress};
 use crate::ops::setup::MadeObjects;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
-use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::{self, EVERY_RECORD, History, State, StorageInUse, Summary, placeholder};
+use crate::store::helm3::Helm3Lists;
+use crate::store::{self, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot, Summary};
 use crate::text::{explain, some_of};
 
 #[derive(Default)]
@@ -25,10 +24,9 @@ pub struct RetireSnapshot {
     /// The Namespace.
     pub object: Value,
     pub tillers: Vec<TillerWorkload>,
-    pub store: String,
-    pub releases: Vec<(String, Whereabouts)>,
-    pub records: Vec<Summary>,
-    pub placeholders: Vec<Header>,
+    pub records: StoreSnapshot,
+    /// The state of each release, but for those that Helm 2 has deleted.
+    pub releases: Vec<(String, State)>,
     /// What the backup file holds, if it exists already.
     pub backed_up: Option<Vec<Summary>>,
     pub services: Vec<Value>,
@@ -41,15 +39,6 @@ pub struct RetireSnapshot {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Whereabouts {
-    /// Migrated, or deleted.
-    Left,
-    WithTiller,
-    ChangingHands,
-    Diverged,
-}
-
 impl RetireSnapshot {
     pub async fn read(cluster: &Cluster, retirement: &Retirement) -> Result<Self> {
         let namespace = &retirement.namespace;
@@ -57,13 +46,14 @@ impl RetireSnapshot {
         let object = object.with_context(|| format!("namespace {namespace} does not exist"))?;
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
         let store = store::store_of(&tillers, namespace)?;
-        let mut snapshot = Self { object, tillers, store, ..Self::default() };
+        let mut snapshot = Self { object, tillers, ..Self::default() };
         if retirement.backup.exists() {
             snapshot.backed_up =
                 Some(BackupFile::open(&retirement.backup)?.entries.into_iter().map(|(_, entry)| entry).collect());
         } else {
             backup::ensure_writable(&retirement.backup)?;
         }
+        snapshot.records = StoreSnapshot::scan(cluster, &store, |_| Ok(())).await?;
         snapshot.read_releases(cluster, retirement).await?;
         snapshot.services = cluster.list(kinds::SERVICE.all_in(namespace)).await?;
         snapshot.read_ours(cluster, namespace).await?;
@@ -77,7 +67,7 @@ impl RetireSnapshot {
     }
 
     async fn read_releases(&mut self, cluster: &Cluster, retirement: &Retirement) -> Result<()> {
-        let store = &self.store.clone();
+        let store = &self.records.namespace;
         match store::outside_writers(cluster, &retirement.namespace, store).await.as_deref() {
             Some([writer, ..]) => bail!("{} also keeps its releases in {store}: stop it first", writer.describe()),
             Some([]) => {}
@@ -85,48 +75,36 @@ impl RetireSnapshot {
                 .warnings
                 .push(format!("could not check that no Tiller in another namespace keeps its releases in {store}")),
         }
-        for (medium, selector) in EVERY_RECORD {
-            let add = |record: ReleaseRecord| {
-                self.records.extend(record.payload().map(|_| Summary::of(&record)));
-                Ok(())
-            };
-            store::for_each(cluster, medium, store, selector, add).await?;
-        }
-        for medium in Medium::BOTH {
-            let add = |record: ReleaseRecord| {
-                self.placeholders.extend(placeholder::is_one(&record).then_some(record.header));
-                Ok(())
-            };
-            store::for_each(cluster, medium, store, placeholder::PLACEHOLDER_LABEL, add).await?;
-        }
-        let histories = History::group(self.records.iter().map(|record| record.header.clone()).collect());
         // A second run finds the releases that the first abandoned gone.
         if self.backed_up.is_none() && (self.tillers.is_empty() || !retirement.abandoned.is_empty()) {
-            store::named(cluster, store, &histories, &retirement.abandoned).await?;
+            self.records.ensure_has(cluster, &retirement.abandoned).await?;
         }
         if self.backed_up.is_none() {
-            let own = self.records.iter().map(|record| &record.header).filter(|header| header.is_tillers());
-            StorageInUse::of(&self.tillers).ensure_no_doubt(store, own)?;
+            StorageInUse::of(&self.tillers).ensure_no_doubt(store, self.records.tillers_records())?;
         }
-        let Progress { unfinished, vanished } = migrate::progress(cluster, store, &histories).await?;
+        let (helm3, mut vanished) = (Helm3Lists::default(), Vec::new());
+        for history in self.records.releases() {
+            let state = match ReleaseInBothHelms::open(cluster, &helm3, history).await {
+                Err(_) if history.migrated.is_empty() => history.state(),
+                release => {
+                    let release = release.with_context(|| format!("can't check release {}", history.name))?;
+                    vanished.extend((history.live.is_empty() && release.helm3.is_empty()).then_some(&history.name));
+                    release.with_state(cluster).await?.state()
+                }
+            };
+            let is_deleted = async || {
+                let newest = store::fetch(cluster, history.newest()).await?;
+                anyhow::Ok(newest.release().is_ok_and(|release| release.status() == Status::Deleted))
+            };
+            if state != State::Helm2 || !is_deleted().await? {
+                self.releases.push((history.name.clone(), state));
+            }
+        }
         if !vanished.is_empty() {
             self.warnings.push(format!(
                 "Helm 3 has no record of {}. Unless it has uninstalled them, no Helm manages their objects",
                 some_of(vanished)
             ));
-        }
-        for history in histories {
-            let is_deleted = async || {
-                let newest = store::fetch(cluster, history.newest()).await?;
-                anyhow::Ok(newest.release().is_ok_and(|release| release.status() == Status::Deleted))
-            };
-            let whereabouts = match history.state() {
-                _ if unfinished.contains(&history.name) => Whereabouts::ChangingHands,
-                State::Diverged => Whereabouts::Diverged,
-                State::Helm2 if !is_deleted().await? => Whereabouts::WithTiller,
-                State::Helm2 | State::Migrated => Whereabouts::Left,
-            };
-            self.releases.push((history.name, whereabouts));
         }
         Ok(())
     }
@@ -145,7 +123,7 @@ impl RetireSnapshot {
                 self.ours.push((kind, granted));
             }
         }
-        let made = MadeObjects::read(cluster, namespace, [&self.store].into_iter()).await?;
+        let made = MadeObjects::read(cluster, namespace, [&self.records.namespace].into_iter()).await?;
         self.ours.extend(made.objects);
         self.warnings.extend(made.warnings);
 

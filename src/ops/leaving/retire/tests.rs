@@ -1,14 +1,13 @@
 use serde_json::json;
 
 use super::decide::{obstacles, plan};
-use super::snapshot::Whereabouts;
 use super::*;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
-use crate::store::Summary;
+use crate::store::{State, StoreSnapshot, Summary};
 use crate::testing::{TEAM, record, release, tiller_deployment};
 
 fn retirement(abandoned: &[&str]) -> Retirement {
@@ -21,11 +20,12 @@ fn summary(manifest: &str) -> Summary {
 }
 
 fn snapshot() -> RetireSnapshot {
+    let mut records = StoreSnapshot::empty(TEAM);
+    records.add_record(&record(Medium::ConfigMap, &release("shop", 1, Status::Deployed, "")));
     RetireSnapshot {
         object: json!({"metadata": {"name": TEAM}}),
         tillers: vec![TillerWorkload { kind: kinds::DEPLOYMENT, object: tiller_deployment(), pods: Vec::new() }],
-        store: TEAM.into(),
-        records: vec![summary("")],
+        records,
         default_mode: Some(Ok(Mode::Enforce)),
         ..RetireSnapshot::default()
     }
@@ -37,17 +37,14 @@ fn refusal(snapshot: RetireSnapshot) -> String {
 
 #[test]
 fn a_release_that_has_not_left_stands_in_the_way_unless_it_is_abandoned() {
-    for (whereabouts, expected) in [
-        (Whereabouts::Left, [0, 0]),
-        (Whereabouts::WithTiller, [1, 0]),
-        (Whereabouts::Diverged, [1, 0]),
-        (Whereabouts::ChangingHands, [1, 0]),
-    ] {
-        let snapshot = RetireSnapshot { releases: vec![("shop".into(), whereabouts)], ..snapshot() };
+    for (state, expected) in
+        [(State::Migrated, [0, 0]), (State::Helm2, [1, 0]), (State::Diverged, [1, 0]), (State::Migrating, [1, 0])]
+    {
+        let snapshot = RetireSnapshot { releases: vec![("shop".into(), state)], ..snapshot() };
         assert_eq!(
             [&[][..], &["shop"]].map(|names| obstacles(&retirement(names), &snapshot).len()),
             expected,
-            "{whereabouts:?}"
+            "{state:?}"
         );
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Fitted, accounts, candidate_namespaces, leaves_default, object_name};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, name_of, namespace_of, refusal_code};
-use crate::ops::setup::snapshot::Snapshot;
+use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::ops::setup::{Options, pod_security};
 use crate::text::explain;
 
@@ -23,8 +23,8 @@ pub struct ExistingAccess {
 }
 
 impl ExistingAccess {
-    pub async fn read(cluster: &Cluster, options: &Options, snapshot: &Snapshot) -> Result<Self> {
-        let Snapshot { namespace, store, .. } = snapshot;
+    pub async fn read(cluster: &Cluster, options: &Options, snapshot: &SetupSnapshot) -> Result<Self> {
+        let SetupSnapshot { namespace, store, .. } = snapshot;
         let policies =
             if leaves_default(snapshot) { pod_security::policies(cluster, snapshot).await } else { Ok([].into()) };
         let policies = policies.map_err(|error| explain(&error));

@@ -12,7 +12,7 @@ pub use self::existing::ExistingAccess;
 pub use self::fit::{Fit, Fitted};
 use super::Options;
 use super::made::SETUP_LABEL;
-use super::snapshot::Snapshot;
+use super::snapshot::SetupSnapshot;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::label;
 use crate::cluster::objects::contains;
@@ -36,8 +36,8 @@ pub struct AccessDesign {
 }
 
 impl AccessDesign {
-    pub fn design(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> Self {
-        let Snapshot { namespace, store, .. } = snapshot;
+    pub fn design(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Self {
+        let SetupSnapshot { namespace, store, .. } = snapshot;
         let resource_namespaces = resource_namespaces(options, snapshot, existing);
         let mut warnings = Vec::new();
         let accounts = accounts(snapshot);
@@ -98,11 +98,11 @@ impl AccessDesign {
     fn shortfalls(
         &self,
         options: &Options,
-        snapshot: &Snapshot,
+        snapshot: &SetupSnapshot,
         existing: &ExistingAccess,
         chosen: &BTreeSet<String>,
     ) -> Vec<String> {
-        let Snapshot { release_needs, namespace: tiller, .. } = snapshot;
+        let SetupSnapshot { release_needs, namespace: tiller, .. } = snapshot;
         let unknown = release_needs.unreadable.values();
         let mut warnings: Vec<String> =
             unknown.map(|fault| format!("the rights that this release needs are unknown: {fault}")).collect();
@@ -144,17 +144,17 @@ fn object_name(tiller_namespace: &str, purpose: &str) -> String {
 }
 
 /// The accounts that get rights: the one that `setup` makes, and any but `default` that a Tiller runs as.
-fn accounts(snapshot: &Snapshot) -> BTreeSet<&str> {
+fn accounts(snapshot: &SetupSnapshot) -> BTreeSet<&str> {
     let in_use = snapshot.tillers.iter().map(|tiller| service_account(tiller.template()));
     in_use.filter(|account| *account != "default").chain([TILLER_ACCOUNT]).collect()
 }
 
-fn leaves_default(snapshot: &Snapshot) -> bool {
+fn leaves_default(snapshot: &SetupSnapshot) -> bool {
     snapshot.tillers.is_empty() || snapshot.tillers.iter().any(|tiller| service_account(tiller.template()) == "default")
 }
 
 /// The namespaces of `--resource-namespace`, or else those that the releases were installed to.
-fn candidate_namespaces(options: &Options, snapshot: &Snapshot) -> BTreeSet<String> {
+fn candidate_namespaces(options: &Options, snapshot: &SetupSnapshot) -> BTreeSet<String> {
     if !options.resource_namespaces.is_empty() || options.cluster_admin {
         return options.resource_namespaces.iter().cloned().collect();
     }
@@ -165,7 +165,7 @@ fn candidate_namespaces(options: &Options, snapshot: &Snapshot) -> BTreeSet<Stri
 }
 
 /// Where Tiller may deploy afterwards.
-fn resource_namespaces(options: &Options, snapshot: &Snapshot, existing: &ExistingAccess) -> BTreeSet<String> {
+fn resource_namespaces(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> BTreeSet<String> {
     let has_binding = |namespace: &str, purpose: &str| {
         existing.get(kinds::ROLE_BINDING, namespace, &object_name(&snapshot.namespace, purpose)).is_some()
     };

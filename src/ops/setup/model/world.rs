@@ -39,7 +39,7 @@ impl World {
         self.log(format!("Tiller upgrades {name} in {medium}s"));
         let seen = self.revisions(medium, name);
         let unique = format!("# {}", self.history.len());
-        for old in seen.iter().filter(|old| old.header.status() == "DEPLOYED") {
+        for old in seen.iter().filter(|old| old.header.status() == Status::Deployed) {
             let mut superseded = old.release().unwrap();
             superseded.info.state.set_code(Status::Superseded);
             superseded.info.description = unique.clone().into();

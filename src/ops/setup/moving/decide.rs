@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::release::record::Medium;
-use crate::store::{Pair, Stock, Summary};
+use crate::store::{Pair, StoreSnapshot, Summary};
 use crate::text::some_of;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,19 +19,18 @@ pub enum Transfer {
 }
 
 /// Fails on what must stop a move before it starts.
-pub fn transfers(stock: &Stock, to: Medium) -> Result<Vec<Transfer>> {
+pub fn transfers(records: &StoreSnapshot, to: Medium) -> Result<Vec<Transfer>> {
     let (mut transfers, mut conflicts, mut immutable) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, pair) in &stock.pairs {
+    let pairs = records.pairs();
+    for (name, pair) in &pairs {
         match transfer(pair, to) {
             Err(Conflict) => conflicts.push(name),
-            Ok(Some(Transfer::Copy { over: None, .. })) if stock.taken.contains(&(to, name.clone())) => {
-                conflicts.push(name)
-            }
+            Ok(Some(Transfer::Copy { over: None, .. })) if records.is_taken(to, name) => conflicts.push(name),
             Ok(Some(Transfer::Copy { over: Some(over), .. })) if over.is_immutable => immutable.push(name.as_str()),
             Ok(transfer) => transfers.extend(transfer),
         }
     }
-    let namespace = &stock.namespace;
+    let namespace = &records.namespace;
     ensure!(
         conflicts.is_empty(),
         "conflict: in {namespace}, a {to} with other content has the name of the release record {}. It was not \

@@ -7,19 +7,19 @@ use serde_json::json;
 use crate::cluster::{Cluster, Right, refusal_code};
 use crate::plan::{Run, Step};
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
-use crate::store::{self, Pair, Stock, Summary, kind_of};
+use crate::store::{self, Pair, StoreSnapshot, Summary, kind_of};
 
 pub struct Prune {
     pub names: Vec<String>,
     from: Medium,
-    stock: Stock,
+    records: StoreSnapshot,
 }
 
 impl Prune {
     /// `None` when nothing can go. It warns of each record that must stay.
-    pub fn decide(stock: &Stock, from: Medium, warnings: &mut Vec<String>) -> Option<Self> {
+    pub fn decide(records: &StoreSnapshot, from: Medium, warnings: &mut Vec<String>) -> Option<Self> {
         let mut names = Vec::new();
-        for (name, pair) in &stock.pairs {
+        for (name, pair) in &records.pairs() {
             let Some(source) = pair.get(from) else { continue };
             // One that is not marked yet is moved first.
             match reason_to_keep(pair, from).filter(|_| source.header.is_moved()) {
@@ -27,17 +27,16 @@ impl Prune {
                 None => names.push(name.clone()),
             }
         }
-        (!names.is_empty()).then(|| Self { names, from, stock: stock.clone() })
+        (!names.is_empty()).then(|| Self { names, from, records: records.clone() })
     }
 
     /// Returns a warning if the record is kept.
     async fn prune(&self, cluster: &Cluster, name: &str) -> Result<Option<String>> {
-        let find = async |medium: Medium| store::find(cluster, medium, &self.stock.namespace, name).await;
+        let find = async |medium: Medium| store::find(cluster, medium, &self.records.namespace, name).await;
         let Some(source) = find(self.from).await? else { return Ok(None) };
-        let copy = find(self.from.other()).await?.filter(|copy| copy.header.is_tillers());
-        let mut now = Stock::default();
-        [&source].into_iter().chain(&copy).for_each(|record| now.add(record));
-        let mut pair = now.pairs.remove(name).unwrap_or_default();
+        let copy = find(self.from.other()).await?.filter(|copy| copy.header.is_tillers() && copy.payload().is_some());
+        let mut pair = Pair::default();
+        [&source].into_iter().chain(&copy).for_each(|record| pair.put(Summary::of(record)));
         pair.are_alike = copy.as_ref().is_some_and(|copy| copy.stands_in_for(&source));
         if let Some(reason) = reason_to_keep(&pair, self.from) {
             return Ok(Some(kept(&Summary::of(&source), reason)));
@@ -85,16 +84,16 @@ impl Step for Prune {
     }
 
     fn rights(&self) -> Vec<Right> {
-        let on = |medium: Medium, verbs: &[&str]| Right::each(verbs, kind_of(medium), &self.stock.namespace, "");
+        let on = |medium: Medium, verbs: &[&str]| store::rights_on(medium, &self.records.namespace, verbs);
         [on(self.from, &["get", "delete"]), on(self.from.other(), &["get", "patch"])].concat()
     }
 
     fn locks(&self) -> Vec<String> {
-        vec![self.stock.namespace.clone()]
+        vec![self.records.namespace.clone()]
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        self.stock.confirm_unchanged(cluster).await
+        self.records.confirm_unchanged(cluster).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

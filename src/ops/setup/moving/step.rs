@@ -12,7 +12,7 @@ use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
-use crate::store::{self, History, Stock, StorageInUse, Summary, kind_of};
+use crate::store::{self, StorageInUse, StoreSnapshot, Summary, kind_of};
 use crate::text::some_of;
 
 pub struct Move {
@@ -20,22 +20,29 @@ pub struct Move {
     pub transfers: Vec<Transfer>,
     /// Those that an earlier step stops.
     pub stopped: Vec<TemplateChange>,
-    stock: Stock,
+    records: StoreSnapshot,
     in_use: StorageInUse,
     ignores_pending: bool,
 }
 
 impl Move {
-    pub fn decide(stock: &Stock, to: Medium, in_use: &StorageInUse, ignores_pending: bool) -> Result<Self> {
-        in_use.ensure_no_doubt(&stock.namespace, stock.records())?;
-        let transfers = transfers(stock, to)?;
-        Ok(Self { to, transfers, stopped: Vec::new(), stock: stock.clone(), in_use: in_use.clone(), ignores_pending })
+    pub fn decide(records: &StoreSnapshot, to: Medium, in_use: &StorageInUse, ignores_pending: bool) -> Result<Self> {
+        in_use.ensure_no_doubt(&records.namespace, records.tillers_records())?;
+        let transfers = transfers(records, to)?;
+        Ok(Self {
+            to,
+            transfers,
+            stopped: Vec::new(),
+            records: records.clone(),
+            in_use: in_use.clone(),
+            ignores_pending,
+        })
     }
 
     /// Fails while Tiller is in the middle of changing a release.
-    pub fn ensure_quiet(stock: &Stock, ignores_pending: bool) -> Result<()> {
-        let histories = stock.histories();
-        let pending = histories.iter().map(History::newest).filter(|newest| newest.status().starts_with("PENDING"));
+    pub fn ensure_quiet(records: &StoreSnapshot, ignores_pending: bool) -> Result<()> {
+        let pending =
+            records.releases().filter_map(|history| history.live.last()).filter(|newest| newest.status().is_pending());
         let pending: Vec<&String> = pending.map(|newest| &newest.name).collect();
         ensure!(
             pending.is_empty() || ignores_pending,
@@ -106,7 +113,7 @@ impl Move {
     }
 
     async fn copy_of(&self, cluster: &Cluster, source: &Summary) -> Result<ReleaseRecord> {
-        let mut copy = store::fetch(cluster, &source.header).await?.placed_in(self.to, &self.stock.namespace);
+        let mut copy = store::fetch(cluster, &source.header).await?.placed_in(self.to, &self.records.namespace);
         copy.header.labels.insert(MOVED_LABEL.into(), "true".into());
         copy.header.annotations.insert(DIGEST_ANNOTATION.into(), source.digest.clone());
         Ok(copy)
@@ -123,7 +130,7 @@ async fn mark(cluster: &Cluster, record: &Header, labels: Value, digest: &str, o
 #[async_trait(?Send)]
 impl Step for Move {
     fn describe(&self) -> Vec<String> {
-        let (from, to, namespace) = (self.to.other(), self.to, &self.stock.namespace);
+        let (from, to, namespace) = (self.to.other(), self.to, &self.records.namespace);
         let aside: Vec<&String> = self.set_aside().map(|stale| &stale.header.name).collect();
         let lines = [
             (
@@ -142,7 +149,7 @@ impl Step for Move {
     }
 
     fn rights(&self) -> Vec<Right> {
-        let on = |medium: Medium, verbs: &[&str]| Right::each(verbs, kind_of(medium), &self.stock.namespace, "");
+        let on = |medium: Medium, verbs: &[&str]| store::rights_on(medium, &self.records.namespace, verbs);
         let rights = self.transfers.iter().flat_map(|transfer| {
             let own = match transfer {
                 Transfer::Copy { over: None, .. } => on(self.to, &["get", "create", "patch"]),
@@ -156,7 +163,7 @@ impl Step for Move {
     }
 
     fn locks(&self) -> Vec<String> {
-        vec![self.stock.namespace.clone()]
+        vec![self.records.namespace.clone()]
     }
 
     /// One copy shows whether admission lets such objects in at all.
@@ -172,17 +179,17 @@ impl Step for Move {
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        self.stock.confirm_unchanged(cluster).await
+        self.records.confirm_unchanged(cluster).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        if self.stock.confirm_unchanged(&run.cluster).await.is_ok() {
+        if self.records.confirm_unchanged(&run.cluster).await.is_ok() {
             return self.carry_out(run).await;
         }
         // Tiller wrote up to its last moment. That is copied too, but nothing is set aside that the user was not told of.
-        let stock = Stock::read(&run.cluster, &self.stock.namespace).await?;
-        Self::ensure_quiet(&stock, self.ignores_pending)?;
-        let latest = Self::decide(&stock, self.to, &self.in_use, self.ignores_pending)?;
+        let records = StoreSnapshot::read_with_digests(&run.cluster, &self.records.namespace).await?;
+        Self::ensure_quiet(&records, self.ignores_pending)?;
+        let latest = Self::decide(&records, self.to, &self.in_use, self.ignores_pending)?;
         if let Some(unplanned) = latest.set_aside().find(|stale| self.set_aside().all(|planned| planned != *stale)) {
             bail!(Stale(format!("the original of {}", unplanned.header)));
         }

@@ -4,7 +4,7 @@ use crate::names::MOVED_LABEL;
 use crate::release::helm2::Status;
 use crate::release::record::Medium::{ConfigMap, Secret};
 use crate::release::record::{DIGEST_ANNOTATION, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
-use crate::store::{Stock, StorageInUse};
+use crate::store::{StorageInUse, StoreSnapshot};
 use crate::testing::{TEAM, record, release};
 
 fn live(medium: Medium, manifest: &str) -> ReleaseRecord {
@@ -24,16 +24,16 @@ fn copied(mut record: ReleaseRecord) -> ReleaseRecord {
     record
 }
 
-fn stock(records: &[ReleaseRecord]) -> Stock {
-    let mut stock = Stock { namespace: TEAM.into(), ..Stock::default() };
-    for record in records {
-        stock.add(record);
+fn snapshot(all: &[ReleaseRecord]) -> StoreSnapshot {
+    let mut records = StoreSnapshot::empty(TEAM);
+    for record in all {
+        records.add_record(record);
     }
-    stock
+    records
 }
 
-fn verdict(stock: &Stock) -> &'static str {
-    match transfers(stock, Secret).as_deref() {
+fn verdict(records: &StoreSnapshot) -> &'static str {
+    match transfers(records, Secret).as_deref() {
         Ok([]) => "nothing",
         Ok([Transfer::Copy { over: None, .. }]) => "copy",
         Ok([Transfer::Copy { sets_aside: true, .. }]) => "set aside, then copy",
@@ -65,21 +65,21 @@ fn each_pair_of_records_gets_its_transfer() {
         (vec![copied(live(ConfigMap, "a")), live(Secret, "b")], "yield"),
         (vec![moved(live(ConfigMap, "a")), moved(live(Secret, "b"))], "conflict"),
     ] {
-        assert_eq!(verdict(&stock(&records)), expected, "{records:?}");
+        assert_eq!(verdict(&snapshot(&records)), expected, "{records:?}");
     }
 }
 
 #[test]
 fn a_stale_copy_that_was_edited_is_not_overwritten() {
     let edited = ReleaseRecord { content: live(Secret, "edited").content, ..moved(live(Secret, "b")) };
-    assert_eq!(verdict(&stock(&[live(ConfigMap, "a"), edited])), "conflict");
+    assert_eq!(verdict(&snapshot(&[live(ConfigMap, "a"), edited])), "conflict");
 }
 
 #[test]
 fn an_object_with_no_release_is_neither_moved_nor_overwritten() {
     let impostor = |medium| ReleaseRecord { content: [("notes".into(), b"mine".into())].into(), ..live(medium, "") };
-    assert_eq!(verdict(&stock(&[impostor(ConfigMap)])), "nothing");
-    assert_eq!(verdict(&stock(&[live(ConfigMap, "a"), impostor(Secret)])), "conflict");
+    assert_eq!(verdict(&snapshot(&[impostor(ConfigMap)])), "nothing");
+    assert_eq!(verdict(&snapshot(&[live(ConfigMap, "a"), impostor(Secret)])), "conflict");
 }
 
 #[test]
@@ -101,8 +101,11 @@ fn prune_keeps_a_last_copy_and_one_that_nothing_stands_in_for() {
         (Some(moved(live(Secret, "a"))), Some("differs from")),
     ] {
         let mut warnings = Vec::new();
-        let prune =
-            Prune::decide(&stock(&[[source.clone()].as_slice(), copy.as_slice()].concat()), ConfigMap, &mut warnings);
+        let prune = Prune::decide(
+            &snapshot(&[[source.clone()].as_slice(), copy.as_slice()].concat()),
+            ConfigMap,
+            &mut warnings,
+        );
         assert_eq!(prune.is_some(), kept_because.is_none());
         assert!(warnings.concat().contains(kept_because.unwrap_or_default()), "{warnings:?}");
     }
@@ -114,7 +117,7 @@ fn prune_keeps_a_record_that_was_edited_after_its_move() {
     let deleted = record(ConfigMap, &release("shop", 1, Status::Deleted, "a"));
     let edited = ReleaseRecord { content: deleted.content, ..moved(live(ConfigMap, "a")) };
     let mut warnings = Vec::new();
-    assert!(Prune::decide(&stock(&[edited, live(Secret, "a")]), ConfigMap, &mut warnings).is_none());
+    assert!(Prune::decide(&snapshot(&[edited, live(Secret, "a")]), ConfigMap, &mut warnings).is_none());
     assert!(warnings.concat().contains("has changed since it was moved"), "{warnings:?}");
 }
 
@@ -122,11 +125,11 @@ fn prune_keeps_a_record_that_was_edited_after_its_move() {
 fn a_missing_twin_is_in_doubt_only_for_a_tiller_that_is_back_on_its_old_storage() {
     let in_use = |medium: Medium| StorageInUse { running: [medium].into(), latest: [medium].into() };
     for record in [moved(live(ConfigMap, "a")), copied(live(Secret, "a"))] {
-        let stock = stock(&[record]);
-        assert!(in_use(Secret).ensure_no_doubt(TEAM, stock.records()).is_ok());
+        let records = snapshot(&[record]);
+        assert!(in_use(Secret).ensure_no_doubt(TEAM, records.tillers_records()).is_ok());
         assert!(
             in_use(ConfigMap)
-                .ensure_no_doubt(TEAM, stock.records())
+                .ensure_no_doubt(TEAM, records.tillers_records())
                 .unwrap_err()
                 .to_string()
                 .contains("if they were purged")

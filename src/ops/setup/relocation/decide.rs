@@ -11,12 +11,12 @@ use crate::cluster::{annotation, kinds};
 use crate::json::items;
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::{Move, Prune};
-use crate::ops::setup::snapshot::Snapshot;
+use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::ops::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::{Header, Medium};
-use crate::store::{StorageInUse, quota};
+use crate::store::{NewObjects, StorageInUse};
 
 pub struct Relocation {
     /// `None` once it has been deleted.
@@ -28,7 +28,7 @@ pub struct Relocation {
 }
 
 impl Relocation {
-    pub fn of(from: &Snapshot, to: &Snapshot) -> Result<Self> {
+    pub fn of(from: &SetupSnapshot, to: &SetupSnapshot) -> Result<Self> {
         let (source, target) = (only_tiller(from)?, only_tiller(to)?);
         match (&source, &target) {
             (Some(source), Some(target)) if !is_waiting(source) && !is_waiting(target) => bail!(
@@ -51,7 +51,7 @@ impl Relocation {
         self,
         plan: &mut Plan,
         options: &Options,
-        [from, to]: [&Snapshot; 2],
+        [from, to]: [&SetupSnapshot; 2],
         referenced: &ReferencedObjects,
         medium: Medium,
         close: impl IntoIterator<Item = LabelNamespace>,
@@ -67,16 +67,17 @@ impl Relocation {
             to.namespace,
             from.namespace
         );
-        Move::ensure_quiet(&from.stock, options.ignore_pending)?;
+        Move::ensure_quiet(&from.records, options.ignore_pending)?;
 
         plan.extend(referenced.copies.iter().map(|(kind, object)| Make::new(*kind, object.clone(), None)));
         let is_made = target.is_some();
         let Some(tiller) = target.or(arriving) else { return Ok(()) };
         if let Some(source) = source {
             plan.push(CreateWorkload { tiller: tiller.clone(), is_made });
-            let has_twins = |medium: &Medium| from.stock.records().any(|one| one.medium == *medium && one.is_moved());
+            let has_twins =
+                |medium: &Medium| from.records.tillers_records().any(|one| one.medium == *medium && one.is_moved());
             let twins = Medium::BOTH.into_iter().find(has_twins);
-            let prune = twins.and_then(|twins| Prune::decide(&from.stock, twins, &mut plan.warnings));
+            let prune = twins.and_then(|twins| Prune::decide(&from.records, twins, &mut plan.warnings));
             plan.extend(prune);
             plan.push(Stop {
                 tillers: vec![TemplateChange::none(&source)],
@@ -108,7 +109,7 @@ pub fn is_waiting(tiller: &TillerWorkload) -> bool {
     !annotation(&tiller.object, ARRIVING_ANNOTATION).is_empty()
 }
 
-fn only_tiller(snapshot: &Snapshot) -> Result<Option<TillerWorkload>> {
+fn only_tiller(snapshot: &SetupSnapshot) -> Result<Option<TillerWorkload>> {
     let namespace = &snapshot.namespace;
     ensure!(
         snapshot.store == *namespace,
@@ -122,7 +123,7 @@ fn only_tiller(snapshot: &Snapshot) -> Result<Option<TillerWorkload>> {
     }
 }
 
-fn ensure_movable(tiller: &TillerWorkload, from: &Snapshot) -> Result<()> {
+fn ensure_movable(tiller: &TillerWorkload, from: &SetupSnapshot) -> Result<()> {
     TemplateChange::none(tiller).ensure_restartable()?;
     ensure!(
         storage_of(tiller.template()).and_then(Medium::of).is_some(),
@@ -139,34 +140,37 @@ fn ensure_movable(tiller: &TillerWorkload, from: &Snapshot) -> Result<()> {
     if let Some(writer) = from.outside_writers.iter().flatten().next() {
         bail!("{} also keeps its releases in {}: stop it first", writer.describe(), from.namespace);
     }
-    StorageInUse::of(&from.tillers).ensure_no_doubt(&from.namespace, from.stock.records())
+    StorageInUse::of(&from.tillers).ensure_no_doubt(&from.namespace, from.records.tillers_records())
 }
 
 /// Returns how many are to move.
-fn ensure_records_fit(from: &Snapshot, to: &Snapshot, medium: Medium, is_first_run: bool) -> Result<usize> {
-    let moving: Vec<&Header> = from.stock.records().filter(|header| !header.is_moved()).collect();
+fn ensure_records_fit(from: &SetupSnapshot, to: &SetupSnapshot, medium: Medium, is_first_run: bool) -> Result<usize> {
+    let moving: Vec<&Header> = from.records.tillers_records().filter(|header| !header.is_moved()).collect();
     ensure!(
         moving.windows(2).all(|pair| pair[0].medium == pair[1].medium),
         "{0} has release records in both ConfigMaps and Secrets. First run: tillerguard setup -n {0}",
         from.namespace
     );
-    if let Some(foreign) = to.stock.records().find(|header| is_first_run && !header.is_moved()) {
+    if let Some(foreign) = to.records.tillers_records().find(|header| is_first_run && !header.is_moved()) {
         bail!("{foreign} is another Tiller's release record, so nothing was changed. Choose a namespace with none");
     }
-    let mut needed = 0;
-    for Header { name, medium: held_in, .. } in &moving {
-        let digest = from.stock.pairs.get(name).and_then(|pair| pair.get(*held_in)).map(|summary| &summary.digest);
-        let there = to.stock.pairs.get(name).and_then(|pair| pair.get(medium));
+    let (mut needed, arrived) = (0, to.records.pairs());
+    for header @ Header { name, .. } in &moving {
+        let digest = from.records.summary(header).map(|summary| summary.digest);
+        let there = arrived.get(name).and_then(|pair| pair.get(medium));
         ensure!(
-            there.is_none_or(|there| Some(&there.digest) == digest && !there.header.is_moved())
-                && !to.stock.taken.contains(&(medium, name.clone())),
+            there.is_none_or(|there| Some(&there.digest) == digest.as_ref() && !there.header.is_moved())
+                && !to.records.is_taken(medium, name),
             "conflict: {medium} {}/{name} exists with other content, and was not overwritten. Save it, delete it, and \
              run this again",
             to.namespace
         );
         needed += usize::from(there.is_none());
     }
-    // Beside the lock, Tiller's certificates and a token.
-    quota::ensure_room(&to.quotas, medium, if needed > 0 { needed + 3 } else { 0 })?;
+    // Tiller's certificates and its token are Secrets too.
+    let new = [(medium, needed), (Medium::Secret, if needed > 0 { 2 } else { 0 })];
+    to.quotas
+        .beside_lock(&to.namespace)
+        .reserve(new.map(|(medium, count)| NewObjects::new(&to.namespace, medium, count)))?;
     Ok(moving.len())
 }

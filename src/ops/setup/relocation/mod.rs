@@ -17,7 +17,7 @@ use super::access::ExistingAccess;
 use super::forward::{self, Coverage};
 use super::made::MadeObjects;
 use super::release_needs::ReleaseNeeds;
-use super::snapshot::Snapshot;
+use super::snapshot::SetupSnapshot;
 use super::{Options, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, annotation, label};
@@ -33,12 +33,12 @@ use crate::tiller::service_account;
 const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
 
 /// The namespace that this one's Tiller came from.
-pub fn origin(snapshot: &Snapshot) -> Option<&str> {
+pub fn origin(snapshot: &SetupSnapshot) -> Option<&str> {
     Some(label(snapshot.object.as_ref()?, MOVED_FROM_LABEL)).filter(|name| is_dns_label(name))
 }
 
 /// Fails while a move is half done, since only some of the records may be here.
-pub fn ensure_settled(snapshot: &Snapshot) -> Result<()> {
+pub fn ensure_settled(snapshot: &SetupSnapshot) -> Result<()> {
     let namespace = &snapshot.namespace;
     ensure!(
         !snapshot.tillers.iter().any(decide::is_waiting),
@@ -57,7 +57,8 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
         ![options.namespace.as_str(), SYSTEM_NAMESPACE].contains(&from),
         "--from must name the namespace that Tiller runs in now, and -n the one that it moves to"
     );
-    let (old, mut new) = (Snapshot::read(cluster, from).await?, Snapshot::read(cluster, &options.namespace).await?);
+    let (old, mut new) =
+        (SetupSnapshot::read(cluster, from).await?, SetupSnapshot::read(cluster, &options.namespace).await?);
     let mut relocation = Relocation::of(&old, &new)?;
     ensure!(
         new.object.as_ref().is_none_or(|namespace| label(namespace, RETIRED_LABEL) != "true"),
@@ -78,7 +79,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     let referenced = ReferencedObjects::read(cluster, &old, &new).await?;
     // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
     let mut arriving = relocation.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &referenced));
-    new.release_needs = ReleaseNeeds::read(cluster, &[from, &new.namespace]).await?;
+    new.release_needs = ReleaseNeeds::read(cluster, &[&old.records, &new.records]).await?;
     if let Some(arriving) = arriving.as_ref().filter(|_| new.tillers.is_empty()) {
         new.tillers.push(arriving.clone());
     }
@@ -105,8 +106,14 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     Ok((plan, granted.coverage))
 }
 
-pub async fn back(cluster: &Cluster, options: &Options, new: &Snapshot, to: &str, made: MadeObjects) -> Result<Plan> {
-    let old = Snapshot::read(cluster, to).await?;
+pub async fn back(
+    cluster: &Cluster,
+    options: &Options,
+    new: &SetupSnapshot,
+    to: &str,
+    made: MadeObjects,
+) -> Result<Plan> {
+    let old = SetupSnapshot::read(cluster, to).await?;
     ensure!(
         old.object.is_some(),
         "this Tiller came from {to}, which is gone. To undo only the rest of setup, first run: kubectl label namespace \

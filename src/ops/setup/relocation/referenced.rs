@@ -12,7 +12,7 @@ use crate::cluster::objects::{describe, selects};
 use crate::cluster::{Cluster, name_of};
 use crate::json::{items, text};
 use crate::names::TLS_SECRET;
-use crate::ops::setup::snapshot::Snapshot;
+use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::tiller::service_account;
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct ReferencedObjects {
 }
 
 impl ReferencedObjects {
-    pub async fn read(cluster: &Cluster, from: &Snapshot, to: &Snapshot) -> Result<Self> {
+    pub async fn read(cluster: &Cluster, from: &SetupSnapshot, to: &SetupSnapshot) -> Result<Self> {
         let mut referenced = Self::default();
         let Some(pod) = from.tillers.first().map(TillerWorkload::template) else { return Ok(referenced) };
         let account = cluster.get(kinds::SERVICE_ACCOUNT, &from.namespace, service_account(pod)).await?;
@@ -61,7 +61,7 @@ impl ReferencedObjects {
         Ok(referenced)
     }
 
-    async fn copy(&mut self, cluster: &Cluster, kind: Kind, copy: Value, to: &Snapshot) -> Result<()> {
+    async fn copy(&mut self, cluster: &Cluster, kind: Kind, copy: Value, to: &SetupSnapshot) -> Result<()> {
         let Some(stored) = cluster.get(kind, &to.namespace, name_of(&copy)).await? else {
             self.copies.push((kind, copy));
             return Ok(());

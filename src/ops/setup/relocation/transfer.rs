@@ -8,7 +8,7 @@ use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Run, Step};
 use crate::release::record::{Header, Medium};
-use crate::store::{self, kind_of};
+use crate::store::{self, StoreSnapshot, kind_of};
 
 pub struct TransferRecords {
     pub from: String,
@@ -58,9 +58,9 @@ impl Step for TransferRecords {
                 "something has started a Tiller in {namespace}; stop it, and pause your GitOps tool"
             );
         }
-        let mut headers = store::every_header(cluster, &self.from).await?;
-        headers.retain(|header| !header.is_moved());
-        let moved = run.each("Moving", &headers, async |header| self.transfer(cluster, header).await).await?;
+        let records = StoreSnapshot::read(cluster, &self.from).await?;
+        let headers = records.records().filter(|header| !header.is_moved());
+        let moved = run.each("Moving", headers, async |header| self.transfer(cluster, header).await).await?;
         let count = moved.into_iter().filter(|moved| *moved).count();
         run.console.note(&format!("Moved {count} records to {}, each read back and equal in every byte.", self.to));
         Ok(())

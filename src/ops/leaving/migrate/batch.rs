@@ -1,0 +1,135 @@
+//! The releases of one run. Each changes hands by itself, and several do so at once.
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+
+use super::snapshot::{MigrateSnapshot, RELEASES_AT_ONCE};
+use crate::cluster::{Cluster, Right};
+use crate::concurrent;
+use crate::plan::{self, Console, Plan, Run, Stale, Step};
+use crate::store::helm3::Helm3Lists;
+use crate::store::{History, NewObjects, Quotas, ReleaseInBothHelms, StoreSnapshot};
+use crate::text::{explain, some_of};
+
+/// How many writes of one release are under way at once.
+pub const WRITES_AT_ONCE: usize = 3;
+
+/// What a run does with one release.
+pub struct ReleasePlan {
+    pub release: ReleaseInBothHelms,
+    pub warnings: Vec<String>,
+    pub new_objects: Vec<NewObjects>,
+    pub step: Box<dyn Step>,
+}
+
+pub struct Batch {
+    /// How many releases were left out.
+    pub refused: usize,
+    verb: &'static str,
+    /// Narrowed to the releases of `plans`.
+    records: StoreSnapshot,
+    plans: Vec<ReleasePlan>,
+}
+
+impl Batch {
+    /// Takes the releases that were not refused, fit the quotas and pass their checks, and reports each of the others.
+    /// Rights and admission differ from one namespace to the next, and must cost only the releases that they concern.
+    pub async fn admit(
+        snapshot: &MigrateSnapshot,
+        verb: &'static str,
+        decisions: Vec<(&History, Result<Option<ReleasePlan>>)>,
+        console: &dyn Console,
+    ) -> Result<Self> {
+        let (cluster, records) = (&snapshot.cluster, &snapshot.records);
+        let homes = decisions.iter().flat_map(|(_, decision)| decision).flatten().map(|plan| &*plan.release.namespace);
+        let mut quotas =
+            Quotas::read(cluster, homes.chain([&*records.namespace]).collect()).await?.beside_lock(&records.namespace);
+        let reserved = decisions.into_iter().filter_map(|(history, decision)| {
+            let reserve = |mut plan: ReleasePlan| quotas.reserve(plan.new_objects.drain(..)).map(|()| plan);
+            Some((history, decision.transpose()?.and_then(reserve)))
+        });
+        let check = async |(history, plan): (_, Result<ReleasePlan>)| match plan {
+            Ok(plan) => Ok((history, plan::check(plan.step.as_ref(), cluster).await.map(|()| plan))),
+            refused => Ok((history, refused)),
+        };
+        let mut batch = Self { refused: 0, verb, records: records.clone(), plans: Vec::new() };
+        for (History { name, .. }, outcome) in concurrent::each(RELEASES_AT_ONCE, reserved, check).await? {
+            match outcome {
+                Ok(plan) => batch.plans.push(plan),
+                // That is no fault of this release.
+                Err(error) if error.is::<kube::Error>() => return Err(error),
+                Err(error) => {
+                    batch.refused += 1;
+                    console.line(&format!("refused: {name}: {}", explain(&error)));
+                }
+            }
+        }
+        batch.records.narrow_to(&batch.releases().map(|release| release.history.name.clone()).collect::<Vec<_>>());
+        Ok(batch)
+    }
+
+    pub fn releases(&self) -> impl Iterator<Item = &ReleaseInBothHelms> {
+        self.plans.iter().map(|plan| &plan.release)
+    }
+
+    pub fn into_plan(self) -> Plan {
+        let mut plan = Plan::listed(&self.records.namespace);
+        for ReleasePlan { release, warnings, .. } in &self.plans {
+            plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", release.history.name)));
+        }
+        plan.is_checked = true;
+        plan.extend((!self.plans.is_empty()).then_some(self));
+        plan
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Batch {
+    fn describe(&self) -> Vec<String> {
+        self.parts().into_iter().flat_map(Step::describe).collect()
+    }
+
+    fn parts(&self) -> Vec<&dyn Step> {
+        self.plans.iter().map(|plan| plan.step.as_ref()).collect()
+    }
+
+    fn rights(&self) -> Vec<Right> {
+        Vec::new()
+    }
+
+    fn locks(&self) -> Vec<String> {
+        vec![self.records.namespace.clone()]
+    }
+
+    async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
+        self.records.confirm_unchanged(cluster).await?;
+        let lists = Helm3Lists::default();
+        for ReleaseInBothHelms { history, namespace, helm3, .. } in self.releases() {
+            let now = lists.of(cluster, namespace, &history.name).await?;
+            let is_same = now.iter().map(|now| &now.header).eq(helm3.iter().map(|seen| &seen.header));
+            ensure!(is_same, Stale(format!("the Helm 3 release {namespace}/{}", history.name)));
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, run: &Run<'_>) -> Result<()> {
+        let apply = async |ReleasePlan { release, step, .. }: &ReleasePlan| {
+            Ok(step.apply(run).await.err().map(|error| format!("{} ({})", release.history.name, explain(&error))))
+        };
+        let failures: Vec<String> = run.each(self.verb, &self.plans, apply).await?.into_iter().flatten().collect();
+        ensure!(
+            failures.is_empty(),
+            "{} of {} releases failed: {}",
+            failures.len(),
+            self.plans.len(),
+            some_of(&failures)
+        );
+        Ok(())
+    }
+
+    async fn recover(&self, _: &Run<'_>) -> Option<String> {
+        let state = "no record is lost and no workload was touched, and Helm 3 shows each unfinished release as \
+                     pending-install. Run migrate again to finish those, or migrate --undo to give them back to Tiller";
+        Some(state.into())
+    }
+}

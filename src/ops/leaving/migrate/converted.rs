@@ -1,0 +1,106 @@
+//! A release's revisions as Helm 3 records. All are converted beforehand, so that a dry run finds what would fail.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::snapshot::MigrateSnapshot;
+use crate::cluster::Cluster;
+use crate::ops::conversion::Converter;
+use crate::release::destination::LiveObjects;
+use crate::release::finding::ReleaseFinding;
+use crate::release::helm2::{Release, Status};
+use crate::release::record::{Header, ReleaseRecord};
+use crate::release::revision::{Converted, Revision};
+use crate::store::{self, History, ReleaseInBothHelms, helm3};
+
+pub struct ConvertedHistory {
+    /// The objects that converting consults, as the check saw them, so that what is written is what was checked.
+    pub live: LiveObjects,
+    /// What could not be carried over as it was.
+    pub notes: BTreeSet<ReleaseFinding>,
+    converter: Converter,
+    namespace: String,
+    /// Oldest first.
+    revisions: Vec<ConvertedRevision>,
+}
+
+struct ConvertedRevision {
+    header: Header,
+    /// Whether Helm 3 gets this revision.
+    is_kept: bool,
+    /// Tiller's record and Helm 3's, if there was room for them.
+    cached: Option<(ReleaseRecord, Value)>,
+}
+
+impl ConvertedHistory {
+    /// Helm 3 gets the last `limit` revisions and the deployed one.
+    pub async fn read(
+        snapshot: &MigrateSnapshot,
+        release: &mut ReleaseInBothHelms,
+        limit: Option<usize>,
+    ) -> Result<Self> {
+        let (converter, namespace) = (snapshot.converter.clone(), release.namespace.clone());
+        let (live, notes) = (tokio::sync::Mutex::new(LiveObjects::default()), RefCell::new(BTreeSet::new()));
+        // What Helm 3 has already, such as an earlier run's stand-in, is brought up to date whatever the limit.
+        let present: BTreeSet<u32> = release.helm3.iter().map(|revision| revision.number).collect();
+        let first_kept = first_kept(&release.history, limit);
+        let is_wanted = |revision: u32| revision >= first_kept || present.contains(&revision);
+        let convert = async |record: ReleaseRecord, release: Release| {
+            // Of the older ones, only the last that is deployed is kept. Which that is shows once all have been read.
+            if !is_wanted(record.header.revision()) && release.status() != Status::Deployed {
+                return Ok(None);
+            }
+            let (revision, mut live) = (revision_in(&namespace, release), live.lock().await);
+            converter.look_up(&revision, &mut live).await?;
+            let Converted { secret, notes: more } = revision.convert(converter.served(), &live)?;
+            notes.borrow_mut().extend(more);
+            let size = record.payload().map_or(0, <[u8]>::len) + secret["data"]["release"].as_str().map_or(0, str::len);
+            Ok(snapshot.may_cache(size).then_some((record, secret)))
+        };
+        let cached = release.read_revisions(&snapshot.cluster, convert).await?;
+        let (deployed, mut revisions) = (release.deployed(), Vec::new());
+        for (index, (revision, cached)) in release.helm2.iter().zip(cached).enumerate() {
+            let is_kept = is_wanted(revision.header.revision()) || Some(index) == deployed;
+            revisions.push(ConvertedRevision { header: revision.header.clone(), is_kept, cached });
+        }
+        Ok(Self { live: live.into_inner(), notes: notes.into_inner(), converter, namespace, revisions })
+    }
+
+    /// The headers of the revisions that Helm 3 gets.
+    pub fn kept(&self) -> impl Iterator<Item = &Header> {
+        self.revisions.iter().filter(|revision| revision.is_kept).map(|revision| &revision.header)
+    }
+
+    /// Tiller's record of a revision, and Helm 3's if it is kept.
+    pub async fn records(&self, cluster: &Cluster, index: usize) -> Result<(ReleaseRecord, Option<Value>)> {
+        let ConvertedRevision { header, is_kept, cached } = &self.revisions[index];
+        if let Some((record, secret)) = cached {
+            return Ok((record.clone(), is_kept.then(|| secret.clone())));
+        }
+        let (record, release) = store::fetch_revision(cluster, header).await?;
+        Ok((record, is_kept.then(|| self.convert(release)).transpose()?))
+    }
+
+    /// The stand-in for the newest revision, whose record this is.
+    pub fn stand_in(&self, newest: &ReleaseRecord) -> Result<Value> {
+        self.convert(helm3::stand_in(newest.release()?))
+    }
+
+    fn convert(&self, release: Release) -> Result<Value> {
+        Ok(revision_in(&self.namespace, release).convert(self.converter.served(), &self.live)?.secret)
+    }
+}
+
+/// The number of the oldest of the last `limit` revisions.
+fn first_kept(history: &History, limit: Option<usize>) -> u32 {
+    let revisions: BTreeSet<u32> = history.migrated.iter().chain(&history.live).map(Header::revision).collect();
+    limit.and_then(|limit| revisions.into_iter().rev().take(limit).next_back()).unwrap_or_default()
+}
+
+/// Helm 3 keeps all of a release's records in one namespace.
+pub fn revision_in(namespace: &str, release: Release) -> Revision {
+    Revision::read(Release { namespace: namespace.to_owned(), ..release })
+}

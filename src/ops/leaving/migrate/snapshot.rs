@@ -1,0 +1,124 @@
+//! What `migrate` and its undo read before they decide: once for the run, and then for each release.
+
+use std::cell::Cell;
+
+use anyhow::Result;
+
+use super::Selection;
+use super::converted::ConvertedHistory;
+use super::objects::ReleaseObjects;
+use crate::cluster::inventory::Inventory;
+use crate::cluster::{Cluster, kinds};
+use crate::concurrent;
+use crate::ops::conversion::Converter;
+use crate::plan::Console;
+use crate::release::record::Medium;
+use crate::store::helm3::Helm3Lists;
+use crate::store::{History, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot};
+
+pub const RELEASES_AT_ONCE: usize = 4;
+/// How much of what has been read and converted is cached for the writes. The rest is read and converted again.
+const CACHE_BYTES: usize = 48 << 20;
+
+pub struct MigrateSnapshot {
+    pub cluster: Cluster,
+    pub converter: Converter,
+    /// Narrowed to the releases that were named.
+    pub records: StoreSnapshot,
+    pub helm3: Helm3Lists,
+    pub minor_version: u32,
+    pub in_use: StorageInUse,
+    cached_bytes: Cell<usize>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "there is one for each release")]
+pub enum ReleaseToMigrate {
+    /// Helm 3 has been given it already.
+    Migrated(ReleaseInBothHelms),
+    Converted {
+        release: ReleaseInBothHelms,
+        converted: ConvertedHistory,
+        objects: ReleaseObjects,
+        has_namespace: bool,
+    },
+}
+
+pub struct ReleaseToGiveBack {
+    pub release: ReleaseInBothHelms,
+    pub objects: ReleaseObjects,
+    /// The storage that Tiller had its records in.
+    pub medium: Medium,
+}
+
+impl MigrateSnapshot {
+    pub async fn read(cluster: &Cluster, selection: &Selection) -> Result<Self> {
+        let mut records = StoreSnapshot::read(cluster, &selection.tiller_namespace).await?;
+        records.ensure_has(cluster, &selection.releases).await?;
+        records.narrow_to(&selection.releases);
+        Ok(Self {
+            cluster: cluster.clone(),
+            converter: Converter::new(cluster).await?,
+            minor_version: cluster.minor_version().await?,
+            in_use: StorageInUse::of(&Inventory::take(cluster, &records.namespace).await?.tillers),
+            records,
+            helm3: Helm3Lists::default(),
+            cached_bytes: Cell::default(),
+        })
+    }
+
+    /// Reads each release. A fault in one stays with that one.
+    pub async fn read_each<T>(
+        &self,
+        console: &dyn Console,
+        read: impl AsyncFn(&History) -> Result<T>,
+    ) -> Result<Vec<(&History, Result<T>)>> {
+        let bar = console.progress("Checking", self.records.releases().count());
+        concurrent::each(RELEASES_AT_ONCE, self.records.releases(), async |history| {
+            let outcome = read(history).await;
+            bar.inc(1);
+            Ok((history, outcome))
+        })
+        .await
+    }
+
+    /// Counts these bytes against the cache, and returns whether they fit.
+    pub fn may_cache(&self, bytes: usize) -> bool {
+        self.cached_bytes.set(self.cached_bytes.get().saturating_add(bytes));
+        self.cached_bytes.get() <= CACHE_BYTES
+    }
+}
+
+impl ReleaseToMigrate {
+    pub async fn read(snapshot: &MigrateSnapshot, history: &History, selection: &Selection) -> Result<Self> {
+        let cluster = &snapshot.cluster;
+        let mut release = ReleaseInBothHelms::open(cluster, &snapshot.helm3, history).await?;
+        if history.state() == State::Migrated {
+            release = release.with_state(cluster).await?;
+        }
+        if release.state() == State::Migrated {
+            return Ok(Self::Migrated(release));
+        }
+        let converted = ConvertedHistory::read(snapshot, &mut release, selection.history).await?;
+        let objects = ReleaseObjects::read(snapshot, &release, converted.live.clone()).await?;
+        // Someone who may not read Namespaces learns of a missing one from the dry run of the first record.
+        let has_namespace = !matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None));
+        Ok(Self::Converted { release, converted, objects, has_namespace })
+    }
+}
+
+impl ReleaseToGiveBack {
+    /// `None` when Tiller has it already.
+    pub async fn read(snapshot: &MigrateSnapshot, history: &History) -> Result<Option<Self>> {
+        let cluster = &snapshot.cluster;
+        let mut release = match ReleaseInBothHelms::open(cluster, &snapshot.helm3, history).await {
+            Err(_) if history.state() == State::Helm2 => return Ok(None),
+            release => release?.with_state(cluster).await?,
+        };
+        if release.state() == State::Helm2 {
+            return Ok(None);
+        }
+        let media = release.read_revisions(cluster, async |record, _| Ok(record.header.medium)).await?;
+        let objects = ReleaseObjects::read(snapshot, &release, <_>::default()).await?;
+        Ok(Some(Self { release, objects, medium: media[0] }))
+    }
+}
