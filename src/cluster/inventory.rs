@@ -1,17 +1,18 @@
 //! Every Tiller in a cluster or a namespace: each workload once, with its running pods.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
-use super::{Cluster, annotation, controller_of, if_found, name_of, namespace_of, parse};
+use super::objects::selects;
+use super::{Cluster, annotation, controller_of, if_found, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::MIRROR_ANNOTATION;
 use crate::policy::workload::pod_pointer;
-use crate::tiller::{self, ReleaseNamespace, Storage, Tiller};
+use crate::tiller::{self, GRPC_PORT, ReleaseNamespace, Storage, Tiller};
 
 /// A workload, or a pod that none of the listed kinds owns.
 #[derive(Clone)]
@@ -190,4 +191,42 @@ pub fn verifies_clients(tiller: &Tiller) -> bool {
 
 pub fn labels_of(object: &Value) -> BTreeMap<String, String> {
     serde_json::from_value(object["metadata"]["labels"].clone()).unwrap_or_default()
+}
+
+/// Where the Tillers of `namespace` keep their releases.
+pub fn store_of(tillers: &[TillerWorkload], namespace: &str) -> Result<String> {
+    let store = |tiller: &TillerWorkload| {
+        tiller.release_namespace().with_context(|| {
+            format!(
+                "{} takes TILLER_NAMESPACE from a source that can't be seen: write it into its env",
+                tiller.describe()
+            )
+        })
+    };
+    let mut stores = Vec::from_iter(tillers.iter().map(store).collect::<Result<BTreeSet<_>>>()?);
+    ensure!(
+        stores.len() <= 1,
+        "the Tillers in {namespace} keep releases in different namespaces ({}): give each a namespace of its own",
+        stores.join(", ")
+    );
+    Ok(stores.pop().unwrap_or_else(|| namespace.to_owned()))
+}
+
+/// The Tiller pods outside `namespace` that keep their releases in `store`. `None` if they can't be listed.
+pub async fn outside_writers(cluster: &Cluster, namespace: &str, store: &str) -> Option<Vec<TillerWorkload>> {
+    let Inventory { mut tillers, errors } = Inventory::of_kinds(cluster, "", &[kinds::POD]).await;
+    tillers.retain(|tiller| tiller.namespace() != namespace && tiller.release_namespace().as_deref() == Some(store));
+    errors.is_empty().then_some(tillers)
+}
+
+/// Whether a Service leads only to the port of these Tillers, or is the one that `helm init` made.
+pub fn is_tillers_service(service: &Value, tillers: &[TillerWorkload]) -> bool {
+    let has_its_port = |port: &Value| port["port"] == GRPC_PORT || port["targetPort"] == GRPC_PORT;
+    let is_helms =
+        name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
+    is_helms || (selects_any(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))
+}
+
+pub fn selects_any(service: &Value, tillers: &[TillerWorkload]) -> bool {
+    tillers.iter().any(|tiller| selects(service, tiller.template()))
 }

@@ -3,6 +3,8 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use crate::release::record::Medium;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
     pub api_version: &'static str,
@@ -57,6 +59,13 @@ impl<'a> Query<'a> {
 
     pub fn metadata(self) -> Self {
         Self { is_metadata_only: true, ..self }
+    }
+}
+
+pub fn kind_of(medium: Medium) -> Kind {
+    match medium {
+        Medium::ConfigMap => CONFIG_MAP,
+        Medium::Secret => SECRET,
     }
 }
 

@@ -9,6 +9,7 @@ pub mod kinds;
 mod metadata;
 pub mod objects;
 mod permit;
+pub mod quota;
 pub mod rbac;
 mod reviews;
 mod wait;

@@ -32,7 +32,10 @@ pub trait Step: Any {
         self.describe()
     }
 
-    fn rights(&self) -> Vec<Right>;
+    /// Every right that its own writes need.
+    fn rights(&self) -> Vec<Right> {
+        Vec::new()
+    }
 
     /// The namespaces whose release records must have no other writer while the plan runs.
     fn locks(&self) -> Vec<String> {

@@ -6,8 +6,9 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{StoreSnapshot, fetch, kind_of};
+use super::{StoreSnapshot, fetch};
 use crate::cluster::Cluster;
+use crate::cluster::kinds::kind_of;
 use crate::names::FORMAT_ANNOTATION;
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::{Header, Medium, ReleaseRecord};

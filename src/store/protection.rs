@@ -3,7 +3,8 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::{NewObjects, StoreSnapshot, placeholder, rights_on};
+use super::{StoreSnapshot, placeholder, rights_on};
+use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Run, Step};
 use crate::release::record::Medium;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cluster::kinds::{self, Kind};
+use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Query, Right, parse};
 use crate::plan::Stale;
 use crate::release::helm2::Release;
@@ -10,13 +10,6 @@ use crate::release::record::{Header, Medium, ReleaseRecord};
 
 /// A record may take 1 MiB.
 const PAGE_OF_RECORDS: usize = 25;
-
-pub fn kind_of(medium: Medium) -> Kind {
-    match medium {
-        Medium::ConfigMap => kinds::CONFIG_MAP,
-        Medium::Secret => kinds::SECRET,
-    }
-}
 
 pub fn rights_on(medium: Medium, namespace: &str, verbs: &[&str]) -> Vec<Right> {
     Right::each(verbs, kind_of(medium), namespace, "")

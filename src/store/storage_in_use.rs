@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::read::kind_of;
-use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
-use crate::names::MOVED_LABEL;
+use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, storage_of};
+use crate::cluster::kinds::{self, kind_of};
+use crate::cluster::{Cluster, label};
+use crate::names::{MODE_LABEL, MOVED_LABEL};
+use crate::policy::Mode;
 use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
 
 /// Which storage the Tillers read.
@@ -55,4 +57,22 @@ impl StorageInUse {
         }
         Ok(())
     }
+}
+
+/// What the Tillers of `namespace` read, or what its mode would make the next one read. `None` if nothing says.
+pub async fn medium_in_use(cluster: &Cluster, namespace: &str) -> Result<Option<Medium>> {
+    let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
+    let object = object.with_context(|| format!("namespace {namespace} does not exist: create it first"))?;
+    let is_repaired = label(&object, MODE_LABEL) == Mode::Repair.to_string();
+    let mut read = BTreeSet::new();
+    for tiller in Inventory::take(cluster, namespace).await?.complete(namespace)? {
+        let medium = storage_of(tiller.pods.first().unwrap_or(tiller.template())).and_then(Medium::of);
+        let medium = medium.with_context(|| format!("{} reads neither ConfigMaps nor Secrets", tiller.describe()))?;
+        read.insert(if tiller.pods.is_empty() && is_repaired { Medium::Secret } else { medium });
+    }
+    ensure!(
+        read.len() <= 1,
+        "one Tiller in {namespace} reads ConfigMaps and another Secrets: delete one of them first"
+    );
+    Ok(read.pop_first().or(is_repaired.then_some(Medium::Secret)))
 }

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::read::{fetch, find, kind_of};
+use super::read::{fetch, find};
+use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, refusal_code};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::aside::Reason;

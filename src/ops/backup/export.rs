@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
 use crate::cluster::Cluster;
-use crate::cluster::inventory::Inventory;
+use crate::cluster::inventory::{self, Inventory};
 use crate::plan::{Console, Stale};
 use crate::release::backup::BackupWriter;
 use crate::store::{self, Outlines, StoreSnapshot};
@@ -16,7 +16,7 @@ const ATTEMPTS: usize = 3;
 
 pub async fn export(cluster: &Cluster, namespace: &str, path: &Path, console: &dyn Console) -> Result<()> {
     ensure_writable(path)?;
-    let store = store::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
+    let store = inventory::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
     if Outlines::read(cluster, &store).await.complete()?.iter().flat_map(StoreSnapshot::records).next().is_none() {
         store::explain_absence(cluster, namespace, None).await?;
         bail!("{store} holds no Helm 2 record, so no file was written; see tillerguard releases -A");

@@ -7,12 +7,14 @@ use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 
 use super::BackupFile;
-use crate::cluster::inventory::Inventory;
+use crate::cluster::inventory::{self, Inventory};
+use crate::cluster::kinds::kind_of;
+use crate::cluster::quota::{NewObjects, Quotas};
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Consent, Console, Plan, Run, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::{self, NewObjects, Quotas, StoreSnapshot, Summary, kind_of};
+use crate::store::{self, StoreSnapshot, Summary};
 use crate::text::{shell_word, some_of};
 
 pub async fn import(
@@ -24,7 +26,7 @@ pub async fn import(
 ) -> Result<()> {
     let file = BackupFile::open(path)?;
     let in_use = store::medium_in_use(cluster, namespace).await?;
-    let store = store::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
+    let store = inventory::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
     let records = StoreSnapshot::read_with_digests(cluster, &store).await?;
 
     // With no Tiller to go by, the next one is likeliest to read what the last one did.

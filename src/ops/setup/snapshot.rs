@@ -4,12 +4,13 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::release_needs::ReleaseNeeds;
-use crate::cluster::inventory::{Inventory, TillerWorkload};
+use crate::cluster::inventory::{self, Inventory, TillerWorkload};
+use crate::cluster::quota::Quotas;
 use crate::cluster::{Cluster, kinds, label};
 use crate::names::MODE_LABEL;
 use crate::plan::objects::LabelNamespace;
 use crate::policy::Mode;
-use crate::store::{self, Quotas, StoreSnapshot};
+use crate::store::StoreSnapshot;
 
 #[derive(Default)]
 pub struct SetupSnapshot {
@@ -31,12 +32,12 @@ impl SetupSnapshot {
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
-        let store = store::store_of(&tillers, namespace)?;
+        let store = inventory::store_of(&tillers, namespace)?;
         let records = StoreSnapshot::read_with_digests(cluster, &store).await?;
         let outside_writers = if records.tillers_records().next().is_none() {
             Some(Vec::new())
         } else {
-            store::outside_writers(cluster, namespace, &store).await
+            inventory::outside_writers(cluster, namespace, &store).await
         };
         let quotas = Quotas::read(cluster, [store.as_str()].into()).await?;
         let release_needs = ReleaseNeeds::default();

@@ -6,11 +6,12 @@ use super::Options;
 use super::moving::{Move, Prune};
 use super::snapshot::SetupSnapshot;
 use crate::cluster::inventory::storage_of;
+use crate::cluster::quota::NewObjects;
 use crate::names::TLS_SECRET;
 use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::release::record::Medium;
-use crate::store::{NewObjects, StorageInUse};
+use crate::store::StorageInUse;
 
 /// `to` is `None` when the records stay where they are. `more_secrets` are those that other steps bring about.
 pub fn add_to(

@@ -86,10 +86,6 @@ impl Step for Isolated {
         Vec::new()
     }
 
-    fn rights(&self) -> Vec<Right> {
-        Vec::new()
-    }
-
     async fn check(&self, cluster: &Cluster) -> Result<()> {
         let checked = async {
             for right in self.step.rights() {

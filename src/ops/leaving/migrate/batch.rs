@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
 use super::snapshot::{MigrateSnapshot, RELEASES_AT_ONCE};
-use crate::cluster::{Cluster, Right};
+use crate::cluster::Cluster;
+use crate::cluster::quota::{NewObjects, Quotas};
 use crate::concurrent;
 use crate::plan::{self, Console, Plan, Run, Stale, Step};
 use crate::store::helm3::Helm3Lists;
-use crate::store::{History, NewObjects, Quotas, ReleaseInBothHelms, StoreSnapshot};
+use crate::store::{History, ReleaseInBothHelms, StoreSnapshot};
 use crate::text::{explain, some_of};
 
 /// How many writes of one release are under way at once.
@@ -91,10 +92,6 @@ impl Step for Batch {
 
     fn parts(&self) -> Vec<&dyn Step> {
         self.plans.iter().map(|plan| plan.step.as_ref()).collect()
-    }
-
-    fn rights(&self) -> Vec<Right> {
-        Vec::new()
     }
 
     fn locks(&self) -> Vec<String> {

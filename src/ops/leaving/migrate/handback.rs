@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use super::batch::WRITES_AT_ONCE;
 use super::converted::revision_in;
 use super::marks::{self, Marking};
+use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
 use crate::concurrent::each;
 use crate::ops::conversion::Converter;
@@ -13,7 +14,7 @@ use crate::plan::{Run, Stale, Step};
 use crate::release::destination::LiveObjects;
 use crate::release::record::{Header, Medium};
 use crate::store::helm3::{self, Likeness};
-use crate::store::{self, NewObjects, ReleaseInBothHelms, placeholder, rights_on};
+use crate::store::{self, ReleaseInBothHelms, placeholder, rights_on};
 
 pub struct Handback {
     pub release: ReleaseInBothHelms,

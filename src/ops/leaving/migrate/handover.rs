@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::batch::WRITES_AT_ONCE;
 use super::converted::ConvertedHistory;
 use super::marks::{self, EARLIER_ANNOTATION, EarlierMarks, Marking};
+use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right, kinds, refusal_code, unless_untestable};
 use crate::concurrent::each;
 use crate::plan::{Run, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::{self, Helm2Revision, NewObjects, Protection, ReleaseInBothHelms, helm3, rights_on};
+use crate::store::{self, Helm2Revision, Protection, ReleaseInBothHelms, helm3, rights_on};
 
 pub struct Handover {
     pub release: ReleaseInBothHelms,

@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::cluster::kinds::kind_of;
 use crate::cluster::{label, name_of};
 use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
 use crate::release::record::{Medium, ReleaseRecord};
-use crate::store::kind_of;
 use crate::testing::{Api, Halt, Session, TEAM, record, release, tiller_deployment};
 
 const MANIFEST: &str = "{apiVersion: v1, kind: Service, metadata: {name: web}}";

@@ -7,9 +7,8 @@ use super::Retirement;
 use super::records::RemoveRecords;
 use super::snapshot::RetireSnapshot;
 use super::steps::{RevokeAll, ShutDown};
-use crate::cluster::inventory::{TillerWorkload, labels_of, storage_of};
-use crate::cluster::objects::selects;
-use crate::cluster::{kinds, label, name_of};
+use crate::cluster::inventory::{TillerWorkload, is_tillers_service, labels_of, storage_of};
+use crate::cluster::{kinds, label};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, RETIRED_LABEL};
 use crate::ops::workload::{DeleteWorkload, Stop, TemplateChange};
@@ -19,7 +18,6 @@ use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
 use crate::store::State;
 use crate::text::{shell_word, some_of};
-use crate::tiller::GRPC_PORT;
 
 /// The releases that have not left, each with what to run.
 pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<String> {
@@ -50,7 +48,7 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }
     let services: Vec<Value> =
-        snapshot.services.iter().filter(|service| is_tillers(service, &snapshot.tillers)).cloned().collect();
+        snapshot.services.iter().filter(|service| is_tillers_service(service, &snapshot.tillers)).cloned().collect();
     let RetireSnapshot { object, tillers, records, backed_up, ours, certificates, warnings, .. } = snapshot;
     plan.warnings.extend(warnings);
 
@@ -100,18 +98,6 @@ fn ensure_removable(tiller: &TillerWorkload) -> Result<()> {
         bail!("{name} can't be scaled down, so nothing was changed. Run kubectl delete {target}, and then this again");
     }
     Ok(())
-}
-
-/// One that leads to Tiller's port, or that `helm init` made.
-pub fn is_tillers(service: &Value, tillers: &[TillerWorkload]) -> bool {
-    let has_its_port = |port: &Value| port["port"] == GRPC_PORT || port["targetPort"] == GRPC_PORT;
-    let is_helms =
-        name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
-    is_helms || (selects_any(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))
-}
-
-pub fn selects_any(service: &Value, tillers: &[TillerWorkload]) -> bool {
-    tillers.iter().any(|tiller| selects(service, tiller.template()))
 }
 
 /// Why the label may not keep the next Tiller out.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::decide::{is_tillers, selects_any};
 use super::snapshot::RetireSnapshot;
+use crate::cluster::inventory::{is_tillers_service, selects_any};
 use crate::cluster::objects::describe;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, name_of};
@@ -48,7 +48,7 @@ pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
     let services = snapshot
         .services
         .iter()
-        .filter(|service| selects_any(service, &snapshot.tillers) && !is_tillers(service, &snapshot.tillers));
+        .filter(|service| selects_any(service, &snapshot.tillers) && !is_tillers_service(service, &snapshot.tillers));
     commands.extend(services.map(|service| {
         format!("kubectl -n {namespace} delete service {}   # it selected Tiller's pods", name_of(service))
     }));

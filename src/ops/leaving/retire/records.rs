@@ -70,10 +70,6 @@ impl Step for SaveRecords {
         }]
     }
 
-    fn rights(&self) -> Vec<Right> {
-        Vec::new()
-    }
-
     fn locks(&self) -> Vec<String> {
         vec![self.records.namespace.clone()]
     }

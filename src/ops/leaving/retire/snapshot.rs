@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::Retirement;
-use crate::cluster::inventory::{Inventory, TillerWorkload};
+use crate::cluster::inventory::{self, Inventory, TillerWorkload};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, name_of, refusal_code};
 use crate::names::{PRODUCT, TLS_SECRET};
@@ -45,7 +45,7 @@ impl RetireSnapshot {
         let object = cluster.get(kinds::NAMESPACE, "", namespace).await?;
         let object = object.with_context(|| format!("namespace {namespace} does not exist"))?;
         let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
-        let store = store::store_of(&tillers, namespace)?;
+        let store = inventory::store_of(&tillers, namespace)?;
         let mut snapshot = Self { object, tillers, ..Self::default() };
         if retirement.backup.exists() {
             snapshot.backed_up =
@@ -68,7 +68,7 @@ impl RetireSnapshot {
 
     async fn read_releases(&mut self, cluster: &Cluster, retirement: &Retirement) -> Result<()> {
         let store = &self.records.namespace;
-        match store::outside_writers(cluster, &retirement.namespace, store).await.as_deref() {
+        match inventory::outside_writers(cluster, &retirement.namespace, store).await.as_deref() {
             Some([writer, ..]) => bail!("{} also keeps its releases in {store}: stop it first", writer.describe()),
             Some([]) => {}
             None => self

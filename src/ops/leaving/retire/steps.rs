@@ -28,10 +28,6 @@ impl Step for ShutDown {
         label.chain(self.stop.iter().map(|stop| stop as &dyn Step)).collect()
     }
 
-    fn rights(&self) -> Vec<Right> {
-        Vec::new()
-    }
-
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         for part in self.parts() {
             part.apply(run).await?;

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use crate::cluster::inventory::storage_of;
+use crate::cluster::kinds::kind_of;
 use crate::names::MOVED_LABEL;
 use crate::release::helm2::Status;
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
-use crate::store::kind_of;
 use crate::testing::{Api, TEAM, record, release, tiller_deployment};
 
 pub struct World {

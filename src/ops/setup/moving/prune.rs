@@ -4,10 +4,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
 
+use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Right, refusal_code};
 use crate::plan::{Run, Step};
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
-use crate::store::{self, Pair, StoreSnapshot, Summary, kind_of};
+use crate::store::{self, Pair, StoreSnapshot, Summary};
 
 pub struct Prune {
     pub names: Vec<String>,

@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::decide::{Transfer, transfers};
+use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Right, unless_untestable};
 use crate::names::MOVED_LABEL;
 use crate::ops::workload::{Stop, TemplateChange};
@@ -12,7 +13,7 @@ use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
-use crate::store::{self, StorageInUse, StoreSnapshot, Summary, kind_of};
+use crate::store::{self, StorageInUse, StoreSnapshot, Summary};
 use crate::text::some_of;
 
 pub struct Move {

@@ -7,6 +7,7 @@ use super::shape::ARRIVING_ANNOTATION;
 use super::transfer::TransferRecords;
 use super::workloads::{CreateWorkload, StartMovedWorkload, UNDER_WAY};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::quota::NewObjects;
 use crate::cluster::{annotation, kinds};
 use crate::json::items;
 use crate::ops::setup::Options;
@@ -16,7 +17,7 @@ use crate::ops::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::{Header, Medium};
-use crate::store::{NewObjects, StorageInUse};
+use crate::store::StorageInUse;
 
 pub struct Relocation {
     /// `None` once it has been deleted.

@@ -5,10 +5,11 @@ use async_trait::async_trait;
 
 use super::workloads::UNDER_WAY;
 use crate::cluster::inventory::Inventory;
+use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Run, Step};
 use crate::release::record::{Header, Medium};
-use crate::store::{self, StoreSnapshot, kind_of};
+use crate::store::{self, StoreSnapshot};
 
 pub struct TransferRecords {
     pub from: String,

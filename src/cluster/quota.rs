@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::read::kind_of;
-use crate::cluster::{Cluster, kinds, name_of, namespace_of, refusal_code};
+use super::kinds::{self, kind_of};
+use super::{Cluster, name_of, namespace_of, refusal_code};
 use crate::json::text;
 use crate::release::record::Medium;
 
