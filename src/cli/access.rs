@@ -5,7 +5,6 @@ use serde_json::json;
 use super::connection::Scope;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ops::access::holders::{self, Holder, Way};
 
 /// List who may log in to a Tiller, through which binding, and who holds a certificate
@@ -20,8 +19,8 @@ pub struct Access {
 
 impl Access {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.scope.connect().await?;
-        let holders = holders::list(&Cluster::new(client), &namespace, &Terminal).await?;
+        let (cluster, namespace) = self.scope.connect().await?;
+        let holders = holders::list(&cluster, &namespace, &Terminal).await?;
         match self.output {
             ReportFormat::Json => terminal::json(&json!({"subjects": holders}))?,
             ReportFormat::Text if holders.is_empty() => terminal::line("No Tiller found.")?,

@@ -5,7 +5,6 @@ use serde_json::Value;
 use super::connection::{Connection, namespace_name};
 use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
-use crate::cluster::Cluster;
 use crate::ops::audit::{self, AuditReport, Row};
 use crate::policy::Level;
 
@@ -24,7 +23,7 @@ pub struct Audit {
 
 impl Audit {
     pub async fn run(self) -> Result<Outcome> {
-        let cluster = Cluster::new(self.connection.connect().await?);
+        let cluster = self.connection.connect().await?;
         let report = audit::run(cluster, self.namespace.unwrap_or_default()).await?;
         match self.output {
             FindingsFormat::Text => print(&report)?,

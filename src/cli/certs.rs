@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::connection::Scope;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ledger::resource::{COLUMNS, ClientCertificate};
 use crate::ops::access::ledger;
 
@@ -21,8 +20,8 @@ pub struct Certs {
 
 impl Certs {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.scope.connect().await?;
-        let certificates = ledger::certificates(&Cluster::new(client), &namespace, &Terminal).await?;
+        let (cluster, namespace) = self.scope.connect().await?;
+        let certificates = ledger::certificates(&cluster, &namespace, &Terminal).await?;
         match self.output {
             ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?

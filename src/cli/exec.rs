@@ -8,7 +8,6 @@ use super::connection::Target;
 use super::options::{self, ApplicationOptions, help};
 use super::terminal::Terminal;
 use super::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ops::access::exec::Execution;
 use crate::ops::access::login::Application;
 
@@ -31,7 +30,7 @@ pub struct Exec {
 
 impl Exec {
     pub async fn run(mut self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         if self.target.departs_from_context() {
             terminal::note(
                 "warning: of the cluster flags only --kubeconfig and --context reach the command, so it may talk to \
@@ -46,6 +45,6 @@ impl Exec {
             kubeconfig,
             context,
         };
-        execution.run(&Cluster::new(client), &namespace, &Terminal).await.map(Outcome::OfCommand)
+        execution.run(&cluster, &namespace, &Terminal).await.map(Outcome::OfCommand)
     }
 }

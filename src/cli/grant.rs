@@ -5,7 +5,6 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::access::grant::Grantees;
 use crate::ops::access::login::Via;
 
@@ -36,10 +35,10 @@ pub struct Grant {
 
 impl Grant {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         let Self { users, groups, service_accounts, via, .. } = self;
         let grantees = Grantees { users, groups, service_accounts, via };
-        grantees.grant(&Cluster::new(client), &namespace, &Terminal, self.consent.into()).await?;
+        grantees.grant(&cluster, &namespace, &Terminal, self.consent.into()).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -9,7 +9,6 @@ use super::connection::Target;
 use super::options::{self, ApplicationOptions};
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ops::access::login::check::{self, Cause};
 use crate::ops::access::login::{Home, LoggedIn};
 use crate::plan::Consent;
@@ -51,8 +50,7 @@ pub struct Login {
 
 impl Login {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        let cluster = Cluster::new(client);
+        let (cluster, namespace) = self.target.connect().await?;
         let home = Home::choose(self.home.clone(), self.secret.as_deref(), &cluster, &namespace)?;
         if self.check {
             return self.print_cause(&namespace, check::run(&cluster, &namespace, &home).await?);

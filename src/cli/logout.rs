@@ -6,7 +6,6 @@ use clap::Args;
 use super::Outcome;
 use super::connection::Target;
 use super::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::access::login::Home;
 use crate::ops::access::logout;
 
@@ -32,13 +31,12 @@ pub struct Logout {
 
 impl Logout {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = match (self.target.connect().await, self.target.named_namespace()) {
+        let (cluster, namespace) = match (self.target.connect().await, self.target.named_namespace()) {
             (Err(cause), Some(namespace)) if self.secret.is_none() && !self.dry_run => {
                 return Err(logout::without_cluster(&namespace, &Home::in_folder(self.home)?, cause).await?);
             }
             (connected, _) => connected?,
         };
-        let cluster = Cluster::new(client);
         let home = Home::choose(self.home, self.secret.as_deref(), &cluster, &namespace)?;
         logout::run(&cluster, &namespace, &home, &Terminal, self.dry_run).await?;
         Ok(Outcome::Fine)

@@ -3,7 +3,6 @@ use clap::Args;
 
 use super::connection::Connection;
 use super::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ops::manifests::{self, Install};
 use crate::policy::Mode;
 
@@ -32,7 +31,7 @@ pub struct Manifests {
 
 impl Manifests {
     pub async fn run(self) -> Result<Outcome> {
-        let asked = async { manifests::server_version(&Cluster::new(self.connection.connect().await?)).await };
+        let asked = async { manifests::server_version(&self.connection.connect().await?).await };
         let version = match self.kube_version {
             Some(version) => version,
             None => asked.await.context("give --kube-version, or a cluster to ask")?,

@@ -7,7 +7,6 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::leaving::migrate::{self, Selection};
 
 /// Make Helm 2 releases Helm 3 releases, with no object replaced and no pod restarted
@@ -32,8 +31,8 @@ pub struct Migrate {
 
 impl Migrate {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        let (cluster, consent) = (Cluster::new(client), self.consent.into());
+        let (cluster, namespace) = self.target.connect().await?;
+        let consent = self.consent.into();
         let selection = Selection { namespace, releases: self.releases, history: self.history.map(usize::from) };
         let refused = if self.undo {
             migrate::undo(&cluster, &selection, &Terminal, consent).await?

@@ -6,7 +6,6 @@ use clap::Args;
 
 use super::connection::{Connection, namespace_name};
 use super::{Outcome, documents, terminal};
-use crate::cluster::Cluster;
 use crate::ops::leaving::post_render;
 use crate::release::manifest::Manifest;
 use crate::yaml::YamlReader;
@@ -32,7 +31,7 @@ impl PostRender {
         if let Some(fault) = rendered.faults().next() {
             bail!("standard input can't be read as YAML: {fault}");
         }
-        let cluster = Cluster::new(self.connection.connect().await?);
+        let cluster = self.connection.connect().await?;
         terminal::raw(&post_render::run(&cluster, &self.namespace, &rendered).await?)?;
         Ok(Outcome::Fine)
     }

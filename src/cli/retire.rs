@@ -8,7 +8,6 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{self, ConsentOptions};
 use super::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::leaving::retire::Retirement;
 
 /// Remove a Tiller whose releases have left, and keep new ones out of its namespace
@@ -32,10 +31,10 @@ pub struct Retire {
 
 impl Retire {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         let Self { backup, abandoned, timeout, .. } = self;
         let retirement = Retirement { namespace, backup, abandoned, timeout };
-        let may_go = retirement.run(&Cluster::new(client), &Terminal, self.consent.into()).await?;
+        let may_go = retirement.run(&cluster, &Terminal, self.consent.into()).await?;
         Ok(if may_go { Outcome::Fine } else { Outcome::Findings })
     }
 }

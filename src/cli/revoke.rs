@@ -5,7 +5,6 @@ use super::Outcome;
 use super::connection::Scope;
 use super::options::{ConsentOptions, RestartWait, help};
 use super::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::access::await_revocation::Patience;
 use crate::ops::access::revoke::{RevokeOrder, Whom};
 
@@ -39,13 +38,13 @@ pub struct Revoke {
 
 impl Revoke {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.scope.connect().await?;
+        let (cluster, namespace) = self.scope.connect().await?;
         let revocation = RevokeOrder {
             whom: Whom::new(&self.users, &self.service_accounts, &self.serials, &namespace)?,
             patience: Patience { timeout: self.wait.timeout(), cuts_calls: self.now },
             namespace,
         };
-        revocation.run(&Cluster::new(client), &Terminal, self.consent.into()).await?;
+        revocation.run(&cluster, &Terminal, self.consent.into()).await?;
         Ok(Outcome::Fine)
     }
 }

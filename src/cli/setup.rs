@@ -6,7 +6,6 @@ use clap::Args;
 use super::Outcome;
 use super::connection::{Target, namespace_name};
 use super::terminal::{ObjectsFormat, Terminal};
-use crate::cluster::Cluster;
 use crate::ops::setup::{self, Coverage, Options};
 use crate::plan::Consent;
 
@@ -63,8 +62,8 @@ pub struct Setup {
 
 impl Setup {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        let (cluster, consent) = (Cluster::new(client), Consent { dry_run: self.dry_run, yes: self.yes });
+        let (cluster, namespace) = self.target.connect().await?;
+        let consent = Consent { dry_run: self.dry_run, yes: self.yes };
         let Self { resource_namespaces, cluster_admin, labels, annotations, prune, ignore_pending, timeout, .. } = self;
         let options = Options {
             namespace,

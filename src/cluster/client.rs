@@ -12,17 +12,18 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use super::errors::{Refused, if_found, refusal_code};
-use super::kinds::{Kind, Query, escape};
+use super::errors::{Refused, if_found, refusal_code, within};
+use super::kinds::{Kind, POD, Query, escape};
 use super::metadata::{name_of, namespace_of, parse};
 use super::permit::WritePermit;
 use crate::json::{field_mut, text};
 
-const NO_ANSWER: &str = "the API server did not answer";
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+/// An API server gives up on a request after this long itself, unless it was told otherwise.
+const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
 /// As many as kubectl makes for a server that says when to come back.
 const MAX_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
@@ -38,11 +39,18 @@ pub struct Cluster {
     is_dry: bool,
     /// How often a request is sent again to a server that answers 429.
     max_retries: u32,
+    /// The time for each request, up to the last byte of its answer.
+    request_timeout: Option<Duration>,
 }
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
-        Self { client, permit: None, is_dry: false, max_retries: MAX_RETRIES }
+        Self { client, permit: None, is_dry: false, max_retries: MAX_RETRIES, request_timeout: Some(REQUEST_TIMEOUT) }
+    }
+
+    /// The same cluster, with another time limit for each request. `None` is no limit.
+    pub fn with_request_timeout(self, request_timeout: Option<Duration>) -> Self {
+        Self { request_timeout, ..self }
     }
 
     /// The same cluster, each of whose writes waits until the permit is valid.
@@ -177,7 +185,8 @@ impl Cluster {
     /// A connection to one port of a pod, as `kubectl port-forward` makes it.
     pub async fn port_forward(&self, pod: &Value, port: u16) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), namespace_of(pod));
-        let mut forwarder = pods.portforward(name_of(pod), &[port]).await?;
+        let request = format!("GET {}/portforward", POD.path(namespace_of(pod), name_of(pod)));
+        let mut forwarder = within(self.request_timeout, &request, pods.portforward(name_of(pod), &[port])).await??;
         forwarder.take_stream(port).context("the port-forward has no stream")
     }
 
@@ -186,6 +195,7 @@ impl Cluster {
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let (mut pauses, mut retries) = (PAUSES.into_iter(), 0);
         let is_write = method != Method::GET;
+        let described = format!("{method} {}", url.split_once('?').map_or(url, |(path, _)| path));
         let url = if is_write && self.is_dry { format!("{url}?dryRun=All") } else { url.to_owned() };
         loop {
             if let Some(mut permit) = self.permit.clone().filter(|_| is_write) {
@@ -193,8 +203,13 @@ impl Cluster {
             }
             let request = Request::builder().method(&method).uri(&url).header(header::ACCEPT, accept);
             let request = request.header(header::CONTENT_TYPE, content_type).body(body.clone().into())?;
-            let (head, reply) = self.client.send(request).await.context(NO_ANSWER)?.into_parts();
-            let reply = String::from_utf8(reply.collect_bytes().await.context(NO_ANSWER)?.into());
+            let exchange = async {
+                let (head, reply) = self.client.send(request).await?.into_parts();
+                Ok::<_, kube::Error>((head, reply.collect_bytes().await?))
+            };
+            let answer = within(self.request_timeout, &described, exchange).await?;
+            let (head, reply) = answer.with_context(|| format!("the API server did not answer {described}"))?;
+            let reply = String::from_utf8(reply.into());
             let (code, reply) = (head.status.as_u16(), reply.context("the API server's reply is not text")?);
             if code < 400 {
                 return Ok(reply);

@@ -5,6 +5,8 @@ mod console;
 mod lock;
 pub mod objects;
 mod run;
+#[cfg(test)]
+mod timeout_tests;
 
 use std::any::Any;
 

@@ -6,7 +6,6 @@ use clap::Args;
 
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::files::create_private;
 use crate::ops::ca::backup::Backup;
 
@@ -27,8 +26,8 @@ impl Export {
             self.file.is_some() || !std::io::stdout().is_terminal(),
             "a backup holds private keys: give --file, or pipe it somewhere"
         );
-        let (client, namespace) = self.target.connect().await?;
-        let backup = Backup::take(&Cluster::new(client), &namespace).await?;
+        let (cluster, namespace) = self.target.connect().await?;
+        let backup = Backup::take(&cluster, &namespace).await?;
         for record in &backup.unreadable {
             terminal::note(&format!("warning: {}. The backup holds it as it is, and won't restore it", record.fault));
         }

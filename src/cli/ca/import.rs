@@ -7,7 +7,6 @@ use crate::cli::connection::Target;
 use crate::cli::documents::read_text;
 use crate::cli::options::{ConsentOptions, help};
 use crate::cli::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::ca::import::{self, CaSource};
 
 /// Make your own CA a namespace's CA, or restore a backup
@@ -38,10 +37,10 @@ pub struct Import {
 
 impl Import {
     pub async fn run(self) -> Result<()> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         let (source, of_server) = (self.source()?, self.target.server_authorities()?);
         let consent = self.consent.into();
-        import::run(&Cluster::new(client), &namespace, &source, of_server, &Terminal, consent).await
+        import::run(&cluster, &namespace, &source, of_server, &Terminal, consent).await
     }
 
     fn source(&self) -> Result<CaSource> {

@@ -4,7 +4,6 @@ use clap::Args;
 use crate::cli::connection::Target;
 use crate::cli::options::{CertificateOptions, ConsentOptions, RestartWait, help};
 use crate::cli::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::ca::rotate::Rotation;
 
 /// Give a namespace a new CA key. Recorded certificates keep working until they end
@@ -31,12 +30,12 @@ pub struct Rotate {
 
 impl Rotate {
     pub async fn run(self) -> Result<()> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         let rotation = Rotation {
             revoke_all: self.revoke_all,
             profile: self.certificates.profile(),
             timeout: self.wait.timeout(),
         };
-        rotation.run(&Cluster::new(client), &namespace, &Terminal, self.consent.into()).await
+        rotation.run(&cluster, &namespace, &Terminal, self.consent.into()).await
     }
 }

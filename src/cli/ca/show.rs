@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use crate::cli::connection::Target;
 use crate::cli::terminal::{self, ReportFormat};
-use crate::cluster::Cluster;
 use crate::ops::ca;
 
 /// Show a namespace's CAs and what each does. No key is printed
@@ -19,8 +18,8 @@ pub struct Show {
 
 impl Show {
     pub async fn run(self) -> Result<()> {
-        let (client, namespace) = self.target.connect().await?;
-        let lineage = ca::lineage(&Cluster::new(client), &namespace).await?;
+        let (cluster, namespace) = self.target.connect().await?;
+        let lineage = ca::lineage(&cluster, &namespace).await?;
         if self.output == ReportFormat::Json {
             let authorities = lineage.roles().map(|role| {
                 json!({

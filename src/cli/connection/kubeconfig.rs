@@ -48,9 +48,9 @@ pub struct KubectlFlags {
     /// Act as a member of this group; repeat for more
     #[arg(long = "as-group", value_name = "NAME")]
     as_groups: Vec<String>,
-    /// How long the API server may take to answer one request; 0 for no limit
+    /// How long the API server may take to answer one request; 0 for no limit [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = request_timeout)]
-    request_timeout: Option<Duration>,
+    pub request_timeout: Option<Duration>,
 }
 
 impl KubectlFlags {

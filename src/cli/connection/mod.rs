@@ -9,6 +9,7 @@ use clap::Args;
 use kube::{Client, Config};
 
 use self::kubeconfig::KubectlFlags;
+use crate::cluster::Cluster;
 use crate::names::is_dns_label;
 use crate::ops::server_check;
 use crate::pki::Certificate;
@@ -41,7 +42,7 @@ pub struct Scope {
 
 impl Scope {
     /// The namespace is empty for all.
-    pub async fn connect(&self) -> Result<(Client, String)> {
+    pub async fn connect(&self) -> Result<(Cluster, String)> {
         if self.all_namespaces {
             return Ok((self.target.connection.connect().await?, String::new()));
         }
@@ -68,23 +69,29 @@ impl Target {
         self.connection.flags.config()?.root_cert.into_iter().flatten().map(Certificate::from_der).collect()
     }
 
-    pub async fn connect(&self) -> Result<(Client, String)> {
-        let client = self.connection.connect().await?;
+    pub async fn connect(&self) -> Result<(Cluster, String)> {
+        let (cluster, default_namespace) = self.connection.open().await?;
         let namespace = match self.named_namespace() {
             Some(name) => namespace_name(&name).map_err(|fault| anyhow!("TILLER_NAMESPACE: {fault}"))?,
-            None => namespace_name(client.default_namespace())
-                .map_err(|fault| anyhow!("the context's namespace: {fault}"))?,
+            None => namespace_name(&default_namespace).map_err(|fault| anyhow!("the context's namespace: {fault}"))?,
         };
-        Ok((client, namespace))
+        Ok((cluster, namespace))
     }
 }
 
 impl Connection {
-    /// A client that is known to reach its server.
-    pub async fn connect(&self) -> Result<Client> {
-        let config = self.flags.config()?;
-        let address = config.cluster_url.to_string();
-        server_check::verified(client_for(config)?, &address).await
+    /// A cluster whose server is known to answer.
+    pub async fn connect(&self) -> Result<Cluster> {
+        Ok(self.open().await?.0)
+    }
+
+    /// Returns the cluster, and the context's namespace.
+    async fn open(&self) -> Result<(Cluster, String)> {
+        let mut config = self.flags.config()?;
+        // `Cluster` times each request as a whole, and names the one that was too slow.
+        config.read_timeout = None;
+        let (address, namespace) = (config.cluster_url.to_string(), config.default_namespace.clone());
+        Ok((server_check::verified(client_for(config)?, &address, self.flags.request_timeout).await?, namespace))
     }
 
     /// A client for a service, which must start whether or not the server is there yet.

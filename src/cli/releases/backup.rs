@@ -7,7 +7,6 @@ use crate::cli::Outcome;
 use crate::cli::connection::Target;
 use crate::cli::options::{ConsentOptions, help};
 use crate::cli::terminal::Terminal;
-use crate::cluster::Cluster;
 use crate::ops::backup;
 
 /// Write a backup of every Helm 2 record of a Tiller
@@ -37,17 +36,17 @@ pub struct ReleasesImport {
 
 impl ReleasesExport {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
-        backup::export(&Cluster::new(client), &namespace, &self.file, &Terminal).await?;
+        let (cluster, namespace) = self.target.connect().await?;
+        backup::export(&cluster, &namespace, &self.file, &Terminal).await?;
         Ok(Outcome::Fine)
     }
 }
 
 impl ReleasesImport {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         let consent = self.consent.into();
-        backup::import(&Cluster::new(client), &namespace, &self.file, &Terminal, consent).await?;
+        backup::import(&cluster, &namespace, &self.file, &Terminal, consent).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -6,7 +6,6 @@ use clap::Args;
 
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ops::leaving::chart;
 use crate::release::chart_files::{ChartFiles, RELEASE_VALUES};
 use crate::release::hazards::post_render_flags;
@@ -31,8 +30,8 @@ impl Chart {
     pub async fn run(self) -> Result<Outcome> {
         let is_free = !self.dir.exists() || fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.next().is_none());
         ensure!(is_free, "{} is not an empty folder, so nothing was written; give a new --dir", self.dir.display());
-        let (client, namespace) = self.target.connect().await?;
-        let release = chart::stored(&Cluster::new(client), &namespace, &self.release, self.revision).await?;
+        let (cluster, namespace) = self.target.connect().await?;
+        let release = chart::stored(&cluster, &namespace, &self.release, self.revision).await?;
         let chart = ChartFiles::of(&release);
         save(&chart, &self.dir)?;
 

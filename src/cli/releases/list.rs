@@ -5,7 +5,6 @@ use serde_json::json;
 use crate::cli::connection::Target;
 use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
-use crate::cluster::Cluster;
 use crate::ops::leaving::list::{self, Listed};
 use crate::store::State;
 
@@ -22,9 +21,9 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, namespace) = self.target.connect().await?;
+        let (cluster, namespace) = self.target.connect().await?;
         let scope = if self.all_namespaces { "" } else { &namespace };
-        let releases = list::run(&Cluster::new(client), scope).await?;
+        let releases = list::run(&cluster, scope).await?;
         match self.output {
             ReportFormat::Json => terminal::json(&json!({"releases": releases}))?,
             ReportFormat::Text if !releases.is_empty() => print(&releases)?,

@@ -194,5 +194,7 @@ fn a_busy_server_is_waited_for_and_a_list_whose_token_has_aged_starts_again() {
         listed["certificates"].as_array().unwrap().iter().map(|row| &row["name"]).collect::<Vec<_>>(),
         ["a", "b", "c"]
     );
-    certs("--request-timeout 1s").exits(2).says("timed out");
+    certs("--request-timeout 1s")
+        .exits(2)
+        .says("GET /apis/tillerguard.dev/v1/namespaces/team/clientcertificates timed out");
 }

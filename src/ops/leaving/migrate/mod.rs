@@ -140,7 +140,7 @@ async fn decide<C: Change>(
                 changes.push(change);
             }
             // That is no fault of this release.
-            Err(error) if error.is::<kube::Error>() => return Err(error),
+            Err(error) if crate::cluster::is_unanswered(&error) => return Err(error),
             Err(error) => {
                 refused += 1;
                 console.line(&format!("refused: {}: {}", history.name, explain(&error)));
