@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::namespace::{KIND_LABEL, NamespaceId};
 use super::record::Record;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, Query, refusal_code};
+use crate::cluster::{Cluster, Query, Right, refusal_code};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Lineage, Profile};
 use crate::server::Refusal;
@@ -207,6 +207,11 @@ impl LedgerClient {
                 return written;
             }
         }
+    }
+
+    /// The rights to write that `merge_record` and `revoke` need. Either makes a record that is missing.
+    pub fn rights_to_merge() -> Vec<Right> {
+        Right::each(&["create", "update"], kinds::CONFIG_MAP, SYSTEM_NAMESPACE, "")
     }
 
     pub async fn delete_record(&self, name: &str) -> Result<()> {

@@ -11,7 +11,6 @@ use crate::cluster::{Cluster, Query, Right, if_found, kinds, refusal_code};
 use crate::ledger::client::LedgerClient;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
-use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::Console;
 
 const NEEDS_ADMINISTRATOR: &str =
@@ -61,10 +60,11 @@ impl Ledger {
         Ok(all)
     }
 
-    pub fn right_to_revoke(self, namespace: &str) -> Right {
+    /// The rights that `revoke` needs. An empty serial means any certificate of the namespace.
+    pub fn rights_to_revoke(self, namespace: &str, serial: &str) -> Vec<Right> {
         match self {
-            Self::Signer => Right::new("delete", kinds::CLIENT_CERTIFICATE, namespace, ""),
-            Self::Direct => Right::new("update", kinds::CONFIG_MAP, SYSTEM_NAMESPACE, ""),
+            Self::Signer => Right::each(&["delete"], kinds::CLIENT_CERTIFICATE, namespace, serial),
+            Self::Direct => LedgerClient::rights_to_merge(),
         }
     }
 

@@ -79,6 +79,7 @@ impl TillerSnapshot {
         restarts.then(|| format!("The Tiller of {} will restart. {in_flight}", self.namespace))
     }
 
+    /// Asking the signer to hold back is a write too, but an optional one: no revocation fails for lack of that right.
     pub fn rights(&self, patience: Patience) -> Vec<Right> {
         let verbs: &[&str] = if patience.cuts_calls { &["get", "patch"] } else { &[] };
         Right::each(verbs, kinds::SECRET, &self.namespace, TLS_SECRET)

@@ -51,7 +51,15 @@ impl Step for FollowUp {
 
     /// Across namespaces a missing right shows when it is used, and fails that namespace alone.
     fn rights(&self) -> Vec<Right> {
-        self.concerned().filter(|_| !self.names_namespace).flat_map(|tiller| tiller.rights(self.patience)).collect()
+        if self.names_namespace {
+            return Vec::new();
+        }
+        let mut rights: Vec<Right> = self.concerned().flat_map(|tiller| tiller.rights(self.patience)).collect();
+        // A user may get a certificate that the plan does not know of, until their grant is gone.
+        for (tiller, _) in self.tillers.iter().filter(|_| !self.whom.users.is_empty()) {
+            rights.extend(self.ledger.rights_to_revoke(&tiller.namespace, ""));
+        }
+        rights
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

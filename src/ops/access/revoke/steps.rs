@@ -60,7 +60,7 @@ impl Step for RevokeCertificate {
     }
 
     fn rights(&self) -> Vec<Right> {
-        vec![Right { name: self.status.serial.clone(), ..self.ledger.right_to_revoke(&self.namespace) }]
+        self.ledger.rights_to_revoke(&self.namespace, &self.status.serial)
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

@@ -76,3 +76,13 @@ fn a_name_that_matches_nothing_is_pointed_out() {
     assert!(decide("a", &[], &["9"], snapshots()).err().unwrap().to_string().contains("no live certificate"));
     assert!(Whom::new(&[], &["ci".into()], &[], "").err().unwrap().to_string().contains("NAMESPACE/NAME"));
 }
+
+#[test]
+fn revoking_a_user_declares_the_right_to_revoke_a_certificate_that_comes_late() {
+    let names = |users: &[&str], serials: &[&str]| {
+        let plan = decide("a", users, serials, vec![snapshot("a", vec![certificate("1", "ann", "k")])]).unwrap();
+        let rights = plan.steps.iter().flat_map(|step| step.rights());
+        rights.filter(|right| right.resource == "clientcertificates").map(|right| right.name).collect::<Vec<_>>()
+    };
+    assert_eq!([names(&["ann"], &[]), names(&[], &["1"])], [vec!["1", ""], vec!["1"]]);
+}

@@ -80,7 +80,7 @@ impl Step for RevokeAll {
     }
 
     fn rights(&self) -> Vec<Right> {
-        vec![self.ledger.right_to_revoke(&self.namespace)]
+        self.ledger.rights_to_revoke(&self.namespace, "")
     }
 
     /// Listed again, since someone may have logged in until their grant went.
