@@ -222,6 +222,24 @@ impl Lineage {
         self.retired.extend(earlier.retired);
     }
 
+    /// Whether this is `other`, or what revocations, rotations and renewals have made of it while its CAs still serve.
+    pub fn continues(&self, other: &Self) -> bool {
+        other.generations.iter().all(|Generation { authority, serves_until }| {
+            let own = self.generations.iter().find(|own| own.authority.certificate == authority.certificate);
+            match serves_until {
+                Some(_) => own.is_some_and(|own| own.serves_until.is_some()),
+                None => own.is_some() || self.has_retired(&authority.certificate.key_id()),
+            }
+        })
+    }
+
+    /// Whether every key of `earlier` is still in use here. The signer soon deletes one that is not.
+    pub fn uses_every_key_of(&self, earlier: &Self) -> bool {
+        let in_use = self.roles().filter(|role| role.is_trusted || role.serves_until.is_some());
+        let in_use: BTreeSet<String> = in_use.map(|role| role.certificate.key_id()).collect();
+        earlier.roles().all(|role| in_use.contains(&role.certificate.key_id()))
+    }
+
     /// Makes `next` the newest CA. Those before it serve on for as long as a client knows no other.
     fn hand_over(&mut self, next: Authority, clients: &Clients, profile: &Profile, now: Timestamp) {
         for Generation { authority, serves_until } in &mut self.generations {

@@ -247,3 +247,45 @@ fn a_rotation_that_went_stale_at_its_prompt_changes_nothing() {
     first.agree().exits(2).says("out of date").says("nothing was changed");
     assert_eq!(list("-n two-rotations clientcertificates").len(), 1);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_key_stays_in_use_or_in_a_copy_that_restores_it() {
+    let _guard = Guard::start();
+    let (namespace, workshop) = (with_tiller("kept-keys"), Workshop::new("ec moved; ca moved"));
+    let data = || list(&stored("ca", namespace))[0]["data"].take();
+    let copies = || list(&stored("replaced-ca", namespace));
+    let before = Person::logged_in("before-rotation", namespace);
+    workshop.ca("export -n kept-keys --file ca.json").ok();
+    workshop.ca("rotate -n kept-keys --yes").ok();
+    let (after, rotated) = (Person::logged_in("after-rotation", namespace), data());
+    workshop.ca("import -n kept-keys --backup ca.json").ok().says("newer CA keys");
+    assert!(data() == rotated && copies().is_empty());
+    eventually("both get in", || before.is_trusted_in(namespace) && after.is_trusted_in(namespace));
+
+    let import = "import -n kept-keys --cert moved.crt --key moved.key --yes";
+    let planned = workshop.ca(&format!("{import} --dry-run")).ok().says("would keep the old CA keys").stdout;
+    let copy = planned.split_whitespace().find(|word| word.contains("/replaced-ca.")).unwrap();
+    let name = copy.split_once('/').unwrap().1;
+    kubectl(&format!("-n {SYSTEM} create secret generic {name} --from-literal a=b")).run().ok();
+    workshop.ca(&format!("{import} --dry-run")).exits(2).says("other content");
+    workshop.ca(import).exits(2).says("other content");
+    assert!(data() == rotated);
+    kubectl(&format!("-n {SYSTEM} delete secret {name}")).run().ok();
+    workshop.ca(import).ok().says(copy);
+    assert!(copies()[0]["data"] == rotated);
+
+    workshop.ca(&format!("import -n kept-keys --secret {copy} --yes")).ok();
+    assert!(["ca-1.key", "ca-2.key"].iter().all(|key| data().to_string().contains(rotated[key].as_str().unwrap())));
+    workshop.ca(&format!("import -n {} --cert moved.crt --key moved.key", new_namespace("kept-keys-next"))).ok();
+
+    workshop.ca("rotate -n kept-keys --revoke-all --yes").ok().says("kept the old CA keys");
+    assert_eq!(copies().len(), 3);
+    kubectl(
+        "-n tillerguard-system delete secrets -l tillerguard.dev/kind=replaced-ca,tillerguard.dev/namespace=kept-keys",
+    )
+    .run()
+    .ok();
+    workshop.ca("show -n kept-keys").ok().says("trusted");
+    assert!(copies().is_empty());
+}

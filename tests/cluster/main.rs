@@ -5,6 +5,7 @@
 mod support;
 
 mod access;
+mod access_rights;
 mod admission;
 mod audit;
 mod backup;

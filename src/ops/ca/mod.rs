@@ -5,5 +5,7 @@ pub mod import;
 pub mod rotate;
 mod steps;
 mod stored;
+#[cfg(test)]
+mod tests;
 
 pub use self::stored::{advise, lineage};

@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::steps::{Present, SaveAuthorities, record_rights};
+use super::steps::{Present, SaveAuthorities};
 use super::stored;
 use crate::cluster::{Cluster, Right};
 use crate::ledger::client::{LedgerClient, Listing};
@@ -117,7 +117,7 @@ impl Step for CutOff {
     }
 
     fn rights(&self) -> Vec<Right> {
-        record_rights()
+        LedgerClient::rights_to_merge()
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
@@ -192,7 +192,7 @@ mod tests {
         let (lineage, stored) = sound();
         assert_eq!(plan(false, stored.clone()).steps.len(), 1);
         let plan = plan(true, stored);
-        assert!(plan.steps_of::<CutOff>()[0].cuts_all && plan.steps_of::<SaveAuthorities>()[0].copy.is_none());
+        assert!(plan.steps_of::<CutOff>()[0].cuts_all && plan.steps_of::<SaveAuthorities>()[0].copy.is_some());
         assert_eq!(plan.steps_of::<AwaitBan>()[0].ban.names, [lineage.client_issuer().certificate.key_id()].into());
     }
 

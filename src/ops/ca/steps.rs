@@ -38,10 +38,13 @@ impl Present {
     }
 }
 
-/// Writes the CAs over those that were read. What can't be used is first copied, since it may hold the only key.
+/// The `KIND_LABEL` of a copy of CAs that could be read, and that a command has replaced.
+pub const REPLACED_KIND: &str = "replaced-ca";
+
+/// Writes the CAs over those that were read. If that would drop a key, it first copies them and reads the copy back.
 pub struct SaveAuthorities {
     secret: Value,
-    /// With why it can't be used.
+    /// The Secret that keeps the present CAs, and the words for what it holds.
     pub copy: Option<(Value, String)>,
 }
 
@@ -49,8 +52,17 @@ impl SaveAuthorities {
     pub fn new(namespace: &NamespaceId, lineage: &Lineage, over: &Present) -> Self {
         let (stored, copy) = match over {
             Present::Nothing => (None, None),
-            Present::Usable(stored, _) => (Some(stored), None),
-            Present::Unusable(stored, cause) => (Some(stored), Some((copy_of(namespace, stored), cause.clone()))),
+            Present::Usable(stored, present) => {
+                // A file that someone added by hand may be a key too.
+                let has_only_our_files = secret::files(stored).keys().eq(present.to_files().keys());
+                let loses_a_key = !(lineage.uses_every_key_of(present) && has_only_our_files);
+                let copy = || (copy_of(namespace, stored, REPLACED_KIND), "the old CA keys".to_owned());
+                (Some(stored), loses_a_key.then(copy))
+            }
+            Present::Unusable(stored, cause) => {
+                let what = format!("the CA that can't be used ({cause})");
+                (Some(stored), Some((copy_of(namespace, stored, "unusable-ca"), what)))
+            }
         };
         let secret = json!(lineage_to_secret(namespace, lineage, stored.map(|stored| Secret::clone(stored))));
         Self { secret, copy }
@@ -61,19 +73,40 @@ impl SaveAuthorities {
     }
 
     fn lines(&self, keep: &str) -> Vec<String> {
-        let line = |(copy, cause): &(Value, String)| {
-            format!("{keep} the CA that can't be used ({cause}) as Secret {SYSTEM_NAMESPACE}/{}", name_of(copy))
-        };
+        let line =
+            |(copy, what): &(Value, String)| format!("{keep} {what} as Secret {SYSTEM_NAMESPACE}/{}", name_of(copy));
         self.copy.iter().map(line).collect()
     }
 }
 
-/// Named after its content, so that a second run finds the first one's copy.
-fn copy_of(namespace: &NamespaceId, stored: &Secret) -> Value {
+/// A copy of a CA's Secret. It is named after its content, so that a second run finds the first one's.
+fn copy_of(namespace: &NamespaceId, stored: &Secret, kind: &str) -> Value {
     let hash = hex::encode(&fingerprint(json!(stored.data).to_string().as_bytes())[..4]);
-    let mut metadata = namespace.metadata("unusable-ca", &format!("unusable-{}.{hash}", namespace.secret_name()));
+    let mut metadata = namespace.metadata(kind, &format!("{kind}.{}.{}.{hash}", namespace.name, namespace.uid));
     metadata.annotations.clone_from(&stored.metadata.annotations);
     json!(Secret { metadata, data: stored.data.clone(), ..Secret::default() })
+}
+
+/// Makes the copy, unless a Secret has its name already.
+async fn create_copy(cluster: &Cluster, copy: &Value) -> Result<()> {
+    match cluster.create(kinds::SECRET, copy).await {
+        Err(error) if refusal_code(&error) != Some(409) => Err(error.context(not_kept(copy))),
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the Secret of the copy's name holds something else, or is being deleted.
+fn confirm_copy(copy: &Value, stored: &Value) -> Result<()> {
+    ensure!(
+        stored["data"] == copy["data"] && stored["metadata"]["deletionTimestamp"].is_null(),
+        "{}: it has other content or is being deleted. Move it out of the way",
+        not_kept(copy)
+    );
+    Ok(())
+}
+
+fn not_kept(copy: &Value) -> String {
+    format!("could not keep the present CA as Secret {SYSTEM_NAMESPACE}/{}", name_of(copy))
 }
 
 #[async_trait(?Send)]
@@ -94,6 +127,12 @@ impl Step for SaveAuthorities {
     }
 
     async fn check(&self, cluster: &Cluster) -> Result<()> {
+        if let Some((copy, _)) = &self.copy {
+            match cluster.get(kinds::SECRET, SYSTEM_NAMESPACE, name_of(copy)).await? {
+                Some(stored) => confirm_copy(copy, &stored)?,
+                None => unless_untestable(create_copy(&cluster.dry(), copy).await)?,
+            }
+        }
         stale_on_conflict(
             unless_untestable(cluster.try_out(kinds::SECRET, &self.secret).await),
             kinds::SECRET,
@@ -112,13 +151,9 @@ impl Step for SaveAuthorities {
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let cluster = &run.cluster;
         if let Some((copy, _)) = &self.copy {
-            let failure = || format!("could not keep the present CA as Secret {SYSTEM_NAMESPACE}/{}", name_of(copy));
-            match cluster.create(kinds::SECRET, copy).await {
-                Err(error) if refusal_code(&error) != Some(409) => return Err(error.context(failure())),
-                _ => {}
-            }
-            let kept = cluster.get(kinds::SECRET, SYSTEM_NAMESPACE, name_of(copy)).await?;
-            kept.filter(|kept| kept["data"] == copy["data"]).with_context(failure)?;
+            create_copy(cluster, copy).await?;
+            let stored = cluster.get(kinds::SECRET, SYSTEM_NAMESPACE, name_of(copy)).await?;
+            confirm_copy(copy, &stored.with_context(|| not_kept(copy))?)?;
         }
         let written = if self.is_stored() {
             cluster.replace(kinds::SECRET, &self.secret).await
@@ -147,15 +182,11 @@ impl Step for MergeRecords {
     }
 
     fn rights(&self) -> Vec<Right> {
-        record_rights()
+        LedgerClient::rights_to_merge()
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let ledger = LedgerClient::new(&run.cluster);
         run.each("Recording", &self.records, async |record| ledger.merge_record(record).await).await.map(drop)
     }
-}
-
-pub fn record_rights() -> Vec<Right> {
-    Right::each(&["create", "update"], kinds::CONFIG_MAP, SYSTEM_NAMESPACE, "")
 }

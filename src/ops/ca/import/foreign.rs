@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 
-use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId};
+use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, NamespaceId};
+use crate::ops::ca::steps::REPLACED_KIND;
 use crate::pki::{Certificate, Lineage};
 use crate::server::secret;
 
@@ -24,7 +25,8 @@ pub fn refuse_foreign_keys(
         ("the front-proxy CA".to_owned(), published("requestheader-client-ca-file")),
         ("the cluster CA".to_owned(), [published("client-ca-file"), of_server].concat()),
     ];
-    for other in ours {
+    // A CA that was replaced is no longer its namespace's, and may move to another.
+    for other in ours.iter().filter(|other| other.labels().get(KIND_LABEL).is_none_or(|kind| kind != REPLACED_KIND)) {
         match (other.labels().get(NAMESPACE_LABEL), Lineage::from_files(&secret::files(other))) {
             (None, _) => foreign.push(("tillerguard's own serving CA".into(), parse(secret::file(other, "ca.crt")))),
             (Some(name), Ok(theirs)) if *name != namespace.name => {

@@ -75,6 +75,15 @@ pub async fn run(
 impl StoredCas {
     fn decide(&self, Incoming { mut lineage, listing, served }: Incoming, now: Timestamp) -> Plan {
         let mut plan = Plan::narrated();
+        // To go back to an earlier state of the same CAs would only lose their newer keys.
+        if let Some(present) = self.present.lineage().filter(|present| served.is_some() && present.continues(&lineage))
+        {
+            if !lineage.uses_every_key_of(present) {
+                plan.warnings.push(format!("{} has newer CA keys than these, and keeps them", self.namespace.name));
+            }
+            let imported = std::mem::replace(&mut lineage, present.clone());
+            lineage.replace(imported, &Clients::default());
+        }
         plan.question = self.question(&lineage, served.as_deref());
         let unreadable = listing.unreadable.iter().chain(&self.known.unreadable);
         plan.warnings.extend(unreadable.map(|record| format!("passing over a record, since {}", record.fault)));

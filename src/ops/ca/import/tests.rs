@@ -57,3 +57,26 @@ fn a_certificate_that_was_logged_out_comes_back_logged_out_and_with_its_revocati
     let states: Vec<_> = restored.iter().map(|record| (&*record.username, record.revoked.is_some())).collect();
     assert_eq!(states, [("ann", true), ("bob", false)]);
 }
+
+#[test]
+fn a_backup_from_before_a_rotation_leaves_the_new_key_in_use() {
+    let (backup, now) = (new_lineage(), Timestamp::now());
+    let mut rotated = backup.clone();
+    let clients = Clients { last_end: Some(Timestamp::MAX), ..Clients::default() };
+    rotated.rotate(&clients, &Profile::default(), now).unwrap();
+    let plan = restore(Some(&rotated), Vec::new(), &backup, Vec::new(), "team");
+    assert!(plan.steps.is_empty() && plan.question.is_none() && plan.warnings[0].contains("newer CA keys"));
+
+    // The other way round, the backup brings the new key and drops none.
+    let plan = restore(Some(&backup), Vec::new(), &rotated, Vec::new(), "team");
+    assert!(plan.steps_of::<SaveAuthorities>()[0].copy.is_none() && plan.warnings.is_empty());
+}
+
+#[test]
+fn a_file_that_was_added_to_the_secret_by_hand_is_copied() {
+    let lineage = new_lineage();
+    let mut stored = lineage_to_secret(&team(), &lineage, None);
+    stored.data.as_mut().unwrap().insert("spare.key".into(), k8s_openapi::ByteString(b"key".into()));
+    let (copy, _) = SaveAuthorities::new(&team(), &lineage, &Present::of(Some(stored.clone()))).copy.unwrap();
+    assert_eq!(copy["data"], serde_json::json!(stored.data));
+}
