@@ -122,3 +122,44 @@ fn a_login_that_fails_takes_no_place() {
     unset.env("HELM_HOME", "").env("TILLER_NAMESPACE", "").env("HOME", home.path()).run().ok();
     assert!(home.path().join(".helm/key.pem").exists());
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_logout_keeps_the_key_when_a_flag_or_the_kubeconfig_is_at_fault() {
+    let _guard = Guard::start();
+    let person = Person::logged_in("mistyping", new_namespace("logout-typo"));
+    let (key, lab, files) = (person.file("key.pem"), folder(), tempfile::tempdir().unwrap());
+    let mut anonymous = kubectl("config view --raw -o json --kubeconfig").arg(&person.kubeconfig).run().ok().json();
+    anonymous["users"] = serde_json::json!([]);
+    fs::write(files.path().join("anonymous"), anonymous.to_string()).unwrap();
+    fs::write(files.path().join("broken"), "clusters: [").unwrap();
+    let address = anonymous["clusters"][0]["cluster"]["server"].as_str().unwrap().replace("https://", "");
+    let without_tillerguard = connecting::answering_404();
+
+    for (flags, cause) in [
+        ("--context typo", "no context"),
+        ("--cluster typo", "no cluster"),
+        ("--kube-user typo", "no user"),
+        ("--kubeconfig typo", "can't be used"),
+        ("--kubeconfig broken", "can't be used"),
+        ("--kubeconfig anonymous", "system:anonymous"),
+        (&format!("--kubeconfig {}", new_user("someone-else")), "someone-else"),
+        ("--server ftp://127.0.0.1", "no address"),
+        (&format!("--server {address}"), "HTTP request to an HTTPS server"),
+        (&without_tillerguard, "not from here"),
+        ("--tls-server-name typo.invalid", "certificate"),
+        (&format!("--certificate-authority {}", lab.join("front-proxy-ca.crt").display()), "certificate"),
+        ("--token typo", "does not accept your credentials"),
+        ("--as typo", "cannot impersonate"),
+        ("--as-group typo", "needs --as"),
+    ] {
+        let logout = person.command(&format!("logout -n logout-typo {flags}")).current_dir(&files).run();
+        logout.exits(2).says(cause).says("was kept");
+        assert_eq!(person.file("key.pem"), key, "{flags}");
+    }
+
+    kubectl("-n logout-typo delete rolebindings -l tillerguard.dev/grant").run().ok();
+    eventually("the grant is gone", || !can_i("-n logout-typo list pods --as mistyping"));
+    person.run("logout -n logout-typo").ok().says("Only destroyed the key");
+    assert!(!person.home.path().join("key.pem").exists());
+}

@@ -1,9 +1,11 @@
 //! `logout`: destroying a key, and giving up its certificate's place among the few that a user may hold.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::login::{Home, signer_api};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, kinds, refusal_code};
+use crate::names::SYSTEM_NAMESPACE;
+use crate::ops::server_check::OutOfReach;
 use crate::pki::Certificate;
 use crate::plan::Console;
 
@@ -16,7 +18,14 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
         return Ok(());
     }
     let certificate = held.certificate().ok();
-    let preview = signer_api::preview(cluster, namespace, certificate.as_ref()).await.ok();
+    let holder = certificate.as_ref().and_then(Certificate::common_name);
+    let preview = match signer_api::preview(cluster, namespace, certificate.as_ref()).await {
+        Ok(preview) => Some(preview),
+        Err(error) => match wrong_connection(cluster, &error, holder.as_deref()).await {
+            Some(fault) => return Err(fault.context(key_kept(home))),
+            None => None,
+        },
+    };
     let is_ours = match &preview {
         Some(preview) => held.is_recognised_by(preview),
         None => home.was_written_for(namespace).await,
@@ -26,7 +35,6 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
         "{home} holds no login that this cluster's Tiller in {namespace} knows, and was left alone: check --context, \
          -n and --home"
     );
-    let holder = certificate.as_ref().and_then(Certificate::common_name);
     if let Some((preview, holder)) = preview.zip(holder) {
         ensure!(
             preview.username == holder || !preview.serial.is_empty(),
@@ -55,11 +63,37 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
     Ok(())
 }
 
-/// For when the cluster is out of reach, as it often is for someone who is leaving. Returns the error to report.
+/// What the signer's API's refusal shows to be wrong with the flags or the kubeconfig: another user, or another cluster.
+/// A holder who has lost their grant is refused too, and may still log out.
+async fn wrong_connection(cluster: &Cluster, refusal: &anyhow::Error, holder: Option<&str>) -> Option<anyhow::Error> {
+    let words = refusal.root_cause().to_string();
+    let names_another = |holder| words.contains("User \"") && !words.contains(&format!("User {holder:?}"));
+    match refusal_code(refusal)? {
+        400 | 401 => Some(anyhow!(words)),
+        403 if words.contains("cannot impersonate") => Some(anyhow!(words)),
+        403 => holder.filter(|holder| names_another(*holder)).map(|holder| anyhow!("it is {holder}'s, but {words}")),
+        404 => {
+            let is_absent = matches!(cluster.get_metadata(kinds::NAMESPACE, "", SYSTEM_NAMESPACE).await, Ok(None));
+            is_absent
+                .then(|| anyhow!("this cluster has no namespace {SYSTEM_NAMESPACE}, so the login is not from here"))
+        }
+        _ => None,
+    }
+}
+
+/// For when connecting has failed. A cluster is often out of reach for someone who is leaving, and then the key is
+/// destroyed all the same. After any other failure it is kept. Returns the error to report.
 pub async fn without_cluster(namespace: &str, home: &Home, cause: anyhow::Error) -> Result<anyhow::Error> {
     if !home.was_written_for(namespace).await {
         return Ok(cause);
     }
+    if !cause.is::<OutOfReach>() {
+        return Ok(cause.context(key_kept(home)));
+    }
     home.destroy_key(namespace, &home.read().await?).await?;
     Ok(cause.context(PLACE_KEPT))
+}
+
+fn key_kept(home: &Home) -> String {
+    format!("the key in {home} was kept. Check the flags and the kubeconfig and run this again, or delete it yourself")
 }

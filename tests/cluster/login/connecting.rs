@@ -143,6 +143,20 @@ fn write_version_1_certificate(files: &TempDir) {
     fs::write(files.path().join("v1.key"), key.serialize_pem()).unwrap();
 }
 
+/// The flag for a server that has nothing, as a cluster without tillerguard has nothing of ours.
+pub fn answering_404() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let flag = format!("--server http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let serve = async {
+            listener.set_nonblocking(true).unwrap();
+            axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), axum::Router::new()).await
+        };
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve)
+    });
+    flag
+}
+
 /// A server that gives these replies to the lists of certificates, in order, and `{}` to anything else.
 fn scripted(replies: Vec<(&'static str, Value)>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
