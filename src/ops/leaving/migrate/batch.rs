@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
 use super::snapshot::{MigrateSnapshot, RELEASES_AT_ONCE};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, is_unanswered};
 use crate::cluster::quota::{NewObjects, Quotas};
 use crate::concurrent;
 use crate::plan::{self, Console, Plan, Run, Stale, Step};
@@ -58,7 +58,7 @@ impl Batch {
             match outcome {
                 Ok(plan) => batch.plans.push(plan),
                 // That is no fault of this release.
-                Err(error) if error.is::<kube::Error>() => return Err(error),
+                Err(error) if is_unanswered(&error) => return Err(error),
                 Err(error) => {
                     batch.refused += 1;
                     console.line(&format!("refused: {name}: {}", explain(&error)));
