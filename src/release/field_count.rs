@@ -6,20 +6,39 @@ pub const MAX_FIELDS: usize = 100_000;
 /// Decoding refuses what is deeper.
 const MAX_DEPTH: usize = 100;
 
-/// A message type, by those of its fields that are messages with repeated parts of their own.
-pub struct Nesting(fn(u32) -> Option<&'static Nesting>);
+/// The types in a record that have repeated parts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Release,
+    Info,
+    Status,
+    Chart,
+    Hook,
+    /// A message whose own fields hold no repeated parts.
+    Flat,
+    /// A packed list, in which each byte may be an item.
+    Numbers,
+}
 
-pub const RELEASE: &Nesting = &Nesting(|tag| match tag {
-    2 => Some(INFO),
-    3 => Some(&CHART),
-    _ => (tag == 6).then_some(FLAT),
-});
-const INFO: &Nesting = &Nesting(|tag| (tag == 1).then_some(&Nesting(|tag| (tag == 5).then_some(FLAT))));
-static CHART: Nesting = Nesting(|tag| if tag == 3 { Some(&CHART) } else { (tag == 1).then_some(FLAT) });
-const FLAT: &Nesting = &Nesting(|_| None);
+impl Part {
+    fn field(self, tag: u32) -> Option<Self> {
+        match (self, tag) {
+            (Self::Release, 2) => Some(Self::Info),
+            (Self::Release | Self::Chart, 3) => Some(Self::Chart),
+            (Self::Release, 6) => Some(Self::Hook),
+            (Self::Info, 1) => Some(Self::Status),
+            (Self::Status, 5) | (Self::Chart, 1) => Some(Self::Flat),
+            (Self::Hook, 5 | 8) => Some(Self::Numbers),
+            _ => None,
+        }
+    }
+}
 
-/// It stops past `MAX_FIELDS`, and at damage, which decoding then reports.
-pub fn count_fields(mut message: &[u8], nesting: &Nesting, depth: usize) -> usize {
+/// Counts the fields of a message at every depth. It stops past `MAX_FIELDS`, and at damage, which decoding then reports.
+pub fn count_fields(mut message: &[u8], part: Part, depth: usize) -> usize {
+    if part == Part::Numbers {
+        return message.len();
+    }
     let mut count = 0;
     while count <= MAX_FIELDS
         && let Ok((tag, wire_type)) = decode_key(&mut message)
@@ -29,7 +48,7 @@ pub fn count_fields(mut message: &[u8], nesting: &Nesting, depth: usize) -> usiz
             break;
         }
         count += 1;
-        if let Some(inner) = nesting.0(tag).filter(|_| wire_type == WireType::LengthDelimited && depth < MAX_DEPTH)
+        if let Some(inner) = part.field(tag).filter(|_| wire_type == WireType::LengthDelimited && depth < MAX_DEPTH)
             && decode_varint(&mut field).is_ok()
         {
             count += count_fields(&field[..field.len() - message.len()], inner, depth + 1);

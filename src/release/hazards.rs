@@ -170,14 +170,14 @@ fn changed_hook(hook: &Hook, object: String) -> Option<ReleaseFinding> {
 
 fn removed_values(chart: &StoredChart, folder: &str, findings: &mut Vec<ReleaseFinding>) {
     // Charts pass values through `tpl`, so those can hold actions too.
-    let values: Vec<&str> = chart.values.raw.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+    let values: String =
+        chart.values.raw.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
     let templates = chart.templates.iter().map(|file| (file.name.as_str(), String::from_utf8_lossy(&file.data)));
-    for (name, source) in templates.chain([("values.yaml", values.join("\n").into())]) {
+    for (name, source) in templates.chain([("values.yaml", values.into())]) {
         let actions = source.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());
-        let actions: Vec<&str> =
-            actions.filter(|action| !action.trim_start_matches(['-', ' ']).starts_with("/*")).collect();
+        let actions = actions.filter(|action| !action.trim_start_matches(['-', ' ']).starts_with("/*"));
         for (value, fix) in [(".Release.Time", "use `now` instead"), (".Capabilities.TillerVersion", "remove it")] {
-            if actions.iter().any(|action| action.contains(value)) {
+            if source.contains(value) && actions.clone().any(|action| action.contains(value)) {
                 let message = format!("it uses {value}, which Helm 3 does not have");
                 let fix = format!("in the chart, {fix}; `tillerguard releases chart` saves the stored one");
                 findings.push(ReleaseFinding::new("removed-value", format!("{folder}/{name}"), message).with_fix(fix));

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use prost::{Enumeration, Message};
 use strum::IntoStaticStr;
 
-use super::field_count::{MAX_FIELDS, RELEASE, count_fields};
-use super::packing;
+use super::field_count::{MAX_FIELDS, Part, count_fields};
+use super::{limits, packing};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Release {
@@ -35,12 +35,14 @@ impl Release {
     pub fn unpack(record: &[u8]) -> Result<Self> {
         let message = packing::unpack(record)?;
         ensure!(
-            count_fields(&message, RELEASE, 0) <= MAX_FIELDS,
+            count_fields(&message, Part::Release, 0) <= MAX_FIELDS,
             "its record holds more than {MAX_FIELDS} files, hooks and other parts"
         );
         let release = Self::decode(message.as_slice()).ok();
         // Many short texts pass for a protobuf that has none of our fields.
-        release.filter(|release| !release.name.is_empty()).context("its record is not a Helm 2 release")
+        let release =
+            release.filter(|release| !release.name.is_empty()).context("its record is not a Helm 2 release")?;
+        limits::check_release(&release).map(|()| release)
     }
 
     #[cfg(test)]

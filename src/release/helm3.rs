@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::finding::ReleaseFinding;
 use super::helm2::{ChartFile, ChartMetadata, Hook, Release, Status, TestRun, Timestamp};
-use super::{packing, values};
+use super::{limits, packing, values};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
 use crate::yaml::YamlReader;
@@ -54,7 +54,9 @@ impl Helm3Record {
     /// From a Secret as the API gives it.
     pub fn of_secret(secret: &Value) -> Result<Self> {
         let packed = BASE64_STANDARD.decode(text(&secret["data"]["release"])).context("its record is not base64")?;
-        let record = serde_json::from_slice::<Value>(&packing::unpack(&packed)?).ok();
+        let json = packing::unpack(&packed)?;
+        limits::check_json(&json)?;
+        let record = serde_json::from_slice::<Value>(&json).ok();
         record.filter(|record| record["name"].is_string()).map(Self).context("its record is not a Helm 3 release")
     }
 
@@ -125,7 +127,7 @@ impl Helm3Record {
 
     /// `None` if it does not fit. Few records need the slow, tight packing.
     fn pack(&self) -> Option<String> {
-        let json = serde_json::to_vec(&self.0).ok().filter(|json| json.len() <= packing::MAX_UNPACKED_BYTES)?;
+        let json = packing::to_json(&self.0).filter(|json| limits::check_json(json).is_ok())?;
         let mut attempts =
             [Compression::fast(), Compression::best()].into_iter().map(|level| packing::pack(&json, level));
         attempts.find(|packed| packed.len() <= MAX_PACKED_BYTES)

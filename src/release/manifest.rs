@@ -8,6 +8,10 @@ use serde_json::Value;
 use crate::json::{items, text};
 use crate::yaml::{self, YamlReader};
 
+/// The most YAML documents in a manifest, and in a record's manifest and hooks together.
+pub const MAX_DOCUMENTS: usize = 20_000;
+const SEPARATOR: &str = "\n---";
+
 pub struct Manifest {
     source: String,
     documents: Vec<ManifestDocument>,
@@ -32,7 +36,12 @@ pub enum Edited {
 impl Manifest {
     /// Like Helm, it cuts the text at each line that starts with `---`, and only then parses the pieces.
     pub fn read(source: &str, reader: &mut YamlReader) -> Self {
-        let cuts = source.match_indices("\n---").map(|(at, _)| at + 1).chain([source.len()]);
+        if count_documents(source) > MAX_DOCUMENTS {
+            let content = Err(format!("it holds more than {MAX_DOCUMENTS} YAML documents"));
+            let all = ManifestDocument { whole: 0..source.len(), body_start: 0, content };
+            return Self { documents: vec![all], source: source.to_owned() };
+        }
+        let cuts = source.match_indices(SEPARATOR).map(|(at, _)| at + 1).chain([source.len()]);
         let mut start = 0;
         let documents = cuts.map(|end| ManifestDocument::read(source, std::mem::replace(&mut start, end)..end, reader));
         Self { documents: documents.collect(), source: source.to_owned() }
@@ -83,12 +92,21 @@ impl ManifestDocument {
             // Kubernetes ends the last line before it parses, which shows in a block scalar.
             _ => reader.read(&format!("{body}\n")),
         };
-        let content = content.map_err(|error| match head.lines().find_map(|line| line.strip_prefix("# Source: ")) {
-            Some(file) => format!("a document of {file}, {error:#}"),
-            None => format!("the document at byte {}, {error:#}", whole.start),
+        let content = content.map_err(|error| {
+            // Both the file's name and the parser's message come from the record, and may be of any length.
+            let error = format!("{error:#}");
+            match head.lines().find_map(|line| line.strip_prefix("# Source: ")) {
+                Some(file) => format!("a document of {file:.200}, {error:.200}"),
+                None => format!("the document at byte {}, {error:.200}", whole.start),
+            }
         });
         Self { body_start: whole.end - body.len(), whole, content }
     }
+}
+
+/// How many documents `Manifest::read` would cut the text into. It stops counting just past the limit.
+pub fn count_documents(source: &str) -> usize {
+    1 + source.matches(SEPARATOR).take(MAX_DOCUMENTS).count()
 }
 
 pub fn api_version_of(object: &Value) -> &str {
@@ -179,6 +197,13 @@ mod tests {
     fn names_the_template_of_an_unreadable_document() {
         let fault = read("---\n# Source: shop/a.yaml\nkind: A\nb: c: d\n").check().unwrap_err().to_string();
         assert!(fault.contains("a document of shop/a.yaml, line 2"), "{fault}");
+    }
+
+    #[test]
+    fn countless_documents_are_one_fault_and_stay_as_they_are() {
+        let source = "kind: A\n---\n".repeat(MAX_DOCUMENTS);
+        assert_eq!(read(&source).faults().collect::<Vec<_>>(), ["it holds more than 20000 YAML documents"]);
+        assert_eq!(rewrite(&source), source);
     }
 
     proptest! {

@@ -10,6 +10,7 @@ mod frozen;
 pub mod hazards;
 pub mod helm2;
 pub mod helm3;
+mod limits;
 pub mod manifest;
 mod packing;
 pub mod post_render;

@@ -8,9 +8,12 @@ use super::destination::{Destination, LiveObjects};
 use super::finding::ReleaseFinding;
 use super::helm2::{Hook, Release};
 use super::helm3::Helm3Record;
+use super::limits;
 use super::manifest::Manifest;
 use super::served::Served;
 use crate::yaml::YamlReader;
+
+const FAULTS_SHOWN: usize = 10;
 
 pub struct Revision {
     pub release: Release,
@@ -50,19 +53,27 @@ impl Revision {
     /// The same input gives the same bytes.
     pub fn convert(&self, served: &Served, live: &LiveObjects) -> Result<Converted> {
         let destination = self.destination(served, live);
-        let mut notes = Vec::new();
-        for fault in self.manifests().flat_map(Manifest::faults) {
-            let message = format!("kept as it is, since it can't be read: {fault}");
-            notes.push(ReleaseFinding::new(
-                "unreadable-document",
-                format!("revision {}", self.release.version),
-                message,
-            ));
-        }
+        let outdated = |object: &&Value| bodies::needs_live_object(object, served);
+        limits::check_conversion(self.manifests().flat_map(Manifest::objects).filter(outdated))?;
+        let mut notes = self.unreadable_documents();
         let manifest = bodies::convert_all(&self.manifest, destination, &mut notes);
         let hooks = self.hooks().map(|(hook, manifest)| (hook, bodies::convert_all(manifest, destination, &mut notes)));
         let hooks = hooks.filter(|(old, manifest)| !manifest.trim().is_empty() || *manifest == old.manifest).collect();
         let secret = Helm3Record::new(&self.release, manifest, hooks)?.into_secret(&mut notes)?;
         Ok(Converted { secret, notes })
+    }
+
+    /// A note for each of the first few, and one for all the others.
+    fn unreadable_documents(&self) -> Vec<ReleaseFinding> {
+        let note =
+            |message| ReleaseFinding::new("unreadable-document", format!("revision {}", self.release.version), message);
+        let mut faults = self.manifests().flat_map(Manifest::faults);
+        let shown = faults.by_ref().take(FAULTS_SHOWN);
+        let mut notes: Vec<_> =
+            shown.map(|fault| note(format!("kept as it is, since it can't be read: {fault}"))).collect();
+        if let more @ 1.. = faults.count() {
+            notes.push(note(format!("{more} more documents can't be read, and are kept as they are")));
+        }
+        notes
     }
 }

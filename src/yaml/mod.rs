@@ -8,4 +8,5 @@ mod tree;
 mod write;
 
 pub use self::read::{YamlReader, documents};
+pub use self::tree::size_in_memory;
 pub use self::write::write;

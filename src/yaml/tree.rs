@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::scalar;
@@ -173,6 +174,17 @@ impl<'a, 'b> Builder<'a, 'b> {
         ensure!(*self.spent <= MAX_BYTES, "with its aliases, the YAML is past the limit of {} MiB", MAX_BYTES >> 20);
         Ok(())
     }
+}
+
+/// What a value that has been read counts toward the limit on memory.
+pub fn size_in_memory(value: &Value) -> usize {
+    let content = match value {
+        Value::String(text) => text.len(),
+        Value::Array(list) => list.iter().map(size_in_memory).sum(),
+        Value::Object(map) => map.iter().map(|(key, field)| BYTES_PER_VALUE + key.len() + size_in_memory(field)).sum(),
+        _ => 0,
+    };
+    BYTES_PER_VALUE + content
 }
 
 fn ensure_depth(depth: usize) -> Result<()> {

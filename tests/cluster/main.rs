@@ -21,6 +21,7 @@ mod login;
 mod metrics;
 mod mishaps;
 mod proxy;
+mod record_limits;
 mod releases;
 mod restart;
 mod running;

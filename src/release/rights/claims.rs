@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::RBAC;
+use super::budget::Budget;
 use super::object::RbacObject;
 use super::scope::Scope;
 use crate::names::is_dns_label;
@@ -20,6 +21,7 @@ pub struct Claims {
     pub(super) objects: BTreeMap<ObjectAddress, Claim>,
     /// The namespaces that the release was installed to.
     pub homes: BTreeSet<String>,
+    budget: Budget,
 }
 
 #[derive(Default)]
@@ -39,6 +41,15 @@ pub fn may_have_failed(release: &Release) -> bool {
 impl Claims {
     /// Adds the objects of one revision. A kind that the server lacks needs no right, and is left out.
     pub fn add(&mut self, release: &Release, is_current: bool, served: &Served) -> Result<()> {
+        let added = self.add_objects(release, is_current, served);
+        if self.budget.check().is_err() {
+            // Working out the needs of what has been added so far could take too much already.
+            self.objects.clear();
+        }
+        added
+    }
+
+    fn add_objects(&mut self, release: &Release, is_current: bool, served: &Served) -> Result<()> {
         let (mut reader, live) = (YamlReader::default(), LiveObjects::default());
         let destination = Destination { served, live: &live, namespace: &release.namespace };
         self.homes.extend(Some(release.namespace.clone()).filter(|namespace| is_dns_label(namespace)));
@@ -52,10 +63,17 @@ impl Claims {
             for (address, object) in manifest.objects().filter_map(|object| Some((destination.place(object)?, object)))
             {
                 let form = (address.group() == RBAC).then(|| rbac_form(&address, object)).transpose()?;
+                if !self.objects.contains_key(&address) {
+                    self.budget.add_object(&address);
+                }
                 let claim = self.objects.entry(address).or_default();
                 claim.is_hook |= is_hook;
                 claim.is_current |= is_current;
-                claim.forms.extend(form.filter(|form| !claim.forms.contains(form)));
+                if let Some(form) = form.filter(|form| !claim.forms.contains(form)) {
+                    self.budget.add_form(&form, claim.forms.len());
+                    claim.forms.push(form);
+                }
+                self.budget.check()?;
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! A record is only a claim, since any Helm client can have Tiller store one. So a Role or a binding in it counts only
 //! as far as the live one confirms it.
 
+mod budget;
 mod claims;
 mod escalation;
 mod needs;

@@ -13,7 +13,7 @@ use super::scope::Scope;
 use crate::release::served::ObjectAddress;
 
 /// The most permissions that are read of one role. No real role comes near it.
-const MAX_PERMISSIONS: usize = 20_000;
+pub(super) const MAX_PERMISSIONS: usize = 20_000;
 
 #[derive(Default)]
 pub struct Needs {

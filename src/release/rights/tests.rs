@@ -244,6 +244,39 @@ fn a_role_is_read_as_leniently_as_the_api_server_reads_it() {
     assert_eq!(missing(&needs(&[claimed], &[], &[live])), ["get endpoints in shop"]);
 }
 
+#[test]
+fn roles_and_bindings_that_multiply_past_the_limit_leave_the_needs_unknown() {
+    let named = |count: usize| {
+        let mut rule = rule(&["get"], "", "pods");
+        rule["resourceNames"] = (0..count).map(|index| index.to_string()).collect();
+        [rule]
+    };
+    let roles =
+        |count: usize, rules: &[Value]| (0..count).map(|index| role("Role", &format!("r{index}"), rules)).collect();
+    let bound = |count: usize, rules: &[Value]| {
+        let binding = |index| {
+            let mut binding = binding("RoleBinding", "r", "a");
+            binding["metadata"]["name"] = json!(format!("b{index}"));
+            binding
+        };
+        (0..count).map(binding).chain([role("ClusterRole", "r", rules)]).collect()
+    };
+    let words: Vec<String> = (0..30).map(|index| format!("w{index}")).collect();
+    let cases: [(Vec<Value>, bool); 6] = [
+        (roles(500, &named(100)), true),
+        (roles(20, &[json!({"verbs": words, "apiGroups": words, "resources": words})]), false),
+        (roles(1, &[json!({"verbs": words, "apiGroups": words, "resources": ["a".repeat(100_000)]})]), false),
+        (bound(3000, &named(200)), true),
+        (bound(3000, &named(10_000)), false),
+        ((0..3000).map(|user| binding("RoleBinding", "r", &user.to_string())).collect(), false),
+    ];
+    for (index, (objects, is_read)) in cases.into_iter().enumerate() {
+        let refusal = claims(&objects, &[]).err().map(|error| error.to_string());
+        assert_eq!(refusal.is_none(), is_read, "case {index}");
+        assert!(refusal.is_none_or(|refusal| refusal.contains("past the limit")));
+    }
+}
+
 fn any_rule() -> impl Strategy<Value = Value> {
     let some = |words: &'static [&str], least: usize| subsequence(words, least..=words.len());
     let verbs = || some(&["get", "list", "*"], 1);
