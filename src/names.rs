@@ -15,6 +15,12 @@ pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
 /// On a Namespace whose Tiller has been removed for good.
 pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
+/// On the Namespace that a Tiller has moved to: the one that it came from. No Helm client can have Tiller change it.
+pub const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
+/// On a moved Tiller's workload, while it waits for its records: the replica count that it will start with.
+pub const ARRIVING_ANNOTATION: &str = "tillerguard.dev/arriving";
+/// Beside `ARRIVING_ANNOTATION`: the namespace that the records come from.
+pub const ARRIVING_FROM_ANNOTATION: &str = "tillerguard.dev/arriving-from";
 /// On the API server's copy of a static pod.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 pub const HARDENED_LABEL: &str = "tillerguard.dev/hardened";

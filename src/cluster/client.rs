@@ -167,12 +167,17 @@ impl Cluster {
 
     /// Deletes the object only if it is still as it was read. One that is gone already is no error.
     pub async fn delete(&self, kind: Kind, object: &Value) -> Result<()> {
+        if_found(self.delete_existing(kind, object).await).map(drop)
+    }
+
+    /// As `delete`, but fails with a 404 if someone else has deleted the object.
+    pub async fn delete_existing(&self, kind: Kind, object: &Value) -> Result<()> {
         let metadata = &object["metadata"];
         let preconditions = json!({"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]});
         // The server reads a deletion's options from its body alone, when it has one.
         let options = json!({"preconditions": preconditions, "dryRun": self.is_dry.then_some(["All"])});
         let path = kind.path(namespace_of(object), name_of(object));
-        if_found(self.send(Method::DELETE, &path, JSON, Some(&options)).await).map(drop)
+        self.send(Method::DELETE, &path, JSON, Some(&options)).await.map(drop)
     }
 
     /// The 34 of v1.34.3.

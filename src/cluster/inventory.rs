@@ -10,7 +10,7 @@ use super::kinds::{self, Kind};
 use super::objects::selects;
 use super::{Cluster, annotation, controller_of, if_found, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
-use crate::names::MIRROR_ANNOTATION;
+use crate::names::{ARRIVING_ANNOTATION, MIRROR_ANNOTATION};
 use crate::policy::workload::pod_pointer;
 use crate::tiller::{self, GRPC_PORT, ReleaseNamespace, Storage, Tiller};
 
@@ -132,6 +132,11 @@ impl TillerWorkload {
         self.kind == kinds::POD && !annotation(&self.object, MIRROR_ANNOTATION).is_empty()
     }
 
+    /// Whether `setup --from` or its undo has made it, and has yet to bring its records and start it.
+    pub fn is_arriving(&self) -> bool {
+        !annotation(&self.object, ARRIVING_ANNOTATION).is_empty()
+    }
+
     pub fn describe(&self) -> String {
         format!("{} {}/{}", self.kind.name, self.namespace(), self.name())
     }
@@ -146,13 +151,7 @@ impl TillerWorkload {
 
     /// Its pod selector, as a query.
     pub fn selector(&self) -> Option<String> {
-        let selector = self.object["spec"]["selector"].as_object()?;
-        // A ReplicationController's is a bare map of labels.
-        let selector =
-            if selector.values().all(Value::is_string) { json!({"matchLabels": selector}) } else { json!(selector) };
-        kube::core::Selector::try_from(serde_json::from_value::<LabelSelector>(selector).ok()?)
-            .ok()
-            .map(|selector| selector.to_string())
+        label_selector(&self.object["spec"]["selector"]).map(|selector| selector.to_string())
     }
 
     pub fn restart_command(&self) -> String {
@@ -189,6 +188,13 @@ pub fn verifies_clients(tiller: &Tiller) -> bool {
     tiller.settings().is_some_and(|settings| settings.verifies_clients == Some(true))
 }
 
+/// Reads a label selector, or the bare map of labels that a Service or a `ReplicationController` has.
+pub fn label_selector(value: &Value) -> Option<kube::core::Selector> {
+    let value =
+        if value.as_object()?.values().all(Value::is_string) { json!({"matchLabels": value}) } else { value.clone() };
+    serde_json::from_value::<LabelSelector>(value).ok()?.try_into().ok()
+}
+
 pub fn labels_of(object: &Value) -> BTreeMap<String, String> {
     serde_json::from_value(object["metadata"]["labels"].clone()).unwrap_or_default()
 }
@@ -221,7 +227,14 @@ pub async fn outside_writers(cluster: &Cluster, namespace: &str, store: &str) ->
 
 /// Whether a Service leads only to the port of these Tillers, or is the one that `helm init` made.
 pub fn is_tillers_service(service: &Value, tillers: &[TillerWorkload]) -> bool {
-    let has_its_port = |port: &Value| port["port"] == GRPC_PORT || port["targetPort"] == GRPC_PORT;
+    let containers = tillers.iter().flat_map(|tiller| items(&tiller.template()["spec"]["containers"]));
+    let ports = containers.flat_map(|container| items(&container["ports"]));
+    let names: Vec<&Value> =
+        ports.filter(|port| port["containerPort"] == GRPC_PORT).map(|port| &port["name"]).collect();
+    let has_its_port = |port: &Value| {
+        let target = &port["targetPort"];
+        port["port"] == GRPC_PORT || *target == GRPC_PORT || (target.is_string() && names.contains(&target))
+    };
     let is_helms =
         name_of(service) == "tiller-deploy" && label(service, "app") == "helm" && label(service, "name") == "tiller";
     is_helms || (selects_any(service, tillers) && items(&service["spec"]["ports"]).iter().all(has_its_port))

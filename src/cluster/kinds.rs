@@ -97,6 +97,13 @@ pub const CRON_JOB: Kind = kind("batch/v1", "CronJob", "cronjobs");
 pub const CRON_JOB_BEFORE_1_21: Kind = kind("batch/v1beta1", "CronJob", "cronjobs");
 pub const DEPLOYMENT_CONFIG: Kind = kind("apps.openshift.io/v1", "DeploymentConfig", "deploymentconfigs");
 
+pub const NETWORK_POLICY: Kind = kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
+pub const POD_DISRUPTION_BUDGET: Kind = kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
+pub const POD_DISRUPTION_BUDGET_BEFORE_1_21: Kind = Kind { api_version: "policy/v1beta1", ..POD_DISRUPTION_BUDGET };
+pub const POD_MONITOR: Kind = kind("monitoring.coreos.com/v1", "PodMonitor", "podmonitors");
+pub const SERVICE_MONITOR: Kind = kind("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors");
+pub const PROMETHEUS: Kind = kind("monitoring.coreos.com/v1", "Prometheus", "prometheuses");
+
 pub const ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "Role", "roles");
 pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
 pub const CLUSTER_ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");

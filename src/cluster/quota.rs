@@ -11,7 +11,7 @@ use crate::json::text;
 use crate::release::record::Medium;
 
 pub struct NewObjects {
-    namespace: String,
+    pub namespace: String,
     medium: Medium,
     count: usize,
 }

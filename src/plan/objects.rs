@@ -154,6 +154,13 @@ impl LabelNamespace {
         cluster.change(kinds::NAMESPACE, &self.current(cluster).await?, change).await.map(drop)
     }
 
+    async fn write(&self, cluster: &Cluster) -> Result<()> {
+        let current = self.current(cluster).await?;
+        let change = json!({"metadata": {"labels": {self.key: Some(&self.value).filter(|value| !value.is_empty())}}});
+        stale_on_conflict(cluster.change(kinds::NAMESPACE, &current, change).await, kinds::NAMESPACE, &current)
+            .map(drop)
+    }
+
     async fn current(&self, cluster: &Cluster) -> Result<Value> {
         let is_as_seen = |now: &Value| {
             self.seen.as_ref().is_none_or(|seen| {
@@ -181,15 +188,16 @@ impl Step for LabelNamespace {
         Right::each(&["patch"], kinds::NAMESPACE, &self.namespace, &self.namespace)
     }
 
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        if self.seen.is_some() { unless_untestable(self.write(&cluster.dry()).await) } else { Ok(()) }
+    }
+
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
         if self.seen.is_some() { self.current(cluster).await.map(drop) } else { Ok(()) }
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let current = self.current(&run.cluster).await?;
-        let change = json!({"metadata": {"labels": {self.key: Some(&self.value).filter(|value| !value.is_empty())}}});
-        stale_on_conflict(run.cluster.change(kinds::NAMESPACE, &current, change).await, kinds::NAMESPACE, &current)
-            .map(drop)
+        self.write(&run.cluster).await
     }
 }
 

@@ -45,7 +45,6 @@ impl Release {
         limits::check_release(&release).map(|()| release)
     }
 
-    #[cfg(test)]
     pub fn pack(&self) -> String {
         packing::pack(&self.encode_to_vec(), flate2::Compression::fast())
     }

@@ -40,8 +40,11 @@ impl ReleaseInBothHelms {
         let newest = by_revision(history).pop_last().context("it has no record")?.1;
         let namespace = fetch_revision(cluster, newest).await?.1.namespace;
         ensure!(is_dns_label(&namespace), "{newest} names no valid namespace");
-        let helm3 = lists.of(cluster, &namespace, &history.name).await?;
-        Ok(Self { history: history.clone(), namespace, helm2: Vec::new(), helm3 })
+        Ok(Self::new(history, &namespace, lists.of(cluster, &namespace, &history.name).await?))
+    }
+
+    pub fn new(history: &History, namespace: &str, helm3: Vec<Helm3Revision>) -> Self {
+        Self { history: history.clone(), namespace: namespace.to_owned(), helm2: Vec::new(), helm3 }
     }
 
     /// Whether Helm 3's labels hint at an unfinished migration, so that `state` needs the revisions read.
@@ -91,11 +94,20 @@ impl ReleaseInBothHelms {
         state::state(&self.history, &self.helm3)
     }
 
+    /// Whether a run has begun to write Helm 3's records, or to delete them, and not finished.
+    pub fn is_half_written(&self) -> bool {
+        state::is_half_written(&self.history, &self.helm3)
+    }
+
+    /// Helm 3's records that were converted from Tiller's.
+    pub fn conversions(&self) -> impl Iterator<Item = &Helm3Revision> {
+        self.helm3.iter().filter(|revision| revision.likeness != Likeness::Foreign)
+    }
+
     /// Whether Helm 3's record is a conversion that Helm 3 has not used. While our stand-in is there Helm 3 has not
     /// used the release at all, so a change of status was Tiller's.
     pub fn is_unused(&self, revision: &Helm3Revision) -> bool {
-        revision.likeness == Likeness::Untouched
-            || (revision.likeness != Likeness::Foreign && state::is_half_written(&self.history, &self.helm3))
+        revision.likeness == Likeness::Untouched || (revision.likeness != Likeness::Foreign && self.is_half_written())
     }
 
     pub fn newest(&self) -> &Helm2Revision {

@@ -68,6 +68,11 @@ async fn list(cluster: &Cluster, namespace: &str, selector: &str) -> Result<Vec<
 }
 
 impl Helm3Revision {
+    /// Helm stamps each record once it has carried the revision out. A converted record has no such stamp.
+    pub(super) fn is_written_by_helm(&self) -> bool {
+        !self.header.label("modifiedAt").is_empty()
+    }
+
     pub(super) async fn compare(&self, cluster: &Cluster, release: &Release) -> Result<Likeness> {
         let stored = read::fetch(cluster, &self.header).await?;
         Ok(match Helm3Record::of_secret(&stored.to_object()) {

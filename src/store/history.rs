@@ -4,6 +4,7 @@ use super::placeholder;
 use crate::release::helm2::Status;
 use crate::release::record::Header;
 use crate::release::record::aside::Reason;
+use crate::release::record::tombstone::{Departure, Tombstone};
 
 /// One release of one Tiller. Each list is in the order of the revisions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +20,9 @@ pub struct History {
     /// The records that were set aside because Tiller had purged or replaced them.
     pub stale: Vec<Header>,
     pub placeholders: Vec<Header>,
+    pub tombstones: Vec<Header>,
+    /// Whether its Tiller is in the middle of a move, so that some of its records may be elsewhere.
+    pub is_moving: bool,
 }
 
 /// Which list of a `History` an object belongs in.
@@ -29,6 +33,7 @@ pub enum Class {
     Migrated,
     Stale,
     Placeholder,
+    Tombstone,
 }
 
 impl Class {
@@ -38,6 +43,7 @@ impl Class {
             Some(Reason::Migrated) => Self::Migrated,
             Some(Reason::Stale) => Self::Stale,
             None if !header.is_tillers() => return Some((Self::Placeholder, placeholder::release_of(header)?)),
+            None if header.is_tombstone() => Self::Tombstone,
             None if header.is_moved() => Self::Moved,
             None => Self::Live,
         };
@@ -53,6 +59,7 @@ impl History {
             Class::Migrated => &mut self.migrated,
             Class::Stale => &mut self.stale,
             Class::Placeholder => &mut self.placeholders,
+            Class::Tombstone => &mut self.tombstones,
         };
         list.insert(list.partition_point(|earlier| earlier.revision() <= header.revision()), header);
     }
@@ -72,7 +79,20 @@ impl History {
     }
 
     pub(super) fn objects(&self) -> impl Iterator<Item = &Header> {
-        self.records().chain(&self.placeholders)
+        self.records().chain(&self.placeholders).chain(&self.tombstones)
+    }
+
+    pub fn tombstone(&self) -> Option<Tombstone> {
+        self.tombstones.iter().find_map(Tombstone::of)
+    }
+
+    /// Why it has left, by its tombstone.
+    pub fn departure(&self) -> Option<Departure> {
+        self.tombstone().map(|tombstone| tombstone.departure)
+    }
+
+    pub fn has_both_tombstones(&self) -> bool {
+        self.tombstones.len() == 2
     }
 
     /// The live records, or else those that `migrate` has set aside.

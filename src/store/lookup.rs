@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::{Outlines, StoreSnapshot, fetch};
+use super::{History, Outlines, StoreSnapshot, fetch};
 use crate::cluster::Cluster;
 use crate::cluster::inventory::{Inventory, storage_of};
 use crate::release::record::Header;
@@ -23,6 +23,9 @@ impl StoreSnapshot {
             };
         };
         let quoted = shell_word(missing);
+        if let Some(departure) = self.history(missing).and_then(History::departure) {
+            bail!("{quoted} {}, and {} holds only its tombstone", departure.describe(), self.namespace);
+        }
         if let Some((release, number)) = missing.rsplit_once(".v")
             && number.parse::<u32>().is_ok()
             && is_held(release)

@@ -1,7 +1,7 @@
 //! What takes the place of a migrated release's first record.
 //!
-//! A forgotten `helm upgrade --install` makes Tiller overwrite `NAME.v1` with a FAILED record, and purging that would
-//! delete the workload. An immutable object under that name stops the overwrite.
+//! Early Tillers may get past a tombstone, and then overwrite `NAME.v1` with a FAILED record, whose purge would delete
+//! the workload. From Kubernetes 1.19, an immutable object under that name stops the overwrite.
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -15,8 +15,6 @@ use crate::release::record::{Header, Medium, ReleaseRecord};
 
 const LABEL: &str = "tillerguard.dev/placeholder";
 pub(super) const SELECTOR: &str = "tillerguard.dev/placeholder,!tillerguard.dev/set-aside,OWNER!=TILLER";
-/// The first Kubernetes with immutable ConfigMaps and Secrets.
-pub const IMMUTABLE_SINCE: u32 = 19;
 /// It stands under the key `release`, since an older Tiller panics on an empty one, and is no base64.
 const NOTICE: &str = "This release has moved to Helm 3.";
 
@@ -41,8 +39,7 @@ pub fn missing(records: &StoreSnapshot, release: &str) -> Vec<Medium> {
 }
 
 pub async fn create(cluster: &Cluster, medium: Medium, namespace: &str, release: &str) -> Result<()> {
-    let mut object = record(medium, namespace, release).to_object();
-    object["immutable"] = json!(true);
+    let object = record(medium, namespace, release).to_object();
     let made = stale_on_conflict(cluster.create(kind_of(medium), &object).await, kind_of(medium), &object);
     made.map(drop).with_context(|| format!("could not keep Tiller from writing {} again", name(release)))
 }

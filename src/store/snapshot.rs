@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::pair::{Content, Pair, Summary};
-use super::{Class, History, placeholder, read};
+use super::{Class, History, UnfinishedMove, UnfinishedMoves, placeholder, read};
 use crate::cluster::Cluster;
 use crate::names::MOVED_LABEL;
 use crate::plan::Stale;
@@ -26,6 +26,7 @@ pub struct StoreSnapshot {
     pub namespace: String,
     /// The objects that have a record's labels and no release in them. Only reading the contents tells these apart.
     pub impostors: Vec<Header>,
+    pub unfinished_move: Option<UnfinishedMove>,
     histories: BTreeMap<String, History>,
     /// The releases that it has been narrowed to. Empty for all.
     chosen: Vec<String>,
@@ -43,7 +44,7 @@ impl StoreSnapshot {
 
     /// Reads every record's header, and no content.
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        Self::read_headers(cluster, namespace).await?.with_other_names(cluster).await
+        Self::read_headers(cluster, namespace).await?.with_other_names_and_move(cluster).await
     }
 
     /// Reads the digest of each record too, and compares the two copies of a name where those differ.
@@ -56,7 +57,7 @@ impl StoreSnapshot {
                 snapshot.contents.entry((name, Medium::Secret)).and_modify(|content| content.is_like_namesake = true);
             }
         }
-        snapshot.with_other_names(cluster).await
+        snapshot.with_other_names_and_move(cluster).await
     }
 
     /// Hands `visit` each record that a backup holds. It only lists, and has one page in memory at a time.
@@ -81,12 +82,20 @@ impl StoreSnapshot {
         Ok(snapshot)
     }
 
-    async fn with_other_names(mut self, cluster: &Cluster) -> Result<Self> {
+    async fn with_other_names_and_move(mut self, cluster: &Cluster) -> Result<Self> {
         for medium in Medium::BOTH {
             let add = |header: Header| self.other_names.extend([(header.name, medium)]);
             read::for_each_header(cluster, medium, &self.namespace, "OWNER!=TILLER", add).await?;
         }
+        self.note_move(&UnfinishedMoves::read(cluster, &self.namespace).await?);
         Ok(self)
+    }
+
+    pub fn note_move(&mut self, moves: &UnfinishedMoves) {
+        self.unfinished_move = moves.concerning(self);
+        for history in self.histories.values_mut() {
+            history.is_moving = self.unfinished_move.is_some();
+        }
     }
 
     /// Returns the history that it has joined.
@@ -108,7 +117,7 @@ impl StoreSnapshot {
         let key = (header.name.clone(), header.medium);
         match Class::of(&header) {
             None => false,
-            Some((Class::Placeholder, _)) => {
+            Some((Class::Placeholder | Class::Tombstone, _)) => {
                 self.add(header);
                 false
             }
@@ -166,6 +175,20 @@ impl StoreSnapshot {
     /// The objects that hold a revision, in Tiller's sight or not.
     pub fn records(&self) -> impl Iterator<Item = &Header> {
         self.histories().flat_map(History::records)
+    }
+
+    /// The records in three rounds, such that each release keeps its newest revision, and so its state, to the last.
+    pub fn removal_order(&self) -> [Vec<&Header>; 3] {
+        let mut rounds: [Vec<&Header>; 3] = <_>::default();
+        for History { live, moved, migrated, stale, .. } in self.histories() {
+            rounds[0].extend(moved.iter().chain(stale));
+            for (round, revisions) in [(1, migrated), (2, live)] {
+                let (older, newest) = revisions.split_at(revisions.len().saturating_sub(1));
+                rounds[0].extend(older);
+                rounds[round].extend(newest);
+            }
+        }
+        rounds
     }
 
     /// The live records and the moved ones.

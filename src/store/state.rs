@@ -3,6 +3,7 @@
 use super::History;
 use super::helm3::{Helm3Revision, Likeness};
 use crate::release::record::Header;
+use crate::release::record::tombstone::Departure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -14,6 +15,10 @@ pub enum State {
     Migrated,
     /// Helm 2 has written to it since it left.
     Diverged,
+    /// `setup --from` or its undo has begun on its Tiller, and not finished.
+    Moving,
+    /// `retire` has begun to delete its records, or `releases import` to bring them back, and not finished.
+    Retiring,
 }
 
 impl History {
@@ -25,13 +30,18 @@ impl History {
 
 /// `helm3` has Helm 3's records of the release, and is empty where those are unknown.
 pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> State {
-    match (history.live.is_empty(), history.migrated.is_empty()) {
-        (true, true) => State::Absent,
+    match (history.live.is_empty(), history.migrated.is_empty(), history.departure()) {
+        (true, true, _) => State::Absent,
+        _ if history.is_moving => State::Moving,
+        (false, _, Some(Departure::Abandoned | Departure::Deleted)) => State::Retiring,
+        (false, _, Some(Departure::Moved(_))) => State::Diverged,
         _ if is_half_written(history, helm3) => State::Migrating,
-        (true, false) => State::Migrated,
-        (false, true) => State::Helm2,
-        (false, false) if is_half_set_aside(history) => State::Migrating,
-        (false, false) => State::Diverged,
+        (true, false, _) => State::Migrated,
+        (false, true, None) => State::Helm2,
+        // A migration's first write is a tombstone. Placeholders come once its records are aside, and outlast `retire`.
+        (false, true, Some(_)) if history.placeholders.is_empty() => State::Migrating,
+        (false, false, _) if is_half_set_aside(history) => State::Migrating,
+        (false, ..) => State::Diverged,
     }
 }
 
@@ -39,7 +49,8 @@ pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> State {
 pub(super) fn is_half_written(history: &History, helm3: &[Helm3Revision]) -> bool {
     let has = |likeness: Likeness| helm3.iter().any(|revision| revision.likeness == likeness);
     // Helm 3 does not refuse to roll a pending release back, and has then taken it over.
-    let is_taken_over = helm3.last().is_some_and(|newest| newest.likeness == Likeness::Foreign);
+    let is_taken_over =
+        helm3.last().is_some_and(|newest| newest.likeness == Likeness::Foreign && newest.is_written_by_helm());
     (has(Likeness::StandIn) && !is_taken_over) || (lacks_newest(history, helm3) && !has(Likeness::Foreign))
 }
 
@@ -65,7 +76,9 @@ mod tests {
     use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
     use crate::release::record::Medium;
     use crate::release::record::aside::Reason;
-    use crate::testing::{record, release};
+    use crate::release::record::tombstone::Tombstone;
+    use crate::store::placeholder;
+    use crate::testing::{TEAM, record, release};
 
     #[test]
     fn any_record_that_migrate_did_not_see_means_diverged() {
@@ -84,6 +97,26 @@ mod tests {
             let live: Vec<Header> = live.iter().map(|revision| written(revision).header).collect();
             let history = History { live, migrated: aside.to_vec(), ..History::default() };
             assert_eq!(history.state(), expected, "{:?}", history.live);
+        }
+    }
+
+    #[test]
+    fn a_tombstone_beside_live_records_tells_which_command_was_stopped() {
+        let live = vec![record(Medium::ConfigMap, &release("shop", 1, Deployed, "")).header];
+        let placeholder = placeholder::record(Medium::Secret, TEAM, "shop").header;
+        for (departure, placeholders, is_moving, expected) in [
+            (Departure::Migrated, vec![], false, State::Migrating),
+            (Departure::Migrated, vec![placeholder], false, State::Diverged),
+            (Departure::Abandoned, vec![], false, State::Retiring),
+            (Departure::Deleted, vec![], false, State::Retiring),
+            (Departure::Moved("new".into()), vec![], true, State::Moving),
+            (Departure::Moved("new".into()), vec![], false, State::Diverged),
+        ] {
+            let tombstone = Tombstone { release: "shop".into(), namespace: TEAM.into(), departure };
+            let tombstones = vec![tombstone.record(Medium::Secret, TEAM, <_>::default()).header];
+            let history = History { placeholders, tombstones, is_moving, ..History::default() };
+            assert_eq!(history.state(), State::Absent);
+            assert_eq!(History { live: live.clone(), ..history }.state(), expected, "{tombstone:?}");
         }
     }
 }

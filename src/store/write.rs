@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::read::{fetch, find};
 use crate::cluster::kinds::kind_of;
-use crate::cluster::{Cluster, refusal_code};
+use crate::cluster::{Cluster, if_found, refusal_code};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, ReleaseRecord};
@@ -38,6 +38,13 @@ pub async fn set_aside(cluster: &Cluster, record: &ReleaseRecord, reason: Reason
 pub async fn delete(cluster: &Cluster, header: &Header) -> Result<()> {
     let (kind, reference) = (kind_of(header.medium), header.reference());
     stale_on_conflict(cluster.delete(kind, &reference).await, kind, &reference)
+}
+
+/// As `delete`, but a record that is gone has been purged by Tiller, and that is an error.
+pub async fn delete_live(cluster: &Cluster, header: &Header) -> Result<()> {
+    let (kind, reference) = (kind_of(header.medium), header.reference());
+    let deleted = if_found(cluster.delete_existing(kind, &reference).await);
+    stale_on_conflict(deleted, kind, &reference)?.with_context(|| format!("Helm 2 has purged {header} in the meantime"))
 }
 
 /// Deletes a second record of a revision. Unless `copy` stands in for it, it is set aside as stale first.

@@ -25,6 +25,9 @@ pub struct ReleasesExport {
 #[command(after_help = "Example:\n  tillerguard releases import -n team --file team-releases.jsonl")]
 #[command(mut_arg("dry_run", help("Check the file, show the plan and change nothing")))]
 pub struct ReleasesImport {
+    /// Restore only these releases [default: all in the file]
+    #[arg(value_name = "RELEASE")]
+    releases: Vec<String>,
     /// A file from releases export or retire
     #[arg(long, short)]
     file: PathBuf,
@@ -46,7 +49,7 @@ impl ReleasesImport {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
         let consent = self.consent.into();
-        backup::import(&cluster, &namespace, &self.file, &Terminal, consent).await?;
+        backup::import(&cluster, &namespace, &self.file, &self.releases, &Terminal, consent).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -24,7 +24,7 @@ pub async fn run(cluster: Cluster, scope: String) -> Result<AuditReport> {
     tillers::check(&snapshot, &mut report).await;
     trial::check(&snapshot, &mut report).await;
     accounts::check(&snapshot, &mut report).await;
-    releases::check(&snapshot, &mut report);
+    releases::check(&snapshot, &mut report).await;
     stuck::check(&snapshot, &mut report).await;
     certificates::check(&snapshot, &mut report).await;
     Ok(report)

@@ -4,11 +4,16 @@ use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
 use crate::release::record::Medium;
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
-use crate::store::{Class, StoreSnapshot};
+use crate::store::{Class, StoreSnapshot, UnfinishedMoves};
 use crate::text::some_of;
 use crate::tiller::Storage;
 
-pub fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+    let moves = UnfinishedMoves::read(&snapshot.cluster, &snapshot.scope).await;
+    for unfinished in report.known("unfinished moves", moves).unwrap_or_default().found {
+        let object = format!("Namespace {}", unfinished.to);
+        report.findings.push(Risk::error("unfinished", object, unfinished.to_string(), unfinished.command()));
+    }
     let stores: Vec<String> = snapshot
         .tillers
         .iter()
@@ -28,6 +33,9 @@ pub fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         let object = || format!("Namespace {namespace}");
         let tiller =
             stores.iter().position(|store| store == namespace).map(|index| snapshot.tillers[index].namespace());
+        for (message, fix) in records.releases().filter_map(|history| history.unfinished(history.state())) {
+            report.findings.push(Risk::warning("unfinished", object(), message, fix));
+        }
         if let moved @ 1.. = records.count(Class::Moved, Medium::ConfigMap) {
             let message =
                 format!("{moved} release ConfigMaps have been moved to Secrets, but still expose their values");

@@ -10,13 +10,16 @@ use crate::cluster::Cluster;
 use crate::cluster::inventory::{self, Inventory};
 use crate::plan::{Console, Stale};
 use crate::release::backup::BackupWriter;
-use crate::store::{self, Outlines, StoreSnapshot};
+use crate::store::{self, Outlines, StoreSnapshot, UnfinishedMoves};
 
 const ATTEMPTS: usize = 3;
 
 pub async fn export(cluster: &Cluster, namespace: &str, path: &Path, console: &dyn Console) -> Result<()> {
     ensure_writable(path)?;
     let store = inventory::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
+    for unfinished in UnfinishedMoves::read(cluster, &store).await?.found {
+        console.note(&format!("warning: {unfinished}. To finish it: {}", unfinished.command()));
+    }
     if Outlines::read(cluster, &store).await.complete()?.iter().flat_map(StoreSnapshot::records).next().is_none() {
         store::explain_absence(cluster, namespace, None).await?;
         bail!("{store} holds no Helm 2 record, so no file was written; see tillerguard releases -A");

@@ -1,202 +1,169 @@
-//! Restoring a backup into the storage that the namespace's Tiller reads. It only ever creates.
+//! Restoring a backup into the storage that the namespace's Tiller reads. It overwrites no record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
-use async_trait::async_trait;
+use anyhow::{Result, ensure};
 
 use super::BackupFile;
+use super::restore::Restore;
 use crate::cluster::inventory::{self, Inventory};
-use crate::cluster::kinds::kind_of;
-use crate::cluster::quota::{NewObjects, Quotas};
-use crate::cluster::{Cluster, Right};
-use crate::plan::{Consent, Console, Plan, Run, Step};
-use crate::release::record::aside::Reason;
-use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::{self, StoreSnapshot, Summary};
+use crate::cluster::quota::Quotas;
+use crate::cluster::{Cluster, is_unanswered};
+use crate::names::is_dns_label;
+use crate::plan::{Consent, Console, Plan};
+use crate::release::helm2::Status;
+use crate::release::record::{Header, Medium};
+use crate::store::helm3::Helm3Lists;
+use crate::store::{self, Class, Finishes, StoreSnapshot};
 use crate::text::{shell_word, some_of};
 
+/// A backup, and what the cluster holds of the releases that are to be restored from it.
+pub struct ImportSnapshot {
+    pub file: BackupFile,
+    /// The headers of those releases in the file.
+    pub saved: StoreSnapshot,
+    pub records: StoreSnapshot,
+    /// The storage that live records go into.
+    pub to: Medium,
+    /// The namespace that each release was installed to, where its record can be read.
+    pub namespaces: BTreeMap<String, String>,
+    /// The releases that Helm 3 has under the same name and namespace.
+    pub in_helm3: BTreeSet<String>,
+    /// The entries of the file whose namesake in a storage is the same revision, if perhaps with another status.
+    pub alike: BTreeSet<(usize, Medium)>,
+    pub warnings: Vec<String>,
+}
+
+/// With no release named, it restores all.
 pub async fn import(
     cluster: &Cluster,
     namespace: &str,
     path: &Path,
+    releases: &[String],
     console: &dyn Console,
     consent: Consent,
 ) -> Result<()> {
-    let file = BackupFile::open(path)?;
-    let in_use = store::medium_in_use(cluster, namespace).await?;
-    let store = inventory::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
-    let records = StoreSnapshot::read_with_digests(cluster, &store).await?;
-
-    // With no Tiller to go by, the next one is likeliest to read what the last one did.
-    let known = records.tillers_records().chain(file.entries.iter().map(|(_, summary)| &summary.header));
-    let last = known.filter(|header| header.is_tillers() && !header.is_moved()).map(|header| header.medium).next();
-    let to = in_use.or(last).unwrap_or(Medium::Secret);
-    let mut plan = Plan::listed(namespace);
-    if file.namespace != store {
-        plan.warnings.push(format!(
-            "this backup is of {}. If a Tiller there still has these releases, two will manage the same objects",
-            file.namespace
-        ));
-    }
-    let restore = Restore::decide(file, records, to)?;
-    let new = Medium::BOTH.map(|medium| NewObjects::new(&store, medium, restore.count_of(medium)));
-    Quotas::read(cluster, [store.as_str()].into()).await?.beside_lock(&store).reserve(new)?;
+    let mut snapshot = ImportSnapshot::read(cluster, namespace, BackupFile::open(path)?, releases).await?;
+    let (mut plan, store) = (Plan::listed(namespace), snapshot.records.namespace.clone());
+    plan.warnings.append(&mut snapshot.warnings);
+    let restore = Restore::decide(snapshot)?;
+    Quotas::read(cluster, [store.as_str()].into()).await?.beside_lock(&store).reserve(restore.new_objects())?;
     let count = restore.missing.len();
-    plan.extend((count > 0).then_some(restore));
+    plan.extend((!restore.is_empty()).then_some(restore));
     if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Restored {count} release records in {store}, each read back and equal in every byte."));
     }
     Ok(())
 }
 
-struct Restore {
-    file: BackupFile,
-    records: StoreSnapshot,
-    to: Medium,
-    /// Entries of the file, newest revision first, so that a running Tiller never takes an old one for current.
-    missing: Vec<(usize, Placement)>,
-}
+impl ImportSnapshot {
+    async fn read(cluster: &Cluster, namespace: &str, file: BackupFile, releases: &[String]) -> Result<Self> {
+        let saved = file.releases(releases)?;
+        let in_use = store::medium_in_use(cluster, namespace).await?;
+        let store = inventory::store_of(&Inventory::take(cluster, namespace).await?.tillers, namespace)?;
+        let mut records = StoreSnapshot::read_with_digests(cluster, &store).await?;
+        // With no Tiller to go by, the next one is likeliest to read what the last one did.
+        let last = records.histories().chain(saved.histories()).find_map(|history| history.live.first());
+        let to = in_use.or(last.map(|header| header.medium)).unwrap_or(Medium::Secret);
+        records.narrow_to(&saved.histories().map(|history| history.name.clone()).collect::<Vec<_>>());
+        records.ensure_settled(Finishes::Import)?;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Placement {
-    /// For Tiller to read.
-    Live,
-    /// It was set aside when the backup was made.
-    Aside,
-    /// A second copy under a record's name, with content of its own.
-    ToSetAside,
-}
-
-impl Restore {
-    fn decide(file: BackupFile, records: StoreSnapshot, to: Medium) -> Result<Self> {
-        let mut restore = Self { file, records, to, missing: Vec::new() };
-        let (mut missing, mut conflicts, pairs) = (Vec::new(), Vec::new(), restore.records.pairs());
-        let aside = restore.records.records().filter(|header| !header.is_tillers());
-        let aside: BTreeMap<&String, Summary> =
-            aside.filter_map(|header| Some((&header.name, restore.records.summary(header)?))).collect();
-        let migrated = restore.records.histories().filter(|history| !history.migrated.is_empty());
-        let migrated: BTreeSet<&str> = migrated.map(|history| history.name.as_str()).collect();
-        for (index, placement) in restore.placements(&migrated)? {
-            let Summary { header, digest, .. } = Summary::of(&restore.record(index, placement)?);
-            let pair = pairs.get(&header.name).cloned().unwrap_or_default();
-            let held = if placement == Placement::Live { pair.get(to) } else { aside.get(&header.name) };
-            let is_contradicted =
-                pair.get(to.other()).is_some_and(|twin| !twin.header.is_moved() && twin.digest != digest);
-            let is_taken = restore.records.is_taken(header.medium, &header.name);
-            match held {
-                Some(held) if held.digest == digest => {}
-                _ if placement == Placement::Live && migrated.contains(header.release()) => bail!(
-                    "{} has been migrated, and purging it from Tiller would delete Helm 3's workload, so nothing was \
-                     changed. To give it back to Tiller: tillerguard migrate -n {} --undo {0}",
-                    shell_word(header.release()),
-                    restore.records.namespace
-                ),
-                None if !is_contradicted && !is_taken => missing.push((header.revision(), index, placement)),
-                _ => conflicts.push(header.name),
-            }
+        let (namespaces, in_helm3, alike, mut warnings): (_, _, _, Vec<String>) = <_>::default();
+        if file.namespace != store {
+            warnings.push(format!(
+                "this backup is of {}. If a Tiller there still has these releases, two will manage the same objects",
+                file.namespace
+            ));
         }
-        if !conflicts.is_empty() {
-            bail!(
-                "conflict: {} holds other content under the name {}, so nothing was changed. Import into another \
-                 namespace, or export these and delete the ones that are wrong",
-                restore.records.namespace,
-                some_of(conflicts)
-            );
-        }
-        missing.sort_by_key(|(revision, ..)| std::cmp::Reverse(*revision));
-        restore.missing = missing.into_iter().map(|(_, index, placement)| (index, placement)).collect();
-        Ok(restore)
+        let mut snapshot = Self { file, saved, records, to, namespaces, in_helm3, alike, warnings };
+        snapshot.compare(cluster).await?;
+        snapshot.read_helm3(cluster).await?;
+        Ok(snapshot)
     }
 
-    /// A backup has both of the copies that `setup` leaves. One that the other stands in for is left out.
-    fn placements(&self, migrated: &BTreeSet<&str>) -> Result<Vec<(usize, Placement)>> {
-        let headers = || self.file.entries.iter().map(|(_, summary)| &summary.header).enumerate();
-        let mut candidates: Vec<_> =
-            headers().filter(|(_, header)| header.is_tillers() && !header.is_moved()).collect();
-        // Of two under one name the later wins: one that Tiller has rewritten since it was copied, or else its own kind.
-        candidates.sort_by_key(|(index, header)| (!self.file.entries[*index].1.is_intact(), header.medium == self.to));
-        let live: BTreeMap<&str, usize> =
-            candidates.into_iter().map(|(index, header)| (header.name.as_str(), index)).collect();
-        let given_back: BTreeSet<&str> =
-            self.records.tillers_records().map(Header::release).filter(|name| !migrated.contains(name)).collect();
-        let mut placements = Vec::new();
-        for (index, header) in headers() {
-            // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
-            ensure!(
-                header.is_tillers() || header.aside_reason().is_some(),
-                "{} holds {}, which is no release record",
-                self.file.path.display(),
-                header.name
-            );
-            placements.extend(match live.get(header.name.as_str()) {
-                // Its migration has been undone since, and must not seem to stand.
-                _ if header.aside_reason() == Some(Reason::Migrated) && given_back.contains(header.release()) => {
-                    Some((index, Placement::ToSetAside))
+    /// The entries of the file that belong to the chosen releases, each with its index.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, &Header)> {
+        let headers = self.file.entries.iter().map(|(_, summary)| &summary.header).enumerate();
+        headers.filter(|(_, header)| !header.is_tombstone() && self.saved.history(header.release()).is_some())
+    }
+
+    /// Tiller rewrites a record to change its status, as each upgrade does to the one before.
+    async fn compare(&mut self, cluster: &Cluster) -> Result<()> {
+        let (pairs, mut alike) = (self.records.pairs(), BTreeSet::new());
+        for (index, header) in self.entries() {
+            for held in Medium::BOTH.into_iter().filter_map(|medium| pairs.get(&header.name)?.get(medium)) {
+                if held.digest == self.file.entries[index].1.digest
+                    || store::fetch(cluster, &held.header).await?.stands_in_for(&self.file.read(index)?)
+                {
+                    alike.insert((index, held.header.medium));
                 }
-                _ if !header.is_tillers() => Some((index, Placement::Aside)),
-                Some(chosen) if *chosen == index => Some((index, Placement::Live)),
-                Some(chosen) if self.file.read(*chosen)?.stands_in_for(&self.file.read(index)?) => None,
-                _ => Some((index, Placement::ToSetAside)),
-            });
-        }
-        Ok(placements)
-    }
-
-    fn record(&self, index: usize, placement: Placement) -> Result<ReleaseRecord> {
-        let (record, namespace) = (self.file.read(index)?, &self.records.namespace);
-        match placement {
-            Placement::Live => Ok(record.placed_in(self.to, namespace)),
-            Placement::Aside => Ok(record.placed_in(Medium::Secret, namespace)),
-            Placement::ToSetAside => {
-                let original = if record.header.is_tillers() { record } else { record.taken_back()? };
-                let own = original.header.medium;
-                original.placed_in(own, namespace).set_aside(Reason::Stale)
             }
         }
+        self.alike = alike;
+        Ok(())
     }
 
-    fn count_of(&self, medium: Medium) -> usize {
-        self.missing
-            .iter()
-            .filter(|(_, placement)| medium == if *placement == Placement::Live { self.to } else { Medium::Secret })
-            .count()
+    /// A migrated release may have no tombstone here, as when its Tiller's namespace has been made anew.
+    async fn read_helm3(&mut self, cluster: &Cluster) -> Result<()> {
+        let indexes: BTreeMap<_, usize> =
+            self.entries().map(|(index, header)| ((header.medium, header.name.clone()), index)).collect();
+        let (lists, mut unknown) = (Helm3Lists::default(), BTreeSet::new());
+        for history in self.saved.releases() {
+            let newest = self.file.read(indexes[&(history.newest().medium, history.newest().name.clone())])?;
+            let Some(namespace) =
+                newest.release().ok().map(|release| release.namespace).filter(|name| is_dns_label(name))
+            else {
+                continue;
+            };
+            self.namespaces.insert(history.name.clone(), namespace.clone());
+            let is_known = self
+                .records
+                .history(&history.name)
+                .is_some_and(|held| !held.revisions().is_empty() || held.departure().is_some());
+            if history.live.is_empty() || is_known {
+                continue;
+            }
+            match lists.of(cluster, &namespace, &history.name).await {
+                Err(error) if is_unanswered(&error) => return Err(error),
+                Err(_) => _ = unknown.insert(namespace),
+                Ok(revisions) => {
+                    let is_in_use = revisions
+                        .last()
+                        .is_some_and(|newest| !matches!(newest.status, Status::Deleted | Status::PendingInstall));
+                    self.in_helm3.extend(is_in_use.then(|| history.name.clone()));
+                }
+            }
+        }
+        if !unknown.is_empty() {
+            self.warnings
+                .push(format!("could not check that Helm 3 has none of these releases in {}", some_of(unknown)));
+        }
+        Ok(())
     }
 }
 
-#[async_trait(?Send)]
-impl Step for Restore {
-    fn describe(&self) -> Vec<String> {
-        let live = self.missing.iter().filter(|(_, placement)| *placement == Placement::Live).count();
-        let (aside, namespace) = (self.missing.len() - live, &self.records.namespace);
-        let lines = [
-            (live > 0).then(|| format!("restore {live} release records in {namespace} as {}s", self.to)),
-            (aside > 0)
-                .then(|| format!("restore {aside} records in {namespace} that stay set aside, out of Tiller's sight")),
-        ];
-        lines.into_iter().flatten().collect()
-    }
-
-    fn rights(&self) -> Vec<Right> {
-        let written = Medium::BOTH.into_iter().filter(|medium| self.count_of(*medium) > 0);
-        written
-            .flat_map(|medium| Right::each(&["get", "create"], kind_of(medium), &self.records.namespace, ""))
-            .collect()
-    }
-
-    fn locks(&self) -> Vec<String> {
-        vec![self.records.namespace.clone()]
-    }
-
-    async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
-        self.records.confirm_unchanged(cluster).await
-    }
-
-    async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let restore = async |&(index, placement): &(usize, Placement)| {
-            store::create_verified(&run.cluster, &self.record(index, placement)?).await.map(drop)
-        };
-        run.each("Restoring", &self.missing, restore).await.map(drop)
+impl BackupFile {
+    /// The headers of the releases with these names, or with no name of all.
+    fn releases(&self, names: &[String]) -> Result<StoreSnapshot> {
+        let (path, mut saved) = (self.path.display(), StoreSnapshot::empty(&self.namespace));
+        // An older version takes tombstones for records. They are made anew from what the file says of each release.
+        for header in self.entries.iter().map(|(_, summary)| &summary.header).filter(|header| !header.is_tombstone()) {
+            // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
+            let is_record = Class::of(header).is_some_and(|(class, _)| class != Class::Placeholder);
+            ensure!(is_record, "{path} holds {}, which is no release record", header.name);
+            saved.add(header.clone());
+        }
+        for name in names {
+            let held = saved.histories().map(|history| &history.name);
+            ensure!(
+                saved.history(name).is_some(),
+                "{path} holds no release {}. It has {}",
+                shell_word(name),
+                some_of(held)
+            );
+        }
+        saved.narrow_to(names);
+        Ok(saved)
     }
 }

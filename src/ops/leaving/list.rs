@@ -1,10 +1,12 @@
 //! `releases`: every Helm 2 release, and what stands between it and Helm 3.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
+use super::migrate::outlives_its_records;
 use crate::cluster::{Cluster, kinds};
 use crate::concurrent;
+use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
@@ -12,7 +14,7 @@ use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::Header;
 use crate::release::revision::Revision;
-use crate::store::{self, History, Outlines, State, StoreSnapshot};
+use crate::store::{self, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot, UnfinishedMoves, helm3};
 use crate::text::{explain, shell_word};
 
 const AT_ONCE: usize = 4;
@@ -44,21 +46,38 @@ pub enum ListedState {
 impl Listed {
     /// Whether nothing was found for which `migrate` refuses a release.
     pub fn is_ready(&self) -> bool {
-        let is_refused =
-            |finding: &ReleaseFinding| ["unreadable", "pending", "missing-namespace"].contains(&finding.rule);
+        let is_refused = |finding: &ReleaseFinding| {
+            ["unreadable", "pending", "missing-namespace", "unfinished"].contains(&finding.rule)
+        };
         self.state == ListedState::Helm2 && !self.findings.iter().any(is_refused)
     }
 }
 
 /// An empty namespace means all.
 pub async fn run(cluster: &Cluster, namespace: &str) -> Result<Vec<Listed>> {
-    let stores = Outlines::read(cluster, namespace).await.complete()?;
-    let histories: Vec<&History> = stores.iter().flat_map(StoreSnapshot::releases).collect();
+    let mut stores = Outlines::read(cluster, namespace).await.complete()?;
+    let moves = UnfinishedMoves::read(cluster, namespace).await?;
+    for records in &mut stores {
+        records.note_move(&moves);
+    }
+    let histories: Vec<(&StoreSnapshot, &History)> =
+        stores.iter().flat_map(|records| records.releases().map(move |history| (records, history))).collect();
     if !namespace.is_empty() && histories.is_empty() {
+        if let Some(unfinished) = moves.found.first() {
+            bail!("{unfinished}. To finish it: {}", unfinished.command());
+        }
         store::explain_absence(cluster, namespace, None).await?;
     }
     let converter = Converter::new(cluster).await?;
-    concurrent::each(AT_ONCE, histories, async |history| inspect(cluster, &converter, history).await).await
+    concurrent::each(AT_ONCE, histories, async |(records, history)| {
+        let mut listed = inspect(cluster, &converter, history).await?;
+        listed.findings.extend(records.unfinished_move.iter().map(|unfinished| {
+            ReleaseFinding::new("unfinished", format!("Namespace {}", records.namespace), unfinished.to_string())
+                .with_fix(unfinished.command())
+        }));
+        Ok(listed)
+    })
+    .await
 }
 
 async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) -> Result<Listed> {
@@ -80,12 +99,17 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
     let Some(mut release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
     match listed.state {
-        ListedState::Migrated => return Ok(listed),
+        ListedState::Migrated => {
+            listed.findings.extend(after_migration(cluster, converter, history, &release.namespace).await);
+            return Ok(listed);
+        }
         ListedState::Diverged => {
             listed.findings.push(diverged(history));
             return Ok(listed);
         }
-        ListedState::Helm2 => listed.findings.extend(pending(newest, &release)),
+        ListedState::Helm2 => {
+            listed.findings.extend(unfinished(history, history.state()).into_iter().chain(pending(newest, &release)))
+        }
     }
     if matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None)) {
         let finding =
@@ -102,6 +126,54 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
     }
     listed.findings.extend(examine(converter, &Revision::read(release), current).await);
     Ok(listed)
+}
+
+/// What the user may not read of Helm 3's side is unknown, and gives no finding.
+async fn after_migration(
+    cluster: &Cluster,
+    converter: &Converter,
+    history: &History,
+    namespace: &str,
+) -> Vec<ReleaseFinding> {
+    let (object, mut findings) = (format!("release {}", history.name), Vec::new());
+    let migrate = format!("tillerguard migrate -n {} {}", history.tiller_namespace, shell_word(&history.name));
+    if history.state() == State::Migrated && !history.has_both_tombstones() {
+        let message =
+            "it has left Helm 2 and has no tombstone, so a forgotten Helm 2 pipeline could delete its objects";
+        findings.push(ReleaseFinding::new("unprotected", &object, message).with_fix(&migrate));
+    }
+    if !is_dns_label(namespace) {
+        return findings;
+    }
+    let Ok(helm3) = helm3::revisions(cluster, namespace, &history.name).await else { return findings };
+    if helm3.is_empty() && has_marked_objects(cluster, converter, history, namespace).await.unwrap_or_default() {
+        let message =
+            format!("its objects are live and marked as Helm 3's, but Helm 3 has no record of it in {namespace}");
+        findings.push(ReleaseFinding::new("helm3-records-gone", &object, message).with_fix(&migrate));
+    }
+    let release = ReleaseInBothHelms::new(history, namespace, helm3).with_state(cluster).await;
+    findings.extend(release.ok().and_then(|release| unfinished(history, release.state())));
+    findings
+}
+
+async fn has_marked_objects(
+    cluster: &Cluster,
+    converter: &Converter,
+    history: &History,
+    namespace: &str,
+) -> Result<bool> {
+    let Some(deployed) = history.deployed() else { return Ok(false) };
+    let revision = Revision::read(store::fetch(cluster, deployed).await?.release()?);
+    let objects = converter.live_objects(&revision, &mut LiveObjects::default()).await?;
+    Ok(objects
+        .iter()
+        .filter_map(|live| live.object.as_ref())
+        .any(|object| outlives_its_records(object, &history.name, namespace)))
+}
+
+fn unfinished(history: &History, state: State) -> Option<ReleaseFinding> {
+    let (message, fix) = history.unfinished(state)?;
+    Some(ReleaseFinding::new("unfinished", format!("release {}", history.name), message).with_fix(fix))
 }
 
 async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFinding>) -> Result<Option<Release>> {
@@ -139,7 +211,7 @@ fn pending(header: &Header, release: &Release) -> Option<ReleaseFinding> {
 }
 
 fn diverged(history: &History) -> ReleaseFinding {
-    let message = "Helm 2 has written to this release since it was migrated; never purge it there, which would delete \
+    let message = "Helm 2 has written to this release since it left; never purge it there, which would delete \
                    the workload";
     let fix = format!(
         "stop what still runs Helm 2, then {}",

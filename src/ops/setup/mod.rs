@@ -27,6 +27,7 @@ use crate::cluster::{Cluster, kinds};
 use crate::json::field_mut;
 use crate::names::{HARDENED_LABEL, SYSTEM_NAMESPACE};
 use crate::plan::{Consent, Console};
+use crate::store::Finishes;
 
 #[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
@@ -70,7 +71,8 @@ pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, co
         return Ok(coverage);
     }
     let snapshot = read(cluster, options).await?;
-    relocation::ensure_settled(&snapshot)?;
+    snapshot.records.ensure_settled(Finishes::Nothing)?;
+    relocation::ensure_not_retired(&snapshot)?;
     let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
     let (plan, coverage) = forward::plan(options, &snapshot, &existing)?;
@@ -109,6 +111,7 @@ pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, c
         }
         return Ok(());
     }
+    snapshot.records.ensure_settled(Finishes::Nothing)?;
     let Some(plan) = undo::plan(options, &snapshot, made)? else {
         console.line(&format!("Nothing to undo in {}.", options.namespace));
         return Ok(());

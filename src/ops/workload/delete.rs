@@ -1,11 +1,11 @@
 //! Deleting a workload that an earlier step has stopped.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 
 use super::{Stop, TemplateChange, write_workload};
-use crate::cluster::Right;
 use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::{Cluster, Right, unless_untestable};
 use crate::plan::{Run, Stale, Step};
 
 pub struct DeleteWorkload {
@@ -22,6 +22,12 @@ impl Step for DeleteWorkload {
 
     fn rights(&self) -> Vec<Right> {
         Right::each(&["get", "delete"], self.workload.kind, self.workload.namespace(), self.workload.name())
+    }
+
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        let delete = async |object| cluster.dry().delete(self.workload.kind, &object).await;
+        unless_untestable(write_workload(cluster, &self.workload, delete).await)
+            .with_context(|| format!("the deletion of {} would be refused", self.workload.describe()))
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

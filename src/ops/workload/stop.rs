@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{REPLICAS_ANNOTATION, TemplateChange, UNDO_ANNOTATION, count, is_observed, read};
 use crate::cluster::inventory::has_ended;
-use crate::cluster::{Cluster, Right, annotation, kinds, wait_for};
+use crate::cluster::{Cluster, Right, annotation, kinds, unless_untestable, wait_for};
 use crate::json::{field_mut, items, text};
 use crate::plan::{Run, Stale, Step};
 use crate::text::explain;
@@ -70,8 +70,12 @@ impl Step for Stop {
     }
 
     async fn check(&self, cluster: &Cluster) -> Result<()> {
-        for tiller in self.tillers.iter().filter(|_| self.tries_new_pods) {
-            tiller.try_out_early(cluster).await?;
+        for tiller in &self.tillers {
+            if self.tries_new_pods {
+                tiller.try_out_early(cluster).await?;
+            }
+            unless_untestable(tiller.scale_down(&cluster.dry()).await)
+                .with_context(|| format!("{} could not be stopped", tiller.workload.describe()))?;
         }
         Ok(())
     }
@@ -94,15 +98,7 @@ impl Step for Stop {
         }
         for tiller in &self.tillers {
             run.console.note(&format!("Stopping {}", tiller.workload.describe()));
-            let stopped = tiller.update(cluster, |mut object| {
-                let replicas = std::mem::replace(&mut object["spec"]["replicas"], json!(0));
-                if replicas != 0 || annotation(&object, REPLICAS_ANNOTATION).is_empty() {
-                    *field_mut(&mut object, &["metadata", "annotations", REPLICAS_ANNOTATION]) =
-                        json!(replicas.to_string());
-                }
-                Ok(object)
-            });
-            stopped.await?;
+            tiller.scale_down(cluster).await?;
         }
         for tiller in &self.tillers {
             let what = format!("the pods of {} to end", tiller.workload.describe());
@@ -126,6 +122,18 @@ impl Step for Stop {
 }
 
 impl TemplateChange {
+    async fn scale_down(&self, cluster: &Cluster) -> Result<()> {
+        self.update(cluster, |mut object| {
+            let replicas = std::mem::replace(&mut object["spec"]["replicas"], json!(0));
+            if replicas != 0 || annotation(&object, REPLICAS_ANNOTATION).is_empty() {
+                *field_mut(&mut object, &["metadata", "annotations", REPLICAS_ANNOTATION]) =
+                    json!(replicas.to_string());
+            }
+            Ok(object)
+        })
+        .await
+    }
+
     /// A pod that is terminating can still write, so it counts as running.
     async fn is_stopped(&self, cluster: &Cluster) -> Result<bool> {
         let object = read(cluster, &self.workload).await?;

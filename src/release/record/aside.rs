@@ -64,7 +64,6 @@ impl ReleaseRecord {
         ]
         .map(|(key, value)| (key.to_owned(), value))
         .into();
-        aside.is_immutable = false;
         Ok(aside)
     }
 

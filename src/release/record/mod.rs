@@ -1,6 +1,7 @@
 //! A Helm 2 record as a stored object: its name, labels and bytes, and our marks on it.
 
 pub mod aside;
+pub mod tombstone;
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::helm2::{self, Release, Status};
-use crate::json::text;
+use crate::json::{items, text};
 use crate::names::MOVED_LABEL;
 use crate::tiller::Storage;
 
@@ -25,7 +26,7 @@ pub const ORIGINAL_ANNOTATION: &str = "tillerguard.dev/copy-of";
 /// Format 1 left this on its copies. Nothing depends on it.
 pub const RUN_ANNOTATION: &str = "tillerguard.dev/run";
 /// It holds the record's values once more, in the form of one kind.
-const KUBECTL_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const KUBECTL_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub type Pairs = BTreeMap<String, String>;
 
@@ -52,6 +53,8 @@ pub struct Header {
     pub uid: String,
     pub resource_version: String,
     pub created: Timestamp,
+    /// With one, a deletion succeeds and the object stays.
+    pub has_finalizers: bool,
     pub labels: Pairs,
     pub annotations: Pairs,
 }
@@ -107,11 +110,15 @@ impl ReleaseRecord {
                 Err(_) => object["binaryData"][key] = BASE64_STANDARD.encode(bytes).into(),
             }
         }
+        if self.is_immutable {
+            object["immutable"] = json!(true);
+        }
         object
     }
 
     /// As Tiller would have written it there, with none of our marks.
     pub fn placed_in(mut self, medium: Medium, namespace: &str) -> Self {
+        self.is_immutable = false;
         let header = &mut self.header;
         (header.medium, header.namespace) = (medium, namespace.to_owned());
         header.labels.remove(MOVED_LABEL);
@@ -155,7 +162,18 @@ impl Header {
         let mut annotations = pairs("annotations");
         annotations.remove(KUBECTL_ANNOTATION);
         let created = text(&metadata["creationTimestamp"]).parse().unwrap_or_default();
-        Self { medium, namespace, name, uid, resource_version, created, labels: pairs("labels"), annotations }
+        let has_finalizers = !items(&metadata["finalizers"]).is_empty();
+        Self {
+            medium,
+            namespace,
+            name,
+            uid,
+            resource_version,
+            created,
+            has_finalizers,
+            labels: pairs("labels"),
+            annotations,
+        }
     }
 
     pub fn label(&self, key: &str) -> &str {

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
 use super::snapshot::{MigrateSnapshot, RELEASES_AT_ONCE};
-use crate::cluster::{Cluster, is_unanswered};
 use crate::cluster::quota::{NewObjects, Quotas};
+use crate::cluster::{Cluster, is_unanswered};
 use crate::concurrent;
 use crate::plan::{self, Console, Plan, Run, Stale, Step};
 use crate::store::helm3::Helm3Lists;
@@ -124,8 +124,9 @@ impl Step for Batch {
         Ok(())
     }
 
-    async fn recover(&self, _: &Run<'_>) -> Option<String> {
-        let state = "no record is lost and no workload was touched, and Helm 3 shows each unfinished release as \
+    async fn recover(&self, run: &Run<'_>) -> Option<String> {
+        concurrent::each(RELEASES_AT_ONCE, self.parts(), async |part| Ok(part.recover(run).await)).await.ok()?;
+        let state = "migrate has lost no record and touched no workload, and Helm 3 shows each unfinished release as \
                      pending-install. Run migrate again to finish those, or migrate --undo to give them back to Tiller";
         Some(state.into())
     }

@@ -12,8 +12,10 @@ use crate::ops::conversion::Converter;
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::{Release, Status};
+use crate::release::manifest::Edited;
 use crate::release::record::{Header, ReleaseRecord};
 use crate::release::revision::{Converted, Revision};
+use crate::release::served::{ObjectAddress, Served};
 use crate::store::{self, History, ReleaseInBothHelms, helm3};
 
 pub struct ConvertedHistory {
@@ -23,8 +25,17 @@ pub struct ConvertedHistory {
     pub notes: BTreeSet<ReleaseFinding>,
     converter: Converter,
     namespace: String,
+    left_out: LeftOut,
     /// Oldest first.
     revisions: Vec<ConvertedRevision>,
+}
+
+/// The objects that Helm 3 must not find in the revisions after the deployed one, or it would delete them.
+#[derive(Default)]
+pub struct LeftOut {
+    /// The number of the deployed revision, or 0.
+    after: u32,
+    objects: BTreeSet<ObjectAddress>,
 }
 
 struct ConvertedRevision {
@@ -66,7 +77,21 @@ impl ConvertedHistory {
             let is_kept = is_wanted(revision.header.revision()) || Some(index) == deployed;
             revisions.push(ConvertedRevision { header: revision.header.clone(), is_kept, cached });
         }
-        Ok(Self { live: live.into_inner(), notes: notes.into_inner(), converter, namespace, revisions })
+        Ok(Self {
+            live: live.into_inner(),
+            notes: notes.into_inner(),
+            converter,
+            namespace,
+            left_out: LeftOut::default(),
+            revisions,
+        })
+    }
+
+    pub fn leave_out(&mut self, left_out: LeftOut) {
+        for revision in self.revisions.iter_mut().filter(|revision| left_out.concerns(revision.header.revision())) {
+            revision.cached = None;
+        }
+        self.left_out = left_out;
     }
 
     /// The headers of the revisions that Helm 3 gets.
@@ -90,7 +115,29 @@ impl ConvertedHistory {
     }
 
     fn convert(&self, release: Release) -> Result<Value> {
-        Ok(revision_in(&self.namespace, release).convert(self.converter.served(), &self.live)?.secret)
+        let served = self.converter.served();
+        Ok(self.left_out.taken_from(revision_in(&self.namespace, release), served).convert(served, &self.live)?.secret)
+    }
+}
+
+impl LeftOut {
+    pub fn new(release: &ReleaseInBothHelms, objects: BTreeSet<ObjectAddress>) -> Self {
+        Self { after: release.deployed().map_or(0, |deployed| release.helm2[deployed].header.revision()), objects }
+    }
+
+    fn concerns(&self, revision: u32) -> bool {
+        revision > self.after && !self.objects.is_empty()
+    }
+
+    pub fn taken_from(&self, revision: Revision, served: &Served) -> Revision {
+        if !self.concerns(revision.release.version.cast_unsigned()) {
+            return revision;
+        }
+        let live = LiveObjects::default();
+        let place = |object: &Value| revision.destination(served, &live).place(object);
+        let is_left_out = |object: &Value| place(object).is_some_and(|place| self.objects.contains(&place));
+        let manifest = revision.manifest.rewrite(is_left_out, |_| Edited::Dropped);
+        Revision::read(Release { manifest, ..revision.release })
     }
 }
 

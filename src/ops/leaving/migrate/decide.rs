@@ -3,12 +3,16 @@
 use anyhow::{Result, bail, ensure};
 
 use super::batch::ReleasePlan;
+use super::converted::LeftOut;
 use super::handback::Handback;
 use super::handover::Handover;
-use super::marks;
+use super::marks::{self, EarlierMarks, MANAGED_BY};
+use super::objects::ReleaseObjects;
 use super::ownership::Ownership;
 use super::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
+use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::Status;
+use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium};
 use crate::store::{self, Helm2Revision, History, Protection, ReleaseInBothHelms, State, StorageInUse};
 
@@ -20,36 +24,87 @@ pub fn handover(
     read: Result<ReleaseToMigrate>,
 ) -> Result<Option<ReleasePlan>> {
     ensure_one_history(history, &snapshot.in_use)?;
-    let protection = Protection::decide(&snapshot.records, &history.name);
-    let (release, converted, objects, has_namespace) = match read? {
-        ReleaseToMigrate::Migrated(_) if protection.is_empty() => return Ok(None),
-        ReleaseToMigrate::Migrated(release) => {
-            let new_objects = protection.new_objects().collect();
-            return Ok(Some(ReleasePlan { release, warnings: Vec::new(), new_objects, step: Box::new(protection) }));
-        }
-        ReleaseToMigrate::Converted { release, converted, objects, has_namespace } => {
+    let (release, mut converted, mut objects, has_namespace) = match read? {
+        ReleaseToMigrate::Converted { release, converted, objects, has_namespace }
+            if !is_uninstalled(&release, &objects) =>
+        {
             (release, converted, objects, has_namespace)
         }
+        ReleaseToMigrate::Migrated(release) | ReleaseToMigrate::Converted { release, .. } => {
+            let step = Some(protection(snapshot, &release)).filter(|protection| !protection.is_empty());
+            return Ok(step.map(|step| ReleasePlan {
+                release,
+                warnings: Vec::new(),
+                new_objects: step.new_objects().collect(),
+                step: Box::new(step),
+            }));
+        }
     };
+    let (namespace, mut earlier) = (&release.namespace, marks::earlier(&history.migrated));
     ensure_fit(&release)?;
-    let namespace = &release.namespace;
+    ensure_not_purged(&release, &objects, &earlier)?;
     ownership.ensure_name_is_free(namespace, &history.name)?;
     ensure!(
         has_namespace,
         "its namespace does not exist, and Helm 3 keeps its records there. Run: kubectl create namespace {namespace}"
     );
-    let (mut earlier, mut markings) = (marks::earlier(&history.migrated), Vec::new());
-    for object in objects.live {
-        ownership.ensure_own(history, &object)?;
-        let mut marking = object.marking;
+    objects.deployed.iter().try_for_each(|object| ownership.ensure_own(history, object))?;
+    let claimed = objects.made_by_failed.extract_if(.., |object| ownership.ensure_own(history, object).is_err());
+    objects.foreign.extend(claimed.map(|object| object.marking.address));
+
+    let mut markings = Vec::new();
+    for object in objects.all() {
+        let mut marking = object.marking.clone();
         marking.to = marks::helms(&history.name, namespace);
+        if object.selected_by.is_some() {
+            marking.to[0].clone_from(&marking.from[0]);
+        }
         earlier.entry(marking.uid().to_owned()).or_insert_with(|| marking.from.clone());
         markings.extend((marking.from != marking.to).then_some(marking));
     }
-    let notes = converted.notes.iter().map(ToString::to_string);
-    let warnings = notes.chain(warnings(&release)).chain(objects.hazards.iter().map(ToString::to_string)).collect();
-    let step = Handover { release: release.clone(), converted, markings, earlier, protection };
+    let warnings = converted.notes.iter().map(ToString::to_string).chain(warnings(&release, &objects)).collect();
+    let watched =
+        objects.deployed.into_iter().filter(|object| object.goes_with_release).map(|object| object.marking).collect();
+    converted.leave_out(LeftOut::new(&release, objects.foreign));
+    let protection = protection(snapshot, &release);
+    let step = Handover {
+        release: release.clone(),
+        converted,
+        markings,
+        watched,
+        earlier,
+        protection,
+        is_tillers_yet: <_>::default(),
+    };
     Ok(Some(ReleasePlan { release, warnings, new_objects: step.new_objects(), step: Box::new(step) }))
+}
+
+fn protection(snapshot: &MigrateSnapshot, release: &ReleaseInBothHelms) -> Protection {
+    let (name, namespace) = (release.history.name.clone(), release.namespace.clone());
+    Protection::decide(&snapshot.records, Tombstone { release: name, namespace, departure: Departure::Migrated })
+}
+
+/// Whether a migrated release's objects went with its Helm 3 records. If they did not, those records were lost.
+fn is_uninstalled(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> bool {
+    release.state() == State::Migrated
+        && objects.names_any
+        && !objects.deployed.iter().any(|object| object.is_marked && object.goes_with_release)
+}
+
+/// Fails if Tiller's records and the release's objects have all gone since an earlier run began on it.
+fn ensure_not_purged(release: &ReleaseInBothHelms, objects: &ReleaseObjects, earlier: &EarlierMarks) -> Result<()> {
+    let is_purged = release.history.live.is_empty()
+        && release.is_half_written()
+        && objects.names_any
+        && !earlier.is_empty()
+        && !objects.deployed.iter().any(|object| object.goes_with_release);
+    let (name, namespace) = (&release.history.name, &release.namespace);
+    ensure!(
+        !is_purged,
+        "its objects were deleted while it was being migrated, as by helm delete --purge. Its records stay set aside. \
+         Take the unfinished release from Helm 3: kubectl -n {namespace} delete secrets -l owner=helm,name={name}"
+    );
+    Ok(())
 }
 
 /// `None` when Tiller has it already. `in_use` is the storage that Tiller reads, if there is a Tiller.
@@ -63,16 +118,17 @@ pub fn handback(
     let history = &release.history;
     let (earlier, helms) = (marks::earlier(&history.migrated), marks::helms(&history.name, &release.namespace));
     let mut markings = Vec::new();
-    for mut marking in objects.live.into_iter().map(|object| object.marking) {
-        // Only an object that still has this release's marks is changed.
-        if let Some(earlier) = earlier.get(marking.uid()).filter(|earlier| marking.from == helms && **earlier != helms)
-        {
-            marking.to.clone_from(earlier);
-            markings.push(marking);
+    // Only an object that still has this release's marks is changed.
+    for mut marking in objects.all().filter(|object| object.is_marked).map(|object| object.marking.clone()) {
+        marking.to.clone_from(earlier.get(marking.uid()).unwrap_or(&marking.from));
+        if marking.from[0] != helms[0] {
+            marking.to[0].clone_from(&marking.from[0]);
         }
+        markings.extend((marking.from != marking.to).then_some(marking));
     }
+    let left_out = LeftOut::new(&release, objects.foreign);
     let to = history.live.first().map(|header| header.medium).or(in_use).unwrap_or(medium);
-    let step = Handback { release: release.clone(), converter: snapshot.converter.clone(), to, markings };
+    let step = Handback { release: release.clone(), converter: snapshot.converter.clone(), to, markings, left_out };
     Ok(Some(ReleasePlan { release, warnings: Vec::new(), new_objects: step.new_objects(), step: Box::new(step) }))
 }
 
@@ -121,7 +177,15 @@ fn ensure_fit(release: &ReleaseInBothHelms) -> Result<()> {
 fn ensure_unused(release: &ReleaseInBothHelms) -> Result<()> {
     ensure_not_diverged(release)?;
     let (name, namespace) = (&release.history.name, &release.namespace);
-    ensure!(!release.helm3.is_empty(), "Helm 3 has uninstalled it, so Tiller's records no longer describe anything");
+    // While Tiller has the release, another release of its name in Helm 3 is no reason not to take back our own writes.
+    let is_tillers = !release.history.live.is_empty() && release.state() == State::Migrating;
+    if is_tillers && (release.is_half_written() || release.conversions().next().is_none()) {
+        return Ok(());
+    }
+    ensure!(
+        !release.helm3.is_empty(),
+        "Helm 3 has uninstalled it, so Tiller's records no longer describe anything. If its records were lost instead, first migrate it again by name"
+    );
     ensure!(
         release.helm3.iter().all(|revision| release.is_unused(revision)),
         "Helm 3 has upgraded, rolled back or uninstalled it, so Tiller's records are out of date; see helm history {name} \
@@ -133,30 +197,58 @@ fn ensure_unused(release: &ReleaseInBothHelms) -> Result<()> {
 /// Fails if Helm 2 has written to a release that Helm 3 has been given.
 fn ensure_not_diverged(release: &ReleaseInBothHelms) -> Result<()> {
     let History { live, migrated, tiller_namespace, .. } = &release.history;
-    let is_tillers_alone =
-        release.helm3.is_empty() && live.last().map(Header::revision) >= migrated.last().map(Header::revision);
+    let is_tillers_alone = !migrated.is_empty()
+        && release.helm3.is_empty()
+        && live.last().map(Header::revision) >= migrated.last().map(Header::revision);
     ensure!(
         release.state() != State::Diverged || is_tillers_alone,
-        "Helm 2 has written to it since it was migrated. Never purge it there, which would delete the workload. Stop \
+        "Helm 2 has written to it since it left. Never purge it there, which would delete the workload. Stop \
          what still runs Helm 2, then {}",
         store::back_up_and_delete(tiller_namespace, live)
     );
     Ok(())
 }
 
-fn warnings(release: &ReleaseInBothHelms) -> Vec<String> {
-    let elsewhere = release.helm2.iter().rfind(|revision| revision.namespace != release.namespace).map(|revision| {
-        format!(
+fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(elsewhere) = release.helm2.iter().rfind(|revision| revision.namespace != release.namespace) {
+        warnings.push(format!(
             "revision {} was installed in {:?}, and Helm 3 would roll back to it in {}",
-            revision.header.revision(),
-            revision.namespace,
+            elsewhere.header.revision(),
+            elsewhere.namespace,
             release.namespace
+        ));
+    }
+    if release.newest().status == Status::Deleting {
+        warnings.push(
+            "Tiller did not finish deleting it, so no object is marked. helm uninstall would delete whatever its \
+             manifest names, even what another release made"
+                .to_owned(),
+        );
+    }
+    if release.state() == State::Migrated {
+        warnings.push(format!(
+            "Helm 3 has no record of it, and gets its history up to revision {} again. If Helm 3 had upgraded it since, \
+             give the next upgrade today's chart and values",
+            release.newest().header.revision()
+        ));
+    }
+    let foreign = objects.foreign.iter().map(|address| {
+        let message = "a failed revision names it, and nothing shows that Tiller made it. It is left out of Helm 3's \
+                       record of that revision, so that helm uninstall does not delete it";
+        ReleaseFinding::new("foreign-object", address.to_string(), message).with_fix(
+            "if it is this release's, delete it before the next upgrade, or give that upgrade --take-ownership",
         )
     });
-    let never_deployed = (release.deployed().is_none() && release.newest().status != Status::Deleted).then(|| {
-        "it has no deployed revision, so no object is marked. helm uninstall would delete whatever its manifest names, \
-         even what another release made"
-            .to_owned()
+    let selected = objects.all().filter_map(|object| {
+        let message = format!(
+            "{} selects on its label {MANAGED_BY}, so that label is left as it is. Helm 3's first upgrade will set it \
+             to Helm",
+            object.selected_by.as_ref()?
+        );
+        let finding = ReleaseFinding::new("selected-label", object.marking.address.to_string(), message);
+        Some(finding.with_fix("before that upgrade, take the label out of the selector"))
     });
-    elsewhere.into_iter().chain(never_deployed).collect()
+    warnings.extend(foreign.chain(selected).chain(objects.hazards.iter().cloned()).map(|finding| finding.to_string()));
+    warnings
 }

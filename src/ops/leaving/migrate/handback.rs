@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
 use super::batch::WRITES_AT_ONCE;
-use super::converted::revision_in;
+use super::converted::{LeftOut, revision_in};
 use super::marks::{self, Marking};
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
@@ -21,6 +21,7 @@ pub struct Handback {
     pub converter: Converter,
     pub to: Medium,
     pub markings: Vec<Marking>,
+    pub left_out: LeftOut,
 }
 
 #[async_trait(?Send)]
@@ -29,7 +30,7 @@ impl Step for Handback {
         vec![format!(
             "give {} back to Tiller: delete {} Helm 3 records in {}, unmark {} objects, and restore {} records as {}s",
             self.release.history.name,
-            self.release.helm3.len(),
+            self.release.conversions().count(),
             self.release.namespace,
             self.markings.len(),
             self.set_aside().count(),
@@ -41,20 +42,26 @@ impl Step for Handback {
         let ReleaseInBothHelms { history, namespace, .. } = &self.release;
         let mut rights = rights_on(Medium::Secret, namespace, &["update", "delete"]);
         rights.extend(rights_on(self.to, &history.tiller_namespace, &["create"]));
-        for header in history.migrated.iter().chain(&history.placeholders) {
-            rights.extend(rights_on(header.medium, &header.namespace, &["delete"]));
+        for header in self.deleted() {
+            rights.extend(rights_on(header.medium, &header.namespace, &["get", "delete"]));
         }
         rights.into_iter().chain(self.markings.iter().map(Marking::right)).collect()
     }
 
     async fn check(&self, cluster: &Cluster) -> Result<()> {
+        if let Some(newest) = self.set_aside().last() {
+            let record = store::fetch_revision(cluster, newest).await?.0;
+            store::try_create(cluster, &record.placed_in(self.to, &newest.namespace)).await?;
+        }
+        store::try_delete(cluster, self.deleted()).await?;
         marks::try_out(cluster, &self.markings).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let (cluster, history) = (&run.cluster, &self.release.history);
         let stand_in = self.shut_helm3_out(cluster).await?;
-        let others = self.release.helm3.iter().filter(|revision| revision.header.name != stand_in.name);
+        let others =
+            self.release.conversions().filter(|revision| stand_in.iter().all(|own| own.name != revision.header.name));
         each(WRITES_AT_ONCE, others, async |revision| store::delete(cluster, &revision.header).await).await?;
         marks::apply(cluster, &self.markings).await?;
 
@@ -69,6 +76,7 @@ impl Step for Handback {
         each(WRITES_AT_ONCE, later, &restore).await?;
         each(1, &history.placeholders, async |header| placeholder::delete(cluster, header).await).await?;
         each(1, first, &restore).await?;
+        store::lift_tombstones(cluster, &history.tiller_namespace, &history.name).await?;
 
         each(WRITES_AT_ONCE, &history.migrated, async |header| {
             let name = format!("{}.v{}", history.name, header.revision());
@@ -76,7 +84,7 @@ impl Step for Handback {
             store::delete_spare(cluster, header, restored.filter(|restored| restored.header.is_tillers())).await
         })
         .await?;
-        store::delete(cluster, &stand_in).await
+        each(1, &stand_in, async |header| store::delete(cluster, header).await).await.map(drop)
     }
 }
 
@@ -85,19 +93,29 @@ impl Handback {
         vec![NewObjects::new(&self.release.history.tiller_namespace, self.to, self.set_aside().count())]
     }
 
+    fn deleted(&self) -> impl Iterator<Item = &Header> {
+        let history = &self.release.history;
+        let in_helm3 = self.release.conversions().map(|revision| &revision.header);
+        [&history.migrated, &history.placeholders, &history.tombstones].into_iter().flatten().chain(in_helm3)
+    }
+
     /// The revisions that Tiller lacks.
     fn set_aside(&self) -> impl Iterator<Item = &Header> {
         self.release.helm2.iter().map(|revision| &revision.header).filter(|header| !header.is_tillers())
     }
 
-    /// Returns the stand-in, once Helm 3 can no longer begin an upgrade.
-    async fn shut_helm3_out(&self, cluster: &Cluster) -> Result<Header> {
+    /// Returns the stand-in, once Helm 3 can no longer begin an upgrade. `None` if Helm 3 has nothing of it.
+    async fn shut_helm3_out(&self, cluster: &Cluster) -> Result<Option<Header>> {
         let ReleaseInBothHelms { history, namespace, helm3: seen, .. } = &self.release;
         if let Some(there) = seen.iter().rfind(|revision| revision.likeness == Likeness::StandIn) {
-            return Ok(there.header.clone());
+            return Ok(Some(there.header.clone()));
+        }
+        if self.release.conversions().next().is_none() {
+            return Ok(None);
         }
         let (newest, mut live) = (&self.release.newest().header, LiveObjects::default());
         let revision = revision_in(namespace, helm3::stand_in(store::fetch_revision(cluster, newest).await?.1));
+        let revision = self.left_out.taken_from(revision, self.converter.served());
         self.converter.look_up(&revision, &mut live).await?;
         let over = self.release.helm3_record(newest);
         let written = helm3::put(cluster, revision.convert(self.converter.served(), &live)?.secret, over).await?;
@@ -106,6 +124,6 @@ impl Handback {
             now.len() == seen.len() + usize::from(over.is_none()),
             Stale(format!("the Helm 3 release {namespace}/{}", history.name))
         );
-        Ok(written)
+        Ok(Some(written))
     }
 }

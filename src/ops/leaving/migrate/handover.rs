@@ -1,6 +1,9 @@
 //! The step that hands one release to Helm 3, in the order that leaves it whole wherever the writes stop.
 
-use anyhow::{Context, Result, ensure};
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
@@ -8,19 +11,26 @@ use super::batch::WRITES_AT_ONCE;
 use super::converted::ConvertedHistory;
 use super::marks::{self, EARLIER_ANNOTATION, EarlierMarks, Marking};
 use crate::cluster::quota::NewObjects;
-use crate::cluster::{Cluster, Right, kinds, refusal_code, unless_untestable};
+use crate::cluster::{Cluster, Right, kinds, refusal_code, unless_untestable, wait_for};
 use crate::concurrent::each;
 use crate::plan::{Run, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium, ReleaseRecord};
 use crate::store::{self, Helm2Revision, Protection, ReleaseInBothHelms, helm3, rights_on};
 
+/// Long enough for a run that has lost a release's name to take its stand-in back.
+const RIVAL_WITHDRAWS_WITHIN: Duration = Duration::from_secs(5);
+
 pub struct Handover {
     pub release: ReleaseInBothHelms,
     pub converted: ConvertedHistory,
     pub markings: Vec<Marking>,
+    /// The objects that a purge would delete.
+    pub watched: Vec<Marking>,
     pub earlier: EarlierMarks,
     pub protection: Protection,
+    /// Whether the step has begun, and has not yet asked for any of Tiller's records to be deleted.
+    pub is_tillers_yet: Cell<bool>,
 }
 
 #[async_trait(?Send)]
@@ -62,13 +72,23 @@ impl Step for Handover {
             let tried = cluster.dry().create(kinds::SECRET, &self.converted.stand_in(&newest)?).await;
             unless_untestable(tried).context("its Helm 3 records would be refused")?;
         }
+        let history = &self.release.history;
+        if !history.live.is_empty() {
+            store::try_create(cluster, &newest.set_aside(Reason::Migrated)?).await?;
+        }
+        store::try_delete(cluster, history.live.iter().chain(&history.moved)).await?;
         marks::try_out(cluster, &self.markings).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let (cluster, last) = (&run.cluster, self.last());
         let (newest, converted) = self.converted.records(cluster, last).await?;
+        self.is_tillers_yet.set(true);
+        self.protection.write_tombstones(cluster).await?;
         let stand_in = self.write_helm3(cluster, &newest, self.converted.stand_in(&newest)?).await?;
+        self.claim_name(cluster, &stand_in).await?;
+        // With this copy, a later run knows the stand-in for ours even if Tiller has purged the release.
+        let newest_aside = self.set_aside(cluster, last, &newest).await?;
         let mut aside = each(WRITES_AT_ONCE, 0..last, async |index| {
             let (record, converted) = self.converted.records(cluster, index).await?;
             if let Some(converted) = converted {
@@ -77,10 +97,31 @@ impl Step for Handover {
             self.set_aside(cluster, index, &record).await
         })
         .await?;
-        aside.push(self.set_aside(cluster, last, &newest).await?);
+        aside.push(newest_aside);
         marks::apply(cluster, &self.markings).await?;
+        self.confirm_tiller_is_idle(cluster).await?;
+        self.is_tillers_yet.set(false);
         self.take_from_tiller(cluster, &aside).await?;
+        each(WRITES_AT_ONCE, &self.watched, async |object| {
+            ensure!(
+                !object.is_gone(cluster).await?,
+                "{} has been deleted in the meantime, as by helm delete",
+                object.address
+            );
+            Ok(())
+        })
+        .await?;
         helm3::put(cluster, converted.context("the newest revision is always kept")?, Some(&stand_in)).await.map(drop)
+    }
+
+    /// Beside live records, tombstones would make Tiller fail halfway through a purge.
+    async fn recover(&self, run: &Run<'_>) -> Option<String> {
+        let Header { medium, namespace, name, .. } =
+            self.release.history.live.last().filter(|_| self.is_tillers_yet.get())?;
+        store::find(&run.cluster, *medium, namespace, name).await.ok()??;
+        // If this fails they stay, and mark the migration as unfinished.
+        store::lift_tombstones(&run.cluster, namespace, &self.release.history.name).await.ok()?;
+        None
     }
 }
 
@@ -102,6 +143,46 @@ impl Handover {
         helm3::put(cluster, secret, self.release.helm3_record(&original.header)).await
     }
 
+    /// Another Tiller's release of this name may be migrated at the same moment, under another lock. Each run looks
+    /// for the other's records after writing its stand-in, so at least one of them sees the other and withdraws.
+    async fn claim_name(&self, cluster: &Cluster, stand_in: &Header) -> Result<()> {
+        let ReleaseInBothHelms { history, namespace, helm3: seen, .. } = &self.release;
+        let is_known =
+            |header: &Header| header.uid == stand_in.uid || seen.iter().any(|seen| seen.header.uid == header.uid);
+        let mut rival = None;
+        // Where each sees the other, the one with the higher revision waits and goes on.
+        wait_for("another run to give up this name", RIVAL_WITHDRAWS_WITHIN, async || {
+            let now = helm3::revisions(cluster, namespace, &history.name).await?;
+            rival = now.into_iter().rfind(|revision| !is_known(&revision.header)).map(|revision| revision.number);
+            Ok(rival.is_none_or(|rival| rival > self.release.newest().header.revision()))
+        })
+        .await
+        .or_else(|error| if rival.is_some() { Ok(()) } else { Err(error) })?;
+        if rival.is_none() {
+            return Ok(());
+        }
+        if self.release.helm3_record(&self.release.newest().header).is_none() {
+            store::delete(cluster, stand_in).await?;
+        }
+        bail!("another release has taken its name in {namespace} in the meantime")
+    }
+
+    /// Fails if Tiller has begun to change the release. Each of its calls rewrites the newest record or adds the next.
+    async fn confirm_tiller_is_idle(&self, cluster: &Cluster) -> Result<()> {
+        if let Some(newest) = self.release.history.live.last() {
+            store::fetch(cluster, newest).await?;
+        }
+        self.confirm_no_next_revision(cluster).await
+    }
+
+    async fn confirm_no_next_revision(&self, cluster: &Cluster) -> Result<()> {
+        let Some(newest) = self.release.history.live.last() else { return Ok(()) };
+        let next = format!("{}.v{}", self.release.history.name, u64::from(self.release.newest().header.revision()) + 1);
+        let written = store::find(cluster, newest.medium, &newest.namespace, &next).await?;
+        ensure!(written.is_none(), "Tiller has begun revision {next} in the meantime");
+        Ok(())
+    }
+
     /// Returns the name of the copy.
     async fn set_aside(&self, cluster: &Cluster, index: usize, record: &ReleaseRecord) -> Result<String> {
         let header = &self.release.helm2[index].header;
@@ -109,7 +190,7 @@ impl Handover {
             return Ok(header.name.clone());
         }
         let mut aside = record.set_aside(Reason::Migrated)?;
-        if Some(index) == self.release.deployed() {
+        if index == self.last() {
             aside.header.annotations.insert(EARLIER_ANNOTATION.into(), json!(self.earlier).to_string());
         }
         match cluster.create(kinds::SECRET, &aside.to_object()).await {
@@ -137,7 +218,7 @@ impl Handover {
         let remove = async |Helm2Revision { header, digest, .. }: &Helm2Revision| {
             let is_safe = copy_of(header).await?.is_some_and(|copy| copy.digest() == *digest);
             ensure!(is_safe, "the copy of {header} did not read back as it was written; does something change it?");
-            store::delete(cluster, header).await
+            store::delete_live(cluster, header).await
         };
         let live: Vec<&Helm2Revision> = helm2.iter().filter(|revision| revision.header.is_tillers()).collect();
         let (first, later) = live.split_at(live.partition_point(|revision| revision.header.revision() <= 1));
@@ -148,11 +229,6 @@ impl Handover {
         each(1, newest.copied(), &remove).await?;
 
         // An upgrade that began before the newest record went has left the next one by now.
-        let next = format!("{}.v{}", history.name, u64::from(self.release.newest().header.revision()) + 1);
-        if let Some(medium) = live.first().map(|revision| revision.header.medium) {
-            let written = store::find(cluster, medium, &history.tiller_namespace, &next).await?;
-            ensure!(written.is_none(), "Tiller has begun revision {next} in the meantime");
-        }
-        Ok(())
+        self.confirm_no_next_revision(cluster).await
     }
 }

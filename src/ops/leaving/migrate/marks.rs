@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::batch::WRITES_AT_ONCE;
-use crate::cluster::{Cluster, Right, if_found, refusal_code, unless_untestable};
+use crate::cluster::inventory::is_leaving;
+use crate::cluster::{Cluster, Right, annotation, if_found, refusal_code, unless_untestable};
 use crate::concurrent::each;
 use crate::json::text;
 use crate::ops::conversion::LiveObject;
@@ -14,10 +15,10 @@ use crate::plan::Stale;
 use crate::release::record::Header;
 use crate::release::served::ObjectAddress;
 
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
-/// On the deployed revision's set-aside record: what those three were before, by the UID of each object.
+/// On a set-aside record: what those three were before, by the UID of each object.
 pub const EARLIER_ANNOTATION: &str = "tillerguard.dev/earlier-marks";
 const ATTEMPTS: usize = 5;
 
@@ -26,6 +27,7 @@ pub type Marks = [Option<String>; 3];
 pub type EarlierMarks = BTreeMap<String, Marks>;
 
 /// A change of one object's top-level metadata, which restarts no pod.
+#[derive(Clone)]
 pub struct Marking {
     pub address: ObjectAddress,
     path: String,
@@ -44,6 +46,21 @@ pub fn earlier(set_aside: &[Header]) -> EarlierMarks {
         .iter()
         .filter_map(|header| serde_json::from_str::<EarlierMarks>(header.annotation(EARLIER_ANNOTATION)).ok());
     notes.flatten().collect()
+}
+
+/// Whether the object has this release's annotations. Its label may have been left as it was.
+pub fn is_marked(object: &Value, release: &str, namespace: &str) -> bool {
+    marks_of(object)[1..] == helms(release, namespace)[1..]
+}
+
+/// Whether deleting its release, with either Helm, would have deleted it too.
+pub fn goes_with_release(object: &Value) -> bool {
+    annotation(object, "helm.sh/resource-policy").is_empty() && !is_leaving(object)
+}
+
+/// Whether the object shows that Helm 3 did not uninstall this release, though it has no record of it.
+pub fn outlives_its_records(object: &Value, release: &str, namespace: &str) -> bool {
+    is_marked(object, release, namespace) && goes_with_release(object)
 }
 
 pub async fn try_out(cluster: &Cluster, markings: &[Marking]) -> Result<()> {
@@ -76,6 +93,12 @@ impl Marking {
 
     pub fn uid(&self) -> &str {
         text(&self.seen["metadata"]["uid"])
+    }
+
+    /// Whether the object has been deleted since it was read.
+    pub async fn is_gone(&self, cluster: &Cluster) -> Result<bool> {
+        let now = if_found(cluster.get_path(&self.path).await)?;
+        Ok(now.is_none_or(|now| now["metadata"]["uid"] != self.uid() || is_leaving(&now)))
     }
 
     pub fn right(&self) -> Right {

@@ -1,5 +1,7 @@
 //! `migrate` and its undo.
 //!
+//! A release's tombstones are written before anything else, and lifted only once Tiller has its records back.
+//!
 //! While a release changes hands, its newest Helm 3 record is a stand-in whose status is `pending-install`. That is
 //! written first and replaced or deleted last, so Helm 3 never takes half a history for current, and a later run can
 //! tell unfinished work from a release that Helm 3 has been using.
@@ -12,16 +14,18 @@ mod handover;
 mod marks;
 mod objects;
 mod ownership;
+mod selectors;
 mod snapshot;
 
 use anyhow::Result;
 
 use self::batch::Batch;
+pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
 use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 use crate::cluster::Cluster;
 use crate::plan::{Consent, Console};
-use crate::store::{self, placeholder};
+use crate::store;
 use crate::text::shell_word;
 
 pub struct Selection {
@@ -51,15 +55,7 @@ pub async fn migrate(
         Some(only) => format!("helm history {} --namespace {}", shell_word(&only.history.name), only.namespace),
         None => "helm list --all-namespaces".into(),
     };
-    let mut plan = batch.into_plan();
-    if snapshot.minor_version < placeholder::IMMUTABLE_SINCE && count > 0 {
-        plan.warnings.push(
-            "before Kubernetes 1.19 nothing can keep Tiller from writing these releases again. Stop every pipeline that \
-             runs Helm 2: after its helm upgrade --install, a helm delete --purge would delete the workload"
-                .into(),
-        );
-    }
-    if plan.carry_out(cluster, console, consent).await? {
+    if batch.into_plan().carry_out(cluster, console, consent).await? {
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));
     }

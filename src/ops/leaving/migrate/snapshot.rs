@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::Selection;
 use super::converted::ConvertedHistory;
 use super::objects::ReleaseObjects;
+use super::selectors::Selectors;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, kinds};
 use crate::concurrent;
@@ -14,7 +15,7 @@ use crate::ops::conversion::Converter;
 use crate::plan::Console;
 use crate::release::record::Medium;
 use crate::store::helm3::Helm3Lists;
-use crate::store::{History, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot};
+use crate::store::{Finishes, History, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot};
 
 pub const RELEASES_AT_ONCE: usize = 4;
 /// How much of what has been read and converted is cached for the writes. The rest is read and converted again.
@@ -26,7 +27,7 @@ pub struct MigrateSnapshot {
     /// Narrowed to the releases that were named.
     pub records: StoreSnapshot,
     pub helm3: Helm3Lists,
-    pub minor_version: u32,
+    pub selectors: Selectors,
     pub in_use: StorageInUse,
     cached_bytes: Cell<usize>,
 }
@@ -53,12 +54,14 @@ pub struct ReleaseToGiveBack {
 impl MigrateSnapshot {
     pub async fn read(cluster: &Cluster, selection: &Selection) -> Result<Self> {
         let mut records = StoreSnapshot::read(cluster, &selection.tiller_namespace).await?;
-        records.ensure_has(cluster, &selection.releases).await?;
+        let all = records.clone();
         records.narrow_to(&selection.releases);
+        records.ensure_settled(Finishes::Migrations)?;
+        all.ensure_has(cluster, &selection.releases).await?;
         Ok(Self {
             cluster: cluster.clone(),
             converter: Converter::new(cluster).await?,
-            minor_version: cluster.minor_version().await?,
+            selectors: Selectors::default(),
             in_use: StorageInUse::of(&Inventory::take(cluster, &records.namespace).await?.tillers),
             records,
             helm3: Helm3Lists::default(),
@@ -95,7 +98,9 @@ impl ReleaseToMigrate {
         if history.state() == State::Migrated {
             release = release.with_state(cluster).await?;
         }
-        if release.state() == State::Migrated {
+        // Helm 3's records may have been uninstalled on purpose, so lost ones are written again only when asked for.
+        let may_be_restored = release.helm3.is_empty() && !selection.releases.is_empty();
+        if release.state() == State::Migrated && !may_be_restored {
             return Ok(Self::Migrated(release));
         }
         let converted = ConvertedHistory::read(snapshot, &mut release, selection.history).await?;

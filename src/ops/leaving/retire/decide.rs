@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Retirement;
 use super::records::RemoveRecords;
-use super::snapshot::RetireSnapshot;
+use super::snapshot::{RetireSnapshot, RetiringRelease};
 use super::steps::{RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, is_tillers_service, labels_of, storage_of};
 use crate::cluster::{kinds, label};
@@ -16,20 +16,25 @@ use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
-use crate::store::State;
+use crate::release::record::tombstone::Departure;
+use crate::store::{Protection, State};
 use crate::text::{shell_word, some_of};
 
 /// The releases that have not left, each with what to run.
 pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<String> {
-    let obstacle = |(name, state): &(String, State)| {
-        let migrate = format!("tillerguard migrate -n {} {}", snapshot.records.namespace, shell_word(name));
+    let obstacle = |RetiringRelease { state, tombstone }: &RetiringRelease| {
+        let (namespace, name) = (&snapshot.records.namespace, &tombstone.release);
+        let migrate = format!("tillerguard migrate -n {namespace} {}", shell_word(name));
         match state {
-            _ if retirement.abandoned.contains(name) => None,
+            _ if retirement.abandoned.contains(name) || tombstone.departure == Departure::Deleted => None,
             State::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
-            State::Helm2 => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            State::Helm2 | State::Moving => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            State::Retiring => Some(format!(
+                "an earlier run has begun to abandon {name}. Name it with --abandon again, or restore it with \
+                 tillerguard releases import"
+            )),
             State::Diverged => Some(format!(
-                "{name} has diverged: Helm 2 has written to it since it was migrated. See: tillerguard releases -n {}",
-                snapshot.records.namespace
+                "{name} has diverged: Helm 2 has written to it since it left. See: tillerguard releases -n {namespace}"
             )),
             State::Migrated | State::Absent => None,
         }
@@ -43,12 +48,24 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     snapshot.tillers.iter().try_for_each(ensure_removable)?;
     let mut plan = Plan::listed(namespace);
     plan.warnings.extend(weak_guard(namespace, &snapshot));
-    let abandoned = snapshot.releases.iter().filter(|(_, state)| matches!(state, State::Helm2 | State::Migrating));
-    if let names @ [_, ..] = abandoned.map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
+    let abandoned = snapshot
+        .releases
+        .iter()
+        .filter(|release| release.state == State::Migrating || release.tombstone.departure == Departure::Abandoned);
+    if let names @ [_, ..] = abandoned.map(|release| &release.tombstone.release).collect::<Vec<_>>().as_slice() {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }
     let services: Vec<Value> =
         snapshot.services.iter().filter(|service| is_tillers_service(service, &snapshot.tillers)).cloned().collect();
+    let protect = |release: &RetiringRelease| {
+        Protection::decide(&snapshot.records, release.tombstone.clone()).where_names_are_free()
+    };
+    let protections: Vec<Protection> =
+        snapshot.releases.iter().map(protect).filter(|protection| !protection.is_empty()).collect();
+    snapshot
+        .quotas
+        .beside_lock(&snapshot.records.namespace)
+        .reserve(protections.iter().flat_map(Protection::new_objects))?;
     let RetireSnapshot { object, tillers, records, backed_up, ours, certificates, warnings, .. } = snapshot;
     plan.warnings.extend(warnings);
 
@@ -63,8 +80,8 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
         advice: "run this again",
     });
     plan.extend((label.is_some() || stop.is_some()).then_some(ShutDown { label, stop }));
-    if !tillers.is_empty() || records.histories().next().is_some() {
-        let (save, remove) = RemoveRecords::decide(retirement, records, backed_up, &tillers)?;
+    if !tillers.is_empty() || records.records().next().is_some() {
+        let (save, remove) = RemoveRecords::decide(retirement, records, protections, backed_up, &tillers)?;
         plan.push(save);
         plan.push(remove);
     }

@@ -12,7 +12,7 @@ use crate::ops::backup::{self, BackupFile};
 use crate::ops::workload::{Stop, TemplateChange};
 use crate::plan::{Run, Step};
 use crate::release::record::Header;
-use crate::store::{self, StoreSnapshot, Summary, placeholder};
+use crate::store::{self, Protection, StoreSnapshot, Summary};
 
 /// Checks that the stopped Tiller wrote nothing more, and writes the file unless an earlier run has.
 pub struct SaveRecords {
@@ -22,7 +22,9 @@ pub struct SaveRecords {
     stopped: Vec<TemplateChange>,
 }
 
+/// Deletes the records, once the tombstones stand. Tombstones and placeholders stay.
 pub struct RemoveRecords {
+    protections: Vec<Protection>,
     path: PathBuf,
     records: StoreSnapshot,
 }
@@ -31,17 +33,14 @@ impl RemoveRecords {
     pub fn decide(
         retirement: &Retirement,
         records: StoreSnapshot,
+        protections: Vec<Protection>,
         backed_up: Option<Vec<Summary>>,
         stopped: &[TemplateChange],
     ) -> Result<(SaveRecords, Self)> {
         let (path, exists) = (retirement.backup.clone(), backed_up.is_some());
         backed_up.map(|entries| ensure_holds(&path, &entries, &records)).transpose()?;
         let save = SaveRecords { path: path.clone(), exists, records: records.clone(), stopped: stopped.to_vec() };
-        Ok((save, Self { path, records }))
-    }
-
-    fn placeholders(&self) -> impl Iterator<Item = &Header> {
-        self.records.histories().flat_map(|history| &history.placeholders)
+        Ok((save, Self { protections, path, records }))
     }
 }
 
@@ -92,29 +91,35 @@ impl Step for SaveRecords {
 #[async_trait(?Send)]
 impl Step for RemoveRecords {
     fn describe(&self) -> Vec<String> {
-        let placeholders = Some(self.placeholders().count()).filter(|count| *count > 0);
-        let placeholders =
-            placeholders.map(|count| format!(", and the {count} placeholders of migrate")).unwrap_or_default();
-        vec![format!(
-            "delete {} release records in {}{placeholders}",
-            self.records.records().count(),
-            self.records.namespace
-        )]
+        let tombstones = (!self.protections.is_empty()).then(|| {
+            format!("leave tombstones of {} releases, so that Helm 2 can't install them again", self.protections.len())
+        });
+        let deleting =
+            format!("delete {} release records in {}", self.records.records().count(), self.records.namespace);
+        tombstones.into_iter().chain([deleting]).collect()
+    }
+
+    fn parts(&self) -> Vec<&dyn Step> {
+        self.protections.iter().map(|protection| protection as &dyn Step).collect()
     }
 
     fn rights(&self) -> Vec<Right> {
-        let headers = self.records.records().chain(self.placeholders());
-        headers.flat_map(|header| store::rights_on(header.medium, &header.namespace, &["delete"])).collect()
+        self.records
+            .records()
+            .flat_map(|header| store::rights_on(header.medium, &header.namespace, &["delete"]))
+            .collect()
+    }
+
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        store::try_delete(cluster, self.records.records()).await
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        // Oldest first, so that a second run judges each release by the same newest revision.
-        let mut headers: Vec<&Header> = self.records.records().collect();
-        headers.sort_by_key(|header| (!header.is_tillers(), header.revision()));
-        run.each("Deleting", headers, async |header| store::delete(&run.cluster, header).await).await?;
-        run.each("Deleting", self.placeholders(), async |header| placeholder::delete(&run.cluster, header).await)
-            .await
-            .map(drop)
+        run.each("Protecting", &self.protections, async |protection| protection.apply(run).await).await?;
+        for round in self.records.removal_order() {
+            run.each("Deleting", round, async |header| store::delete(&run.cluster, header).await).await?;
+        }
+        Ok(())
     }
 
     /// From here on Tiller would see only some of its records, so it stays stopped.

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::Retirement;
 use crate::cluster::inventory::{self, Inventory, TillerWorkload};
 use crate::cluster::kinds::{self, Kind};
+use crate::cluster::quota::Quotas;
 use crate::cluster::{Cluster, name_of, refusal_code};
 use crate::names::{PRODUCT, TLS_SECRET};
 use crate::ops::access::GRANT_LABEL;
@@ -14,9 +15,10 @@ use crate::ops::audit;
 use crate::ops::backup::{self, BackupFile};
 use crate::ops::setup::MadeObjects;
 use crate::policy::Mode;
-use crate::release::helm2::Status;
+use crate::release::helm2::{Release, Status};
+use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::store::helm3::Helm3Lists;
-use crate::store::{self, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot, Summary};
+use crate::store::{self, Class, Finishes, History, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot, Summary};
 use crate::text::{explain, some_of};
 
 #[derive(Default)]
@@ -25,8 +27,8 @@ pub struct RetireSnapshot {
     pub object: Value,
     pub tillers: Vec<TillerWorkload>,
     pub records: StoreSnapshot,
-    /// The state of each release, but for those that Helm 2 has deleted.
-    pub releases: Vec<(String, State)>,
+    pub releases: Vec<RetiringRelease>,
+    pub quotas: Quotas,
     /// What the backup file holds, if it exists already.
     pub backed_up: Option<Vec<Summary>>,
     pub services: Vec<Value>,
@@ -37,6 +39,12 @@ pub struct RetireSnapshot {
     /// The mode of a namespace with no label, or why there is no telling that the webhook guards it.
     pub default_mode: Option<Result<Mode, String>>,
     pub warnings: Vec<String>,
+}
+
+pub struct RetiringRelease {
+    pub state: State,
+    /// What will stand for it once its records are gone.
+    pub tombstone: Tombstone,
 }
 
 impl RetireSnapshot {
@@ -53,7 +61,9 @@ impl RetireSnapshot {
         } else {
             backup::ensure_writable(&retirement.backup)?;
         }
-        snapshot.records = StoreSnapshot::scan(cluster, &store, |_| Ok(())).await?;
+        snapshot.records = StoreSnapshot::read_with_digests(cluster, &store).await?;
+        snapshot.records.ensure_settled(Finishes::Retirement)?;
+        snapshot.quotas = Quotas::read(cluster, [store.as_str()].into()).await?;
         snapshot.read_releases(cluster, retirement).await?;
         snapshot.services = cluster.list(kinds::SERVICE.all_in(namespace)).await?;
         snapshot.read_ours(cluster, namespace).await?;
@@ -92,13 +102,16 @@ impl RetireSnapshot {
                     release.with_state(cluster).await?.state()
                 }
             };
-            let is_deleted = async || {
-                let newest = store::fetch(cluster, history.newest()).await?;
-                anyhow::Ok(newest.release().is_ok_and(|release| release.status() == Status::Deleted))
+            let newest = store::fetch(cluster, history.newest()).await?.release().ok();
+            let departure = match (state, history.departure()) {
+                (State::Retiring | State::Diverged, Some(departure)) => departure,
+                (State::Helm2, _) if self.is_deleted(history, newest.as_ref()) => Departure::Deleted,
+                (State::Helm2 | State::Migrating, _) if !history.live.is_empty() => Departure::Abandoned,
+                _ => Departure::Migrated,
             };
-            if state != State::Helm2 || !is_deleted().await? {
-                self.releases.push((history.name.clone(), state));
-            }
+            let namespace = newest.map(|release| release.namespace).unwrap_or_default();
+            let tombstone = Tombstone { release: history.name.clone(), namespace, departure };
+            self.releases.push(RetiringRelease { state, tombstone });
         }
         if !vanished.is_empty() {
             self.warnings.push(format!(
@@ -107,6 +120,19 @@ impl RetireSnapshot {
             ));
         }
         Ok(())
+    }
+
+    /// Whether Helm 2 has deleted a release. A stopped run may have left the record that says so only in the backup.
+    fn is_deleted(&self, history: &History, newest: Option<&Release>) -> bool {
+        let saved = self.backed_up.iter().flatten().map(|entry| &entry.header);
+        let saved = saved.filter(|header| Class::of(header) == Some((Class::Live, &history.name)));
+        match saved
+            .max_by_key(|header| header.revision())
+            .filter(|saved| saved.revision() > history.newest().revision())
+        {
+            Some(saved) => saved.status() == Status::Deleted,
+            None => newest.is_some_and(|release| release.status() == Status::Deleted),
+        }
     }
 
     async fn read_ours(&mut self, cluster: &Cluster, namespace: &str) -> Result<()> {

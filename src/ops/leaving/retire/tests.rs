@@ -1,12 +1,14 @@
 use serde_json::json;
 
 use super::decide::{obstacles, plan};
+use super::snapshot::RetiringRelease;
 use super::*;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
 use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
+use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::store::{State, StoreSnapshot, Summary};
 use crate::testing::{TEAM, record, release, tiller_deployment};
 
@@ -26,8 +28,16 @@ fn snapshot() -> RetireSnapshot {
         object: json!({"metadata": {"name": TEAM}}),
         tillers: vec![TillerWorkload { kind: kinds::DEPLOYMENT, object: tiller_deployment(), pods: Vec::new() }],
         records,
+        releases: vec![shop(State::Migrated)],
         default_mode: Some(Ok(Mode::Enforce)),
         ..RetireSnapshot::default()
+    }
+}
+
+fn shop(state: State) -> RetiringRelease {
+    RetiringRelease {
+        state,
+        tombstone: Tombstone { release: "shop".into(), namespace: TEAM.into(), departure: Departure::Migrated },
     }
 }
 
@@ -37,10 +47,14 @@ fn refusal(snapshot: RetireSnapshot) -> String {
 
 #[test]
 fn a_release_that_has_not_left_stands_in_the_way_unless_it_is_abandoned() {
-    for (state, expected) in
-        [(State::Migrated, [0, 0]), (State::Helm2, [1, 0]), (State::Diverged, [1, 0]), (State::Migrating, [1, 0])]
-    {
-        let snapshot = RetireSnapshot { releases: vec![("shop".into(), state)], ..snapshot() };
+    for (state, expected) in [
+        (State::Migrated, [0, 0]),
+        (State::Helm2, [1, 0]),
+        (State::Diverged, [1, 0]),
+        (State::Migrating, [1, 0]),
+        (State::Retiring, [1, 0]),
+    ] {
+        let snapshot = RetireSnapshot { releases: vec![shop(state)], ..snapshot() };
         assert_eq!(
             [&[][..], &["shop"]].map(|names| obstacles(&retirement(names), &snapshot).len()),
             expected,
@@ -54,7 +68,7 @@ fn nothing_is_deleted_before_the_backup_has_been_read_back() {
     let plan = plan(&retirement(&[]), snapshot()).unwrap();
     let lines = plan.lines();
     let verbs: Vec<&str> = lines.iter().map(|line| line.split(' ').next().unwrap()).collect();
-    assert_eq!(verbs, ["label", "stop", "check", "delete", "delete"]);
+    assert_eq!(verbs, ["label", "stop", "check", "leave", "delete", "delete"]);
     assert_eq!(plan.warnings, [""; 0]);
 }
 

@@ -1,5 +1,7 @@
 //! Deleting the records that have been moved, each only once its copy has been read.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
@@ -91,6 +93,13 @@ impl Step for Prune {
 
     fn locks(&self) -> Vec<String> {
         vec![self.records.namespace.clone()]
+    }
+
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        let names: BTreeSet<&String> = self.names.iter().collect();
+        let doomed =
+            self.records.tillers_records().filter(|header| header.medium == self.from && names.contains(&header.name));
+        store::try_delete(cluster, doomed).await
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {

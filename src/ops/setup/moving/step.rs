@@ -167,8 +167,13 @@ impl Step for Move {
         vec![self.records.namespace.clone()]
     }
 
-    /// One copy shows whether admission lets such objects in at all.
+    /// One write of each kind shows whether admission allows such writes at all.
     async fn check(&self, cluster: &Cluster) -> Result<()> {
+        let evicted = self.transfers.iter().filter(|transfer| matches!(transfer, Transfer::Evict { .. }));
+        store::try_delete(cluster, evicted.filter_map(Transfer::set_aside).map(|stale| &stale.header)).await?;
+        if let Some(stale) = self.set_aside().next() {
+            store::try_create(cluster, &store::fetch(cluster, &stale.header).await?.set_aside(Reason::Stale)?).await?;
+        }
         let first = self.transfers.iter().find_map(|transfer| match transfer {
             Transfer::Copy { source, over: None, .. } => Some(source),
             _ => None,
@@ -176,7 +181,10 @@ impl Step for Move {
         let Some(source) = first else { return Ok(()) };
         let copy = self.copy_of(cluster, source).await?;
         let tried = unless_untestable(cluster.try_out(kind_of(self.to), &copy.to_object()).await);
-        stale_on_conflict(tried, kind_of(self.to), &copy.header.reference()).context("the copies would be refused")
+        stale_on_conflict(tried, kind_of(self.to), &copy.header.reference()).context("the copies would be refused")?;
+        unless_untestable(
+            mark(&cluster.dry(), &source.header, json!({MOVED_LABEL: "true"}), &source.digest, None).await,
+        )
     }
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {

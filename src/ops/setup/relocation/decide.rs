@@ -3,12 +3,11 @@
 use anyhow::{Result, bail, ensure};
 
 use super::referenced::ReferencedObjects;
-use super::shape::ARRIVING_ANNOTATION;
 use super::transfer::TransferRecords;
 use super::workloads::{CreateWorkload, StartMovedWorkload, UNDER_WAY};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::kinds;
 use crate::cluster::quota::NewObjects;
-use crate::cluster::{annotation, kinds};
 use crate::json::items;
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::{Move, Prune};
@@ -17,7 +16,7 @@ use crate::ops::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::{Header, Medium};
-use crate::store::StorageInUse;
+use crate::store::{Finishes, StorageInUse};
 
 pub struct Relocation {
     /// `None` once it has been deleted.
@@ -32,7 +31,7 @@ impl Relocation {
     pub fn of(from: &SetupSnapshot, to: &SetupSnapshot) -> Result<Self> {
         let (source, target) = (only_tiller(from)?, only_tiller(to)?);
         match (&source, &target) {
-            (Some(source), Some(target)) if !is_waiting(source) && !is_waiting(target) => bail!(
+            (Some(source), Some(target)) if !source.is_arriving() && !target.is_arriving() => bail!(
                 "{} is in the way of {}, so nothing was changed. Choose a namespace with no Tiller",
                 target.describe(),
                 source.describe()
@@ -58,9 +57,12 @@ impl Relocation {
         close: impl IntoIterator<Item = LabelNamespace>,
     ) -> Result<()> {
         let Self { source, target, arriving } = self;
-        let is_first_run = target.is_none() && !source.iter().any(is_waiting);
-        let is_waiting = target.as_ref().is_none_or(is_waiting);
-        let count = ensure_records_fit(from, to, medium, is_first_run)?;
+        from.records.ensure_settled(Finishes::MoveWith(&to.namespace))?;
+        to.records.ensure_settled(Finishes::MoveWith(&from.namespace))?;
+        let transfer = TransferRecords::decide(&from.records, &to.records, medium);
+        let is_first_run = target.is_none() && !source.iter().any(TillerWorkload::is_arriving);
+        let is_waiting = target.as_ref().is_none_or(TillerWorkload::is_arriving);
+        let count = ensure_records_fit(from, to, is_waiting.then_some(&transfer), medium, is_first_run)?;
         ensure!(
             is_waiting || count == 0,
             "the Tiller has moved to {} and has started, but {} holds release records again. Move them with tillerguard \
@@ -71,6 +73,12 @@ impl Relocation {
         Move::ensure_quiet(&from.records, options.ignore_pending)?;
 
         plan.extend(referenced.copies.iter().map(|(kind, object)| Make::new(*kind, object.clone(), None)));
+        plan.warnings.extend(referenced.other_services.iter().map(|name| {
+            format!(
+                "Service {}/{name} selects Tiller's pod for another port. It stays, and will lose that pod",
+                from.namespace
+            )
+        }));
         let is_made = target.is_some();
         let Some(tiller) = target.or(arriving) else { return Ok(()) };
         if let Some(source) = source {
@@ -95,7 +103,7 @@ impl Relocation {
         }
         plan.extend(close);
         if is_waiting {
-            plan.push(TransferRecords { from: from.namespace.clone(), to: to.namespace.clone(), medium, count });
+            plan.push(transfer);
             plan.push(StartMovedWorkload { tiller, timeout: options.timeout });
         } else {
             // A move that is called off may have left it stopped.
@@ -104,10 +112,6 @@ impl Relocation {
         }
         Ok(())
     }
-}
-
-pub fn is_waiting(tiller: &TillerWorkload) -> bool {
-    !annotation(&tiller.object, ARRIVING_ANNOTATION).is_empty()
 }
 
 fn only_tiller(snapshot: &SetupSnapshot) -> Result<Option<TillerWorkload>> {
@@ -145,7 +149,13 @@ fn ensure_movable(tiller: &TillerWorkload, from: &SetupSnapshot) -> Result<()> {
 }
 
 /// Returns how many are to move.
-fn ensure_records_fit(from: &SetupSnapshot, to: &SetupSnapshot, medium: Medium, is_first_run: bool) -> Result<usize> {
+fn ensure_records_fit(
+    from: &SetupSnapshot,
+    to: &SetupSnapshot,
+    transfer: Option<&TransferRecords>,
+    medium: Medium,
+    is_first_run: bool,
+) -> Result<usize> {
     let moving: Vec<&Header> = from.records.tillers_records().filter(|header| !header.is_moved()).collect();
     ensure!(
         moving.windows(2).all(|pair| pair[0].medium == pair[1].medium),
@@ -168,10 +178,13 @@ fn ensure_records_fit(from: &SetupSnapshot, to: &SetupSnapshot, medium: Medium, 
         );
         needed += usize::from(there.is_none());
     }
+    let new_in =
+        |side: &SetupSnapshot| transfer.map(|transfer| transfer.protections_in(&side.namespace)).unwrap_or_default();
+    from.quotas.beside_lock(&from.namespace).reserve(new_in(from))?;
     // Tiller's certificates and its token are Secrets too.
-    let new = [(medium, needed), (Medium::Secret, if needed > 0 { 2 } else { 0 })];
-    to.quotas
-        .beside_lock(&to.namespace)
-        .reserve(new.map(|(medium, count)| NewObjects::new(&to.namespace, medium, count)))?;
+    let aside = from.records.records().filter(|header| !header.is_tillers()).count();
+    let records = [(medium, needed), (Medium::Secret, aside + if needed > 0 { 2 } else { 0 })];
+    let records = records.map(|(medium, count)| NewObjects::new(&to.namespace, medium, count));
+    to.quotas.beside_lock(&to.namespace).reserve(new_in(to).into_iter().chain(records))?;
     Ok(moving.len())
 }

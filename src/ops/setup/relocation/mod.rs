@@ -1,7 +1,8 @@
 //! `setup --from` and its undo: a Tiller, its Services and its records move to another namespace.
 //!
 //! The new workload is made with no replica, and starts only once it has every record. The old one is deleted before
-//! the first record moves. So no Tiller ever runs on a part of the releases, wherever a run is stopped.
+//! the first record moves. So no Tiller ever runs on a part of the releases, wherever a run is stopped. Each
+//! release leaves tombstones behind, for a Tiller that runs as a local process.
 
 mod decide;
 mod referenced;
@@ -21,7 +22,7 @@ use super::snapshot::SetupSnapshot;
 use super::{Options, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, annotation, label};
-use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label};
+use crate::names::{LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label};
 use crate::ops::workload::UNDO_ANNOTATION;
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
@@ -29,21 +30,13 @@ use crate::policy::Mode;
 use crate::release::record::Medium;
 use crate::tiller::service_account;
 
-/// On the Namespace, which no Helm client can have Tiller change.
-const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
-
 /// The namespace that this one's Tiller came from.
 pub fn origin(snapshot: &SetupSnapshot) -> Option<&str> {
     Some(label(snapshot.object.as_ref()?, MOVED_FROM_LABEL)).filter(|name| is_dns_label(name))
 }
 
-/// Fails while a move is half done, since only some of the records may be here.
-pub fn ensure_settled(snapshot: &SetupSnapshot) -> Result<()> {
+pub fn ensure_not_retired(snapshot: &SetupSnapshot) -> Result<()> {
     let namespace = &snapshot.namespace;
-    ensure!(
-        !snapshot.tillers.iter().any(decide::is_waiting),
-        "the Tiller in {namespace} is in the middle of a move. Run that command again to finish it"
-    );
     ensure!(
         snapshot.object.as_ref().is_none_or(|object| label(object, RETIRED_LABEL) != "true"),
         "{namespace} is retired, and takes no Tiller. To open it again: kubectl label namespace {namespace} \

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::shape;
-use crate::cluster::inventory::TillerWorkload;
+use crate::cluster::inventory::{TillerWorkload, is_tillers_service};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::{describe, selects};
 use crate::cluster::{Cluster, name_of};
@@ -19,9 +19,11 @@ use crate::tiller::service_account;
 pub struct ReferencedObjects {
     /// As they are to be made in the new namespace, which lacks them.
     pub copies: Vec<(Kind, Value)>,
-    /// In the old namespace.
+    /// Tiller's own Services in the old namespace, which move with it.
     pub services: Vec<Value>,
-    /// Of Tiller's account.
+    /// The names of the Services that select its pod for some other port, which stay.
+    pub other_services: Vec<String>,
+    /// The pull secrets of Tiller's account.
     pub pull_secrets: Vec<Value>,
     /// The names of the token Secrets that it mounts by hand.
     pub tokens: Vec<String>,
@@ -52,11 +54,16 @@ impl ReferencedObjects {
         }
 
         for mut service in cluster.list(kinds::SERVICE.all_in(&from.namespace)).await? {
-            if selects(&service, pod) {
-                service = kinds::SERVICE.object("", "", service);
-                referenced.copy(cluster, kinds::SERVICE, shape::service_in(&to.namespace, &service), to).await?;
-                referenced.services.push(service);
+            if !selects(&service, pod) {
+                continue;
             }
+            if !is_tillers_service(&service, &from.tillers) {
+                referenced.other_services.push(name_of(&service).to_owned());
+                continue;
+            }
+            service = kinds::SERVICE.object("", "", service);
+            referenced.copy(cluster, kinds::SERVICE, shape::service_in(&to.namespace, &service), to).await?;
+            referenced.services.push(service);
         }
         Ok(referenced)
     }

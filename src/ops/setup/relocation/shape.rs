@@ -6,21 +6,21 @@ use super::referenced::ReferencedObjects;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{annotation, name_of};
 use crate::json::{items, list_mut, text};
+use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION};
 use crate::ops::workload::REPLICAS_ANNOTATION;
 
-/// On a workload that waits for its records: the replica count that it will start with.
-pub const ARRIVING_ANNOTATION: &str = "tillerguard.dev/arriving";
 /// Their values are true only of the object that they were written for.
 const BOUND_ANNOTATIONS: [&str; 3] =
     ["kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/revision", REPLICAS_ANNOTATION];
 
-/// With no replica. It keeps the old pods, which show what admitted them.
+/// The workload with no replica. It keeps the old pods, which show what admitted them.
 pub fn workload_in(namespace: &str, source: &TillerWorkload, referenced: &ReferencedObjects) -> TillerWorkload {
     let mut object = object_in(namespace, &source.object);
     let replicas = std::mem::replace(&mut object["spec"]["replicas"], json!(0));
     let kept = [ARRIVING_ANNOTATION, REPLICAS_ANNOTATION].map(|key| annotation(&source.object, key));
     let kept = kept.into_iter().find(|count| replicas == 0 && !count.is_empty());
     annotate(&mut object, ARRIVING_ANNOTATION, Some(kept.map_or_else(|| replicas.to_string(), str::to_owned)));
+    annotate(&mut object, ARRIVING_FROM_ANNOTATION, Some(source.namespace().to_owned()));
 
     let spec = &mut object["spec"]["template"]["spec"];
     let is_token = |volume: &Value| referenced.tokens.iter().any(|token| volume["secret"]["secretName"] == *token);

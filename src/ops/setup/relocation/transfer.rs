@@ -1,69 +1,185 @@
 //! The step that takes the records across, while no Tiller runs on either side.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 
 use super::workloads::UNDER_WAY;
 use crate::cluster::inventory::Inventory;
-use crate::cluster::kinds::kind_of;
+use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Run, Step};
-use crate::release::record::{Header, Medium};
-use crate::store::{self, StoreSnapshot};
+use crate::release::record::tombstone::{Departure, Tombstone};
+use crate::release::record::{Header, Medium, ReleaseRecord};
+use crate::store::{self, Finishes, History, Protection, StoreSnapshot, placeholder, rights_on};
 
+/// It is decided on what the namespaces held when the plan was made. Tiller may write more before it stops, so both are
+/// read again before anything moves.
 pub struct TransferRecords {
-    pub from: String,
-    pub to: String,
-    pub medium: Medium,
-    /// When the plan was made. Tiller may write more before it stops.
-    pub count: usize,
+    from: StoreSnapshot,
+    to: StoreSnapshot,
+    medium: Medium,
+    protections: Vec<Protection>,
 }
 
 impl TransferRecords {
-    /// A record that is set aside goes along, and stays a Secret.
-    async fn transfer(&self, cluster: &Cluster, header: &Header) -> Result<bool> {
-        let record = store::fetch(cluster, header).await?;
-        if record.payload().is_none() {
-            return Ok(false);
-        }
-        let medium = if header.is_tillers() { self.medium } else { header.medium };
-        store::create_verified(cluster, &record.placed_in(medium, &self.to)).await?;
-        store::delete(cluster, header).await.map(|()| true)
+    pub fn decide(from: &StoreSnapshot, to: &StoreSnapshot, medium: Medium) -> Self {
+        Self { from: from.clone(), to: to.clone(), medium, protections: protections(from, to, &BTreeMap::new()) }
     }
+
+    /// The tombstones and placeholders that it makes in one of the two namespaces.
+    pub fn protections_in(&self, namespace: &str) -> Vec<NewObjects> {
+        self.protections.iter().flat_map(Protection::new_objects).filter(|new| new.namespace == namespace).collect()
+    }
+
+    /// A record that is set aside goes along, and stays a Secret.
+    fn copy_of(&self, record: ReleaseRecord) -> ReleaseRecord {
+        let medium = if record.header.is_tillers() { self.medium } else { record.header.medium };
+        record.placed_in(medium, &self.to.namespace)
+    }
+
+    /// What the new namespace holds against releases that are about to be live there.
+    fn in_the_way(&self) -> impl Iterator<Item = &Header> {
+        let is_coming = |history: &&History| is_live(&self.from, &history.name) || is_lifted(history, &self.from);
+        self.to.histories().filter(is_coming).flat_map(|history| history.tombstones.iter().chain(&history.placeholders))
+    }
+}
+
+/// A live release leaves a tombstone behind. One that has left already keeps its tombstone, and gets it in the new
+/// namespace too. `namespaces` has the namespace of each release, as far as it is known.
+fn protections(from: &StoreSnapshot, to: &StoreSnapshot, namespaces: &BTreeMap<&str, String>) -> Vec<Protection> {
+    let (moved, mut protections) = (Departure::Moved(to.namespace.clone()), Vec::new());
+    for history in from.histories() {
+        let tombstone = |departure: Departure| Tombstone {
+            release: history.name.clone(),
+            namespace: namespaces.get(&*history.name).cloned().unwrap_or_default(),
+            departure,
+        };
+        let tombstone = match history.tombstone() {
+            _ if !history.live.is_empty() => tombstone(moved.clone()),
+            Some(stored) => stored,
+            None if !history.migrated.is_empty() => tombstone(Departure::Migrated),
+            None => continue,
+        };
+        if tombstone.departure != moved {
+            protections.push(Protection::decide(to, tombstone.clone()).where_names_are_free());
+        }
+        protections.push(Protection::decide(from, tombstone).where_names_are_free());
+    }
+    protections.retain(|protection| !protection.is_empty());
+    protections
+}
+
+fn is_live(records: &StoreSnapshot, release: &str) -> bool {
+    records.history(release).is_some_and(|history| !history.live.is_empty())
+}
+
+/// Whether a tombstone in the new namespace is untrue once all records are there: its release is live again, or went
+/// to the namespace that Tiller now returns from and has been purged there.
+fn is_lifted(history: &History, from: &StoreSnapshot) -> bool {
+    !history.tombstones.is_empty()
+        && (!history.live.is_empty() || history.departure() == Some(Departure::Moved(from.namespace.clone())))
 }
 
 #[async_trait(?Send)]
 impl Step for TransferRecords {
     fn describe(&self) -> Vec<String> {
-        let Self { from, to, medium, count } = self;
-        vec![format!(
+        let (from, to, medium) = (&self.from.namespace, &self.to.namespace, self.medium);
+        let count = self.from.histories().map(|history| history.live.len()).sum::<usize>();
+        let tombstones = (!self.protections.is_empty()).then(|| {
+            format!("leave a tombstone of each release in {from}, so that Helm 2 can't install it there again")
+        });
+        let moving = format!(
             "move {count} release records from {from} to {medium}s in {to}, each once its copy has been read back"
-        )]
+        );
+        let lifting = self.in_the_way().next().map(|_| format!("lift the tombstones that these releases have in {to}"));
+        tombstones.into_iter().chain([moving]).chain(lifting).collect()
+    }
+
+    fn parts(&self) -> Vec<&dyn Step> {
+        self.protections.iter().map(|protection| protection as &dyn Step).collect()
     }
 
     fn rights(&self) -> Vec<Right> {
-        let taking = Medium::BOTH.map(|medium| Right::each(&["get", "delete"], kind_of(medium), &self.from, ""));
-        [taking.concat(), Right::each(&["get", "create"], kind_of(self.medium), &self.to, "")].concat()
+        let (from, to) = (&self.from.namespace, &self.to.namespace);
+        let mut rights = Medium::BOTH.map(|medium| rights_on(medium, from, &["get", "create", "delete"])).concat();
+        rights.extend([self.medium, Medium::Secret].map(|medium| rights_on(medium, to, &["get", "create"])).concat());
+        rights.extend(self.in_the_way().flat_map(|header| rights_on(header.medium, to, &["get", "delete"])));
+        rights
     }
 
     fn locks(&self) -> Vec<String> {
-        vec![self.from.clone(), self.to.clone()]
+        vec![self.from.namespace.clone(), self.to.namespace.clone()]
+    }
+
+    async fn check(&self, cluster: &Cluster) -> Result<()> {
+        let leaving = self.from.records().filter(|header| !header.is_moved());
+        store::try_delete(cluster, leaving.chain(self.in_the_way())).await?;
+        for round in &self.from.removal_order()[1..] {
+            // Tiller may still be at work, so the record is taken as it is now.
+            let Some(Header { medium, namespace, name, .. }) = round.first() else { continue };
+            let Some(record) = store::find(cluster, *medium, namespace, name).await? else { continue };
+            store::try_create(cluster, &self.copy_of(record)).await?;
+        }
+        Ok(())
+    }
+
+    async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
+        for (own, other) in [(&self.from, &self.to), (&self.to, &self.from)] {
+            StoreSnapshot::read(cluster, &own.namespace).await?.ensure_settled(Finishes::MoveWith(&other.namespace))?;
+        }
+        Ok(())
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let cluster = &run.cluster;
-        for namespace in [&self.from, &self.to] {
-            let tillers = Inventory::take(cluster, namespace).await?.complete(namespace)?;
+        for namespace in self.locks() {
+            let tillers = Inventory::take(cluster, &namespace).await?.complete(&namespace)?;
             ensure!(
                 tillers.iter().all(|tiller| tiller.pods.is_empty()),
                 "something has started a Tiller in {namespace}; stop it, and pause your GitOps tool"
             );
         }
-        let records = StoreSnapshot::read(cluster, &self.from).await?;
-        let headers = records.records().filter(|header| !header.is_moved());
-        let moved = run.each("Moving", headers, async |header| self.transfer(cluster, header).await).await?;
-        let count = moved.into_iter().filter(|moved| *moved).count();
-        run.console.note(&format!("Moved {count} records to {}, each read back and equal in every byte.", self.to));
+        let from = StoreSnapshot::read_with_digests(cluster, &self.from.namespace).await?;
+        let to = StoreSnapshot::read(cluster, &self.to.namespace).await?;
+        let namespaces = run.each("Reading", from.releases(), async |history| {
+            let release = store::fetch(cluster, history.newest()).await?.release();
+            Ok((&*history.name, release.map(|release| release.namespace).unwrap_or_default()))
+        });
+        let protections = protections(&from, &to, &namespaces.await?.into_iter().collect());
+        run.each("Protecting", &protections, async |protection| protection.apply(run).await).await?;
+        for history in to.histories().filter(|history| is_live(&from, &history.name)) {
+            for header in &history.placeholders {
+                placeholder::delete(cluster, header).await?;
+            }
+        }
+
+        let mut count = 0;
+        for round in from.removal_order() {
+            let transfer = async |header: &Header| {
+                store::create_verified(cluster, &self.copy_of(store::fetch(cluster, header).await?)).await?;
+                store::delete_live(cluster, header).await
+            };
+            count += run.each("Moving", round.into_iter().filter(|header| !header.is_moved()), transfer).await?.len();
+        }
+
+        // Only a Tiller that runs as a local process can have written one.
+        if let Some(late) = StoreSnapshot::read_with_digests(cluster, &from.namespace)
+            .await?
+            .records()
+            .find(|header| !header.is_moved())
+        {
+            bail!("Helm 2 has written {late} during the move");
+        }
+        let arrived = StoreSnapshot::read(cluster, &to.namespace).await?;
+        let lifted = arrived.histories().filter(|history| is_lifted(history, &from));
+        run.each("Lifting", lifted, async |history| {
+            store::lift_tombstones(cluster, &to.namespace, &history.name).await
+        })
+        .await?;
+        run.console
+            .note(&format!("Moved {count} records to {}, each read back and equal in every byte.", to.namespace));
         Ok(())
     }
 

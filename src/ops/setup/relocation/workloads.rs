@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::shape::{ARRIVING_ANNOTATION, annotate};
+use super::shape::annotate;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, kinds, refusal_code, unless_untestable};
+use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION};
 use crate::ops::workload::{
     REPLICAS_ANNOTATION, await_admission, await_ready, describe_start, is_yet_to_change, trial_pod, write_workload,
 };
@@ -93,7 +94,7 @@ impl Step for StartMovedWorkload {
         run.console.note(&format!("Starting {}", tiller.describe()));
         write_workload(cluster, tiller, async |mut object| {
             object["spec"]["replicas"] = json!(annotation(&tiller.object, ARRIVING_ANNOTATION).parse().unwrap_or(1));
-            for key in [ARRIVING_ANNOTATION, REPLICAS_ANNOTATION] {
+            for key in [ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION, REPLICAS_ANNOTATION] {
                 annotate(&mut object, key, None);
             }
             cluster.replace(tiller.kind, &object).await.map(drop)

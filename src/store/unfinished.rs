@@ -1,0 +1,169 @@
+//! What a command that was stopped has left half done, and the one check that nothing is.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+
+use super::{History, State, StoreSnapshot};
+use crate::cluster::inventory::Inventory;
+use crate::cluster::{Cluster, annotation, kinds, label, name_of, refusal_code};
+use crate::names::{ARRIVING_FROM_ANNOTATION, MOVED_FROM_LABEL, is_dns_label};
+use crate::release::record::tombstone::{Departure, Tombstone};
+use crate::text::shell_word;
+
+/// A `setup --from` or its undo that has made Tiller's new workload, and not yet started it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnfinishedMove {
+    /// The namespace that the records are leaving.
+    pub from: String,
+    pub to: String,
+    is_undo: bool,
+}
+
+/// The unfinished moves that the user may see.
+#[derive(Default)]
+pub struct UnfinishedMoves {
+    pub found: Vec<UnfinishedMove>,
+    /// Whether none can have been missed.
+    is_complete: bool,
+}
+
+/// The unfinished work that a command is able to go on with.
+#[derive(Clone, Copy)]
+pub enum Finishes<'a> {
+    Nothing,
+    Migrations,
+    /// `retire` reports an unfinished migration itself, since `--abandon` may name it.
+    Retirement,
+    Import,
+    /// A move to or from this namespace.
+    MoveWith(&'a str),
+}
+
+impl UnfinishedMoves {
+    /// Those to or from a namespace. An empty namespace means all.
+    pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
+        let listed = cluster.list(kinds::NAMESPACE.all_in("").labelled(MOVED_FROM_LABEL).metadata()).await;
+        let mut moves = Self { found: Vec::new(), is_complete: listed.is_ok() };
+        let labelled = match listed {
+            Err(error) if refusal_code(&error) == Some(403) => {
+                Vec::from_iter(cluster.get(kinds::NAMESPACE, "", namespace).await.ok().flatten())
+            }
+            listed => listed?,
+        };
+        let mut candidates = Vec::new();
+        for object in &labelled {
+            let (new, old) = (name_of(object), label(object, MOVED_FROM_LABEL));
+            if is_dns_label(old) && ["", new, old].contains(&namespace) {
+                candidates.extend([(Some(old), new, false), (Some(new), old, true)]);
+            }
+        }
+        if !moves.is_complete && !namespace.is_empty() {
+            candidates.push((None, namespace, false));
+        }
+        for (from, to, is_undo) in candidates {
+            let Inventory { tillers, errors } = Inventory::take(cluster, to).await?;
+            moves.is_complete &= errors.is_empty();
+            for tiller in tillers.iter().filter(|tiller| tiller.is_arriving()) {
+                // The marks of format 1 don't say where the records come from.
+                let marked =
+                    Some(annotation(&tiller.object, ARRIVING_FROM_ANNOTATION)).filter(|name| is_dns_label(name));
+                if from.is_none() || marked.is_none() || from == marked {
+                    let from = from.or(marked).unwrap_or("OLD-NAMESPACE").to_owned();
+                    moves.found.push(UnfinishedMove { from, to: to.to_owned(), is_undo });
+                }
+            }
+        }
+        Ok(moves)
+    }
+
+    /// The one that concerns these records. For someone who may not look at the other namespace, tombstones show it.
+    pub(super) fn concerning(&self, records: &StoreSnapshot) -> Option<UnfinishedMove> {
+        let by_tombstone = |history: &History| match history.departure() {
+            Some(Departure::Moved(to)) if !history.live.is_empty() && !self.is_complete => {
+                Some(UnfinishedMove { from: records.namespace.clone(), to, is_undo: false })
+            }
+            _ => None,
+        };
+        let found = self.found.iter().find(|found| found.involves(&records.namespace));
+        found.cloned().or_else(|| records.histories().find_map(by_tombstone))
+    }
+}
+
+impl UnfinishedMove {
+    pub fn involves(&self, namespace: &str) -> bool {
+        self.from == namespace || self.to == namespace
+    }
+
+    /// The command that finishes it, but for the flags that it was given.
+    pub fn command(&self) -> String {
+        let Self { from, to, is_undo } = self;
+        if *is_undo {
+            format!("tillerguard setup -n {from} --undo")
+        } else {
+            format!("tillerguard setup -n {to} --from {from}")
+        }
+    }
+}
+
+impl fmt::Display for UnfinishedMove {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, to, .. } = self;
+        write!(
+            formatter,
+            "the Tiller of {from} is in the middle of a move to {to}, and each may hold only some of its records"
+        )
+    }
+}
+
+impl StoreSnapshot {
+    /// Fails while something is half done that this command can't finish, and names the command that can.
+    pub fn ensure_settled(&self, finishes: Finishes<'_>) -> Result<()> {
+        if let Some(unfinished) = &self.unfinished_move
+            && !matches!(finishes, Finishes::MoveWith(other) if unfinished.involves(other))
+        {
+            bail!(
+                "{unfinished}, so nothing was changed. Run that command again to finish it: {}",
+                unfinished.command()
+            );
+        }
+        for history in self.histories() {
+            if let Some(newer) = history.tombstones.iter().find(|header| Tombstone::of(header).is_none()) {
+                bail!("{newer} is a tombstone that needs a newer tillerguard, so nothing was changed");
+            }
+            let state = history.state();
+            let is_own = match finishes {
+                Finishes::Migrations => state == State::Migrating,
+                Finishes::Import => state == State::Retiring,
+                Finishes::Retirement => true,
+                Finishes::Nothing | Finishes::MoveWith(_) => false,
+            };
+            if let Some((what, cure)) = history.unfinished(state).filter(|_| !is_own) {
+                bail!("{what}, so nothing was changed. First: {cure}");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl History {
+    /// What is half done of this release alone in that state, and how to finish it.
+    pub fn unfinished(&self, state: State) -> Option<(String, String)> {
+        let (namespace, name) = (&self.tiller_namespace, shell_word(&self.name));
+        match state {
+            State::Migrating => Some((
+                format!("the migration of {name} is not finished"),
+                format!("tillerguard migrate -n {namespace} {name}   # with --undo, Tiller keeps it"),
+            )),
+            State::Retiring => Some((
+                format!(
+                    "retire was stopped while it deleted the records of {name}, or releases import while it restored them"
+                ),
+                format!(
+                    "run that again; to keep the release: tillerguard releases import -n {namespace} --file BACKUP {name}"
+                ),
+            )),
+            _ => None,
+        }
+    }
+}
