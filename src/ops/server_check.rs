@@ -24,7 +24,9 @@ pub async fn verified(client: Client, address: &str, request_timeout: Option<Dur
         Err(kube::Error::Api(status)) if status.code == 401 => {
             bail!("the API server at {address} does not accept your credentials; log in to the cluster again")
         }
-        Ok(_) | Err(kube::Error::Api(_)) => {}
+        Ok(_) => {}
+        // A refusal shows that the address is right, but for the 400 with which a TLS port answers plain HTTP.
+        Err(kube::Error::Api(status)) if status.code != 400 => {}
         Err(error) if is_network_fault(&error) => return Err(error).context(OutOfReach(advice())),
         Err(error) => return Err(error).with_context(advice),
     }

@@ -63,13 +63,13 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn 
     Ok(())
 }
 
-/// What the signer's API's refusal shows to be wrong with the flags or the kubeconfig: another user, or another cluster.
+/// The fault, if a refusal shows that the flags or the kubeconfig chose another user or another cluster.
 /// A holder who has lost their grant is refused too, and may still log out.
 async fn wrong_connection(cluster: &Cluster, refusal: &anyhow::Error, holder: Option<&str>) -> Option<anyhow::Error> {
     let words = refusal.root_cause().to_string();
     let names_another = |holder| words.contains("User \"") && !words.contains(&format!("User {holder:?}"));
     match refusal_code(refusal)? {
-        400 | 401 => Some(anyhow!(words)),
+        401 => Some(anyhow!(words)),
         403 if words.contains("cannot impersonate") => Some(anyhow!(words)),
         403 => holder.filter(|holder| names_another(*holder)).map(|holder| anyhow!("it is {holder}'s, but {words}")),
         404 => {
