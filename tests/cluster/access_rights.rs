@@ -54,7 +54,9 @@ fn access_and_ca_commands_need_no_write_but_those_that_they_declare() {
         &json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": READERS}, "rules": [reading]}),
     );
     kubectl(&format!("create clusterrolebinding {READERS} --clusterrole {READERS} --group {READERS}")).run().ok();
-    eventually("they may read", || can_i(&format!("list secrets --as anyone --as-group {READERS}")));
+    eventually("they may read", || {
+        can_i(&format!("list secrets --as anyone --as-group system:authenticated --as-group {READERS}"))
+    });
 
     let grant = "grant -n declared --user declared-first";
     let granter =
