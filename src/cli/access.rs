@@ -20,7 +20,7 @@ pub struct Access {
 impl Access {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.scope.connect().await?;
-        let holders = holders::list(&cluster, &namespace, &Terminal).await?;
+        let holders = holders::list(&cluster, namespace.as_deref(), &Terminal).await?;
         match self.output {
             ReportFormat::Json => terminal::json(&json!({"subjects": holders}))?,
             ReportFormat::Text if holders.is_empty() => terminal::line("No Tiller found.")?,

@@ -24,7 +24,7 @@ pub struct Audit {
 impl Audit {
     pub async fn run(self) -> Result<Outcome> {
         let cluster = self.connection.connect().await?;
-        let report = audit::run(cluster, self.namespace.unwrap_or_default()).await?;
+        let report = audit::run(cluster, self.namespace).await?;
         match self.output {
             FindingsFormat::Text => print(&report)?,
             FindingsFormat::Json => terminal::json(&report)?,

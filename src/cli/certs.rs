@@ -21,16 +21,16 @@ pub struct Certs {
 impl Certs {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.scope.connect().await?;
-        let certificates = ledger::certificates(&cluster, &namespace, &Terminal).await?;
+        let certificates = ledger::certificates(&cluster, namespace.as_deref(), &Terminal).await?;
         match self.output {
             ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?
             }
             ReportFormat::Text if certificates.is_empty() => {
-                let place = if namespace.is_empty() { "any namespace" } else { &namespace };
+                let place = namespace.as_deref().unwrap_or("any namespace");
                 terminal::line(&format!("No certificate in {place}."))?
             }
-            ReportFormat::Text if namespace.is_empty() => {
+            ReportFormat::Text if namespace.is_none() => {
                 let mut header = COLUMNS;
                 header[0] = "NAMESPACE";
                 let row = |certificate: &ClientCertificate| {

@@ -40,7 +40,7 @@ impl Revoke {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.scope.connect().await?;
         let revocation = RevokeOrder {
-            whom: Whom::new(&self.users, &self.service_accounts, &self.serials, &namespace)?,
+            whom: Whom::new(&self.users, &self.service_accounts, &self.serials, namespace.as_deref())?,
             patience: Patience { timeout: self.wait.timeout(), cuts_calls: self.now },
             namespace,
         };

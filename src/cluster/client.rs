@@ -79,7 +79,7 @@ impl Cluster {
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
         }
-        let path = query.kind.path(query.namespace, "");
+        let path = query.path()?;
         let filter = format!("labelSelector={}&fieldSelector={}", escape(query.labels), escape(query.fields));
         let accept = if query.is_metadata_only { METADATA_LIST } else { JSON };
         let (mut next, mut restarts) = (String::new(), 0);

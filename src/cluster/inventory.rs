@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::kinds::{self, Kind};
 use super::objects::selects;
-use super::{Cluster, annotation, controller_of, if_found, label, name_of, namespace_of, parse};
+use super::{Cluster, Namespaces, annotation, controller_of, if_found, label, name_of, namespace_of, parse};
 use crate::json::{items, text};
 use crate::names::{ARRIVING_ANNOTATION, MIRROR_ANNOTATION};
 use crate::policy::workload::pod_pointer;
@@ -31,8 +31,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// An empty namespace means all.
-    pub async fn take(cluster: &Cluster, namespace: &str) -> Result<Self> {
+    pub async fn take(cluster: &Cluster, namespaces: impl Into<Namespaces<'_>>) -> Result<Self> {
         let cron_job = if cluster.minor_version().await? < 21 { kinds::CRON_JOB_BEFORE_1_21 } else { kinds::CRON_JOB };
         let mut listed = vec![kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET, cron_job];
         // Asking for a kind that is not served would get a 403 from RBAC, not a 404.
@@ -40,10 +39,10 @@ impl Inventory {
         listed.extend(if_found(cluster.get_path(&openshift).await)?.map(|_| kinds::DEPLOYMENT_CONFIG));
         // Owners come before what they own.
         listed.extend([kinds::REPLICA_SET, kinds::REPLICATION_CONTROLLER, kinds::JOB, kinds::POD]);
-        Ok(Self::of_kinds(cluster, namespace, &listed).await)
+        Ok(Self::of_kinds(cluster, namespaces.into(), &listed).await)
     }
 
-    pub async fn of_kinds(cluster: &Cluster, namespace: &str, listed: &[Kind]) -> Self {
+    pub async fn of_kinds(cluster: &Cluster, namespaces: Namespaces<'_>, listed: &[Kind]) -> Self {
         let mut inventory = Self::default();
         let mut roots: HashMap<String, usize> = HashMap::new();
         for kind in listed {
@@ -54,7 +53,7 @@ impl Inventory {
                 }
                 Ok(())
             };
-            let listed = cluster.for_each(kind.all_in(namespace), visit).await;
+            let listed = cluster.for_each(kind.all_in(namespaces), visit).await;
             inventory.errors.extend(listed.err());
         }
         inventory.tillers.sort_by_cached_key(TillerWorkload::describe);
@@ -220,7 +219,7 @@ pub fn store_of(tillers: &[TillerWorkload], namespace: &str) -> Result<String> {
 
 /// The Tiller pods outside `namespace` that keep their releases in `store`. `None` if they can't be listed.
 pub async fn outside_writers(cluster: &Cluster, namespace: &str, store: &str) -> Option<Vec<TillerWorkload>> {
-    let Inventory { mut tillers, errors } = Inventory::of_kinds(cluster, "", &[kinds::POD]).await;
+    let Inventory { mut tillers, errors } = Inventory::of_kinds(cluster, Namespaces::All, &[kinds::POD]).await;
     tillers.retain(|tiller| tiller.namespace() != namespace && tiller.release_namespace().as_deref() == Some(store));
     errors.is_empty().then_some(tillers)
 }

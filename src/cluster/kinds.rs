@@ -1,5 +1,6 @@
 //! The kinds that the commands read and write, and their paths.
 
+use anyhow::{Result, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -25,8 +26,15 @@ impl Kind {
         format!("/{root}/{}{scope}/{}{object}", self.api_version, self.plural)
     }
 
-    pub fn all_in(self, namespace: &str) -> Query<'_> {
-        Query { kind: self, namespace, labels: "", fields: "", is_metadata_only: false, page_size: 200 }
+    pub fn all_in<'a>(self, namespaces: impl Into<Namespaces<'a>>) -> Query<'a> {
+        Query {
+            kind: self,
+            namespaces: namespaces.into(),
+            labels: "",
+            fields: "",
+            is_metadata_only: false,
+            page_size: 200,
+        }
     }
 
     /// An object of this kind, with `fields` beside its metadata.
@@ -41,11 +49,35 @@ impl Kind {
     }
 }
 
-/// Which objects to list. An empty namespace means all.
+/// Where to list. Only `All` looks beyond one namespace: a name that is empty because a field was missing never does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Namespaces<'a> {
+    /// Also for a kind whose objects are in none.
+    All,
+    One(&'a str),
+}
+
+impl<'a, S: AsRef<str> + ?Sized> From<&'a S> for Namespaces<'a> {
+    fn from(name: &'a S) -> Self {
+        Self::One(name.as_ref())
+    }
+}
+
+impl<'a> Namespaces<'a> {
+    pub fn one_or_all(name: Option<&'a str>) -> Self {
+        name.map_or(Self::All, Self::One)
+    }
+
+    pub fn include(self, namespace: &str) -> bool {
+        self == Self::All || self == Namespaces::One(namespace)
+    }
+}
+
+/// Which objects to list.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     pub kind: Kind,
-    pub namespace: &'a str,
+    pub namespaces: Namespaces<'a>,
     pub labels: &'a str,
     pub fields: &'a str,
     pub is_metadata_only: bool,
@@ -53,6 +85,14 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
+    pub fn path(self) -> Result<String> {
+        match self.namespaces {
+            Namespaces::One("") => bail!("can't list the {} of a namespace that has no name", self.kind.plural),
+            Namespaces::One(namespace) => Ok(self.kind.path(namespace, "")),
+            Namespaces::All => Ok(self.kind.path("", "")),
+        }
+    }
+
     pub fn labelled(self, labels: &'a str) -> Self {
         Self { labels, ..self }
     }
@@ -118,3 +158,16 @@ pub const MUTATING_WEBHOOKS: Kind =
     kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const CSR: Kind = kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
 pub const CLIENT_CERTIFICATE: Kind = kind("tillerguard.dev/v1", "ClientCertificate", "clientcertificates");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::namespace_of;
+
+    #[test]
+    fn a_missing_namespace_lists_nothing() {
+        assert_eq!(SECRET.all_in(Namespaces::All).path().unwrap(), "/api/v1/secrets");
+        assert_eq!(SECRET.all_in("team").path().unwrap(), "/api/v1/namespaces/team/secrets");
+        assert!(SECRET.all_in(namespace_of(&json!({}))).path().is_err());
+    }
+}

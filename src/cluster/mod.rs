@@ -16,7 +16,7 @@ mod wait;
 
 pub use self::client::Cluster;
 pub use self::errors::{if_found, is_unanswered, refusal_code, unless_untestable, within};
-pub use self::kinds::Query;
+pub use self::kinds::{Namespaces, Query};
 pub use self::metadata::{annotation, controller_of, created, label, name_of, namespace_of, parse};
 pub use self::permit::WritePermit;
 pub use self::reviews::Right;

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
 use serde_json::{Value, json};
 
-use super::Cluster;
 use super::kinds::{self, Kind, Query};
 use super::objects::describe;
+use super::{Cluster, Namespaces};
 use crate::release::rights::{self, Permission, RbacIndex, RbacObject, Scope};
 use crate::text::shell_word;
 
@@ -61,7 +61,7 @@ impl Rbac {
 
     pub async fn read_all_namespaces(cluster: &Cluster) -> Result<Self> {
         let all = [kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE_BINDING, kinds::ROLE, kinds::ROLE_BINDING];
-        read_lists(cluster, all.map(|kind| kind.all_in("")).into()).await.map(Self)
+        read_lists(cluster, all.map(|kind| kind.all_in(Namespaces::All)).into()).await.map(Self)
     }
 
     pub fn grants(&self, account: &Account<'_>) -> Vec<RbacGrant<'_>> {
@@ -93,10 +93,10 @@ impl Rbac {
 
 /// The roles and bindings of these scopes, and every ClusterRole, which a binding in any scope may name.
 pub async fn read_scopes(cluster: &Cluster, scopes: &BTreeSet<Scope>) -> Result<RbacIndex> {
-    let mut lists = Vec::from_iter((!scopes.is_empty()).then(|| kinds::CLUSTER_ROLE.all_in("")));
+    let mut lists = Vec::from_iter((!scopes.is_empty()).then(|| kinds::CLUSTER_ROLE.all_in(Namespaces::All)));
     for scope in scopes {
         match scope {
-            Scope::Cluster => lists.push(kinds::CLUSTER_ROLE_BINDING.all_in("")),
+            Scope::Cluster => lists.push(kinds::CLUSTER_ROLE_BINDING.all_in(Namespaces::All)),
             // To a query, an empty name would mean all namespaces.
             Scope::Namespace(name) if name.is_empty() => {}
             Scope::Namespace(name) => lists.extend([kinds::ROLE.all_in(name), kinds::ROLE_BINDING.all_in(name)]),

@@ -118,7 +118,7 @@ pub async fn check(step: &dyn Step, cluster: &Cluster) -> Result<()> {
 }
 
 /// Each step, and after it its parts.
-fn with_parts<'a>(steps: impl IntoIterator<Item = &'a dyn Step>) -> Vec<&'a dyn Step> {
+pub fn with_parts<'a>(steps: impl IntoIterator<Item = &'a dyn Step>) -> Vec<&'a dyn Step> {
     steps.into_iter().flat_map(|step| [vec![step], with_parts(step.parts())].concat()).collect()
 }
 

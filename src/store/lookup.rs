@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use super::{History, Outlines, StoreSnapshot, fetch};
-use crate::cluster::Cluster;
 use crate::cluster::inventory::{Inventory, storage_of};
+use crate::cluster::{Cluster, Namespaces};
 use crate::release::record::Header;
 use crate::text::shell_word;
 use crate::tiller::Storage;
@@ -51,7 +51,9 @@ pub async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&s
         }
     }
     let mut tillers = BTreeSet::new();
-    for history in Outlines::read(cluster, "").await.by_namespace.values().flat_map(StoreSnapshot::releases) {
+    for history in
+        Outlines::read(cluster, Namespaces::All).await.by_namespace.values().flat_map(StoreSnapshot::releases)
+    {
         let deploys_here = async || {
             let release = fetch(cluster, history.newest()).await.and_then(|record| record.release());
             release.is_ok_and(|release| release.namespace == namespace)

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::snapshot::SELECTORS;
 use super::{History, StoreSnapshot, read};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Namespaces};
 use crate::release::record::{Header, Medium, TILLERS_OWN};
 
 /// A snapshot of each namespace that holds anything, with only the newest and the deployed record of each release, so
@@ -18,15 +18,15 @@ pub struct Outlines {
 }
 
 impl Outlines {
-    /// An empty namespace means all.
-    pub async fn read(cluster: &Cluster, namespace: &str) -> Self {
+    pub async fn read(cluster: &Cluster, namespaces: impl Into<Namespaces<'_>>) -> Self {
+        let namespaces = namespaces.into();
         let (mut by_namespace, mut errors) = (BTreeMap::<String, StoreSnapshot>::new(), Vec::new());
         for (medium, selector) in SELECTORS {
             let add = |header: Header| {
                 let snapshot = by_namespace.entry(header.namespace.clone());
                 snapshot.or_insert_with_key(|name| StoreSnapshot::empty(name)).add(header).map(History::trim);
             };
-            errors.extend(read::for_each_header(cluster, medium, namespace, selector, add).await.err());
+            errors.extend(read::for_each_header(cluster, medium, namespaces, selector, add).await.err());
         }
         errors.dedup_by_key(|error| error.root_cause().to_string());
         for (namespace, snapshot) in &mut by_namespace {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::cluster::kinds::kind_of;
-use crate::cluster::{Cluster, Query, Right, parse};
+use crate::cluster::{Cluster, Namespaces, Query, Right, parse};
 use crate::plan::Stale;
 use crate::release::helm2::Release;
 use crate::release::record::{Header, Medium, ReleaseRecord};
@@ -18,11 +18,12 @@ pub fn rights_on(medium: Medium, namespace: &str, verbs: &[&str]) -> Vec<Right> 
 pub(super) async fn for_each_header(
     cluster: &Cluster,
     medium: Medium,
-    namespace: &str,
+    namespaces: impl Into<Namespaces<'_>>,
     selector: &str,
     mut visit: impl FnMut(Header),
 ) -> Result<()> {
-    let query = kind_of(medium).all_in(namespace).labelled(selector).metadata();
+    let namespaces: Namespaces<'_> = namespaces.into();
+    let query = kind_of(medium).all_in(namespaces).labelled(selector).metadata();
     let listed = cluster.for_each(query, |json| parse(json).map(|object| visit(Header::of(medium, &object))));
     listed.await.context("can't list the release records")
 }

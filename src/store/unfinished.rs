@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::{History, State, StoreSnapshot};
 use crate::cluster::inventory::Inventory;
-use crate::cluster::{Cluster, annotation, kinds, label, name_of, refusal_code};
+use crate::cluster::{Cluster, Namespaces, annotation, kinds, label, name_of, refusal_code};
 use crate::names::{ARRIVING_FROM_ANNOTATION, MOVED_FROM_LABEL, is_dns_label};
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::text::shell_word;
@@ -41,25 +41,27 @@ pub enum Finishes<'a> {
 }
 
 impl UnfinishedMoves {
-    /// Those to or from a namespace. An empty namespace means all.
-    pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let listed = cluster.list(kinds::NAMESPACE.all_in("").labelled(MOVED_FROM_LABEL).metadata()).await;
+    /// Those to or from these namespaces.
+    pub async fn read(cluster: &Cluster, namespaces: impl Into<Namespaces<'_>>) -> Result<Self> {
+        let namespaces = namespaces.into();
+        let listed = cluster.list(kinds::NAMESPACE.all_in(Namespaces::All).labelled(MOVED_FROM_LABEL).metadata()).await;
         let mut moves = Self { found: Vec::new(), is_complete: listed.is_ok() };
-        let labelled = match listed {
-            Err(error) if refusal_code(&error) == Some(403) => {
-                Vec::from_iter(cluster.get(kinds::NAMESPACE, "", namespace).await.ok().flatten())
+        let labelled = match (listed, namespaces) {
+            (Err(error), Namespaces::One(own)) if refusal_code(&error) == Some(403) => {
+                Vec::from_iter(cluster.get(kinds::NAMESPACE, "", own).await.ok().flatten())
             }
-            listed => listed?,
+            (Err(error), Namespaces::All) if refusal_code(&error) == Some(403) => Vec::new(),
+            (listed, _) => listed?,
         };
         let mut candidates = Vec::new();
         for object in &labelled {
             let (new, old) = (name_of(object), label(object, MOVED_FROM_LABEL));
-            if is_dns_label(old) && ["", new, old].contains(&namespace) {
+            if is_dns_label(old) && (namespaces.include(new) || namespaces.include(old)) {
                 candidates.extend([(Some(old), new, false), (Some(new), old, true)]);
             }
         }
-        if !moves.is_complete && !namespace.is_empty() {
-            candidates.push((None, namespace, false));
+        if let (false, Namespaces::One(own)) = (moves.is_complete, namespaces) {
+            candidates.push((None, own, false));
         }
         for (from, to, is_undo) in candidates {
             let Inventory { tillers, errors } = Inventory::take(cluster, to).await?;

@@ -41,12 +41,12 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// The namespace is empty for all.
-    pub async fn connect(&self) -> Result<(Cluster, String)> {
+    /// The namespace is `None` for all.
+    pub async fn connect(&self) -> Result<(Cluster, Option<String>)> {
         if self.all_namespaces {
-            return Ok((self.target.connection.connect().await?, String::new()));
+            return Ok((self.target.connection.connect().await?, None));
         }
-        self.target.connect().await
+        self.target.connect().await.map(|(cluster, namespace)| (cluster, Some(namespace)))
     }
 }
 

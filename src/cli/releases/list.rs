@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::cli::connection::Target;
 use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
+use crate::cluster::Namespaces;
 use crate::ops::leaving::list::{self, Listed, ListedState};
 
 #[derive(Args)]
@@ -21,7 +22,7 @@ pub struct List {
 impl List {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
-        let scope = if self.all_namespaces { "" } else { &namespace };
+        let scope = if self.all_namespaces { Namespaces::All } else { Namespaces::One(&namespace) };
         let releases = list::run(&cluster, scope).await?;
         match self.output {
             ReportFormat::Json => terminal::json(&json!({"releases": releases}))?,

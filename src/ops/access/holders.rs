@@ -58,13 +58,12 @@ pub struct HeldCertificate {
     pub logged_out: bool,
 }
 
-/// An empty namespace means every one with a Tiller.
-pub async fn list(cluster: &Cluster, namespace: &str, console: &dyn Console) -> Result<Vec<Holder>> {
+/// With no namespace, it looks at every one with a Tiller.
+pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Console) -> Result<Vec<Holder>> {
     let certificates = ledger::certificates(cluster, namespace, console).await?;
-    let namespaces = if namespace.is_empty() {
-        scope::every_namespace(cluster, &certificates).await?
-    } else {
-        [namespace.into()].into()
+    let namespaces = match namespace {
+        Some(namespace) => [namespace.into()].into(),
+        None => scope::every_namespace(cluster, &certificates).await?,
     };
     let rbac = Rbac::read(cluster, namespaces.iter().map(String::as_str)).await;
     let rbac =

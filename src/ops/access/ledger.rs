@@ -7,7 +7,7 @@ use axum::http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::cluster::{Cluster, Query, Right, if_found, kinds, refusal_code};
+use crate::cluster::{Cluster, Namespaces, Query, Right, if_found, kinds, refusal_code};
 use crate::ledger::client::LedgerClient;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
@@ -22,9 +22,16 @@ pub enum Ledger {
     Direct,
 }
 
-/// What `certs` shows. An empty namespace means all.
-pub async fn certificates(cluster: &Cluster, namespace: &str, console: &dyn Console) -> Result<Vec<ClientCertificate>> {
-    Ledger::open(cluster).await?.list(cluster, namespace, |fault| console.note(&format!("warning: {fault}"))).await
+/// What `certs` shows, of one namespace or of all.
+pub async fn certificates(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    console: &dyn Console,
+) -> Result<Vec<ClientCertificate>> {
+    Ledger::open(cluster)
+        .await?
+        .list(cluster, Namespaces::one_or_all(namespace), |fault| console.note(&format!("warning: {fault}")))
+        .await
 }
 
 impl Ledger {
@@ -35,8 +42,14 @@ impl Ledger {
         }
     }
 
-    /// The live certificates and the revoked ones, by namespace and then oldest first. An empty namespace means all.
-    pub async fn list(self, cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<ClientCertificate>> {
+    /// The live certificates and the revoked ones, by namespace and then oldest first.
+    pub async fn list(
+        self,
+        cluster: &Cluster,
+        namespace: impl Into<Namespaces<'_>>,
+        warn: impl Fn(&str),
+    ) -> Result<Vec<ClientCertificate>> {
+        let namespace = namespace.into();
         let mut all: Vec<ClientCertificate> = match self {
             Self::Signer => {
                 let mut by_serial = BTreeMap::new();
@@ -82,7 +95,7 @@ impl Ledger {
             }
             Self::Direct => {
                 let ledger = LedgerClient::new(cluster);
-                let records = stored(cluster, namespace, |_| ()).await?;
+                let records = stored(cluster, namespace.into(), |_| ()).await?;
                 for record in records.into_iter().filter(|record| record.serial == serial) {
                     ledger.revoke(record, "a cluster administrator").await.context(NEEDS_ADMINISTRATOR)?;
                 }
@@ -93,10 +106,10 @@ impl Ledger {
 }
 
 /// The stored records, without those of a namespace that has since been deleted or made again.
-async fn stored(cluster: &Cluster, namespace: &str, warn: impl Fn(&str)) -> Result<Vec<Record>> {
+async fn stored(cluster: &Cluster, namespace: Namespaces<'_>, warn: impl Fn(&str)) -> Result<Vec<Record>> {
     let (ledger, mut current) = (LedgerClient::new(cluster), BTreeMap::new());
     let mut selector = String::new();
-    if !namespace.is_empty() {
+    if let Namespaces::One(namespace) = namespace {
         let found = ledger.namespace(namespace).await?;
         selector = found.as_ref().with_context(|| format!("namespace {namespace} does not exist"))?.selector();
         current.insert(namespace.to_owned(), found);

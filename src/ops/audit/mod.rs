@@ -17,8 +17,8 @@ use self::snapshot::AuditSnapshot;
 pub use self::snapshot::default_mode;
 use crate::cluster::Cluster;
 
-/// An empty scope means the whole cluster.
-pub async fn run(cluster: Cluster, scope: String) -> Result<AuditReport> {
+/// Audits one namespace, or with `None` the whole cluster.
+pub async fn run(cluster: Cluster, scope: Option<String>) -> Result<AuditReport> {
     let mut report = AuditReport::default();
     let snapshot = AuditSnapshot::take(cluster, scope, &mut report).await?;
     tillers::check(&snapshot, &mut report).await;

@@ -9,7 +9,7 @@ use crate::text::some_of;
 use crate::tiller::Storage;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
-    let moves = UnfinishedMoves::read(&snapshot.cluster, &snapshot.scope).await;
+    let moves = UnfinishedMoves::read(&snapshot.cluster, snapshot.scope()).await;
     for unfinished in report.known("unfinished moves", moves).unwrap_or_default().found {
         let object = format!("Namespace {}", unfinished.to);
         report.findings.push(Risk::error("unfinished", object, unfinished.to_string(), unfinished.command()));

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::report::AuditReport;
 use crate::cluster::inventory::{Inventory, TillerWorkload, labels_of};
-use crate::cluster::{Cluster, kinds, name_of, parse};
+use crate::cluster::{Cluster, Namespaces, kinds, name_of, parse};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::policy::{Mode, NamespaceSettings};
@@ -18,8 +18,8 @@ use crate::text::explain;
 
 pub struct AuditSnapshot {
     pub cluster: Cluster,
-    /// Empty for the whole cluster.
-    pub scope: String,
+    /// The one namespace that is audited, or `None` for the whole cluster.
+    only: Option<String>,
     pub minor_version: u32,
     pub tillers: Vec<TillerWorkload>,
     /// Whether no Tiller can have been missed.
@@ -40,9 +40,10 @@ pub struct Namespace {
 }
 
 impl AuditSnapshot {
-    pub async fn take(cluster: Cluster, scope: String, report: &mut AuditReport) -> Result<Self> {
+    pub async fn take(cluster: Cluster, only: Option<String>, report: &mut AuditReport) -> Result<Self> {
+        let scope = Namespaces::one_or_all(only.as_deref());
         let minor_version = cluster.minor_version().await?;
-        let Inventory { tillers, errors } = Inventory::take(&cluster, &scope).await?;
+        let Inventory { tillers, errors } = Inventory::take(&cluster, scope).await?;
         let has_every_tiller = errors.is_empty();
         report.unknown.extend(errors.iter().map(|error| format!("Tillers: {}", explain(error))));
 
@@ -53,19 +54,19 @@ impl AuditSnapshot {
             _ => None,
         };
         let namespaces =
-            report.known("namespace modes", namespaces(&cluster, &scope, default_mode.unwrap_or_default()).await);
+            report.known("namespace modes", namespaces(&cluster, scope, default_mode.unwrap_or_default()).await);
 
-        let mut stores = BTreeSet::from([scope.clone()]);
+        let mut stores = BTreeSet::from_iter(only.clone());
         for found in &tillers {
             let store = found
                 .release_namespace()
                 .context("TILLER_NAMESPACE may come from a source that can't be seen; write it into env");
             stores.extend(
-                report.known(&format!("the releases of {}", found.describe()), store).filter(|_| !scope.is_empty()),
+                report.known(&format!("the releases of {}", found.describe()), store).filter(|_| only.is_some()),
             );
         }
         let (mut records, mut has_every_record) = (BTreeMap::new(), true);
-        for store in &stores {
+        for store in stores.iter().map(Namespaces::from).chain(only.is_none().then_some(scope)) {
             let Outlines { by_namespace, errors } = Outlines::read(&cluster, store).await;
             report.unknown.extend(errors.iter().map(|error| format!("release records: {}", explain(error))));
             has_every_record &= errors.is_empty();
@@ -73,7 +74,7 @@ impl AuditSnapshot {
         }
         Ok(Self {
             cluster,
-            scope,
+            only,
             minor_version,
             tillers,
             has_every_tiller,
@@ -82,6 +83,10 @@ impl AuditSnapshot {
             has_every_record,
             records,
         })
+    }
+
+    pub fn scope(&self) -> Namespaces<'_> {
+        Namespaces::one_or_all(self.only.as_deref())
     }
 
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
@@ -109,7 +114,11 @@ pub async fn default_mode(cluster: &Cluster) -> Result<Mode> {
     Ok(words.nth(1).and_then(|mode| Mode::from_str(mode, false).ok()).unwrap_or_default())
 }
 
-async fn namespaces(cluster: &Cluster, scope: &str, default_mode: Mode) -> Result<BTreeMap<String, Namespace>> {
+async fn namespaces(
+    cluster: &Cluster,
+    scope: Namespaces<'_>,
+    default_mode: Mode,
+) -> Result<BTreeMap<String, Namespace>> {
     let entry = |object: &Value| {
         let namespace = Namespace {
             uid: text(&object["metadata"]["uid"]).to_owned(),
@@ -118,13 +127,15 @@ async fn namespaces(cluster: &Cluster, scope: &str, default_mode: Mode) -> Resul
         };
         (name_of(object).to_owned(), namespace)
     };
-    if !scope.is_empty() {
+    if let Namespaces::One(scope) = scope {
         let namespace = cluster.get(kinds::NAMESPACE, "", scope).await?;
         return Ok([entry(&namespace.with_context(|| format!("namespace {scope} does not exist"))?)].into());
     }
     let mut all = BTreeMap::new();
     cluster
-        .for_each(kinds::NAMESPACE.all_in("").metadata(), |json| parse(json).map(|object| all.extend([entry(&object)])))
+        .for_each(kinds::NAMESPACE.all_in(Namespaces::All).metadata(), |json| {
+            parse(json).map(|object| all.extend([entry(&object)]))
+        })
         .await?;
     Ok(all)
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::migrate::outlives_its_records;
-use crate::cluster::{Cluster, kinds};
+use crate::cluster::{Cluster, Namespaces, kinds};
 use crate::concurrent;
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
@@ -53,16 +53,15 @@ impl Listed {
     }
 }
 
-/// An empty namespace means all.
-pub async fn run(cluster: &Cluster, namespace: &str) -> Result<Vec<Listed>> {
-    let mut stores = Outlines::read(cluster, namespace).await.complete()?;
-    let moves = UnfinishedMoves::read(cluster, namespace).await?;
+pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Listed>> {
+    let mut stores = Outlines::read(cluster, namespaces).await.complete()?;
+    let moves = UnfinishedMoves::read(cluster, namespaces).await?;
     for records in &mut stores {
         records.note_move(&moves);
     }
     let histories: Vec<(&StoreSnapshot, &History)> =
         stores.iter().flat_map(|records| records.releases().map(move |history| (records, history))).collect();
-    if !namespace.is_empty() && histories.is_empty() {
+    if let (Namespaces::One(namespace), []) = (namespaces, histories.as_slice()) {
         if let Some(unfinished) = moves.found.first() {
             bail!("{unfinished}. To finish it: {}", unfinished.command());
         }

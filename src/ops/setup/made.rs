@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, refusal_code};
+use crate::cluster::{Cluster, Namespaces, refusal_code};
 
 /// Marks what `setup` made. Its value is the Tiller's namespace.
 pub const SETUP_LABEL: &str = "tillerguard.dev/setup";
@@ -30,9 +30,10 @@ impl MadeObjects {
         let namespaces: BTreeSet<&str> = others.map(String::as_str).chain([tiller]).collect();
         let (selector, mut made) = (format!("{SETUP_LABEL}={tiller}"), Self::default());
         for kind in KINDS {
-            let list =
-                async |namespace: &str| cluster.list(kind.all_in(namespace).labelled(&selector).metadata()).await;
-            let found = match list("").await {
+            let list = async |namespace: Namespaces<'_>| {
+                cluster.list(kind.all_in(namespace).labelled(&selector).metadata()).await
+            };
+            let found = match list(Namespaces::All).await {
                 Err(error) if refusal_code(&error) == Some(403) => {
                     made.warnings
                         .push(format!("you may not list {} cluster-wide, so some may be left behind", kind.plural));
@@ -41,7 +42,7 @@ impl MadeObjects {
                         .iter()
                         .filter(|_| ![kinds::CLUSTER_ROLE_BINDING, kinds::CLUSTER_ROLE].contains(&kind))
                     {
-                        found.extend(list(namespace).await.unwrap_or_default());
+                        found.extend(list(Namespaces::One(namespace)).await.unwrap_or_default());
                     }
                     found
                 }

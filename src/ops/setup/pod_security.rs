@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::snapshot::SetupSnapshot;
 use crate::cluster::rbac::Account;
-use crate::cluster::{Cluster, annotation, if_found, kinds, name_of};
+use crate::cluster::{Cluster, Namespaces, annotation, if_found, kinds, name_of};
 
 /// The policy that admitted Tiller's pod or, with no such pod, those that `default` may use by name.
 ///
@@ -27,7 +27,8 @@ pub async fn policies(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<BTr
     if snapshot.object.is_none() || cluster.minor_version().await? >= 25 {
         return Ok(usable);
     }
-    let policies = if_found(cluster.list(kinds::POD_SECURITY_POLICY.all_in("").metadata()).await)?.unwrap_or_default();
+    let policies = if_found(cluster.list(kinds::POD_SECURITY_POLICY.all_in(Namespaces::All).metadata()).await)?
+        .unwrap_or_default();
     if may_use("").await? {
         let has_pods = snapshot.tillers.iter().any(|tiller| !tiller.pods.is_empty());
         ensure!(

@@ -68,7 +68,7 @@ impl TillerState {
             // Before the pods, so that a pod which is not on the Secret's list of stale ones has read this version.
             secret: cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?,
             pods: pods_with_our_secret(cluster, namespace).await?,
-            tillers: Inventory::of_kinds(cluster, namespace, &[kinds::POD]).await.tillers,
+            tillers: Inventory::of_kinds(cluster, namespace.into(), &[kinds::POD]).await.tillers,
         })
     }
 

@@ -19,7 +19,7 @@ use super::await_revocation::{Ban, Patience, TillerSnapshot};
 use super::ledger::Ledger;
 use super::{grant, scope};
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, refusal_code};
+use crate::cluster::{Cluster, Namespaces, refusal_code};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
 use crate::plan::objects::Delete;
@@ -27,8 +27,8 @@ use crate::plan::{Consent, Console, Plan, Step};
 use crate::text::explain;
 
 pub struct RevokeOrder {
-    /// Tiller's namespace, or empty for every Tiller.
-    pub namespace: String,
+    /// Tiller's namespace, or `None` for every Tiller.
+    pub namespace: Option<String>,
     pub whom: Whom,
     pub patience: Patience,
 }
@@ -53,7 +53,7 @@ impl RevokeOrder {
         plan.carry_out(cluster, console, consent).await?;
 
         let mut failures = failures.take();
-        if let Some(failure) = failures.remove(&self.namespace) {
+        if let Some(failure) = self.namespace.as_ref().and_then(|namespace| failures.remove(namespace)) {
             return Err(failure);
         }
         for (namespace, failure) in &failures {
@@ -67,7 +67,7 @@ impl RevokeOrder {
     }
 
     fn is_everywhere(&self) -> bool {
-        self.namespace.is_empty()
+        self.namespace.is_none()
     }
 
     async fn read(
@@ -77,11 +77,14 @@ impl RevokeOrder {
         console: &dyn Console,
         failures: &Failures,
     ) -> Result<Vec<AccessSnapshot>> {
-        let all = ledger.list(cluster, &self.namespace, |fault| console.note(&format!("warning: {fault}"))).await?;
-        let namespaces = if self.is_everywhere() {
-            scope::every_namespace(cluster, &all).await?
-        } else {
-            [self.namespace.clone()].into()
+        let all = ledger
+            .list(cluster, Namespaces::one_or_all(self.namespace.as_deref()), |fault| {
+                console.note(&format!("warning: {fault}"))
+            })
+            .await?;
+        let namespaces = match &self.namespace {
+            Some(namespace) => [namespace.clone()].into(),
+            None => scope::every_namespace(cluster, &all).await?,
         };
         let mut snapshots = Vec::new();
         for namespace in namespaces {
@@ -165,7 +168,7 @@ impl RevokeOrder {
             if let Some(last) = all().rfind(|status| status.username == *user) {
                 groups.insert(user.clone(), last.groups.clone());
             } else {
-                let place = if self.is_everywhere() { "any namespace" } else { &self.namespace };
+                let place = self.namespace.as_deref().unwrap_or("any namespace");
                 plan.warnings.push(format!(
                     "{user} has no certificate on record in {place}; is the name right? See tillerguard certs"
                 ));

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use crate::cluster::{Cluster, Right};
 use crate::ledger::resource::CertificateStatus;
 use crate::ops::access::ledger::Ledger;
-use crate::plan::{Run, Step};
+use crate::plan::{self, Run, Step};
 
 /// The first failure in each namespace.
 #[derive(Clone, Default)]
@@ -86,21 +86,35 @@ impl Step for Isolated {
         Vec::new()
     }
 
+    fn locks(&self) -> Vec<String> {
+        plan::with_parts([self.step.as_ref()]).into_iter().flat_map(Step::locks).collect()
+    }
+
     async fn check(&self, cluster: &Cluster) -> Result<()> {
         let checked = async {
-            for right in self.step.rights() {
+            for right in plan::with_parts([self.step.as_ref()]).into_iter().flat_map(Step::rights) {
                 ensure!(cluster.may(&right).await?, "you may not {right}. Ask a cluster administrator");
             }
-            self.step.check(cluster).await
+            plan::check(self.step.as_ref(), cluster).await
         };
         self.failures.note(&self.namespace, checked.await);
         Ok(())
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        if self.failures.note(&self.namespace, self.step.apply(run).await).is_some() {
+        let applied = async {
+            for step in plan::with_parts([self.step.as_ref()]) {
+                step.confirm_basis(&run.cluster).await?;
+            }
+            self.step.apply(run).await
+        };
+        if self.failures.note(&self.namespace, applied.await).is_some() {
             self.step.report().iter().for_each(|line| run.console.line(line));
         }
         Ok(())
+    }
+
+    async fn recover(&self, run: &Run<'_>) -> Option<String> {
+        self.step.recover(run).await
     }
 }

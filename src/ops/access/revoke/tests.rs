@@ -24,10 +24,10 @@ fn snapshot(namespace: &str, certificates: Vec<CertificateStatus>) -> AccessSnap
     AccessSnapshot { tiller, certificates, grants: vec![grant] }
 }
 
-fn decide(namespace: &str, users: &[&str], serials: &[&str], snapshots: Vec<AccessSnapshot>) -> Result<Plan> {
+fn decide(namespace: Option<&str>, users: &[&str], serials: &[&str], snapshots: Vec<AccessSnapshot>) -> Result<Plan> {
     let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect::<Vec<_>>();
     let revocation = RevokeOrder {
-        namespace: namespace.into(),
+        namespace: namespace.map(str::to_owned),
         whom: Whom::new(&owned(users), &[], &owned(serials), namespace)?,
         patience: Patience { timeout: Some(Duration::from_secs(1)), cuts_calls: false },
     };
@@ -39,7 +39,7 @@ fn every_tiller_is_told_before_any_is_awaited_and_the_grant_goes_first() {
     let revoked = CertificateStatus { revoked: true, ..certificate("4", "ann", "k") };
     let first = snapshot("a", vec![certificate("1", "ann", "k"), certificate("2", "kept", "k"), revoked]);
     let plan =
-        decide("", &["ann", "bob"], &[], vec![first, snapshot("b", vec![certificate("3", "bob", "l")])]).unwrap();
+        decide(None, &["ann", "bob"], &[], vec![first, snapshot("b", vec![certificate("3", "bob", "l")])]).unwrap();
     let expected = [
         "delete RoleBinding a/grant",
         "revoke 1 of ann in a",
@@ -62,7 +62,7 @@ fn unrecorded_clients_go_only_with_consent_and_only_when_they_must() {
         (&[], &["1"], &["earlier", "1"]),
         (&[], &["serial=2\n"], &["2"]),
     ] {
-        let plan = decide("a", users, serials, vec![snapshot("a", all())]).unwrap();
+        let plan = decide(Some("a"), users, serials, vec![snapshot("a", all())]).unwrap();
         let revoked: Vec<&str> = plan.steps_of::<RevokeCertificate>().iter().map(|step| &*step.status.serial).collect();
         assert_eq!(revoked, expected);
         assert_eq!(plan.question.is_some(), expected.contains(&"earlier"));
@@ -72,15 +72,15 @@ fn unrecorded_clients_go_only_with_consent_and_only_when_they_must() {
 #[test]
 fn a_name_that_matches_nothing_is_pointed_out() {
     let snapshots = || vec![snapshot("a", vec![certificate("1", "ann", "k")])];
-    assert!(decide("a", &["anne"], &[], snapshots()).unwrap().warnings[0].contains("is the name right"));
-    assert!(decide("a", &[], &["9"], snapshots()).err().unwrap().to_string().contains("no live certificate"));
-    assert!(Whom::new(&[], &["ci".into()], &[], "").err().unwrap().to_string().contains("NAMESPACE/NAME"));
+    assert!(decide(Some("a"), &["anne"], &[], snapshots()).unwrap().warnings[0].contains("is the name right"));
+    assert!(decide(Some("a"), &[], &["9"], snapshots()).err().unwrap().to_string().contains("no live certificate"));
+    assert!(Whom::new(&[], &["ci".into()], &[], None).err().unwrap().to_string().contains("NAMESPACE/NAME"));
 }
 
 #[test]
 fn revoking_a_user_declares_the_right_to_revoke_a_certificate_that_comes_late() {
     let names = |users: &[&str], serials: &[&str]| {
-        let plan = decide("a", users, serials, vec![snapshot("a", vec![certificate("1", "ann", "k")])]).unwrap();
+        let plan = decide(Some("a"), users, serials, vec![snapshot("a", vec![certificate("1", "ann", "k")])]).unwrap();
         let rights = plan.steps.iter().flat_map(|step| step.rights());
         rights.filter(|right| right.resource == "clientcertificates").map(|right| right.name).collect::<Vec<_>>()
     };

@@ -13,11 +13,11 @@ pub struct Whom {
 }
 
 impl Whom {
-    /// An empty namespace means all, and then an account must name its own.
-    pub fn new(users: &[String], accounts: &[String], serials: &[String], namespace: &str) -> Result<Self> {
+    /// With no namespace, an account must name its own.
+    pub fn new(users: &[String], accounts: &[String], serials: &[String], namespace: Option<&str>) -> Result<Self> {
         let mut users = users.to_vec();
         for reference in accounts {
-            match grant::account(reference, namespace) {
+            match grant::account(reference, namespace.unwrap_or_default()) {
                 account if account.namespace.is_empty() => bail!("write the account {reference} as NAMESPACE/NAME"),
                 account => users.push(account.username()),
             }

@@ -34,7 +34,7 @@ const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubec
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let cluster = &snapshot.cluster;
     let named = format!("metadata.name={TLS_SECRET}");
-    let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(&snapshot.scope) }).await;
+    let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(snapshot.scope()) }).await;
     let are_listed = tiller_secrets.is_ok();
     let tiller_secrets = report.known("Tillers' certificates", tiller_secrets).unwrap_or_default();
     for found in &snapshot.tillers {
@@ -53,7 +53,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let ours = cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled(STORED_SELECTOR)).await;
     let mut ours = report.known("tillerguard's CAs", ours);
     if let Some(ours) = &mut ours {
-        ours.retain(|secret| snapshot.scope.is_empty() || label(secret, NAMESPACE_LABEL) == snapshot.scope);
+        ours.retain(|secret| snapshot.scope().include(label(secret, NAMESPACE_LABEL)));
         report.findings.extend(authorities(snapshot, ours, &tiller_secrets));
     }
     let records = records(snapshot).await;
@@ -62,7 +62,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let certificates: Vec<ClientCertificate> = match &records {
         Some(records) => records.iter().cloned().map(Into::into).collect(),
         // A namespace's admin can't read the records, but the signer lists them.
-        None => Ledger::Signer.list(cluster, &snapshot.scope, |_| ()).await.unwrap_or_default(),
+        None => Ledger::Signer.list(cluster, snapshot.scope(), |_| ()).await.unwrap_or_default(),
     };
     for stored in &tiller_secrets {
         let basis = basis(snapshot, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);

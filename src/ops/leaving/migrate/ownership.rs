@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use super::objects::ReleaseObject;
 use super::snapshot::MigrateSnapshot;
+use crate::cluster::Namespaces;
 use crate::concurrent;
 use crate::release::revision::Revision;
 use crate::release::served::ObjectAddress;
@@ -35,7 +36,7 @@ impl Ownership {
         if snapshot.records.releases().next().is_none() {
             return Ok(ownership);
         }
-        let stores = match Outlines::read(cluster, "").await.complete() {
+        let stores = match Outlines::read(cluster, Namespaces::All).await.complete() {
             Err(_) => Outlines::read(cluster, namespace).await.complete()?,
             all => all?,
         };

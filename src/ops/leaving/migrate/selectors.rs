@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::marks::MANAGED_BY;
 use crate::cluster::inventory::{label_selector, labels_of};
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, name_of, namespace_of, parse};
+use crate::cluster::{Cluster, Namespaces, name_of, namespace_of, parse};
 use crate::json::items;
 use crate::release::manifest::{Manifest, kind_of};
 use crate::release::served::{ObjectAddress, Served};
@@ -53,9 +53,9 @@ impl Selectors {
             if served.resource(kind.api_version, kind.name).is_none() {
                 continue;
             }
-            let mut live = self.list(cluster, kind, "", field).await;
+            let mut live = self.list(cluster, kind, Namespaces::All, field).await;
             if live.is_none() && !address.namespace.is_empty() {
-                live = self.list(cluster, kind, &address.namespace, field).await;
+                live = self.list(cluster, kind, Namespaces::One(&address.namespace), field).await;
             }
             let documents = manifest.objects().filter(|document| live.is_none() && kind_of(document) == kind.name);
             let mut selecting = live.iter().flat_map(|live| live.iter()).chain(documents);
@@ -67,8 +67,14 @@ impl Selectors {
     }
 
     /// `None` if they can't be listed.
-    async fn list(&self, cluster: &Cluster, kind: Kind, namespace: &str, field: &str) -> Option<Rc<Vec<Value>>> {
-        let key = format!("{} {field}", kind.path(namespace, ""));
+    async fn list(
+        &self,
+        cluster: &Cluster,
+        kind: Kind,
+        namespaces: Namespaces<'_>,
+        field: &str,
+    ) -> Option<Rc<Vec<Value>>> {
+        let key = format!("{} {field}", kind.all_in(namespaces).path().ok()?);
         if let Some(known) = self.0.borrow().get(&key) {
             return known.clone();
         }
@@ -80,7 +86,7 @@ impl Selectors {
             }
             Ok(())
         };
-        let listed = cluster.for_each(kind.all_in(namespace), keep).await.ok().map(|()| Rc::new(objects));
+        let listed = cluster.for_each(kind.all_in(namespaces), keep).await.ok().map(|()| Rc::new(objects));
         self.0.borrow_mut().insert(key, listed.clone());
         listed
     }

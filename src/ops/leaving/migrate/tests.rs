@@ -72,8 +72,12 @@ impl Scene {
     }
 
     fn tillers(&self) -> BTreeMap<u32, String> {
-        let own = self.records().into_iter().filter(|record| record.header.is_tillers());
+        let own = self.records().into_iter().filter(|record| record.header.is_tillers() && !record.is_tombstone());
         own.map(|record| (record.header.revision(), record.digest())).collect()
+    }
+
+    fn tombstones(&self) -> usize {
+        self.records().iter().filter(|record| record.is_tombstone()).count()
     }
 
     fn helms(&self) -> Vec<String> {
@@ -91,6 +95,7 @@ impl Scene {
         assert!(written.values().all(|digest| stored.contains(digest)), "a record is lost");
         let (tillers, helms) = (self.tillers(), self.helms());
         assert!(tillers.is_empty() || tillers.last_key_value() == written.last_key_value(), "Tiller sees {tillers:?}");
+        assert!(!tillers.is_empty() || self.tombstones() == 2, "Tiller would install it again");
         let is_held_back = helms.last().is_none_or(|newest| newest.ends_with("pending-install"));
         assert!(is_held_back || (helms.len() == written.len() && tillers.is_empty()), "Helm 3 sees {helms:?}");
     }
@@ -122,6 +127,7 @@ async fn killed_after_any_write_either_direction_finishes_the_job() {
                 assert_eq!(scene.marks()[0]["app.kubernetes.io/managed-by"], "Helm");
                 assert_eq!(scene.records().iter().filter(|record| record.is_immutable).count(), 2);
             }
+            assert_eq!(scene.tombstones(), if second_undoes { 0 } else { 2 }, "write {write}");
             if has_ended {
                 assert!(write > 16, "4 revisions are written 3 times each, and more besides");
                 break;
@@ -133,7 +139,7 @@ async fn killed_after_any_write_either_direction_finishes_the_job() {
 #[tokio::test(start_paused = true)]
 async fn an_upgrade_by_tiller_after_a_kill_is_migrated_too() {
     // Up to these writes, Tiller still has all its records.
-    for write in 3..12 {
+    for write in 3..14 {
         let scene = Scene::new();
         assert!(scene.run(false, None, Halt::Freeze(write)).await.is_none());
         scene.tiller_writes(2, Superseded);
@@ -173,7 +179,7 @@ async fn a_release_that_helm_3_has_uninstalled_is_not_brought_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stand_in_that_was_deleted_by_hand_is_written_again() {
-    for (undoes, write) in [false, true].into_iter().flat_map(|undoes| (7..18).map(move |write| (undoes, write))) {
+    for (undoes, write) in [false, true].into_iter().flat_map(|undoes| (9..20).map(move |write| (undoes, write))) {
         let scene = Scene::new();
         let written = scene.tillers();
         assert!(scene.run(false, None, Halt::Freeze(write)).await.is_none());
@@ -191,7 +197,7 @@ async fn a_stand_in_that_was_deleted_by_hand_is_written_again() {
 #[tokio::test(start_paused = true)]
 async fn a_short_history_leaves_no_earlier_stand_in_behind() {
     let scene = Scene::new();
-    assert!(scene.run(false, Some(1), Halt::Freeze(3)).await.is_none());
+    assert!(scene.run(false, Some(1), Halt::Freeze(5)).await.is_none());
     scene.tiller_writes(5, Deployed);
     scene.run(false, Some(1), Halt::Never).await;
     assert_eq!(scene.helms(), ["4 failed", "5 deployed"]);

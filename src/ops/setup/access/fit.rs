@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{AccessDesign, ExistingAccess, object_name};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::contains;
-use crate::cluster::{Cluster, label, name_of, namespace_of, rbac};
+use crate::cluster::{Cluster, Namespaces, label, name_of, namespace_of, rbac};
 use crate::ops::setup::Options;
 use crate::ops::setup::made::SETUP_LABEL;
 use crate::ops::setup::release_needs::ReleaseNeeds;
@@ -46,7 +46,7 @@ impl Fitted {
     pub async fn read(cluster: &Cluster, tiller: &str) -> Result<Self> {
         let (selector, mut fitted) = (format!("{SETUP_LABEL}={tiller},{RELEASE_LABEL}"), Self::default());
         for kind in KINDS {
-            for object in cluster.list(kind.all_in("").labelled(&selector)).await? {
+            for object in cluster.list(kind.all_in(Namespaces::All).labelled(&selector)).await? {
                 let release = label(&object, RELEASE_LABEL).to_owned();
                 fitted.by_release.entry(release).or_default().push(rbac::parse(kind, &object)?);
                 // The items of a list come with no kind.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 
 use crate::cluster::inventory::labels_of;
-use crate::cluster::{Cluster, controller_of, kinds, namespace_of};
+use crate::cluster::{Cluster, Namespaces, controller_of, kinds, namespace_of};
 use crate::json::text;
 use crate::names::{PRODUCT, unmoved_releases_selector};
 use crate::pki::Certificate;
@@ -64,7 +64,7 @@ async fn has_unmoved_releases(cluster: &Cluster, namespace: &str, template: &Val
             Ok(())
         };
         cluster
-            .for_each(kinds::CONFIG_MAP.all_in(namespace.unwrap_or_default()).labelled(&selector).metadata(), note)
+            .for_each(kinds::CONFIG_MAP.all_in(Namespaces::one_or_all(namespace)).labelled(&selector).metadata(), note)
             .await?;
     }
     Ok(found)
