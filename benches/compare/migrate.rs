@@ -24,7 +24,7 @@ pub fn run() {
     row("its peak memory", "MB", megabytes as f64, ("limit", 150.0), Goal::AtMost(1.0));
 }
 
-/// What `migrate` has left in `done`, as writes to `namespace`: new Secrets, deletions, then placeholders and marks.
+/// What `migrate` has left in `done`, as writes to `namespace`: tombstones and Secrets, deletions, then placeholders and marks.
 fn same_writes(proxy: &Proxy, done: &str, namespace: &str) -> [Vec<Call>; 3] {
     let made = |kind: &str, selector: &str| -> Vec<Value> {
         let copy = |mut object: Value| {
@@ -41,16 +41,17 @@ fn same_writes(proxy: &Proxy, done: &str, namespace: &str) -> [Vec<Call>; 3] {
         let (_, path, body) = post(namespace, object);
         ("PUT", format!("{path}/{}", object["metadata"]["name"].as_str().unwrap()), body)
     };
-    let secrets = made("Secret", "!tillerguard.dev/placeholder");
+    let secrets = made("Secret", "!tillerguard.dev/placeholder,!tillerguard.dev/tombstone");
     assert_eq!(secrets.len(), 2 * 5000, "a Helm 3 record and a set-aside copy of each revision");
     let names =
         (0..RELEASES).flat_map(|index| (1..=REVISIONS).map(move |revision| format!("shop-{index}.v{revision}")));
     let deletions = names.map(|name| ("DELETE", format!("{}/{name}", path(namespace, "ConfigMap")), String::new()));
     let placeholders = ["ConfigMap", "Secret"].map(|kind| made(kind, "tillerguard.dev/placeholder")).concat();
+    let tombstones = ["ConfigMap", "Secret"].map(|kind| made(kind, "tillerguard.dev/tombstone")).concat();
     let marked = ["Deployment", "Service", "ConfigMap"].map(|kind| made(kind, "app.kubernetes.io/managed-by")).concat();
     let newest = made("Secret", "owner%3Dhelm,status%3Ddeployed");
     [
-        secrets.iter().map(|secret| post(namespace, secret)).collect(),
+        tombstones.iter().chain(&secrets).map(|object| post(namespace, object)).collect(),
         deletions.collect(),
         placeholders
             .iter()

@@ -2,6 +2,7 @@
 
 use super::History;
 use super::helm3::{Helm3Revision, Likeness};
+use crate::release::helm2::Status;
 use crate::release::record::Header;
 use crate::release::record::tombstone::Departure;
 
@@ -41,6 +42,7 @@ pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> State {
         // A migration's first write is a tombstone. Placeholders come once its records are aside, and outlast `retire`.
         (false, true, Some(_)) if history.placeholders.is_empty() => State::Migrating,
         (false, false, _) if is_half_set_aside(history) => State::Migrating,
+        (false, false, Some(_)) if is_continued(history) => State::Migrating,
         (false, ..) => State::Diverged,
     }
 }
@@ -70,10 +72,18 @@ fn is_half_set_aside(History { live, migrated, .. }: &History) -> bool {
     has_newest && !in_both.is_empty() && !in_both.contains(&false)
 }
 
+/// Whether Tiller went on with the release after a run was stopped. It then still has the newest record that was set
+/// aside, rewritten. A record 1 may instead be the failed install of a forgotten pipeline.
+fn is_continued(History { live, migrated, placeholders, .. }: &History) -> bool {
+    let newest = migrated.last().map(Header::revision);
+    let Some(rewritten) = live.iter().find(|header| Some(header.revision()) == newest) else { return false };
+    rewritten.revision() > 1 || (placeholders.is_empty() && rewritten.status() != Status::Failed)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
+    use crate::release::helm2::Status::{Deployed, Failed, Superseded};
     use crate::release::record::Medium;
     use crate::release::record::aside::Reason;
     use crate::release::record::tombstone::Tombstone;

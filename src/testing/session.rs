@@ -29,6 +29,8 @@ pub enum Halt {
     /// It is no longer polled. Dropping it then is a kill, and going on is the end of a pause.
     Freeze(usize),
     Signal(usize),
+    /// The write is stored, and a gateway on the way answers that it timed out.
+    LoseReply(usize),
 }
 
 pub struct Silent(Arc<Notify>);
@@ -48,11 +50,12 @@ impl Session {
                 serde_json::from_slice(&body.collect_bytes().now_or_never().unwrap().unwrap()).unwrap_or_default();
             let (api, writes, frozen, signalled) = &*shared;
             let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
-            let (code, reply) = api.lock().unwrap().answer(head.method.as_str(), path, query, body);
+            let (mut code, reply) = api.lock().unwrap().answer(head.method.as_str(), path, query, body);
             if head.method != "GET" && !query.contains("dryRun") && !path.contains("reviews") {
                 match (halt, writes.fetch_add(1, Ordering::SeqCst) + 1) {
                     (Halt::Freeze(last), count) if count == last => frozen.notify_one(),
                     (Halt::Signal(last), count) if count == last => signalled.notify_one(),
+                    (Halt::LoseReply(last), count) if count == last => code = 504,
                     _ => {}
                 }
             }

@@ -12,35 +12,69 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 fn rule(verb: &str, resource: &str) -> Value {
     let group = match resource {
         "roles" | "rolebindings" => RBAC,
+        "deployments" => "apps",
         "clientcertificates" => "tillerguard.dev",
         _ => "",
     };
     json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]})
 }
 
-/// Gives a user one right, written as a refusal writes it, and waits until it holds.
-fn allow(user: &str, right: &str) {
+/// Gives a user one right, written as a refusal writes it, and waits until it holds. `named NAME` may follow.
+pub fn allow(user: &str, right: &str) {
+    let (right, name) = right.split_once(" named ").unwrap_or((right, ""));
     let [verb, resource, "in", namespace] = right.split(' ').collect::<Vec<_>>()[..] else { panic!("{right}") };
-    let metadata = json!({"name": format!("{user}-{verb}-{}", resource.replace('/', "-")), "namespace": namespace});
+    let (mut rule, name) = (rule(verb, resource), Some(name).filter(|name| !name.is_empty() && verb != "create"));
+    rule["resourceNames"] = name.into_iter().collect();
+    let role = format!("{user}-{verb}-{}{}", resource.replace('/', "-"), name.unwrap_or_default());
+    let metadata = json!({"name": role, "namespace": namespace});
     let version = format!("{RBAC}/v1");
     apply(&json!({"apiVersion": "v1", "kind": "List", "items": [
-        {"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule(verb, resource)]},
+        {"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]},
         {"apiVersion": version, "kind": "RoleBinding", "metadata": metadata,
          "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": metadata["name"]},
          "subjects": [{"apiGroup": RBAC, "kind": "User", "name": user}]},
     ]}));
-    let resource = resource.replace('/', " --subresource ");
+    let resource = resource.replace('/', " --subresource ") + &name.map(|name| format!("/{name}")).unwrap_or_default();
     eventually("the right holds", || can_i(&format!("-n {namespace} {verb} {resource} --as {user}")));
 }
 
-/// A new user who may read everything, and has been given the rights that the refusal of `command` lists.
+/// A new user who may read everything.
+pub fn new_reader(user: &str) -> Person {
+    let reading = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]});
+    apply(
+        &json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": READERS}, "rules": [reading]}),
+    );
+    apply(&json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": READERS},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": READERS},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": READERS}],
+    }));
+    eventually("they may read", || {
+        can_i(&format!("list secrets --as anyone --as-group system:authenticated --as-group {READERS}"))
+    });
+    Person::new(user, READERS)
+}
+
+/// Ends the rights of every `new_reader`, which other tests would find.
+pub fn remove_readers() {
+    kubectl(&format!("delete clusterrole,clusterrolebinding {READERS}")).run().ok();
+}
+
+/// The rights that the refusal of a command lists.
+#[track_caller]
+pub fn declared_rights(person: &Person, command: &str) -> Vec<String> {
+    let refusal = person.run(command).exits(2).says("nothing was changed, because you may not ").stderr;
+    let rights = refusal.split_once("because you may not ").unwrap().1.split_once(". Ask").unwrap().0;
+    rights.split("; ").map(str::to_owned).collect()
+}
+
 #[track_caller]
 fn with_declared_rights(user: &str, command: &str, expected: &[&str]) -> Person {
-    let person = Person::new(user, READERS);
-    let refusal = person.run(command).exits(2).says("nothing was changed, because you may not ").stderr;
-    let rights = refusal.split_once("you may not ").unwrap().1.split_once(". Ask").unwrap().0;
-    assert_eq!(rights.split("; ").collect::<Vec<_>>(), expected, "{command}");
-    rights.split("; ").for_each(|right| allow(user, right));
+    let person = new_reader(user);
+    assert_eq!(declared_rights(&person, command), expected, "{command}");
+    for right in expected {
+        allow(user, right);
+    }
     person
 }
 
@@ -49,14 +83,6 @@ fn with_declared_rights(user: &str, command: &str, expected: &[&str]) -> Person 
 fn access_and_ca_commands_need_no_write_but_those_that_they_declare() {
     let _guard = Guard::start();
     let namespace = with_tiller("declared");
-    let reading = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]});
-    apply(
-        &json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": READERS}, "rules": [reading]}),
-    );
-    kubectl(&format!("create clusterrolebinding {READERS} --clusterrole {READERS} --group {READERS}")).run().ok();
-    eventually("they may read", || {
-        can_i(&format!("list secrets --as anyone --as-group system:authenticated --as-group {READERS}"))
-    });
 
     let grant = "grant -n declared --user declared-first";
     let granter =
@@ -95,5 +121,5 @@ fn access_and_ca_commands_need_no_write_but_those_that_they_declare() {
     let import = format!("ca import -n declared --backup {backup} --yes");
     with_declared_rights("importer", &import, &rights).run(&import).ok();
     assert_eq!(list(&stored("certificate", namespace)).len(), 3);
-    kubectl(&format!("delete clusterrole,clusterrolebinding {READERS}")).run().ok();
+    remove_readers();
 }

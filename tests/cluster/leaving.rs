@@ -1,5 +1,11 @@
 //! `migrate` and `retire`: who owns what, before and after. `conversion` judges what the records become.
 
+mod import;
+mod ownership;
+mod refused_writes;
+mod rights;
+mod tombstones;
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -67,10 +73,34 @@ impl Scene {
         listed["releases"].as_array().unwrap().iter().map(state).collect()
     }
 
+    /// The rules of what `releases` finds, each after its release's name.
+    fn findings(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for release in self.run("releases -o json").json()["releases"].as_array().unwrap() {
+            let findings = release["findings"].as_array().unwrap().iter();
+            found.extend(
+                findings.map(|one| format!("{} {}", release["name"].as_str().unwrap(), one["rule"].as_str().unwrap())),
+            );
+        }
+        found
+    }
+
+    fn file(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
     fn metadata(&self, name: &str) -> Value {
         let metadata = get(&format!("-n {} configmap {name}", self.namespace))["metadata"].take();
         json!([metadata["uid"], metadata["labels"], metadata["annotations"]])
     }
+}
+
+/// Runs the tillerguard command that follows `lead`, up to a comment or the end of its line.
+#[track_caller]
+fn follow_own(output: &Output, lead: &str) -> Output {
+    let text = format!("{}{}", output.stdout, output.stderr);
+    let advice = text.split_once(&format!("{lead}tillerguard ")).unwrap_or_else(|| panic!("no {lead:?} in {text}")).1;
+    tillerguard(&format!("{} --yes", advice.split(['#', '\n']).next().unwrap())).run().ok()
 }
 
 #[test]
@@ -127,14 +157,6 @@ fn tiller_can_not_write_a_migrated_release_again_from_1_19() {
     for record in [failed.clone(), as_secret(failed)] {
         kubectl("-n old-pipeline replace -f -").feed(record.to_string()).exits(1).says("immutable");
     }
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn warns_that_tiller_can_write_a_migrated_release_again_before_1_19() {
-    let scene = Scene::new("old-server");
-    scene.install("shop", &settings("shop"));
-    scene.run("migrate --yes").ok().says("before Kubernetes 1.19 nothing can keep Tiller");
 }
 
 #[test]
@@ -298,7 +320,20 @@ fn retire_removes_what_is_tillers_and_keeps_the_next_one_out() {
     names.sort_unstable();
     assert_eq!(
         names,
-        ["configmap/relic", "configmap/shop", "secret/sh.helm.release.v1.shop.v1", "secret/sh.helm.release.v1.shop.v2"]
+        [
+            "configmap/deleted.tombstone",
+            "configmap/relic",
+            "configmap/relic.tombstone",
+            "configmap/shop",
+            "configmap/shop.tombstone",
+            "configmap/shop.v1",
+            "secret/deleted.tombstone",
+            "secret/relic.tombstone",
+            "secret/sh.helm.release.v1.shop.v1",
+            "secret/sh.helm.release.v1.shop.v2",
+            "secret/shop.tombstone",
+            "secret/shop.v1",
+        ]
     );
     assert_eq!(scene.run("certs -o json").ok().json()["certificates"][0]["revoked"], true);
     assert!(exists(&crate::certificates::stored("ca", "retired")));
@@ -308,6 +343,7 @@ fn retire_removes_what_is_tillers_and_keeps_the_next_one_out() {
 
     scene.run("releases import --file all --yes").ok();
     assert_eq!(scene.records("secrets"), relic);
+    assert_eq!(["deleted", "relic", "shop"].map(|name| tombstones("retired", name)), [0, 0, 2]);
 }
 
 #[test]

@@ -23,7 +23,11 @@ pub fn records(proxy: &Proxy, namespace: &str, plural: &str) -> Records {
         let text = if plural == "secrets" { decode(release) } else { release.as_str().unwrap().to_owned() };
         (object["metadata"]["name"].as_str().unwrap().to_owned(), (object["metadata"]["labels"].take(), text))
     };
-    proxy.list(&(path(namespace, plural) + "?labelSelector=OWNER%3DTILLER")).into_iter().map(record).collect()
+    proxy
+        .list(&(path(namespace, plural) + "?labelSelector=OWNER%3DTILLER,!tillerguard.dev/tombstone"))
+        .into_iter()
+        .map(record)
+        .collect()
 }
 
 pub fn corpus_records() -> Vec<Value> {
@@ -33,7 +37,27 @@ pub fn corpus_records() -> Vec<Value> {
 
 /// A ConfigMap as Tiller writes it: base64 of a gzipped protobuf.
 pub fn record(release: &str, revision: usize, status: &str, namespace: &str, manifest: &str) -> Value {
-    let mut message = Vec::new();
+    record_with(Vec::new(), release, revision, status, namespace, manifest)
+}
+
+/// A revision that Tiller began in this second, and that failed.
+pub fn failed_record(began: i64, release: &str, revision: usize, namespace: &str, manifest: &str) -> Value {
+    let (mut time, mut info, mut message) = (Vec::new(), Vec::new(), Vec::new());
+    prost::encoding::int64::encode(1, &began, &mut time);
+    prost::encoding::bytes::encode(3, &time, &mut info);
+    prost::encoding::bytes::encode(2, &info, &mut message);
+    record_with(message, release, revision, "FAILED", namespace, manifest)
+}
+
+/// `message` has further fields of the release.
+fn record_with(
+    mut message: Vec<u8>,
+    release: &str,
+    revision: usize,
+    status: &str,
+    namespace: &str,
+    manifest: &str,
+) -> Value {
     for (tag, field) in [(1, release), (5, manifest), (8, namespace)] {
         prost::encoding::string::encode(tag, &field.to_owned(), &mut message);
     }
@@ -56,6 +80,13 @@ pub fn as_secret(mut record: Value) -> Value {
     record["kind"] = json!("Secret");
     record["data"]["release"] = json!(encode(record["data"]["release"].as_str().unwrap()));
     record
+}
+
+/// In how many of its two storages a Tiller would find a tombstone when it asks for the history of a release.
+pub fn tombstones(namespace: &str, release: &str) -> usize {
+    let found =
+        list(&format!("-n {namespace} configmaps,secrets -l OWNER=TILLER,NAME={release},VERSION=0,STATUS=SUPERSEDED"));
+    found.iter().filter(|object| object["metadata"]["name"] == format!("{release}.tombstone")).count()
 }
 
 /// A namespace in `mode` with a plain `helm init` and these records. No webhook may be enforcing there.

@@ -5,3 +5,6 @@ pub mod list;
 pub mod migrate;
 pub mod post_render;
 pub mod retire;
+
+#[cfg(test)]
+mod model;

@@ -14,7 +14,7 @@ fn two_records() -> [Value; 2] {
 
 fn holds_nothing(namespace: &str) -> bool {
     !exists(&format!("-n {namespace} deployments,services"))
-        && !exists(&format!("-n {namespace} configmaps,secrets -l OWNER=TILLER"))
+        && !exists(&format!("-n {namespace} configmaps,secrets -l OWNER=TILLER,!tillerguard.dev/tombstone"))
 }
 
 #[test]
@@ -28,6 +28,7 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
         "set env deployment/tiller-deploy --from secret/proxy",
         "set env deployment/tiller-deploy TILLER_NAMESPACE=old-home TILLER_HISTORY_MAX=7",
         "expose deployment tiller-deploy --port 44134 --type NodePort",
+        "expose deployment tiller-deploy --port 44135 --name metrics",
     ] {
         kubectl(&format!("-n {old} {words}")).run().ok();
     }
@@ -40,7 +41,10 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
     setup(new, "--from old-home --dry-run").ok().says("move 2 release records");
     assert!(!exists("namespace new-home"));
 
-    setup(new, "--from old-home").ok().says("TILLER_NAMESPACE=new-home");
+    setup(new, "--from old-home").ok().says("TILLER_NAMESPACE=new-home").says("Service old-home/metrics selects");
+    assert!(!exists("-n new-home service/metrics"));
+    kubectl("-n old-home delete service metrics").run().ok();
+    assert_eq!([old, new].map(|namespace| tombstones(namespace, "shop")), [2, 0]);
     assert_eq!(records(&proxy, new, "secrets"), before);
     assert!(holds_nothing(old) && tiller_may(new, "create deployments -n default"));
     let pod = list("-n new-home pods -l tillerguard.dev/hardened").remove(0).to_string();
@@ -62,6 +66,7 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
     assert_eq!(records(&proxy, old, "configmaps"), latest);
     assert_eq!(json!([tiller(old)["spec"]["template"], tiller(old)["status"]["readyReplicas"]]), json!([template, 1]));
     assert!(holds_nothing(new) && exists("-n old-home service/tiller-deploy"));
+    assert_eq!([old, new].map(|namespace| tombstones(namespace, "shop")), [0, 2]);
     setup(new, "--undo").ok().says("Nothing to undo");
 
     // One that has been set up where it is leaves no moved ConfigMap behind.
@@ -78,7 +83,7 @@ fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
     let (_guard, proxy) = (Guard::start(), Proxy::start());
     let _kubelet = Kubelet::start(&proxy);
     // The writes before these are the lock, the namespace and its rights, as in any setup.
-    for nth in 9..=20 {
+    for nth in 9..=22 {
         let (old, new) = (&format!("leaves-{nth}"), &format!("arrives-{nth}"));
         old_install(&proxy, old, "warn", 2, &two_records());
         let before = records(&proxy, old, "configmaps");
@@ -91,9 +96,11 @@ fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
                     list(&format!("-n {namespace} deployments")).iter().any(|one| one["spec"]["replicas"] != 0);
                 assert!(!running || records(&proxy, namespace, plural) == before, "write {nth} of {flags}");
             }
+            let is_whole = records(&proxy, old, "configmaps") == before;
+            assert!(is_whole || tombstones(old, "shop") == 2, "write {nth} of {flags}");
             was_killed
         };
-        assert!(kill(nth, &format!("--from {old}")) || nth > 18, "write {nth}");
+        assert!(kill(nth, &format!("--from {old}")) || nth > 20, "write {nth}");
         if nth == 14 {
             setup(new, &format!("--from {}", with_tiller("bystander"))).exits(2).says("came from leaves-14");
         }

@@ -1,0 +1,60 @@
+//! Bringing records back, in either Helm, after the releases have moved on.
+
+use super::*;
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_import_passes_over_what_tiller_has_superseded_and_takes_names() {
+    let scene = Scene::new("since");
+    for name in ["shop", "blog", "wiki"] {
+        scene.install(name, &settings(name));
+    }
+    scene.run("releases export --file all").ok();
+    let replace = |record: Value| kubectl("-n since replace -f -").feed(record.to_string()).ok();
+    replace(record("shop", 2, "SUPERSEDED", "since", &settings("shop").to_string()));
+    scene.store(&record("shop", 3, "DEPLOYED", "since", ""));
+    let truth = scene.records("configmaps");
+    scene.kubectl("delete configmaps -l NAME=blog");
+    scene.run("releases import --file all --yes").ok().says("Restored 2 release records");
+    assert_eq!(scene.records("configmaps"), truth);
+
+    // One release has been purged and installed anew, and another migrated.
+    replace(record("shop", 1, "SUPERSEDED", "since", "another: history"));
+    scene.run("migrate wiki --yes").ok();
+    scene.kubectl("delete configmaps -l NAME=blog");
+    scene.run("releases import --file all --yes").exits(2).says("add their names to this command");
+    scene.run("releases import --file all --yes shop").exits(2).says("other content under the name shop.v1");
+    scene.run("releases import --file all --yes blgo").exits(2).says("holds no release blgo. It has blog, shop, wiki");
+    scene.run("releases import --file all --yes blog").ok();
+    assert_eq!(scene.states(), ["blog helm2", "shop helm2", "wiki migrated"]);
+
+    // Where there is no tombstone, Helm 3's own records show that the release has left.
+    scene.run("releases export --file later").ok();
+    let import =
+        |file: &str| tillerguard(&format!("releases import -n since-too --file {} --yes wiki", scene.file(file))).run();
+    new_namespace("since-too");
+    import("all").exits(2).says("wiki has been migrated").says("helm history wiki --namespace since");
+    import("later").ok();
+    assert_eq!(tombstones("since-too", "wiki"), 2);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn lost_helm_3_records_come_back_when_the_release_is_named() {
+    let scene = Scene::new("lost");
+    let mut kept = settings("kept");
+    kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    scene.install("shop", &settings("shop"));
+    scene.install("blog", &json!({"apiVersion": "v1", "kind": "List", "items": [settings("blog"), kept]}));
+    scene.run("migrate --yes").ok();
+    let history = scene.helm("history shop -o json").json();
+    scene.kubectl("delete configmap blog");
+    scene.kubectl("delete secrets -l owner=helm");
+
+    assert_eq!(scene.findings(), ["shop helm3-records-gone"]);
+    scene.run("migrate --yes").ok().says("Nothing to do");
+    scene.run("migrate blog --yes").ok().says("Nothing to do");
+    follow_own(&scene.run("releases").exits(1), "fix: ").says("gets its history up to revision 2 again");
+    assert_eq!((scene.helm("history shop -o json").json(), scene.findings()), (history, vec![]));
+    assert!(!exists("-n lost secrets -l owner=helm,name=blog"));
+}
