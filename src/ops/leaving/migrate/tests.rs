@@ -40,13 +40,10 @@ impl Scene {
         self.0.lock().unwrap().put("configmaps", record.to_object());
     }
 
-    /// `None` if it was killed.
-    async fn run(&self, undoes: bool, history: Option<usize>, halt: Halt) -> Option<()> {
-        let (selection, consent) = (
-            Selection { tiller_namespace: TEAM.into(), releases: Vec::new(), history },
-            Consent { dry_run: false, yes: true },
-        );
-        let mut session = Session::start(&self.0, halt, 1, async move |cluster, console| {
+    fn start(&self, namespace: &str, undoes: bool, history: Option<usize>, halt: Halt) -> Session {
+        let selection = Selection { tiller_namespace: namespace.into(), releases: Vec::new(), history };
+        let consent = Consent { dry_run: false, yes: true };
+        Session::start(&self.0, halt, 1, async move |cluster, console| {
             let refused = if undoes {
                 undo(&cluster, &selection, &console, consent).await?
             } else {
@@ -54,8 +51,12 @@ impl Scene {
             };
             anyhow::ensure!(refused == 0, "it was refused");
             Ok(())
-        });
-        let outcome = session.go_on().await;
+        })
+    }
+
+    /// `None` if it was killed.
+    async fn run(&self, undoes: bool, history: Option<usize>, halt: Halt) -> Option<()> {
+        let outcome = self.start(TEAM, undoes, history, halt).go_on().await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         outcome.map(Result::unwrap)
     }
@@ -201,4 +202,59 @@ async fn a_short_history_leaves_no_earlier_stand_in_behind() {
     scene.tiller_writes(5, Deployed);
     scene.run(false, Some(1), Halt::Never).await;
     assert_eq!(scene.helms(), ["4 failed", "5 deployed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_between_any_two_writes_is_reported_and_helm_3_holds_back() {
+    for write in 1.. {
+        let scene = Scene::new();
+        let mut session = scene.start(TEAM, false, None, Halt::Freeze(write));
+        assert!(session.go_on().await.is_none());
+        if scene.helms().last().is_some_and(|newest| newest == "4 failed") {
+            return assert!(write > 16);
+        }
+        // It read the history before the tombstones stood, so they don't stop it.
+        for revision in 1..=4 {
+            if scene.tillers().contains_key(&revision) {
+                scene.0.lock().unwrap().remove("configmaps", TEAM, &format!("shop.v{revision}"));
+            }
+        }
+        scene.0.lock().unwrap().remove("services", TEAM, "web");
+        assert!(session.go_on().await.unwrap().is_err(), "write {write}");
+        drop(scene.start(TEAM, false, None, Halt::Never).go_on().await);
+        assert!(scene.helms().last().is_none_or(|newest| newest == "4 pending-install"), "write {write}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_tillers_never_mix_their_histories_and_an_undo_takes_back_only_its_own() {
+    for (write, is_killed) in (3..8).flat_map(|write| [(write, false), (write, true)]) {
+        let scene = Scene::new();
+        scene.0.lock().unwrap().put("namespaces", json!({"metadata": {"name": "rival"}}));
+        // Its revisions share no number with the other's, so no write of either collides.
+        for (version, status) in [(8, Superseded), (9, Deployed)] {
+            let record = record(Medium::ConfigMap, &release("shop", version, status, ""));
+            scene.0.lock().unwrap().put("configmaps", record.placed_in(Medium::ConfigMap, "rival").to_object());
+        }
+        let before = scene.tillers();
+        // Both have checked that Helm 3 has nothing of this name, before either writes its stand-in.
+        let mut rival = scene.start("rival", false, None, Halt::Freeze(3));
+        let mut own = scene.start(TEAM, false, None, Halt::Freeze(write));
+        assert!(rival.go_on().await.is_none() && own.go_on().await.is_none());
+        if is_killed {
+            drop((own, rival.go_on().await));
+            for namespace in [TEAM, "rival"] {
+                scene.start(namespace, true, None, Halt::Never).go_on().await.unwrap().unwrap();
+            }
+            assert_eq!((scene.tillers(), scene.helms(), scene.tombstones()), (before, Vec::new(), 0), "write {write}");
+        } else {
+            let (one, other) = tokio::join!(own.go_on(), rival.go_on());
+            let expected: &[&str] = match (one.unwrap().is_ok(), other.unwrap().is_ok()) {
+                (true, false) => &["1 superseded", "2 deployed", "3 failed", "4 failed"],
+                (false, true) => &["8 superseded", "9 deployed"],
+                outcomes => panic!("write {write}: {outcomes:?}"),
+            };
+            assert_eq!((scene.helms(), scene.tombstones()), (expected.iter().map(ToString::to_string).collect(), 2));
+        }
+    }
 }
