@@ -26,7 +26,7 @@ pub struct TillerWorkload {
 #[derive(Default)]
 pub struct Inventory {
     pub tillers: Vec<TillerWorkload>,
-    /// For each kind that could not be listed.
+    /// One error for each kind that could not be listed.
     pub errors: Vec<anyhow::Error>,
 }
 

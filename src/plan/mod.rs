@@ -4,6 +4,7 @@
 mod console;
 mod lock;
 pub mod objects;
+mod rights;
 mod run;
 #[cfg(test)]
 mod timeout_tests;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 pub use self::console::Console;
+pub use self::rights::MissingRights;
 pub use self::run::{Consent, Run};
 use crate::cluster::{Cluster, Right};
 

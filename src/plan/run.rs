@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use super::lock::{Locks, usable_kinds};
-use super::{Console, Plan, with_parts};
-use crate::cluster::{Cluster, Right};
+use super::{Console, MissingRights, Plan, with_parts};
+use crate::cluster::Cluster;
 use crate::concurrent;
 
 /// Each release record in flight takes several times its size, which may be 1 MiB.
@@ -33,7 +33,7 @@ impl Plan {
         if self.steps.is_empty() {
             return Ok(false);
         }
-        self.check_rights(cluster).await?;
+        MissingRights::of(self.steps.iter().map(Box::as_ref), cluster).await?.ensure_none()?;
         let namespaces: BTreeSet<String> = self.every_step().iter().flat_map(|step| step.locks()).collect();
         for namespace in &namespaces {
             usable_kinds(cluster, namespace).await.context("nothing was changed")?;
@@ -83,19 +83,6 @@ impl Plan {
         };
         let steps = self.lines().into_iter().map(|line| format!("  {line}"));
         warnings.chain([heading]).chain(steps).for_each(|line| console.line(&line));
-    }
-
-    async fn check_rights(&self, cluster: &Cluster) -> Result<()> {
-        let rights: BTreeSet<Right> = self.every_step().iter().flat_map(|step| step.rights()).collect();
-        let lacking = async |right: Right| anyhow::Ok((!cluster.may(&right).await?).then(|| right.to_string()));
-        let answers = concurrent::each(AT_ONCE, rights, lacking).await?;
-        let missing: BTreeSet<String> = answers.into_iter().flatten().collect();
-        ensure!(
-            missing.is_empty(),
-            "nothing was changed, because you may not {}. Ask a cluster administrator",
-            Vec::from_iter(missing).join("; ")
-        );
-        Ok(())
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::release::record::{Header, Medium, TILLERS_OWN};
 /// that a report's memory does not grow with the revisions.
 pub struct Outlines {
     pub by_namespace: BTreeMap<String, StoreSnapshot>,
-    /// For each list that failed.
+    /// One error for each list that failed.
     pub errors: Vec<anyhow::Error>,
 }
 

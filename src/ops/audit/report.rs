@@ -13,7 +13,7 @@ pub struct AuditReport {
     pub installed: Option<bool>,
     /// In the order of the snapshot's Tillers.
     pub tillers: Vec<Row>,
-    /// Those about no one Tiller.
+    /// The findings that concern no single Tiller.
     pub findings: Vec<Risk>,
     pub unknown: Vec<String>,
 }

@@ -43,7 +43,7 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
     stage(path).map(drop)
 }
 
-/// Never overwrites. Returns how many records it holds.
+/// Writes a new backup file, and returns how many records it holds.
 pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize> {
     let failed = || format!("could not write {}", path.display());
     for _ in 0..ATTEMPTS {
@@ -64,7 +64,7 @@ pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize>
     bail!("the records of {store} keep changing, so no file was written; run this again when Tiller is quiet")
 }
 
-/// Only its owner can read it.
+/// A temporary file beside `path`, which only its owner can read.
 fn stage(path: &Path) -> Result<NamedTempFile> {
     NamedTempFile::new_in(folder_of(path))
         .with_context(|| format!("can't write {}; choose a folder that you can write to", path.display()))

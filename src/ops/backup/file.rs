@@ -12,9 +12,9 @@ use crate::store::Summary;
 
 pub struct BackupFile {
     pub path: PathBuf,
-    /// Where its records came from.
+    /// The namespace that its records came from.
     pub namespace: String,
-    /// Each with its offset.
+    /// Its records, each with the offset of its line.
     pub entries: Vec<(u64, Summary)>,
     file: File,
 }

@@ -19,7 +19,7 @@ pub struct Restore {
     /// The entries of the file that the cluster lacks.
     pub missing: Vec<(usize, Placement)>,
     snapshot: ImportSnapshot,
-    /// For the releases that stay migrated.
+    /// The tombstones and placeholders that the migrated releases lack.
     protections: Vec<Protection>,
     /// The releases that `retire` had removed, and that are Tiller's again afterwards.
     revived: Vec<History>,
@@ -27,7 +27,7 @@ pub struct Restore {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placement {
-    /// For Tiller to read.
+    /// Where Tiller reads it.
     Live,
     /// It was set aside when the backup was made.
     Aside,

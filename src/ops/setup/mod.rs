@@ -32,7 +32,7 @@ use crate::store::Finishes;
 #[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Options {
-    /// Tiller's.
+    /// The namespace that Tiller runs in.
     pub namespace: String,
     /// Where Tiller is to be fetched from.
     pub from: Option<String>,

@@ -22,7 +22,7 @@ pub struct ReleaseNeeds {
     pub with_objects: BTreeSet<String>,
     /// The namespaces that a release was installed to. Any Helm client can have a failed one stored, for any namespace.
     pub deployed_to: BTreeSet<String>,
-    /// By release.
+    /// The rights that each release needs, by its name.
     pub needs: BTreeMap<String, Needs>,
     /// Why a release cannot be read, by its name.
     pub unreadable: BTreeMap<String, String>,

@@ -33,7 +33,7 @@ const SETTLE: Duration = Duration::from_secs(10);
 pub struct TemplateChange {
     pub workload: TillerWorkload,
     pub template: Value,
-    /// For `UNDO_ANNOTATION`.
+    /// The patch that takes the change back, to be kept in `UNDO_ANNOTATION`.
     pub undo: Option<String>,
 }
 

@@ -5,6 +5,20 @@ use crate::access_rights::{allow, declared_rights, new_reader, remove_readers};
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_missing_right_in_one_namespace_costs_only_its_releases() {
+    let scene = Scene::new("partly");
+    scene.install("shop", &settings("shop"));
+    scene.store(&record("blog", 1, "DEPLOYED", new_namespace("partly-closed"), ""));
+    let person = new_reader("partly-admin");
+    scene.kubectl("create rolebinding admin --clusterrole admin --user partly-admin");
+    eventually("the right holds", || can_i("-n partly create secrets --as partly-admin"));
+    let output = person.run("migrate -n partly --yes").exits(1).says("Migrated 1 of 2");
+    output.says("refused: blog: nothing was changed, because you may not create secrets in partly-closed; update");
+    remove_readers();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn commands_on_records_need_no_write_but_those_that_they_declare() {
     uninstall();
     let scene = Scene::new("exact");

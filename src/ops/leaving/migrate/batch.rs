@@ -5,9 +5,9 @@ use async_trait::async_trait;
 
 use super::snapshot::{MigrateSnapshot, RELEASES_AT_ONCE};
 use crate::cluster::quota::{NewObjects, Quotas};
-use crate::cluster::{Cluster, is_unanswered};
+use crate::cluster::{Cluster, Right, is_unanswered};
 use crate::concurrent;
-use crate::plan::{self, Console, Plan, Run, Stale, Step};
+use crate::plan::{self, Console, MissingRights, Plan, Run, Stale, Step};
 use crate::store::helm3::Helm3Lists;
 use crate::store::{History, ReleaseInBothHelms, StoreSnapshot};
 use crate::text::{explain, some_of};
@@ -42,11 +42,25 @@ impl Batch {
         console: &dyn Console,
     ) -> Result<Self> {
         let (cluster, records) = (&snapshot.cluster, &snapshot.records);
-        let homes = decisions.iter().flat_map(|(_, decision)| decision).flatten().map(|plan| &*plan.release.namespace);
+        let plans = || decisions.iter().flat_map(|(_, decision)| decision).flatten();
+        let missing = MissingRights::of(plans().map(|plan| plan.step.as_ref()), cluster).await?;
+        // Every release needs the rights on Tiller's records.
+        let is_on_records = |right: &Right| {
+            right.namespace == records.namespace
+                && right.verb != "patch"
+                && ["configmaps", "secrets"].contains(&&*right.resource)
+        };
+        if missing.0.iter().any(is_on_records) {
+            missing.ensure_none()?;
+        }
+        let homes = plans().map(|plan| &*plan.release.namespace);
         let mut quotas =
             Quotas::read(cluster, homes.chain([&*records.namespace]).collect()).await?.beside_lock(&records.namespace);
         let reserved = decisions.into_iter().filter_map(|(history, decision)| {
-            let reserve = |mut plan: ReleasePlan| quotas.reserve(plan.new_objects.drain(..)).map(|()| plan);
+            let reserve = |mut plan: ReleasePlan| {
+                missing.needed_by(plan.step.as_ref()).ensure_none()?;
+                quotas.reserve(plan.new_objects.drain(..)).map(|()| plan)
+            };
             Some((history, decision.transpose()?.and_then(reserve)))
         });
         let check = async |(history, plan): (_, Result<ReleasePlan>)| match plan {

@@ -17,7 +17,7 @@ use crate::text::explain;
 
 #[tokio::test(start_paused = true)]
 async fn no_sequence_of_commands_lets_helm_2_change_a_release_that_has_left_it() {
-    let seeds = std::env::var("MODEL_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("MODEL_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         play(seed).await;
     }

@@ -17,7 +17,7 @@ use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::{Consent, Console};
 
 pub struct Retirement {
-    /// Tiller's.
+    /// The namespace that Tiller runs in.
     pub namespace: String,
     pub backup: PathBuf,
     /// The releases that need not have been migrated.

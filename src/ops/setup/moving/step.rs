@@ -19,7 +19,7 @@ use crate::text::some_of;
 pub struct Move {
     pub to: Medium,
     pub transfers: Vec<Transfer>,
-    /// Those that an earlier step stops.
+    /// The Tillers that an earlier step stops.
     pub stopped: Vec<TemplateChange>,
     records: StoreSnapshot,
     in_use: StorageInUse,

@@ -19,11 +19,11 @@ use crate::release::record::{Header, Medium};
 use crate::store::{Finishes, StorageInUse};
 
 pub struct Relocation {
-    /// `None` once it has been deleted.
+    /// The workload that Tiller leaves. `None` once it has been deleted.
     pub source: Option<TillerWorkload>,
-    /// `None` until it has been made.
+    /// The workload in the other namespace. `None` until it has been made.
     pub target: Option<TillerWorkload>,
-    /// What the source becomes.
+    /// The source as it is to be made in the other namespace.
     pub arriving: Option<TillerWorkload>,
 }
 

@@ -17,7 +17,7 @@ use crate::tiller::service_account;
 
 #[derive(Default)]
 pub struct ReferencedObjects {
-    /// As they are to be made in the new namespace, which lacks them.
+    /// The objects that the new namespace lacks, as they are to be made there.
     pub copies: Vec<(Kind, Value)>,
     /// Tiller's own Services in the old namespace, which move with it.
     pub services: Vec<Value>,
