@@ -16,6 +16,11 @@ pub fn successor(api_version: &str, kind: &str, served: &Served) -> Option<&'sta
     later.copied().find(|version| served.resource(version, kind).is_some()).filter(|_| served.lacks(api_version, kind))
 }
 
+/// Whether the conversion knows what to do with an object that the server does not serve.
+pub fn is_convertible(api_version: &str, kind: &str, served: &Served) -> bool {
+    successor(api_version, kind, served).is_some() || is_extinct(api_version, kind, served)
+}
+
 /// Whether Kubernetes gave the kind up altogether, and this server is past that.
 pub fn is_extinct(api_version: &str, kind: &str, served: &Served) -> bool {
     let is_gone = |line: &VersionLine| line.versions.iter().all(|version| served.lacks(version, kind));
@@ -54,6 +59,12 @@ const LINES: &[VersionLine] = &[
     line(&["CronJob"], &["batch/v2alpha1", "batch/v1beta1", "batch/v1"]),
     line(&["PodDisruptionBudget"], &["policy/v1beta1", "policy/v1"]),
     line(&["HorizontalPodAutoscaler"], &["autoscaling/v2beta1", "autoscaling/v2beta2", "autoscaling/v2"]),
+    line(&["HorizontalPodAutoscaler"], &[EXTENSIONS, "autoscaling/v1"]),
+    line(&["EndpointSlice"], &["discovery.k8s.io/v1beta1", "discovery.k8s.io/v1"]),
+    line(
+        &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"],
+        &["admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1"],
+    ),
     line(&["RuntimeClass"], &["node.k8s.io/v1beta1", "node.k8s.io/v1"]),
     line(
         &["FlowSchema", "PriorityLevelConfiguration"],

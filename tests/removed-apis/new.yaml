@@ -77,6 +77,14 @@ spec:
   selector: {matchLabels: {app: i}}
   template: {metadata: {labels: {app: i}}, spec: {containers: [{name: app, image: app}]}}
 ---
+apiVersion: autoscaling/v1
+kind: HorizontalPodAutoscaler
+metadata: {name: extensions}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: ReplicaSet, name: absent}
+  maxReplicas: 2
+  targetCPUUtilizationPercentage: 60
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: extensions}
@@ -303,3 +311,26 @@ apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata: {name: converted-v1beta3}
 spec: {type: Limited, limited: {nominalConcurrencyShares: 30, limitResponse: {type: Reject}}}
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: converted}
+addressType: IPv4
+endpoints:
+  - addresses: [192.0.2.1]
+    nodeName: node-1
+    zone: north
+    deprecatedTopology: {rack: r1}
+  - {addresses: [192.0.2.2], nodeName: node-2}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: converted}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [none.test], apiVersions: [v1], operations: [CREATE], resources: [none]}]}
+  validations: [{expression: "true"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: converted}
+spec: {policyName: converted, validationActions: [Deny]}

@@ -69,6 +69,14 @@ spec:
   template: {metadata: {labels: {app: i}}, spec: {containers: [{name: app, image: app}]}}
 ---
 apiVersion: extensions/v1beta1
+kind: HorizontalPodAutoscaler
+metadata: {name: extensions}
+spec:
+  scaleRef: {kind: ReplicaSet, name: absent, subresource: scale}
+  maxReplicas: 2
+  cpuUtilization: {targetPercentage: 60}
+---
+apiVersion: extensions/v1beta1
 kind: NetworkPolicy
 metadata: {name: extensions}
 spec: {podSelector: {}}
@@ -267,3 +275,24 @@ apiVersion: flowcontrol.apiserver.k8s.io/v1beta3
 kind: PriorityLevelConfiguration
 metadata: {name: converted-v1beta3}
 spec: {type: Limited, limited: {nominalConcurrencyShares: 0, limitResponse: {type: Reject}}}
+---
+apiVersion: discovery.k8s.io/v1beta1
+kind: EndpointSlice
+metadata: {name: converted}
+addressType: IPv4
+endpoints:
+  - addresses: [192.0.2.1]
+    topology: {kubernetes.io/hostname: node-1, topology.kubernetes.io/zone: north, rack: r1}
+  - {addresses: [192.0.2.2], nodeName: node-2, topology: {kubernetes.io/hostname: node-2}}
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: ValidatingAdmissionPolicy
+metadata: {name: converted}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [none.test], apiVersions: [v1], operations: [CREATE], resources: [none]}]}
+  validations: [{expression: "true"}]
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: converted}
+spec: {policyName: converted, validationActions: [Deny]}

@@ -1,11 +1,11 @@
-//! `HorizontalPodAutoscaler`: the metrics of `autoscaling/v2beta1`, and a target in a removed API.
+//! `HorizontalPodAutoscaler`: the fields of `extensions`, the metrics of `autoscaling/v2beta1`, and a target in a removed API.
 
 use serde_json::Value;
 
-use super::fields::{each, rename, shift, take};
+use super::fields::{each, keep_default, rename, shift, take};
 use crate::json::field_mut;
 use crate::release::manifest::{Edited, api_version_of, kind_of};
-use crate::release::removed;
+use crate::release::removed::{self, EXTENSIONS};
 use crate::release::served::Served;
 
 pub fn convert(autoscaler: &mut Value) {
@@ -35,6 +35,23 @@ fn convert_source(source: &mut Value) {
             *field_mut(source, &["target", new]) = value;
         }
     }
+}
+
+/// To `autoscaling/v1`, which has the same default of 80 percent.
+pub fn convert_extensions(autoscaler: &mut Value, served: &Served) {
+    take(autoscaler, "status");
+    let Some(spec) = autoscaler.get_mut("spec") else { return };
+    if let Some(percentage) = take(spec, "cpuUtilization").and_then(|mut cpu| take(&mut cpu, "targetPercentage")) {
+        spec["targetCPUUtilizationPercentage"] = percentage;
+    }
+    rename(spec, "scaleRef", "scaleTargetRef");
+    if let Some(target) = spec.get_mut("scaleTargetRef") {
+        take(target, "subresource");
+        // The old controller found its target by the kind alone.
+        let api_version = if kind_of(target) == "ReplicationController" { "v1" } else { EXTENSIONS };
+        keep_default(target, &Value::Null, &["apiVersion"], api_version);
+    }
+    retarget(autoscaler, served);
 }
 
 pub fn new_target_version(object: &Value, served: &Served) -> Option<&'static str> {

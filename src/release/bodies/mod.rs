@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod definition;
+mod endpoint_slice;
 mod fields;
 mod ingress;
 mod schema;
@@ -16,15 +17,13 @@ use self::fields::{each, rename, take};
 use super::destination::Destination;
 use super::finding::ReleaseFinding;
 use super::manifest::{Edited, Manifest, api_version_of, kind_of};
-use super::removed::{self, CRD, WEBHOOKS, WORKLOADS};
+use super::removed::{self, CRD, EXTENSIONS, WEBHOOKS, WORKLOADS};
 use super::served::Served;
 use crate::json::items;
 
 /// Whether `convert` would change the object.
 fn is_outdated(object: &Value, served: &Served) -> bool {
-    let (api_version, kind) = (api_version_of(object), kind_of(object));
-    removed::successor(api_version, kind, served).is_some()
-        || removed::is_extinct(api_version, kind, served)
+    removed::is_convertible(api_version_of(object), kind_of(object), served)
         || autoscaler::new_target_version(object, served).is_some()
 }
 
@@ -62,6 +61,8 @@ pub fn convert(
         CRD => definition::convert(object, live),
         "Ingress" if new == "networking.k8s.io/v1" => ingress::convert(object),
         "HorizontalPodAutoscaler" if old == "autoscaling/v2beta1" => autoscaler::convert(object),
+        "HorizontalPodAutoscaler" if old == EXTENSIONS => autoscaler::convert_extensions(object, destination.served),
+        "EndpointSlice" => endpoint_slice::convert(object),
         "PodDisruptionBudget" => drop_empty_selector(object),
         "PriorityLevelConfiguration" => convert_shares(object, new),
         "RoleBinding" | "ClusterRoleBinding" if old.ends_with("/v1alpha1") => {
