@@ -6,36 +6,53 @@ use serde_json::Value;
 
 use super::helm2::{Release, StoredChart};
 use super::helm3::chart_metadata;
+use super::reused_values;
 use crate::json::{items, text};
+use crate::text::printable;
 use crate::yaml::{self, YamlReader};
 
 /// Beside `Chart.yaml`: the values that the release was given.
 pub const RELEASE_VALUES: &str = "release-values.yaml";
 const IGNORE_LIST: &str = ".helmignore";
+/// These programs run commands that the files in their folders name.
+const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];
+/// What every common file system takes.
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 1000;
 
 #[derive(Default)]
 pub struct ChartFiles {
     /// By relative path, none of which leads out of the folder or through another file.
     pub files: BTreeMap<String, Vec<u8>>,
-    /// The stored names that would.
-    pub refused: Vec<String>,
+    pub refused: Vec<RefusedFile>,
+    /// Whether values of the release's were taken out of `values.yaml`.
+    pub has_blanked_values: bool,
+}
+
+pub struct RefusedFile {
+    pub path: String,
+    pub reason: &'static str,
 }
 
 impl ChartFiles {
     pub fn of(release: &Release) -> Self {
         let mut chart = Self::default();
-        chart.add(RELEASE_VALUES.to_owned(), release.config.raw.clone().into());
+        chart.add(RELEASE_VALUES.to_owned(), release.config.raw.clone());
         // They may hold passwords, which `helm package` must not publish.
         let stored = release.chart.files.iter().find(|file| file.name == IGNORE_LIST);
         let ignored = [stored.map_or(&[][..], |file| &file.data), format!("\n/{RELEASE_VALUES}\n").as_bytes()].concat();
         chart.add(IGNORE_LIST.to_owned(), ignored);
         chart.add_chart(&release.chart, "");
+        if let Some(defaults) = reused_values::defaults_without_them(release) {
+            chart.files.insert("values.yaml".to_owned(), defaults.into());
+            chart.has_blanked_values = true;
+        }
         chart
     }
 
     fn add_chart(&mut self, chart: &StoredChart, folder: &str) {
         self.add(format!("{folder}Chart.yaml"), yaml::write(&chart_metadata(&chart.metadata)).into());
-        self.add(format!("{folder}values.yaml"), chart.values.raw.clone().into());
+        self.add(format!("{folder}values.yaml"), chart.values.raw.clone());
         let requirements = fitted_requirements(chart);
         for file in chart.templates.iter().chain(&chart.files) {
             match (file.name.as_str(), &requirements) {
@@ -53,16 +70,35 @@ impl ChartFiles {
     }
 
     fn add(&mut self, path: String, content: Vec<u8>) {
-        let is_plain = |part: &str| !["", ".", ".."].contains(&part) && !part.contains(['\\', '\0']);
-        let below = format!("{path}/");
-        let is_folder = self.files.range(below.clone()..).next().is_some_and(|(other, _)| other.starts_with(&below));
-        let meets_file = below.match_indices('/').any(|(end, _)| self.files.contains_key(&below[..end]));
-        if path.split('/').all(is_plain) && !is_folder && !meets_file {
-            self.files.insert(path, content);
-        } else {
-            self.refused.push(path);
+        match self.fault_of(&path) {
+            Some(reason) => self.refused.push(RefusedFile { path, reason }),
+            None => drop(self.files.insert(path, content)),
         }
     }
+
+    fn fault_of(&self, path: &str) -> Option<&'static str> {
+        let has_part = |test: fn(&str) -> bool| path.split('/').any(test);
+        let below = format!("{path}/");
+        let is_folder = || self.files.range(below.clone()..).next().is_some_and(|(other, _)| other.starts_with(&below));
+        let meets_file = || below.match_indices('/').any(|(end, _)| self.files.contains_key(&below[..end]));
+        if path.len() > MAX_PATH_BYTES || has_part(|part| part.len() > MAX_NAME_BYTES) {
+            Some("its name is too long for a file")
+        } else if has_part(|part| ["", ".", ".."].contains(&part) || part.contains('\\')) {
+            Some("it leads out of the chart")
+        } else if printable(path) != path {
+            Some("its name holds a control character")
+        } else if has_part(is_version_control) {
+            Some("it belongs to version control, which can run commands from it")
+        } else {
+            (is_folder() || meets_file()).then_some("it would replace another of the chart's files")
+        }
+    }
+}
+
+/// Some file systems ignore case, invisible characters and a dot at the end.
+fn is_version_control(name: &str) -> bool {
+    let visible: String = name.chars().filter(char::is_ascii_graphic).collect();
+    VERSION_CONTROL.iter().any(|folder| visible.trim_end_matches('.').eq_ignore_ascii_case(folder))
 }
 
 /// Helm 2 stored only the subcharts that were switched on, each under its alias, and Helm 3 refuses a chart that lacks

@@ -4,16 +4,17 @@ use serde_json::{Value, json};
 
 use super::destination::{Destination, LiveObjects};
 use super::finding::ReleaseFinding;
-use super::frozen;
 use super::helm2::{Event, Hook, StoredChart};
 use super::manifest::{Manifest, api_version_of, kind_of};
 use super::removed::{self, EXTENSIONS, WORKLOADS};
 use super::revision::Revision;
 use super::served::Served;
+use super::{flux, frozen};
 use crate::json::text;
 use crate::text::shell_word;
 
-/// The objects that the server refuses in the version in which Tiller would send them.
+/// The objects that the server refuses in the version in which Tiller would send them. Those that `migrate`
+/// can't mend come with a fix.
 pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<ReleaseFinding> {
     use Event::{PostDelete, PostRollback, PostUpgrade, PreDelete, PreRollback, PreUpgrade};
     let is_ahead =
@@ -28,7 +29,8 @@ pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<ReleaseFinding>
             "the server no longer serves it as {}, so Tiller can't upgrade, roll back or delete the release",
             api_version_of(object)
         );
-        ReleaseFinding::new("removed-api", destination.describe(object), message)
+        let fix = fix_for_unserved(object, served).unwrap_or_default();
+        ReleaseFinding::new("removed-api", destination.describe(object), message).with_fix(fix)
     };
     unserved.map(finding).collect()
 }
@@ -44,6 +46,7 @@ pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<Relea
     for (hook, manifest) in revision.hooks() {
         findings.extend(manifest.objects().filter_map(|object| changed_hook(hook, destination.describe(object))));
     }
+    findings.extend(flux::finding(&revision.manifest, destination));
     removed_values(&revision.release.chart, &revision.release.chart.metadata.name, &mut findings);
     findings.sort();
     findings.dedup();
@@ -137,17 +140,30 @@ fn two_ingress_groups(object: &Value, destination: Destination<'_>) -> Option<Re
 }
 
 fn unserved_kind(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+    let fix = fix_for_unserved(object, destination.served)?;
+    let message = format!(
+        "the server does not serve it as {} and we know no successor, so Helm 3 can't upgrade, roll back or uninstall \
+         the release either",
+        api_version_of(object)
+    );
+    Some(ReleaseFinding::new("unserved-kind", destination.describe(object), message).with_fix(fix))
+}
+
+/// `None` if the object is served, or can be converted.
+fn fix_for_unserved(object: &Value, served: &Served) -> Option<String> {
     let (api_version, kind) = (api_version_of(object), kind_of(object));
-    let is_converted = removed::successor(api_version, kind, destination.served).is_some()
-        || removed::is_extinct(api_version, kind, destination.served);
-    (destination.served.lacks(api_version, kind) && !is_converted).then(|| {
-        let message = format!(
-            "the server does not serve it as {api_version} and we know no successor, so Helm 3 can't upgrade, roll \
-             back or uninstall the release either"
-        );
-        ReleaseFinding::new("unserved-kind", destination.describe(object), message)
-            .with_fix("install its CustomResourceDefinition again, with that version served")
-    })
+    if !served.lacks(api_version, kind) || removed::is_convertible(api_version, kind, served) {
+        return None;
+    }
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    let Some(resource) = served.resource_in_group(group, kind) else {
+        return Some("install its CustomResourceDefinition again, with that version served".to_owned());
+    };
+    Some(format!(
+        "serve {version} again until the release has been upgraded to a chart without it. Run kubectl edit crd {}, and \
+         give {version} served: true; if it is not listed, add it as a copy of another version with storage: false",
+        shell_word(&format!("{}.{group}", resource.plural))
+    ))
 }
 
 fn changed_hook(hook: &Hook, object: String) -> Option<ReleaseFinding> {
@@ -170,8 +186,8 @@ fn changed_hook(hook: &Hook, object: String) -> Option<ReleaseFinding> {
 
 fn removed_values(chart: &StoredChart, folder: &str, findings: &mut Vec<ReleaseFinding>) {
     // Charts pass values through `tpl`, so those can hold actions too.
-    let values: String =
-        chart.values.raw.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
+    let values = String::from_utf8_lossy(&chart.values.raw);
+    let values: String = values.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
     let templates = chart.templates.iter().map(|file| (file.name.as_str(), String::from_utf8_lossy(&file.data)));
     for (name, source) in templates.chain([("values.yaml", values.into())]) {
         let actions = source.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());

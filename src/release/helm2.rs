@@ -228,9 +228,9 @@ pub struct ChartFile {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Config {
-    /// YAML.
-    #[prost(string, tag = "1")]
-    pub raw: String,
+    /// YAML, which Tiller did not check to be UTF-8.
+    #[prost(bytes, tag = "1")]
+    pub raw: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

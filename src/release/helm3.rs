@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::finding::ReleaseFinding;
 use super::helm2::{ChartFile, ChartMetadata, Hook, Release, TestRun, Timestamp};
-use super::{limits, packing, values};
+use super::values::{self, UnreadableValues};
+use super::{limits, packing};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
 use crate::yaml::YamlReader;
@@ -44,7 +45,7 @@ impl Helm3Record {
         record["chart"]["templates"] = chart.templates.iter().map(file).collect();
         record["chart"]["files"] = chart.files.iter().map(file).collect();
         record["chart"]["values"] = values::defaults(chart, &mut reader)?.into();
-        record["config"] = values::read(&release.config, &mut reader).context("its values can't be read")?.into();
+        record["config"] = values::read(&release.config, &mut reader).context(UnreadableValues::OfRelease)?.into();
         record["manifest"] = manifest.into();
         let tests = &info.state.last_tests.results;
         record["hooks"] = hooks.into_iter().map(|(old, manifest)| hook(old, &manifest, tests)).collect();
@@ -91,6 +92,11 @@ impl Helm3Record {
 
     pub fn status(&self) -> &str {
         text(&self.0["info"]["status"])
+    }
+
+    /// The revision that this one restores, if a rollback made it.
+    pub fn rolled_back_to(&self) -> Option<u32> {
+        text(&self.0["info"]["description"]).strip_prefix("Rollback to ")?.parse().ok()
     }
 
     pub fn revision(&self) -> i64 {

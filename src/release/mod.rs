@@ -6,6 +6,7 @@ pub mod chart_files;
 pub mod destination;
 mod field_count;
 pub mod finding;
+mod flux;
 mod frozen;
 pub mod hazards;
 pub mod helm2;
@@ -13,14 +14,17 @@ pub mod helm3;
 mod limits;
 pub mod manifest;
 mod packing;
+mod pod_labels;
 pub mod post_render;
 pub mod record;
 pub mod removed;
+mod reused_values;
 pub mod revision;
 pub mod rights;
+pub mod selector_change;
 pub mod served;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
 mod tests;
-mod values;
+pub mod values;

@@ -49,6 +49,12 @@ impl Served {
         self.resources.get(api_version)?.get(kind)
     }
 
+    /// The kind in any version of the group.
+    pub fn resource_in_group(&self, group: &str, kind: &str) -> Option<&Resource> {
+        let is_in_group = |api_version: &str| api_version.split_once('/').is_some_and(|(own, _)| own == group);
+        self.resources.iter().filter(|(api_version, _)| is_in_group(api_version)).find_map(|(_, kinds)| kinds.get(kind))
+    }
+
     pub fn is_silent(&self, api_version: &str) -> bool {
         self.silent.contains(api_version)
     }

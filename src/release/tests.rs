@@ -5,14 +5,14 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use super::chart_files::ChartFiles;
-use super::destination::Destination;
 use super::helm2::{ChartFile, Event, Hook, Release, Status, StoredChart, TestRun, Timestamp};
 use super::helm3::Helm3Record;
 use super::revision::{Converted, Revision};
-use super::testing::{OLD_OBJECTS, live, objects, parse, release, serving, today};
-use super::{hazards, packing, post_render};
+use super::testing::{OLD_OBJECTS, live, release, serving, today};
+use super::{hazards, packing};
 use crate::json::text;
 use crate::testing::seeded;
+use crate::yaml::YamlReader;
 
 fn convert(release: &Release) -> anyhow::Result<Converted> {
     Revision::read(release.clone()).convert(&today(), &live(""))
@@ -210,38 +210,12 @@ fn warns_of_an_ingress_only_while_two_groups_serve_it() {
 }
 
 #[test]
-fn post_render_keeps_tiller_only_where_it_is_frozen() {
-    let manifest = |frozen: &str, later: &str, free: &str| {
-        format!(
-            "
-apiVersion: apps/v1
-kind: StatefulSet
-metadata: {{name: db, labels: {{by: {free}}}}}
-spec:
-  selector: {{matchLabels: {{by: {frozen}}}}}
-  template: {{metadata: {{labels: {{by: {frozen}, other: {free}}}}}}}
-  volumeClaimTemplates: [{{metadata: {{name: data, labels: {{claim: {frozen}}}}}}}]
----
-{{apiVersion: batch/v1, kind: Job, metadata: {{name: once}}, spec: {{template: {{metadata: {{labels: {{job: {frozen}}}}}}}}}}}
----
-{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: newer}}, spec: {{selector: {{matchLabels: {{by: Helm}}}}}}}}
----
-{{apiVersion: v1, kind: Service, metadata: {{name: {later}}}, spec: {{selector: {{by: {frozen}}}}}}}"
-        )
-    };
-    let destination =
-        Destination { served: &today(), live: &live(&manifest("Tiller", "old", "Tiller")), namespace: "apps" };
-    let fitted = post_render::fit(&parse(&manifest("Helm", "added", "Helm")), destination);
-    assert_eq!(objects(&fitted), objects(&manifest("Tiller", "added", "Helm")));
-}
-
-#[test]
 fn saves_a_chart_whose_requirements_match_its_subcharts() {
     let mut old = release("");
     let required = "dependencies: [{name: redis, alias: cache, version: 1.x}, {name: switched-off}]";
     old.chart.files = vec![file("requirements.yaml", required), file("requirements.lock", "stale")];
     old.chart.subcharts = vec![subchart("cache", "a: b")];
-    let ChartFiles { files, refused } = ChartFiles::of(&old);
+    let ChartFiles { files, refused, .. } = ChartFiles::of(&old);
     let names = ".helmignore Chart.yaml charts/cache/Chart.yaml charts/cache/values.yaml release-values.yaml \
                  requirements.yaml values.yaml";
     assert_eq!(files.keys().collect::<Vec<_>>(), names.split(' ').collect::<Vec<_>>());
@@ -252,14 +226,53 @@ fn saves_a_chart_whose_requirements_match_its_subcharts() {
 #[test]
 fn saves_no_file_outside_the_chart_or_over_another() {
     let mut old = release("");
-    let bad =
-        ["../up", "/root", "a/../../up", "a\\b", "", "Chart.yaml", "values.yaml/below", "templates", ".helmignore/a"];
-    old.chart.templates = vec![file("templates/a", "")];
-    old.chart.files = bad.map(|name| file(name, "")).into();
+    let (long, deep) = ("n".repeat(256), "d/".repeat(500) + "f");
+    let outside = ["../up", "/root", "a/../../up", "a\\b", ""];
+    let taken = ["Chart.yaml", "values.yaml/below", "templates", ".helmignore/a"];
+    let harmful =
+        [".git/config", "a/.GIT", ".g\u{200c}it./hooks/a", ".hg/hgrc", "\x1b[2J", "a\nb", "a\0", &long, &deep];
+    let bad = [&outside[..], &taken, &harmful].concat();
+    old.chart.templates = vec![file("templates/a", ""), file(".gitignore", ""), file(&"é".repeat(127), "")];
+    old.chart.files = bad.iter().map(|name| file(name, "")).collect();
     old.chart.subcharts = vec![subchart("../..", "")];
     let chart = ChartFiles::of(&old);
-    assert_eq!(chart.refused, [&bad[..], &["charts/../../Chart.yaml", "charts/../../values.yaml"]].concat());
-    assert_eq!(chart.files.len(), 5);
+    let refused: Vec<&str> = chart.refused.iter().map(|file| file.path.as_str()).collect();
+    assert_eq!(refused, [&bad[..], &["charts/../../Chart.yaml", "charts/../../values.yaml"]].concat());
+    assert_eq!(chart.files.len(), 7);
+}
+
+#[test]
+fn saves_none_of_the_releases_values_as_the_charts_defaults() {
+    let mut old = release("");
+    old.config.raw =
+        "{password: new, pin: 2, keys: [a], gone: null, tls: true, global: {token: t}, db: {user: u}}".into();
+    old.chart.values.raw =
+        "{password: earlier, pin: 1, keys: [b], gone: {a: b}, tls: true, port: 80, global: {token: t},
+        db: {user: u, size: 1, global: {token: t, zone: z}, common: {global: {token: t}}}}"
+            .into();
+    old.chart.subcharts = vec![StoredChart { subcharts: vec![subchart("common", "")], ..subchart("db", "") }];
+    let saved = |old: &Release| ChartFiles::of(old).files.remove("values.yaml").unwrap();
+    let expected = json!({
+        "password": "", "pin": 0, "keys": [], "gone": {}, "tls": true, "port": 80, "global": {"token": ""},
+        "db": {"user": "", "size": 1, "global": {"token": "", "zone": "z"}, "common": {"global": {"token": ""}}},
+    });
+    assert_eq!(YamlReader::default().read(str::from_utf8(&saved(&old)).unwrap()).unwrap(), expected);
+
+    for untouched in ["# By the chart's author.\npassword: changeme\n", "port:   80"] {
+        old.chart.values.raw = untouched.into();
+        assert_eq!(saved(&old), untouched.as_bytes());
+    }
+}
+
+#[test]
+fn reads_past_a_stray_byte_in_a_comment_and_names_one_in_a_value() {
+    let mut old = release("");
+    old.config.raw = b"a: b # caf\xe9".into();
+    let stored = Release::unpack(old.pack().as_bytes()).unwrap();
+    assert_eq!(content(&convert(&stored).unwrap().secret)["config"], json!({"a": "b"}));
+    old.config.raw = b"a: b\npassword: caf\xe9".into();
+    let fault = format!("{:#}", convert(&old).err().unwrap());
+    assert_eq!(fault, "its values can't be read: line 2: a byte is not UTF-8");
 }
 
 proptest! {

@@ -1,6 +1,9 @@
 //! Old releases and charts, fitted to today's Kubernetes. Real Helm 3 and 4 are the judges.
 
+mod saved_chart;
+mod selectors;
 mod stored;
+mod surroundings;
 
 use std::fs;
 use std::path::Path;
@@ -46,7 +49,7 @@ impl Helm {
         let path = program("tests/lab/helm", &major.to_string()).run().ok().stdout.trim().to_owned();
         let helm = Self { path, home: tempfile::tempdir().unwrap() };
         if major == 4 {
-            helm.command("plugin install examples/helm-plugin").run().ok();
+            tillerguard("post-render --write-plugin").arg(helm.home.path().join("helm4-plugins")).run().ok();
         }
         helm
     }
@@ -56,7 +59,15 @@ impl Helm {
         let mut command = program(&self.path, words);
         command.env("PATH", format!("{}:{}", ours.display(), std::env::var("PATH").unwrap()));
         command.envs(["HELM_DATA_HOME", "HELM_CONFIG_HOME", "HELM_CACHE_HOME"].map(|name| (name, self.home.path())));
+        command.env("HELM_PLUGINS", self.home.path().join("helm4-plugins"));
         command
+    }
+
+    /// What a person sees, all of it as standard output.
+    fn on_terminal(&self, words: &str) -> crate::support::Output {
+        let mut script = program("script", "--quiet --return /dev/null --command");
+        script.arg(format!("{} {}", self.path, words.trim()));
+        script.envs(self.command("").get_envs().map(|(name, value)| (name, value.unwrap()))).run()
     }
 
     /// Saves the release's chart, and returns the upgrade that `releases chart` advises.
@@ -83,6 +94,28 @@ fn post_render(namespace: &str, manifest: &str) -> String {
 
 fn migrate(namespace: &str) -> crate::support::Output {
     tillerguard(&format!("migrate -n {namespace} --yes")).run().ok()
+}
+
+/// Runs a command that was printed as advice.
+fn follow(command: &str) {
+    match command.trim().split_once(' ').unwrap() {
+        ("tillerguard", words) => tillerguard(words).run().ok(),
+        (other, words) => program(other, words).run().ok(),
+    };
+}
+
+fn serve_kind(group: &str, kind: &str, version: &str) {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = [json!({"name": version, "served": true, "storage": true, "schema": schema})];
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions},
+    });
+    create("default", &definition).ok();
+    kubectl(&format!("wait --for=condition=Established crd/{plural}.{group}")).run().ok();
+    crate::support::eventually("it is listed", || kubectl("get --raw /apis").run().stdout.contains(group));
 }
 
 /// The UID and spec of each object of a manifest that exists.
@@ -224,6 +257,10 @@ fn findings(namespace: &str) -> Vec<Vec<Value>> {
         .collect()
 }
 
+fn rules(findings: &[Value]) -> Vec<&Value> {
+    findings.iter().map(|finding| &finding["rule"]).collect()
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
@@ -244,7 +281,7 @@ fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
     list("-n obstacles").exits(1).says("3 of 6 ready to migrate (2 with no finding), 0 migrated, 3 to be mended");
     list("-A").exits(1).says("removed-api: Deployment obstacles/web");
     let found = findings(namespace);
-    let rules: Vec<Vec<&Value>> = found.iter().map(|all| all.iter().map(|found| &found["rule"]).collect()).collect();
+    let rules: Vec<_> = found.iter().map(|all| rules(all)).collect();
     let expected = json!([[], ["unreadable"], [], ["missing-namespace"], ["removed-api", "removed-api"], ["pending"]]);
     assert_eq!(json!(rules), expected);
     let audit = || tillerguard("audit -n obstacles").run();
@@ -273,20 +310,4 @@ fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
     kubectl("-n obstacles delete --ignore-not-found configmap stuck.v1").run().ok();
     create(namespace, &release("stuck").config_map(1, FAILED)).ok();
     list("-n obstacles").exits(1).says("diverged: ConfigMap obstacles/stuck.v1");
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn a_saved_chart_stays_in_its_folder() {
-    let (namespace, folder) = (new_namespace("saved-chart"), tempfile::tempdir().unwrap());
-    let chart = StoredChart { files: vec![("../outside", b"a"), ("files/inside", b"b")], ..StoredChart::default() };
-    install(&Stored { name: "shop", namespace, values: "password: a", chart, ..Stored::default() });
-    let save = |words: &str| tillerguard(&format!("releases chart -n {namespace} {words}")).current_dir(&folder).run();
-    save("shop.v2 --dir shop").exits(2).says("Give the release's name");
-    save("shop --revision 3 --dir shop").exits(2).says("it has 1, 2");
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
-    save("shop --dir shop").exits(1).says("left out \"../outside\"").says("helm upgrade shop ./shop ");
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
-    assert_eq!(fs::read(folder.path().join("shop/files/inside")).unwrap(), b"b");
-    assert_eq!(fs::read(folder.path().join("shop/release-values.yaml")).unwrap(), b"password: a");
 }

@@ -10,12 +10,15 @@ field() { # field TAG: standard input as a protobuf field, of under 16 KiB
   cat "$content"
 }
 
-deployed_record() { # deployed_record NAME NAMESPACE MANIFEST_FILE: prints the ConfigMap of revision 1
+deployed_record() { # deployed_record NAME NAMESPACE MANIFEST_FILE [TEMPLATE_FILE]: prints the ConfigMap of revision 1
   local record
   record=$({
     printf %s "$1" | field 1
     printf '\x08\x01' | field 1 | field 2
-    { printf %s "$1" | field 1; printf 1.2.0 | field 4; } | field 1 | field 3
+    {
+      { printf %s "$1" | field 1; printf 1.2.0 | field 4; } | field 1
+      [ $# -lt 4 ] || { printf templates/all.yaml | field 1; field 2 <"$4"; } | field 2
+    } | field 3
     field 5 <"$3"
     printf '\x38\x01'
     printf %s "$2" | field 8

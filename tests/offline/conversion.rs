@@ -18,3 +18,20 @@ fn post_render_never_takes_tillers_namespace_for_the_releases() {
 fn a_chart_is_never_saved_over_other_files() {
     tillerguard("releases chart shop --dir examples").run().exits(2).says("examples is not an empty folder");
 }
+
+#[test]
+fn the_plugin_is_never_written_beside_other_plugins() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = || tillerguard("post-render --write-plugin").arg(folder.path()).run();
+    for _ in 0..2 {
+        write().ok().says(&format!("HELM_PLUGINS={} helm upgrade", folder.path().display()));
+    }
+    std::fs::create_dir(folder.path().join("diff")).unwrap();
+    write().exits(2).says("Give a new folder");
+}
+
+#[test]
+fn post_render_never_shows_helms_token() {
+    let help = tillerguard("post-render --help").env("HELM_KUBETOKEN", "hunter2").run().ok().says("HELM_KUBETOKEN");
+    assert!(!help.stdout.contains("hunter2"));
+}

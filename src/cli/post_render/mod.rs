@@ -1,38 +1,101 @@
-use std::io::{IsTerminal, stdin};
-use std::path::Path;
+mod helm_variables;
+mod plugin;
+
+use std::fs::{self, File};
+use std::io::{IsTerminal, Write, stdin};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::connection::{Connection, namespace_name};
 use super::{Outcome, documents, terminal};
-use crate::ops::leaving::post_render;
+use crate::ops::leaving::post_render::{self, Fitted};
 use crate::release::manifest::Manifest;
+use crate::release::selector_change::SelectorChange;
+use crate::text::{explain, printable};
 use crate::yaml::YamlReader;
 
 /// Fit an old chart to this cluster and its live objects, as a post-renderer of Helm 3 or 4
 #[derive(Args)]
 #[command(after_help = "Example:\n  helm upgrade shop ./shop -n apps --post-renderer=tillerguard \\\n    \
                         --post-renderer-args=post-render --post-renderer-args=--namespace=apps\n\n\
-                        Helm 4 needs a plugin first: helm plugin install examples/helm-plugin")]
+                        Helm 4 needs a plugin first: tillerguard post-render --write-plugin ~/helm4-plugins\n\
+                        Like Helm, it obeys HELM_KUBECONTEXT and the other HELM_KUBE variables.")]
+#[command(mut_args = helm_variables::as_default)]
 pub struct PostRender {
     /// The release's namespace, not Tiller's
-    #[arg(long, short, value_parser = namespace_name)]
-    namespace: String,
+    #[arg(long, short, value_parser = namespace_name, required_unless_present = "write_plugin")]
+    namespace: Option<String>,
+    /// Only write the plugin that Helm 4 needs, into a folder of its own
+    #[arg(long, value_name = "DIR", conflicts_with = "namespace")]
+    write_plugin: Option<PathBuf>,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl PostRender {
     pub async fn run(self) -> Result<Outcome> {
+        if let Some(folder) = &self.write_plugin {
+            return plugin::write(folder).map(|()| Outcome::Fine);
+        }
+        let namespace = self.namespace.as_deref().context("give --namespace")?;
+        let fitted =
+            self.fit(namespace).await.inspect_err(|error| repeat_failure(&format!("error: {}", explain(error))))?;
+        if fitted.is_namespace_missing {
+            let warning = format!(
+                "warning: namespace {namespace} does not exist, so post-render found no live object there. Unless \
+                 this install makes it, check --namespace and --context"
+            );
+            terminal::note(&warning);
+            repeat_on_terminal(&warning);
+        }
+        if fitted.selector_changes.is_empty() {
+            return terminal::raw(&fitted.manifest).map(|()| Outcome::Fine);
+        }
+        for line in refusal(&fitted.selector_changes) {
+            terminal::note(&line);
+            repeat_failure(&line);
+        }
+        Ok(Outcome::Findings)
+    }
+
+    async fn fit(&self, namespace: &str) -> Result<Fitted> {
         ensure!(!stdin().is_terminal(), "it reads what Helm renders from standard input; see post-render --help");
         let text = documents::read_text(Path::new("-")).context("standard input")?;
         let rendered = Manifest::read(&text, &mut YamlReader::default());
         if let Some(fault) = rendered.faults().next() {
             bail!("standard input can't be read as YAML: {fault}");
         }
-        let cluster = self.connection.connect().await?;
-        terminal::raw(&post_render::run(&cluster, &self.namespace, &rendered).await?)?;
-        Ok(Outcome::Fine)
+        post_render::run(&self.connection.connect().await?, namespace, &rendered).await
+    }
+}
+
+fn refusal(changes: &[SelectorChange]) -> Vec<String> {
+    let mut lines: Vec<String> = changes.iter().map(|change| format!("refused: {}", change.message)).collect();
+    lines.push(
+        "Nothing was changed. Keep the live selector in the chart. Or run this, which leaves the pods running:".into(),
+    );
+    lines.extend(changes.iter().flat_map(|change| &change.commands).map(|command| format!("  {command}")));
+    lines.push(
+        "Then upgrade again. Once a Deployment's new pods are ready, delete the ReplicaSets left with no owner.".into(),
+    );
+    lines
+}
+
+/// Helm 3 shows why a post-renderer failed. Helm 4 does not.
+fn repeat_failure(line: &str) {
+    if plugin::is_caller() {
+        repeat_on_terminal(line);
+    }
+}
+
+/// Helm reads a post-renderer's standard error through a pipe, and mostly drops it.
+fn repeat_on_terminal(line: &str) {
+    if fs::metadata("/dev/stderr").is_ok_and(|stderr| stderr.file_type().is_fifo())
+        && let Ok(mut terminal) = File::options().write(true).open("/dev/tty")
+    {
+        let _ = writeln!(terminal, "{}", printable(line));
     }
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
 use crate::ops::leaving::chart;
-use crate::release::chart_files::{ChartFiles, RELEASE_VALUES};
+use crate::release::chart_files::{ChartFiles, RELEASE_VALUES, RefusedFile};
 use crate::release::hazards::post_render_flags;
 use crate::text::shell_word;
 
@@ -35,8 +35,13 @@ impl Chart {
         let chart = ChartFiles::of(&release);
         save(&chart, &self.dir)?;
 
-        for name in &chart.refused {
-            terminal::note(&format!("left out {name:?}: it leads out of the chart, or over another of its files"));
+        for RefusedFile { path, reason } in &chart.refused {
+            terminal::note(&format!("left out {path:?}: {reason}"));
+        }
+        if chart.has_blanked_values {
+            terminal::note(&format!(
+                "values.yaml is blank where {RELEASE_VALUES} sets a value, since Tiller may have copied passwords there"
+            ));
         }
         // Without a slash, Helm takes the folder's name for a chart in a repository.
         let folder = Path::new(".").join(&self.dir).components().collect::<PathBuf>();
@@ -50,8 +55,24 @@ impl Chart {
     }
 }
 
-/// For its owner alone, since values hold passwords. `Chart.yaml` comes last, so Helm never takes half a chart.
+/// Whole or not at all. `folder` is new or empty.
 fn save(chart: &ChartFiles, folder: &Path) -> Result<()> {
+    let is_new = !folder.exists();
+    let Err(error) = write_files(chart, folder) else { return Ok(()) };
+    for path in chart.files.keys() {
+        let _ = match path.split_once('/') {
+            Some((top, _)) => fs::remove_dir_all(folder.join(top)),
+            None => fs::remove_file(folder.join(path)),
+        };
+    }
+    if is_new {
+        let _ = fs::remove_dir(folder);
+    }
+    Err(error.context("the chart was not saved"))
+}
+
+/// For its owner alone, since values hold passwords. `Chart.yaml` comes last, so Helm never takes half a chart.
+fn write_files(chart: &ChartFiles, folder: &Path) -> Result<()> {
     let (last, first): (Vec<_>, Vec<_>) = chart.files.iter().partition(|(path, _)| *path == "Chart.yaml");
     for (path, content) in first.into_iter().chain(last) {
         let (below, name) = path.rsplit_once('/').unwrap_or(("", path));

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use crate::cluster::discovery::{discover, path_of};
 use crate::cluster::{Cluster, if_found};
-use crate::release::bodies;
 use crate::release::destination::{Destination, LiveObjects};
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::revision::Revision;
 use crate::release::served::{ObjectAddress, Served};
+use crate::release::{bodies, hazards};
 
 const AT_ONCE: usize = 8;
 
@@ -61,6 +61,16 @@ impl Converter {
         let needed = objects.filter(|object| bodies::needs_live_object(object, &self.served));
         let places = self.places(needed, &revision.release.namespace);
         self.fetch(places, live).await
+    }
+
+    /// What `hazards::of` consults, as far as the user may read it. For the rest, the manifest stands in.
+    pub async fn look_up_for_hazards(&self, revision: &Revision) -> LiveObjects {
+        let needed = revision.manifest.objects().filter(|object| hazards::needs_live_object(object));
+        // Flux marks every object, so any one shows it.
+        let places = self.places(needed.chain(revision.manifest.objects().take(1)), &revision.release.namespace);
+        let get = async |place| Some((if_found(self.cluster.get_path(&path_of(&place)).await).ok()?, place));
+        let found: Vec<_> = stream::iter(places).map(get).buffered(AT_ONCE).collect().await;
+        found.into_iter().flatten().map(|(object, place)| (place, object)).collect()
     }
 
     pub fn places<'a>(&self, objects: impl Iterator<Item = &'a Value>, namespace: &str) -> BTreeSet<ObjectAddress> {

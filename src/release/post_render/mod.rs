@@ -5,18 +5,25 @@ use serde_json::Value;
 use super::bodies;
 use super::destination::Destination;
 use super::frozen::{self, Frozen};
-use super::manifest::Manifest;
+use super::manifest::{Edited, Manifest};
+use super::selector_change::keep_longer_live_selector;
 use super::served::Served;
 use crate::yaml::YamlReader;
 
 /// Whether `fit` consults the live object.
 pub fn needs_live_object(object: &Value, served: &Served) -> bool {
-    frozen::concerns(object) || bodies::needs_live_object(object, served)
+    frozen::may_hold_label(object) || bodies::needs_live_object(object, served)
 }
 
 pub fn fit(rendered: &Manifest, destination: Destination<'_>) -> String {
     let frozen = Frozen::of(rendered, destination);
-    let relabelled = rendered.rewrite(frozen::concerns, |object| frozen.restore(object));
+    let relabelled = rendered.rewrite(frozen::may_hold_label, |object| {
+        let edits = [frozen.restore(object), keep_longer_live_selector(object, destination)];
+        if edits.contains(&Edited::Yes) { Edited::Yes } else { Edited::No }
+    });
     // Helm shows nothing that a post-renderer says unless it fails, so the notes have no reader.
     bodies::convert_all(&Manifest::read(&relabelled, &mut YamlReader::default()), destination, &mut Vec::new())
 }
+
+#[cfg(test)]
+mod tests;

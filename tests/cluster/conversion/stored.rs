@@ -34,7 +34,12 @@ pub struct StoredChart<'a> {
 }
 
 impl Stored<'_> {
-    pub fn config_map(&self, revision: i32, (code, status): (i32, &str)) -> Value {
+    pub fn config_map(&self, revision: i32, status: (i32, &str)) -> Value {
+        self.with_values(self.values.as_bytes(), revision, status)
+    }
+
+    /// The same, with values that need not be text.
+    pub fn with_values(&self, values: &[u8], revision: i32, (code, status): (i32, &str)) -> Value {
         let (mut state, mut time) = (message(&[(4, b"The notes.")]), Vec::new());
         int32::encode(1, &code, &mut state);
         int64::encode(1, &(1_500_000_000 + i64::from(revision)), &mut time);
@@ -42,7 +47,7 @@ impl Stored<'_> {
             (1, self.name.as_bytes()),
             (2, &message(&[(1, &state), (2, &time), (3, &time)])),
             (3, &self.chart.encode()),
-            (4, &message(&[(1, self.values.as_bytes())])),
+            (4, &message(&[(1, values)])),
             (5, self.manifest.as_bytes()),
             (8, self.namespace.as_bytes()),
         ]);

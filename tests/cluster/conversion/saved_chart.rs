@@ -1,0 +1,72 @@
+//! `releases chart`: what it writes, and what `helm package` makes of that.
+
+use std::fs;
+
+use super::stored::{Stored, StoredChart};
+use super::{Helm, install};
+use crate::lab::new_namespace;
+use crate::support::{Run, program, tillerguard};
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_saved_chart_stays_in_its_folder() {
+    let (namespace, folder) = (new_namespace("saved-chart"), tempfile::tempdir().unwrap());
+    let chart = StoredChart { files: vec![("../outside", b"a"), ("files/inside", b"b")], ..StoredChart::default() };
+    install(&Stored { name: "shop", namespace, values: "password: a", chart, ..Stored::default() });
+    let save = |words: &str| tillerguard(&format!("releases chart -n {namespace} {words}")).current_dir(&folder).run();
+    save("shop.v2 --dir shop").exits(2).says("Give the release's name");
+    save("shop --revision 3 --dir shop").exits(2).says("it has 1, 2");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    save("shop --dir shop").exits(1).says("left out \"../outside\"").says("helm upgrade shop ./shop ");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    assert_eq!(fs::read(folder.path().join("shop/files/inside")).unwrap(), b"b");
+    assert_eq!(fs::read(folder.path().join("shop/release-values.yaml")).unwrap(), b"password: a");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_chart_is_saved_without_harmful_names_and_whole_or_not_at_all() {
+    let (namespace, folder) = (new_namespace("saved-names"), tempfile::tempdir().unwrap());
+    let (long, deep) = ("n".repeat(300), format!("templates/{}a", "d/".repeat(400)));
+    let files = [".git/config", "\x1b[2J", &long, &deep].map(|name| (name, &b"a"[..])).into();
+    install(&Stored { name: "shop", namespace, chart: StoredChart { files, ..<_>::default() }, ..<_>::default() });
+    let save = |dir: &std::path::Path| tillerguard(&format!("releases chart -n {namespace} shop --dir")).arg(dir).run();
+    let chart = folder.path().join("shop");
+    let output = save(&chart).exits(1).says("version control").says("control character").says("too long");
+    assert!(!output.stderr.contains('\x1b'));
+    let mut names: Vec<_> = fs::read_dir(&chart).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    names.sort();
+    assert_eq!(names, [".helmignore", "Chart.yaml", "release-values.yaml", "templates", "values.yaml"]);
+
+    // The first files fit into the longest path that Linux takes, and the template does not.
+    let parent = folder.path().join(format!("{}/", "p".repeat(199)).repeat(18));
+    fs::create_dir_all(&parent).unwrap();
+    save(&parent.join("shop")).exits(2).says("the chart was not saved");
+    assert_eq!(fs::read_dir(&parent).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn values_that_tiller_reused_stay_out_of_the_package() {
+    let namespace = new_namespace("reused-values");
+    let template =
+        b"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {all: {{ toJson .Values | quote }} }}";
+    let chart = StoredChart {
+        values: "db:\n  global:\n    token: hunter2-token\nglobal:\n  token: hunter2-token\npassword: hunter2-old\nport: 80\n",
+        files: vec![("templates/a.yaml", template)],
+        subcharts: vec![StoredChart { name: "db", ..StoredChart::default() }],
+        ..StoredChart::default()
+    };
+    let values = "global:\n  token: hunter2-token\npassword: hunter2-new\n";
+    install(&Stored { name: "shop", namespace, values, chart, ..Stored::default() });
+    for helm in [Helm::new(3), Helm::new(4)] {
+        helm.advised_upgrade(namespace, "shop");
+        helm.command("package chart").current_dir(&helm.home).run().ok();
+        let package = program("tar", "-xzOf store-1.2.0.tgz").current_dir(&helm.home).run().ok().says("port: 80");
+        assert!(!package.stdout.contains("hunter2"), "{}", package.stdout);
+        let rendered = helm.command("template chart -f chart/release-values.yaml").current_dir(&helm.home).run().ok();
+        let token = r#""global":{"token":"hunter2-token"}"#;
+        rendered
+            .says(&format!(r#"{{"db":{{{token}}},{token},"password":"hunter2-new","port":80}}"#).replace('"', "\\\""));
+    }
+}
