@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn the_values_of_all_subcharts_share_one_limit() {
         let mut chart = StoredChart::default();
-        chart.values.raw = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(20));
+        chart.values.raw = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(20)).into();
         let refusal = refusal(&changed(|release| release.chart.subcharts = vec![chart.clone(); 4]));
         assert!(refusal.contains("past the limit of 64 MiB"), "{refusal}");
     }

@@ -85,7 +85,7 @@ impl ManifestDocument {
         let piece = &source[whole.clone()];
         let piece = piece.strip_prefix("---").unwrap_or(piece);
         let is_blank = |line: &&str| line.trim_ascii().is_empty() || line.trim_ascii_start().starts_with('#');
-        let (head, body) = piece.split_at(piece.split_inclusive('\n').take_while(is_blank).map(str::len).sum());
+        let (head, body) = piece.split_at(piece.split_inclusive(['\n', '\r']).take_while(is_blank).map(str::len).sum());
         let content = match body {
             "" => Ok(Value::Null),
             _ if body.ends_with('\n') => reader.read(body),
@@ -186,6 +186,11 @@ mod tests {
         let list = "apiVersion: old/v1\nkind: AList\nitems: [{kind: A}, {kind: X}, {kind: List, items: [{kind: X}]}]";
         assert_eq!(read(list).objects().map(kind_of).collect::<Vec<_>>(), ["A", "X", "X"]);
         assert_eq!(rewrite(list), "apiVersion: v1\nkind: List\nitems:\n  - kind: B\n");
+    }
+
+    #[test]
+    fn a_carriage_return_ends_a_leading_comment() {
+        assert_eq!(rewrite("---\n# note\rkind: A\r"), "---\n# note\rkind: B\n");
     }
 
     #[test]

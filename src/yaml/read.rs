@@ -1,10 +1,12 @@
 //! The two sorts of YAML that we read: what Helm stored or rendered, and users' manifests.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Parser, options};
 
-use super::tree::{Builder, Dialect};
+use super::tree::{Builder, Dialect, MAX_BYTES};
 use crate::json::Node;
 use crate::json::lean::FieldMask;
 
@@ -17,15 +19,29 @@ pub struct YamlReader {
 impl YamlReader {
     /// The first document, which is all that Helm reads of a text. Null if there is none.
     pub fn read(&mut self, text: &str) -> Result<Value> {
-        let options = options! {
-            emit_comments: false,
-            bom_inside_document_as_content: true,
-            block_scalar_eof_without_line_feed: true,
-        };
-        let mut builder =
-            Builder::new(Parser::new_from_str_with_options(text, options), Dialect::Helm, &mut self.spent);
-        let first = builder.document(&FieldMask::All).with_context(|| format!("line {}", builder.line))?;
-        Ok(first.map(|(_, document)| document.into()).unwrap_or_default())
+        let mut text = Cow::Borrowed(text);
+        loop {
+            let options = options! {
+                emit_comments: false,
+                bom_inside_document_as_content: true,
+                block_scalar_eof_without_line_feed: true,
+            };
+            let mut builder =
+                Builder::new(Parser::new_from_str_with_options(&text, options), Dialect::Helm, &mut self.spent);
+            let first = builder.document(&FieldMask::All).with_context(|| format!("line {}", builder.line));
+            let first = first.map(|first| first.map(|(_, document)| Value::from(document)).unwrap_or_default());
+            // Helm takes `"x"# note` for a value and a comment. Our parser needs the space, and has no option for that.
+            let Some(offset) = builder.unseparated_comment.filter(|offset| text.is_char_boundary(*offset)) else {
+                return first;
+            };
+            drop(builder);
+            // Each pass counts toward the limit, which so bounds their number.
+            self.spent += text.len();
+            if self.spent > MAX_BYTES {
+                return first;
+            }
+            text.to_mut().insert(offset, ' ');
+        }
     }
 }
 

@@ -49,6 +49,14 @@ fn reads_the_first_document_however_it_was_saved() {
 }
 
 #[test]
+fn takes_a_comment_with_no_space_before_it_where_helm_does() {
+    let text = "é: \"x\"# note\nb: 'y'#\nc: [1]#\nd: {e: 2,#\n}#\nf: |# note\n  g#h\ni: j#k\n";
+    assert_eq!(read(text), json!({"é": "x", "b": "y", "c": [1], "d": {"e": 2}, "f": "g#h\n", "i": "j#k"}));
+    let countless = format!("#{}\n{}", "-".repeat(1 << 20), "- ''#\n".repeat(100_000));
+    assert!(fault(&countless).contains("comments must be separated"));
+}
+
+#[test]
 fn names_the_line_of_a_fault_without_quoting_it() {
     let fault = fault("a: 1\npassword: hunter2: x\n");
     assert!(fault.starts_with("line 2: ") && !fault.contains("hunter2"), "{fault}");

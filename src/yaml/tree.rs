@@ -5,13 +5,13 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput};
 
 use super::scalar;
 use crate::json::Node;
 use crate::json::lean::FieldMask;
 
-const MAX_BYTES: usize = 64 << 20;
+pub const MAX_BYTES: usize = 64 << 20;
 /// About what one value takes in memory, beside its text.
 const BYTES_PER_VALUE: usize = 100;
 /// Below the 128 levels at which `serde_json` stops, so that we can read back what we write.
@@ -33,6 +33,8 @@ pub struct Builder<'a, 'b> {
     dialect: Dialect,
     /// Of the last event, or of the fault.
     pub line: usize,
+    /// The offset of a `#` with no space before it, if that was the fault.
+    pub unseparated_comment: Option<usize>,
     /// Whether the last call of `document` came to the start of one.
     pub has_begun: bool,
     /// Each with its size.
@@ -46,7 +48,17 @@ pub struct Builder<'a, 'b> {
 
 impl<'a, 'b> Builder<'a, 'b> {
     pub fn new(parser: Parser<'a, StrInput<'a>>, dialect: Dialect, spent: &'b mut usize) -> Self {
-        Self { parser, dialect, line: 1, has_begun: false, anchors: HashMap::new(), keys: Vec::new(), size: 0, spent }
+        Self {
+            parser,
+            dialect,
+            line: 1,
+            unseparated_comment: None,
+            has_begun: false,
+            anchors: HashMap::new(),
+            keys: Vec::new(),
+            size: 0,
+            spent,
+        }
     }
 
     /// The next document and its first line. What `keep` leaves out is checked all the same.
@@ -159,6 +171,9 @@ impl<'a, 'b> Builder<'a, 'b> {
             }
             Err(error) => {
                 self.line = error.marker().line();
+                if matches!(error.kind(), ErrorKind::CommentNotSeparated) {
+                    self.unseparated_comment = error.marker().byte_offset();
+                }
                 Err(anyhow!(error.info()))
             }
         }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use crate::cluster::rbac::{AUTHENTICATED, Account};
 use crate::cluster::{Cluster, kinds};
+use crate::concurrent;
 use crate::json::{items, text};
 use crate::ops::access::GRANT_LABEL;
 use crate::pki::fingerprint;
@@ -29,7 +29,8 @@ struct Grantee {
 /// One warning for each of the releases' namespaces where someone would be shut out.
 pub async fn warnings(cluster: &Cluster, tiller_namespace: &str, namespaces: BTreeSet<&str>) -> Vec<String> {
     // Migrating takes no right to read bindings.
-    let bindings = cluster.list(kinds::ROLE_BINDING.all_in(tiller_namespace).labelled(GRANT_LABEL)).await.unwrap_or_default();
+    let bindings =
+        cluster.list(kinds::ROLE_BINDING.all_in(tiller_namespace).labelled(GRANT_LABEL)).await.unwrap_or_default();
     let subjects = bindings.iter().flat_map(|binding| items(&binding["subjects"]));
     let grantees: BTreeSet<Grantee> = subjects.map(|subject| Grantee::of(subject, tiller_namespace)).collect();
     let mut warnings = Vec::new();
@@ -55,13 +56,14 @@ async fn shut_out<'a>(cluster: &Cluster, grantees: &'a BTreeSet<Grantee>, namesp
         }
         anyhow::Ok(None)
     };
-    let checked: Vec<_> = stream::iter(grantees).map(check).buffered(AT_ONCE).try_collect().await?;
+    let checked = concurrent::each(AT_ONCE, grantees, check).await?;
     Ok(checked.into_iter().flatten().collect())
 }
 
 fn warning(shut_out: &[&Grantee], namespace: &str) -> String {
     let names = some_of(shut_out.iter().map(|grantee| format!("{} {}", grantee.kind, grantee.name)));
-    let flags: Vec<String> = shut_out.iter().map(|grantee| format!("--{}={}", grantee.kind, shell_word(&grantee.name))).collect();
+    let flags: Vec<String> =
+        shut_out.iter().map(|grantee| format!("--{}={}", grantee.kind, shell_word(&grantee.name))).collect();
     let flags = flags.join(" ");
     // Another run may name other people, and must not meet this binding.
     let suffix = hex::encode(&fingerprint(flags.as_bytes())[..4]);
@@ -80,7 +82,8 @@ impl Grantee {
             "User" => Self { kind: "user", username: name.clone(), groups: vec![everyone], name },
             "Group" => Self { kind: "group", username: String::new(), groups: vec![name.clone(), everyone], name },
             _ => {
-                let account = Account { namespace: subject["namespace"].as_str().unwrap_or(binding_namespace), name: &name };
+                let account =
+                    Account { namespace: subject["namespace"].as_str().unwrap_or(binding_namespace), name: &name };
                 let (username, groups) = (account.username(), account.groups().into());
                 Self { kind: "serviceaccount", name: format!("{}:{name}", account.namespace), username, groups }
             }

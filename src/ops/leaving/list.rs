@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::migrate::outlives_its_records;
+use super::{first_upgrade, unreadable_values};
 use crate::cluster::{Cluster, Namespaces, kinds};
 use crate::concurrent;
 use crate::names::is_dns_label;
@@ -14,7 +15,8 @@ use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::Header;
 use crate::release::revision::Revision;
-use crate::store::{self, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot, UnfinishedMoves, helm3};
+use crate::store::helm3::{self, Helm3Revision};
+use crate::store::{self, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot, UnfinishedMoves};
 use crate::text::{explain, shell_word};
 
 const AT_ONCE: usize = 4;
@@ -95,11 +97,22 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
         },
         findings: Vec::new(),
     };
-    let Some(mut release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
+    let Some(release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
     match listed.state {
         ListedState::Migrated => {
-            listed.findings.extend(after_migration(cluster, converter, history, &release.namespace).await);
+            let helm3 = helm3_revisions(cluster, history, &release.namespace).await;
+            let is_upgrade_ahead = match &helm3 {
+                Some(helm3) => first_upgrade::is_ahead(cluster, history, helm3).await.unwrap_or(true),
+                None => true,
+            };
+            listed.findings.extend(after_migration(cluster, converter, history, &release.namespace, helm3).await);
+            if is_upgrade_ahead
+                && let Some(revision) = current_revision(cluster, history, release, &mut listed.findings).await?
+            {
+                let live = converter.look_up_for_hazards(&revision).await;
+                listed.findings.extend(hazards::of(&revision, converter.served(), &live));
+            }
             return Ok(listed);
         }
         ListedState::Diverged => {
@@ -115,16 +128,30 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
             ReleaseFinding::new("missing-namespace", format!("Namespace {}", release.namespace), NO_NAMESPACE);
         listed.findings.push(finding.with_fix(format!("kubectl create namespace {}", shell_word(&release.namespace))));
     }
-    if release.status() == Status::Deleted {
-        return Ok(listed);
+    if let Some(revision) = current_revision(cluster, history, release, &mut listed.findings).await? {
+        listed.findings.extend(examine(converter, history, &revision).await);
     }
-    let current = history.deployed().unwrap_or(newest);
-    if current != newest {
-        let Some(deployed) = read(cluster, current, &mut listed.findings).await? else { return Ok(listed) };
-        release = deployed;
-    }
-    listed.findings.extend(examine(converter, &Revision::read(release), current).await);
     Ok(listed)
+}
+
+/// The deployed revision, or else the newest. `None` if the release is deleted, or that record can't be read.
+async fn current_revision(
+    cluster: &Cluster,
+    history: &History,
+    newest: Release,
+    findings: &mut Vec<ReleaseFinding>,
+) -> Result<Option<Revision>> {
+    let release = match history.deployed() {
+        _ if newest.status() == Status::Deleted => None,
+        Some(deployed) if deployed != history.newest() => read(cluster, deployed, findings).await?,
+        _ => Some(newest),
+    };
+    Ok(release.map(Revision::read))
+}
+
+/// `None` if they can't be read.
+async fn helm3_revisions(cluster: &Cluster, history: &History, namespace: &str) -> Option<Vec<Helm3Revision>> {
+    if is_dns_label(namespace) { helm3::revisions(cluster, namespace, &history.name).await.ok() } else { None }
 }
 
 /// What the user may not read of Helm 3's side is unknown, and gives no finding.
@@ -133,6 +160,7 @@ async fn after_migration(
     converter: &Converter,
     history: &History,
     namespace: &str,
+    helm3: Option<Vec<Helm3Revision>>,
 ) -> Vec<ReleaseFinding> {
     let (object, mut findings) = (format!("release {}", history.name), Vec::new());
     let migrate = format!("tillerguard migrate -n {} {}", history.tiller_namespace, shell_word(&history.name));
@@ -141,10 +169,7 @@ async fn after_migration(
             "it has left Helm 2 and has no tombstone, so a forgotten Helm 2 pipeline could delete its objects";
         findings.push(ReleaseFinding::new("unprotected", &object, message).with_fix(&migrate));
     }
-    if !is_dns_label(namespace) {
-        return findings;
-    }
-    let Ok(helm3) = helm3::revisions(cluster, namespace, &history.name).await else { return findings };
+    let Some(helm3) = helm3 else { return findings };
     if helm3.is_empty() && has_marked_objects(cluster, converter, history, namespace).await.unwrap_or_default() {
         let message =
             format!("its objects are live and marked as Helm 3's, but Helm 3 has no record of it in {namespace}");
@@ -181,18 +206,23 @@ async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFind
     Ok(record.and_then(|record| record.release().map_err(|error| findings.push(unreadable(header, &error))).ok()))
 }
 
-async fn examine(converter: &Converter, revision: &Revision, header: &Header) -> Vec<ReleaseFinding> {
-    let served = converter.served();
-    let mut live = LiveObjects::default();
-    let needed = revision.manifest.objects().filter(|object| hazards::needs_live_object(object));
-    // For someone who may read only the records, the manifest stands in for the live objects.
-    let _ = converter.fetch(converter.places(needed, &revision.release.namespace), &mut live).await;
-
+async fn examine(converter: &Converter, history: &History, revision: &Revision) -> Vec<ReleaseFinding> {
+    let header = history.deployed().unwrap_or(history.newest());
+    let (served, live) = (converter.served(), converter.look_up_for_hazards(revision).await);
+    let mut findings = Vec::new();
+    if let Err(error) = revision.manifest.check().and_then(|()| revision.convert(served, &live)) {
+        let finding = unreadable(header, &error);
+        findings.push(match unreadable_values::fix(&error, history, header.revision()) {
+            Some(fix) => finding.with_fix(fix),
+            None => finding,
+        });
+    }
     let migrate = format!("tillerguard migrate -n {} {}", header.namespace, shell_word(header.release()));
-    let removed = hazards::removed_apis(revision, served).into_iter().map(|finding| finding.with_fix(&migrate));
-    let fault = revision.manifest.check().and_then(|()| revision.convert(served, &live)).err();
-    let fault = fault.map(|error| unreadable(header, &error));
-    fault.into_iter().chain(removed).chain(hazards::of(revision, served, &live)).collect()
+    for finding in hazards::removed_apis(revision, served) {
+        findings.push(if finding.fix.is_empty() { finding.with_fix(&migrate) } else { finding });
+    }
+    findings.extend(hazards::of(revision, served, &live));
+    findings
 }
 
 fn unreadable(header: &Header, error: &anyhow::Error) -> ReleaseFinding {

@@ -1,7 +1,10 @@
 //! The way out: from Tiller to Helm 3 and 4.
 
 pub mod chart;
+mod first_upgrade;
+mod grantees;
 pub mod list;
 pub mod migrate;
 pub mod post_render;
 pub mod retire;
+mod unreadable_values;

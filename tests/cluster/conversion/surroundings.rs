@@ -58,7 +58,7 @@ fn odd_values_of_an_old_revision_cost_no_record() {
     };
     store("comments", 1, SUPERSEDED, b"a: \"x\"# note\nb: [1]#\nc: d # caf\xe9\ne: |# note\n  f\n");
     store("comments", 2, DEPLOYED, b"");
-    store("latin", 1, SUPERSEDED, b"a: b\npassword: caf\xe9\n");
+    store("latin", 1, DEPLOYED, b"a: b\npassword: caf\xe9\n");
     store("latin", 2, SUPERSEDED, b"");
     store("latin", 3, DEPLOYED, b"");
     store("latest", 1, DEPLOYED, b"password: caf\xe9\n");

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::snapshot::MigrateSnapshot;
 use crate::cluster::Cluster;
 use crate::ops::conversion::Converter;
+use crate::ops::leaving::unreadable_values;
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::{Release, Status};
@@ -59,6 +60,7 @@ impl ConvertedHistory {
         let present: BTreeSet<u32> = release.helm3.iter().map(|revision| revision.number).collect();
         let first_kept = first_kept(&release.history, limit);
         let is_wanted = |revision: u32| revision >= first_kept || present.contains(&revision);
+        let history = release.history.clone();
         let convert = async |record: ReleaseRecord, release: Release| {
             // Of the older ones, only the last that is deployed is kept. Which that is shows once all have been read.
             if !is_wanted(record.header.revision()) && release.status() != Status::Deployed {
@@ -66,7 +68,12 @@ impl ConvertedHistory {
             }
             let (revision, mut live) = (revision_in(&namespace, release), live.lock().await);
             converter.look_up(&revision, &mut live).await?;
-            let Converted { secret, notes: more } = revision.convert(converter.served(), &live)?;
+            let number = record.header.revision();
+            let Converted { secret, notes: more } = match revision.convert(converter.served(), &live) {
+                // Tiller has been known to leave several revisions deployed.
+                Err(_) if !is_wanted(number) && unreadable_values::is_superseded(&history, number) => return Ok(None),
+                converted => converted.map_err(|error| unreadable_values::with_fix(error, &history, number))?,
+            };
             notes.borrow_mut().extend(more);
             let size = record.payload().map_or(0, <[u8]>::len) + secret["data"]["release"].as_str().map_or(0, str::len);
             Ok(snapshot.may_cache(size).then_some((record, secret)))

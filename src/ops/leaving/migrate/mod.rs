@@ -23,6 +23,7 @@ use self::batch::Batch;
 pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
 use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
+use super::grantees;
 use crate::cluster::Cluster;
 use crate::plan::{Consent, Console};
 use crate::store;
@@ -55,7 +56,11 @@ pub async fn migrate(
         Some(only) => format!("helm history {} --namespace {}", shell_word(&only.history.name), only.namespace),
         None => "helm list --all-namespaces".into(),
     };
-    if batch.into_plan().carry_out(cluster, console, consent).await? {
+    let namespaces = batch.releases().map(|release| release.namespace.as_str()).collect();
+    let shut_out = grantees::warnings(cluster, &selection.tiller_namespace, namespaces).await;
+    let mut plan = batch.into_plan();
+    plan.warnings.extend(shut_out);
+    if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));
     }
