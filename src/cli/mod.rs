@@ -18,6 +18,7 @@ mod manifests;
 mod migrate;
 mod options;
 mod post_render;
+mod rehearse;
 mod releases;
 mod retire;
 mod revoke;
@@ -59,6 +60,7 @@ enum Command {
     Access(access::Access),
     Ca(ca::Ca),
     Releases(releases::Releases),
+    Rehearse(rehearse::Rehearse),
     Migrate(migrate::Migrate),
     PostRender(post_render::PostRender),
     Retire(retire::Retire),
@@ -132,6 +134,7 @@ impl Command {
             Self::Certs(command) => block_on(command.run()),
             Self::Ca(command) => block_on(command.run()),
             Self::Releases(command) => block_on(command.run()),
+            Self::Rehearse(command) => block_on(command.run()),
             Self::Migrate(command) => block_on(command.run()),
             Self::PostRender(command) => block_on(command.run()),
             Self::Retire(command) => block_on(command.run()),

@@ -10,6 +10,7 @@ mod metadata;
 pub mod objects;
 mod permit;
 pub mod rbac;
+mod relay;
 mod reviews;
 mod wait;
 

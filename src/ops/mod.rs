@@ -8,6 +8,7 @@ pub mod conversion;
 pub mod dev;
 pub mod leaving;
 pub mod manifests;
+pub mod rehearse;
 pub mod server_check;
 pub mod services;
 pub mod setup;

@@ -11,7 +11,7 @@ pub mod hazards;
 pub mod helm2;
 pub mod helm3;
 pub mod manifest;
-mod packing;
+pub mod packing;
 pub mod post_render;
 pub mod record;
 pub mod removed;

@@ -1,6 +1,6 @@
 //! `exec`: one command, with a certificate that lasts no longer than it does.
 
-mod signals;
+pub mod signals;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;

@@ -1,0 +1,34 @@
+//! Passing on another program's request, as a read or a dry run.
+
+use anyhow::{Context, Result, bail};
+use axum::body::Bytes;
+use axum::http::{HeaderMap, Method, Request, Response};
+
+use super::Cluster;
+use super::kinds::escape;
+
+impl Cluster {
+    /// Returns the server's reply, whatever its code. POST, PUT and PATCH go as dry runs. No other write goes at all:
+    /// a DELETE with a body takes its options from there, and would ignore `dryRun`.
+    pub async fn read_or_dry_run(
+        &self,
+        method: &Method,
+        path: &str,
+        query: &[(String, String)],
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Bytes>> {
+        const NO_ANSWER: &str = "the API server did not answer";
+        let mut parameters = match *method {
+            Method::GET => Vec::new(),
+            Method::POST | Method::PUT | Method::PATCH => vec!["dryRun=All".to_owned()],
+            _ => bail!("{method} is neither a read nor a write that can be tried"),
+        };
+        parameters.extend(query.iter().map(|(name, value)| format!("{}={}", escape(name), escape(value))));
+        let request = Request::builder().method(method).uri(format!("{path}?{}", parameters.join("&")));
+        let mut request = request.body(body.into())?;
+        *request.headers_mut() = headers;
+        let (head, reply) = self.client.send(request).await.context(NO_ANSWER)?.into_parts();
+        Ok(Response::from_parts(head, reply.collect_bytes().await.context(NO_ANSWER)?))
+    }
+}

@@ -1,0 +1,135 @@
+//! `rehearse`: the user's own Helm upgrades each release through a proxy that turns every write into a dry run.
+
+mod advice;
+mod effects;
+mod fields;
+mod folder;
+mod helm;
+mod proxy;
+mod record;
+mod redact;
+mod report;
+mod services;
+mod source;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, stream};
+
+use self::advice::Templates;
+use self::folder::PrivateFolder;
+pub use self::helm::Helm;
+use self::proxy::{Proxy, Upstream};
+use self::record::HelmRecord;
+use self::report::Skipped;
+pub use self::report::{EffectKind, Rehearsed, Report};
+use self::source::{Candidate, Source, Upgrade};
+use crate::cluster::Cluster;
+use crate::ops::access::exec::signals::Signals;
+use crate::ops::conversion::Converter;
+use crate::plan::Console;
+use crate::text::explain;
+
+/// Each Helm takes a core while it renders, and 100 MB or more.
+const MAX_AT_ONCE: usize = 8;
+
+pub struct Rehearsal {
+    pub tiller_namespace: String,
+    /// Empty for all.
+    pub releases: Vec<String>,
+    /// In place of the stored one. The path is absolute, so that Helm can't take it for a chart in a repository.
+    pub chart: Option<PathBuf>,
+    /// The text of each `-f`.
+    pub values: Vec<String>,
+    /// Each `--set`.
+    pub settings: Vec<String>,
+    pub helm: Helm,
+}
+
+impl Rehearsal {
+    pub async fn run(&self, cluster: &Cluster, console: &dyn Console) -> Result<Report> {
+        let mut signals = Signals::catch()?;
+        // Dropping the work ends each Helm and removes each folder.
+        tokio::select! {
+            report = self.rehearse_all(cluster, console) => report,
+            _ = signals.next() => bail!("stopped by a signal; nothing was changed"),
+        }
+    }
+
+    async fn rehearse_all(&self, cluster: &Cluster, console: &dyn Console) -> Result<Report> {
+        let candidates = source::find(cluster, &self.tiller_namespace, &self.releases, self.chart.is_some()).await?;
+        let upstream = Arc::new(Upstream::new(cluster, Converter::new(cluster).await?).await?);
+        let (total, progress) = (candidates.len(), console.progress("Rehearsing", candidates.len()));
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let rehearse = |candidate| self.rehearse(&upstream, candidate);
+        let mut results = stream::iter(&candidates).map(rehearse).buffer_unordered((cores * 2).min(MAX_AT_ONCE));
+        let mut report = Report::default();
+        while let Some(result) = results.next().await {
+            progress.inc(1);
+            if progress.is_hidden() {
+                let name = result.as_ref().map_or_else(|skipped| &skipped.name, |rehearsed| &rehearsed.name);
+                console.note(&format!("[{}/{total}] {name}", progress.position()));
+            }
+            match result {
+                Ok(rehearsed) => report.releases.push(rehearsed),
+                Err(skipped) => report.skipped.push(skipped),
+            }
+        }
+        progress.finish_and_clear();
+        report.releases.sort_by(|one, other| one.name.cmp(&other.name));
+        report.skipped.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(report)
+    }
+
+    async fn rehearse(&self, upstream: &Arc<Upstream>, candidate: &Candidate) -> Result<Rehearsed, Skipped> {
+        let mut rehearsed = Rehearsed { name: candidate.name().to_owned(), ..Rehearsed::default() };
+        let outcome = match candidate.read(&upstream.cluster, &upstream.converter, self.chart.is_some()).await {
+            Ok(Source::Skipped(reason)) => return Err(Skipped { name: rehearsed.name, reason }),
+            Ok(Source::Upgrade(upgrade)) => self.upgrade(upstream, *upgrade, &mut rehearsed).await,
+            Err(error) => Err(error),
+        };
+        rehearsed.error = outcome.err().as_ref().map(explain);
+        Ok(rehearsed)
+    }
+
+    async fn upgrade(&self, upstream: &Arc<Upstream>, upgrade: Upgrade, rehearsed: &mut Rehearsed) -> Result<()> {
+        let Upgrade { namespace, stored, current, overlay } = upgrade;
+        rehearsed.namespace.clone_from(&namespace);
+        let (name, current) = (&rehearsed.name, HelmRecord::of_secret(&current)?);
+        let folder = PrivateFolder::new()?;
+        let mut values = Vec::new();
+        let chart = match (&self.chart, stored) {
+            (Some(chart), _) => chart.clone(),
+            (None, Some(stored)) => folder.save_chart(&stored, &mut values)?,
+            (None, None) => bail!("Helm 2's record of its chart is gone; give --chart"),
+        };
+        for (index, text) in self.values.iter().enumerate() {
+            values.push(folder.write(&format!("values-{index}.yaml"), text.as_bytes())?);
+        }
+
+        let proxy = Arc::new(Proxy::new(upstream.clone(), name, &namespace, overlay)?);
+        let (endpoint, serving) = proxy.listen().await?;
+        let arguments =
+            helm::UpgradeArguments { name, namespace: &namespace, chart: &chart, values, settings: &self.settings };
+        let failure = tokio::select! {
+            failure = self.helm.upgrade(&arguments, &endpoint, &folder) => failure?,
+            () = serving => bail!("the proxy stopped"),
+        };
+        let mut log = proxy.finish(failure.is_none()).await?;
+
+        log.secrets.learn_from_record(&current);
+        log.secrets.learn_from_arguments(&self.values, &self.settings);
+        let templates = Templates::new(&chart, log.record.as_ref().unwrap_or(&current));
+        let release = format!("Release {namespace}/{name}");
+        rehearsed.effects = effects::failures(&log, failure.as_deref(), &release);
+        rehearsed.effects.extend(effects::of_writes(&log, &current, &namespace, &templates));
+        rehearsed.effects.extend(services::losing_pods(&upstream.cluster, &log.writes).await?);
+        rehearsed.effects.sort();
+        rehearsed.effects.dedup();
+        rehearsed.changes = effects::changes(&log.writes);
+        Ok(())
+    }
+}

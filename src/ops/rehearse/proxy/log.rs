@@ -1,0 +1,109 @@
+//! What an upgrade asked of the server, and what the server would have done.
+
+use serde_json::Value;
+
+use super::Resource;
+use crate::json::{items, text};
+use crate::ops::rehearse::record::HelmRecord;
+use crate::ops::rehearse::redact::SecretValues;
+use crate::release::manifest::kind_of;
+
+#[derive(Default)]
+pub struct Log {
+    /// In the order of the upgrade, with those of its hooks.
+    pub writes: Vec<Write>,
+    /// The new revision. `None` if Helm stopped before it.
+    pub record: Option<HelmRecord>,
+    pub secrets: SecretValues,
+    /// A failure that is the rehearsal's own, and not the upgrade's.
+    pub(super) fault: Option<String>,
+}
+
+pub struct Write {
+    pub resource: Resource,
+    pub kind: String,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    Created {
+        object: Value,
+        hook: Option<&'static str>,
+    },
+    Updated {
+        live: Value,
+        result: Value,
+    },
+    Deleted {
+        live: Value,
+        hook: Option<&'static str>,
+    },
+    /// The message may quote a Secret.
+    Refused {
+        message: String,
+        fields: Vec<String>,
+        hook: Option<&'static str>,
+    },
+    Untried(String),
+}
+
+impl Write {
+    /// `object` is any form of the object that tells its kind.
+    pub(super) fn new(resource: Resource, object: &Value, outcome: Outcome) -> Self {
+        let kind = Some(kind_of(object)).filter(|kind| !kind.is_empty()).unwrap_or(&resource.plural).to_owned();
+        Self { resource, kind, outcome }
+    }
+
+    /// `Deployment apps/shop`.
+    pub fn object(&self) -> String {
+        let Resource { namespace, name, .. } = &self.resource;
+        format!("{} {namespace}{}{name}", self.kind, if namespace.is_empty() { "" } else { "/" })
+    }
+}
+
+impl Outcome {
+    /// From the server's `Status`.
+    pub(super) fn refused(status: &Value, hook: Option<&'static str>) -> Self {
+        let causes = items(&status["details"]["causes"]).iter();
+        let mut fields: Vec<String> = causes.map(|cause| text(&cause["field"]).to_owned()).collect();
+        fields.retain(|field| !["", "patch"].contains(&field.as_str()));
+        fields.dedup();
+        Self::Refused { message: text(&status["message"]).to_owned(), fields, hook }
+    }
+}
+
+impl Log {
+    /// Why the server's refusal of a dry run says nothing about the real write, if that is so.
+    pub(super) fn excuse(&self, resource: &Resource, message: &str) -> Option<String> {
+        if message.contains("does not support dry run") {
+            return Some("a webhook with side effects guards it, and so refuses dry runs".into());
+        }
+        let lowered = message.to_lowercase();
+        let is_missed = |write: &Write| {
+            let name = &write.resource.name;
+            let is_named =
+                message.contains(&format!("\"{name}\" not found")) || message.contains(&format!(" {name} was found"));
+            let is_new = matches!(write.outcome, Outcome::Created { .. } | Outcome::Untried(_));
+            is_new && is_named && lowered.contains(&write.kind.to_lowercase())
+        };
+        let needed = self.writes.iter().find(|write| is_missed(write)).or_else(|| self.new_definition(resource))?;
+        Some(format!("it needs {}, which this upgrade makes or changes", needed.object()))
+    }
+
+    /// The CRD of a resource, if this upgrade makes or changes it.
+    fn new_definition(&self, resource: &Resource) -> Option<&Write> {
+        self.new_definitions()
+            .find(|(_, spec)| spec["group"] == resource.group() && spec["names"]["plural"] == resource.plural)
+            .map(|(write, _)| write)
+    }
+
+    /// With the spec of each.
+    pub(super) fn new_definitions(&self) -> impl Iterator<Item = (&Write, &Value)> {
+        let definitions = self.writes.iter().filter(|write| write.kind == "CustomResourceDefinition");
+        definitions.filter_map(|write| match &write.outcome {
+            Outcome::Created { object, .. } => Some((write, &object["spec"])),
+            Outcome::Updated { live, result } if live["spec"] != result["spec"] => Some((write, &result["spec"])),
+            _ => None,
+        })
+    }
+}

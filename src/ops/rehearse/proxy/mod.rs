@@ -1,0 +1,220 @@
+//! The API server that Helm sees during the rehearsal of one release: reads are real, and writes are dry runs.
+
+mod dry_run;
+mod hooks;
+mod log;
+mod records;
+mod request;
+mod upstream;
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, anyhow, bail};
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
+use serde_json::{Value, json};
+
+use self::dry_run::DryRun;
+pub use self::log::{Log, Outcome, Write};
+pub use self::request::Resource;
+use self::request::{Call, Parameters};
+pub use self::upstream::Upstream;
+use super::source::Overlay;
+use crate::cluster::{if_found, parse};
+use crate::server::{ClientCertificates, Health, Listener};
+use crate::text::explain;
+
+/// Well above the 3 MiB that the API server takes, so that the refusal is the server's.
+const MAX_BODY_BYTES: usize = 16 << 20;
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub struct Proxy {
+    upstream: Arc<Upstream>,
+    token: String,
+    release: String,
+    namespace: String,
+    /// The Helm 3 records that `migrate` would write. `None` once it has.
+    records: Option<Vec<Value>>,
+    /// The merge patches by which `migrate` would mark the live objects.
+    marks: Vec<(Resource, Value)>,
+    log: Mutex<Log>,
+}
+
+/// How to reach a proxy.
+pub struct Endpoint {
+    pub url: String,
+    /// The CA, in PEM.
+    pub authority: String,
+    pub token: String,
+}
+
+impl Proxy {
+    pub fn new(upstream: Arc<Upstream>, release: &str, namespace: &str, overlay: Option<Overlay>) -> Result<Self> {
+        let mut token = [0; 32];
+        aws_lc_rs::rand::fill(&mut token).map_err(|_| anyhow!("the system gave no random bytes"))?;
+        let (records, marks) = overlay.map(|overlay| (overlay.records, overlay.marks)).unzip();
+        let marks = marks.into_iter().flatten().filter_map(|(path, mark)| Some((Resource::at(&path)?, mark)));
+        Ok(Self {
+            upstream,
+            token: hex::encode(token),
+            release: release.to_owned(),
+            namespace: namespace.to_owned(),
+            records,
+            marks: marks.collect(),
+            log: Mutex::default(),
+        })
+    }
+
+    /// It serves for as long as the future is polled.
+    pub async fn listen(self: &Arc<Self>) -> Result<(Endpoint, impl Future<Output = ()>)> {
+        let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
+        let (url, authority) = (format!("https://{}", listener.address), self.upstream.authority.clone());
+        let routes = Router::new().fallback(handle).with_state(self.clone());
+        let certificate = self.upstream.certificate.clone();
+        let serving = listener.serve(routes, certificate, ClientCertificates::NotAsked, Health::default());
+        Ok((Endpoint { url, authority, token: self.token.clone() }, serving))
+    }
+
+    /// Once Helm has ended. Fails if what Helm saw was not what a real upgrade would see.
+    pub async fn finish(&self, has_helm_succeeded: bool) -> Result<Log> {
+        let record = self.log().record.clone();
+        match (has_helm_succeeded, record) {
+            (true, Some(record)) => drop(self.try_hooks(&record, "post-upgrade").await?),
+            (true, None) => {
+                bail!("Helm stored no new revision through the proxy; give --helm the program, not a wrapper")
+            }
+            (false, _) => {}
+        }
+        let mut log = std::mem::take(&mut *self.log());
+        match log.fault.take() {
+            Some(fault) if !has_helm_succeeded => bail!("{fault}"),
+            _ => Ok(log),
+        }
+    }
+
+    async fn answer(&self, request: Request) -> Result<Response<Bytes>> {
+        let (head, body) = request.into_parts();
+        let Some((call, query)) = request::understand(&head.method, &head.uri, &head.headers) else {
+            let refusal = format!("a rehearsal does not pass on {} {}", head.method, head.uri.path());
+            self.log().fault = Some(refusal.clone());
+            return Ok(status(StatusCode::FORBIDDEN, &refusal));
+        };
+        match call {
+            Call::Discovery(path) => {
+                self.upstream.discover(&path, &query, only(&head.headers, &[header::ACCEPT])).await
+            }
+            Call::Read(resource) => self.read(&resource, &query).await,
+            Call::Delete(resource) => self.note_deletion(resource).await,
+            Call::Write(resource) => {
+                let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await?;
+                let content_type = head.headers.get(header::CONTENT_TYPE).cloned().unwrap_or(JSON);
+                let write = DryRun { method: head.method, resource, query, content_type, body };
+                match self.record_in(&write) {
+                    Some(packed) => self.store_record(&write, &packed).await,
+                    None => self.try_write(&write).await,
+                }
+            }
+        }
+    }
+
+    async fn read(&self, resource: &Resource, query: &Parameters) -> Result<Response<Bytes>> {
+        if let Some(records) = self.read_records(resource, query) {
+            return Ok(records);
+        }
+        let (cluster, headers) = (&self.upstream.cluster, HeaderMap::from_iter([(header::ACCEPT, JSON)]));
+        let reply = cluster.read_or_dry_run(&Method::GET, &resource.path(), query, headers, Bytes::new()).await?;
+        self.note_server_fault(&reply);
+        if !reply.status().is_success() || !(resource.is_of_secrets() || self.mark_of(resource).is_some()) {
+            return Ok(reply);
+        }
+        let object = self.marked(resource, serde_json::from_slice(reply.body())?);
+        if resource.is_of_secrets() {
+            self.log().secrets.learn_from_secrets(&object);
+        }
+        Ok(json_reply(StatusCode::OK, &object))
+    }
+
+    async fn note_deletion(&self, resource: Resource) -> Result<Response<Bytes>> {
+        let Some(live) = self.live(&resource).await? else { return Ok(status(StatusCode::NOT_FOUND, "not found")) };
+        self.log().writes.push(Write::new(resource, &live.clone(), Outcome::Deleted { live, hook: None }));
+        Ok(status(StatusCode::OK, "noted"))
+    }
+
+    /// As it is once the release is migrated.
+    async fn live(&self, resource: &Resource) -> Result<Option<Value>> {
+        if resource.name.is_empty() {
+            return Ok(None);
+        }
+        let live = if_found(self.upstream.cluster.get_path(&resource.path()).await)?;
+        Ok(live.map(|live| self.marked(resource, live)))
+    }
+
+    fn marked(&self, resource: &Resource, mut object: Value) -> Value {
+        if let Some(mark) = self.mark_of(resource) {
+            json_patch::merge(&mut object, mark);
+        }
+        object
+    }
+
+    fn mark_of(&self, resource: &Resource) -> Option<&Value> {
+        self.marks.iter().find(|(marked, _)| marked.is_same_object(resource)).map(|(_, mark)| mark)
+    }
+
+    /// A server that is busy, or no longer knows the user, says nothing about the upgrade.
+    fn note_server_fault(&self, reply: &Response<Bytes>) {
+        if [401, 429, 502, 503, 504].contains(&reply.status().as_u16()) {
+            self.log().fault = Some(format!("the API server answered {}; run it again", reply.status()));
+        }
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn handle(State(proxy): State<Arc<Proxy>>, request: Request) -> Response<Body> {
+    let given = request.headers().get(header::AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes);
+    if verify_slices_are_equal(given, format!("Bearer {}", proxy.token).as_bytes()).is_err() {
+        return status(StatusCode::UNAUTHORIZED, "this is not the rehearsal's token").map(Body::from);
+    }
+    let mut reply = proxy.answer(request).await.unwrap_or_else(|error| {
+        proxy.log().fault = Some(explain(&error));
+        status(StatusCode::BAD_GATEWAY, &explain(&error))
+    });
+    *reply.headers_mut() = only(reply.headers(), &[header::CONTENT_TYPE, header::RETRY_AFTER]);
+    // Helm would save each schema in a folder that is about to be removed.
+    reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    reply.map(Body::from)
+}
+
+fn only(headers: &HeaderMap, names: &[HeaderName]) -> HeaderMap {
+    names.iter().filter_map(|name| Some((name.clone(), headers.get(name)?.clone()))).collect()
+}
+
+fn status(code: StatusCode, message: &str) -> Response<Bytes> {
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "status": if code.is_success() { "Success" } else { "Failure" },
+        "code": code.as_u16(), "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""), "message": message,
+    });
+    json_reply(code, &status)
+}
+
+fn json_reply(code: StatusCode, body: &Value) -> Response<Bytes> {
+    reply(code, JSON, body.to_string().into())
+}
+
+fn reply(code: StatusCode, content_type: HeaderValue, body: Bytes) -> Response<Bytes> {
+    let mut reply = Response::new(body);
+    *reply.status_mut() = code;
+    reply.headers_mut().insert(header::CONTENT_TYPE, content_type);
+    reply
+}
+
+/// Null if it is not JSON.
+fn json_of(body: &[u8]) -> Value {
+    parse(&String::from_utf8_lossy(body)).unwrap_or_default()
+}
