@@ -1,6 +1,6 @@
 //! Old releases and charts, fitted to today's Kubernetes. Real Helm 3 and 4 are the judges.
 
-mod stored;
+pub mod stored;
 
 use std::fs;
 use std::path::Path;

@@ -21,6 +21,7 @@ mod login;
 mod metrics;
 mod mishaps;
 mod proxy;
+mod rehearse;
 mod releases;
 mod restart;
 mod running;

@@ -140,6 +140,13 @@ mod tests {
     }
 
     #[test]
+    fn refuses_every_other_method() {
+        for method in [Method::HEAD, Method::OPTIONS, Method::TRACE, Method::CONNECT] {
+            assert_eq!(call(&method, "/api/v1/namespaces/a"), None, "{method}");
+        }
+    }
+
+    #[test]
     fn refuses_subresources_however_they_are_spelled() {
         for uri in [
             "/api/v1/namespaces/a/pods/b/exec",
