@@ -61,7 +61,9 @@ pub fn of_writes(log: &Log, current: &HelmRecord, namespace: &str, templates: &T
             Outcome::Updated { live, result } => {
                 let changed = fields::changed(live, result);
                 if let Some((old, new)) = old.zip(new) {
-                    let is_undone = |field: &&Field| fields::is_live_change(field, live, &old, &new);
+                    let is_undone = |field: &&Field| {
+                        fields::is_live_change(field, live, &old, &new) && !is_from_conversion(field, live)
+                    };
                     let undone: Vec<&Field> = changed.iter().filter(is_undone).collect();
                     effects.extend(undoing(write, &undone, live, result, templates));
                 }
@@ -73,6 +75,11 @@ pub fn of_writes(log: &Log, current: &HelmRecord, namespace: &str, templates: &T
                 if let Some(again) = made_again(log, write) {
                     effects.extend(changing_data(write, &fields::changed(live, &as_stored(again)), live, templates));
                 }
+            }
+            Outcome::DeletedWithAccount(account) => {
+                let message = format!("it is a token of ServiceAccount {account}, and is deleted with it");
+                let fix = "keep the ServiceAccount, or give a new token to whatever uses this one";
+                effects.push(effect(EffectKind::Deletes, write, &[], &message, fix));
             }
             Outcome::Created { hook: None, .. } if old.is_some() => {
                 let message = "it was deleted after Helm had made it, and the upgrade makes it again";
@@ -98,7 +105,7 @@ pub fn changes(writes: &[Write]) -> Vec<Change> {
     for write in writes {
         let (action, fields) = match &write.outcome {
             Outcome::Created { .. } => ("create", Vec::new()),
-            Outcome::Deleted { .. } => ("delete", Vec::new()),
+            Outcome::Deleted { .. } | Outcome::DeletedWithAccount(_) => ("delete", Vec::new()),
             Outcome::Updated { live, result } => ("update", fields::changed(live, result)),
             Outcome::Refused { .. } | Outcome::Untried(_) => continue,
         };
@@ -111,6 +118,20 @@ pub fn changes(writes: &[Write]) -> Vec<Change> {
         }
     }
     changes
+}
+
+/// `v1` of these kinds refuses some of what Tiller wrote as `v1beta1`, so there the converted record is not Tiller's word.
+fn is_from_conversion(field: &Field, live: &Value) -> bool {
+    match kind_of(live) {
+        "CustomResourceDefinition" => {
+            let is_schema = field.is_under(&["spec", "versions"]) && field.has_key("schema");
+            (is_schema && live["spec"]["preserveUnknownFields"] == true) || field.has_key("api-approved.kubernetes.io")
+        }
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
+            field.has_key("sideEffects") && ["Unknown", "Some"].contains(&text(field.of(live)))
+        }
+        _ => false,
+    }
 }
 
 fn undoing(
@@ -224,4 +245,26 @@ fn as_stored(object: &Value) -> Value {
 fn effect(kind: EffectKind, write: &Write, fields: &[&Field], message: &str, fix: &str) -> Effect {
     let fields = fields.iter().map(ToString::to_string).collect();
     Effect { kind, object: write.object(), fields, message: message.to_owned(), fix: fix.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_a_conversion_had_to_change_is_no_live_change() {
+        let definition = |is_old: bool, version: Value| json!({"kind": "CustomResourceDefinition", "spec": {"preserveUnknownFields": is_old, "versions": [version]}});
+        let webhook = |effects| json!({"kind": "MutatingWebhookConfiguration", "webhooks": [{"sideEffects": effects}]});
+        for (live, result, expected) in [
+            (definition(true, json!({})), definition(true, json!({"schema": {}})), true),
+            (definition(false, json!({})), definition(false, json!({"schema": {}})), false),
+            (definition(true, json!({"served": false})), definition(true, json!({"served": true})), false),
+            (webhook("Unknown"), webhook("None"), true),
+            (webhook("NoneOnDryRun"), webhook("None"), false),
+        ] {
+            assert_eq!(is_from_conversion(&fields::changed(&live, &result)[0], &live), expected, "{live}");
+        }
+    }
 }

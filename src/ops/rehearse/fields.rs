@@ -67,6 +67,10 @@ impl Field {
         self.0.len() >= keys.len() && self.0.iter().zip(keys).all(is_key)
     }
 
+    pub fn has_key(&self, key: &str) -> bool {
+        self.0.iter().any(|segment| matches!(segment, Segment::Key(own) if own == key))
+    }
+
     /// Empty for an item of a list.
     pub fn last_key(&self) -> &str {
         if let Some(Segment::Key(key)) = self.0.last() { key } else { "" }

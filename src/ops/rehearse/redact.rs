@@ -17,7 +17,7 @@ const LONG: usize = 6;
 /// A chart that fails to render makes no Secret, so its secret values can only be told by their names.
 const SECRET_WORDS: &[&str] = &["pass", "secret", "token", "key", "credential"];
 /// After these come a piece of a document, a Go value or the start of a YAML scalar, which no whole value would match.
-const EXCERPTS: &[&str] = &["error found in #", "map[", "`"];
+const EXCERPTS: &[&str] = &["error found in #", "map[", "!!"];
 const MAX_CHARACTERS: usize = 1000;
 
 #[derive(Default)]
@@ -54,7 +54,8 @@ impl SecretValues {
     pub fn redact(&self, message: &str) -> String {
         let mut message = message.to_owned();
         // Both quote whole objects, in several notations.
-        if let Some((start, end)) = message.find('{').zip(message.rfind('}')).filter(|(start, end)| start < end) {
+        let opening = message.match_indices('{').map(|(at, _)| at).find(|at| !message[*at..].starts_with("{}"));
+        if let Some((start, end)) = opening.zip(message.rfind('}')).filter(|(start, end)| start < end) {
             message.replace_range(start..=end, "{...}");
         }
         if let Some(start) = EXCERPTS.iter().filter_map(|excerpt| message.find(excerpt)).min() {
@@ -124,7 +125,7 @@ mod tests {
         let redact = |message| SecretValues::default().redact(message);
         assert_eq!(redact(r#"Invalid value: "{\"data\":{\"a\":\"b\"}}": bad"#), r#"Invalid value: "{...}": bad"#);
         assert_eq!(redact("bad base64, error found in #10 byte of ...|unter2|..."), "bad base64, ...");
-        assert_eq!(redact("cannot unmarshal !!str `hunter2...` into int"), "cannot unmarshal !!str ...");
+        assert_eq!(redact("cannot unmarshal !!str `hunter2...` into int"), "cannot unmarshal ...");
     }
 
     #[test]

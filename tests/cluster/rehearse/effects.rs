@@ -73,6 +73,11 @@ apiVersion: batch/v1
 kind: Job
 metadata: {name: schema, annotations: {helm.sh/hook: post-upgrade}}
 spec: {template: {spec: {restartPolicy: Never, containers: [{name: app, image: app}]}}}»";
+const BROKEN: &str = "
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: broken}
+data: {version: 'is «v1¦{{ .Chart.ApiVersion }}»'}";
 /// The server's refusal quotes the whole Secret.
 const REFUSED: &str = "
 apiVersion: v1
@@ -103,7 +108,8 @@ fn foretells_each_effect(major: u32) {
     let report = scene.rehearse("-o json").run().exits(1).says("[4/4]");
     let effects = scene.effects(&report);
     let expected = [
-        "broken fails Release broken",
+        // Helm 4 renders a field that it does not know as empty.
+        if major == 3 { "broken fails Release broken" } else { "broken changes-data ConfigMap broken data.version" },
         "hooked deletes Namespace NS-data",
         "hooked untried Job schema",
         "refused fails Secret refused",
@@ -121,7 +127,7 @@ fn foretells_each_effect(major: u32) {
     for value in ["first-password", "rotated-password", "first-random", "old-value", "not-base64!", "neighbour"] {
         assert!(!report.stdout.contains(value) && !report.stdout.contains(&encode(value)), "{}", report.stdout);
     }
-    let report = report.says("ApiVersion").says("only because the label that says Tiller").says("from 6 to 1");
+    let report = report.says("only because the label that says Tiller").says("from 6 to 1");
     report.says("--set replicaCount=6").says("give the live value in password");
     assert_eq!(scene.state(), before);
     assert!(!exists(&format!("namespace/{namespace}-new")));
@@ -132,7 +138,7 @@ fn foretells_each_effect(major: u32) {
     let advised = scene.rehearse("shop --set replicaCount=6 --set password=rotated-password").run().exits(1).stdout;
     assert!(!advised.contains("spec.replicas") && !advised.contains("password"), "{advised}");
 
-    upgrades_as_foretold(&scene);
+    upgrades_as_foretold(&scene, major);
     scene.rehearse("shop").run().ok().says("upgraded it already").says("1 skipped");
     scene.kubectl(&format!("delete validatingwebhookconfiguration {namespace}")).run().ok();
 }
@@ -142,7 +148,7 @@ fn releases_with_live_changes(major: u32) -> Scene {
     let namespace = &scene.namespace;
     scene.install("shop", "{replicaCount: 1, password: first-password}", SHOP);
     scene.install("hooked", "", HOOKED);
-    scene.install("broken", "", "«¦# {{ .Chart.ApiVersion }}»");
+    scene.install("broken", "", BROKEN);
     scene.install("refused", "", REFUSED);
     scene.kubectl(&format!("create namespace {namespace}-data")).run().ok();
     let hotfix = json!({"spec": {"containers": [{"name": "app", "image": "shop:hotfix"}]}});
@@ -154,9 +160,14 @@ fn releases_with_live_changes(major: u32) -> Scene {
     scene
 }
 
-fn upgrades_as_foretold(scene: &Scene) {
+fn upgrades_as_foretold(scene: &Scene, major: u32) {
     let namespace = &scene.namespace;
-    scene.upgrade("broken", "").exits(1).says("ApiVersion");
+    if major == 3 {
+        scene.upgrade("broken", "").exits(1).says("ApiVersion");
+    } else {
+        scene.upgrade("broken", "").ok();
+        assert_eq!(scene.get("configmap/broken")["data"]["version"], "is ");
+    }
     scene.upgrade("refused", "").exits(1).says("base64");
     let data = format!("namespace/{namespace}-data");
     let uid = scene.get(&data)["metadata"]["uid"].take();
@@ -200,13 +211,23 @@ fn judges_hooks(major: u32) {
     let taken = hook("taken", config_map, "helm.sh/hook-delete-policy: hook-succeeded");
     scene.install("taken", "", &format!("{QUIET}\n---\n{taken}"));
     scene.kubectl("create configmap taken").run().ok();
+    scene.install("account", "", &hook("account", "apiVersion: v1\nkind: ServiceAccount", ""));
+    scene.kubectl("create serviceaccount account").run().ok();
+    let metadata = json!({"name": "token", "annotations": {"kubernetes.io/service-account.name": "account"}});
+    let kind = "kubernetes.io/service-account-token";
+    create(&scene.namespace, &json!({"apiVersion": "v1", "kind": "Secret", "type": kind, "metadata": metadata})).ok();
     let report = scene.rehearse("-o json").run().exits(1);
-    let mut expected = vec!["stray fails ConfigMap stray stray", "taken fails ConfigMap taken"];
     let is_stray_refused = minor_version() < 25;
-    expected.drain(..usize::from(!is_stray_refused));
-    assert_eq!(scene.effects(&report), expected, "{}", report.stdout);
+    let mut expected = vec!["account deletes Secret token", "account deletes ServiceAccount account"];
+    expected.extend(is_stray_refused.then_some("stray fails ConfigMap stray stray"));
+    expected.push("taken fails ConfigMap taken");
+    // Before Kubernetes 1.24, each account also has a token with a random name.
+    let effects = scene.effects(&report).into_iter().filter(|effect| !effect.contains("account-token-"));
+    assert_eq!(effects.collect::<Vec<_>>(), expected, "{}", report.stdout);
 
     scene.tillerguard("migrate --yes").run().ok();
+    scene.upgrade("account", "").ok();
+    eventually("the token is gone", || !exists(&format!("-n {} secret/token", scene.namespace)));
     scene.upgrade("stray", "").exits(is_stray_refused.into());
     scene.upgrade("taken", "").exits(1).says("already exists");
     assert_eq!(scene.get("configmap/quiet")["data"]["colour"], "blue", "Helm stops before the manifest");

@@ -20,16 +20,15 @@ impl Proxy {
     pub(super) async fn try_hooks(&self, record: &HelmRecord, event: &'static str) -> Result<bool> {
         for hook in record.hooks_of(event) {
             for object in objects_of(&hook.manifest) {
-                let (resource, outcomes) = match self.place(&object) {
+                let (resource, outcome) = match self.place(&object) {
                     Ok(resource) => {
-                        let outcomes = self.try_hook(record, hook, event, &resource, &object).await?;
-                        (resource, outcomes)
+                        let outcome = self.try_hook(record, hook, event, &resource, &object).await?;
+                        (resource, outcome)
                     }
-                    Err(resource) => (resource, vec![self.unserved(&object, event)]),
+                    Err(resource) => (resource, self.unserved(&object, event)),
                 };
-                let is_refused = matches!(outcomes.last(), Some(Outcome::Refused { .. }));
-                let writes = outcomes.into_iter().map(|outcome| Write::new(resource.clone(), &object, outcome));
-                self.log().writes.extend(writes);
+                let is_refused = matches!(outcome, Outcome::Refused { .. });
+                self.log().writes.push(Write::new(resource, &object, outcome));
                 if is_refused {
                     return Ok(false);
                 }
@@ -45,23 +44,22 @@ impl Proxy {
         event: &'static str,
         resource: &Resource,
         object: &Value,
-    ) -> Result<Vec<Outcome>> {
+    ) -> Result<Outcome> {
         let refused = |message: &str, fields| Outcome::Refused { message: message.into(), fields, hook: Some(event) };
         let is_deleted_by = |policy| kind_of(object) != "CustomResourceDefinition" && hook.has_delete_policy(policy);
         if resource.name.is_empty() && is_deleted_by("before-hook-creation") {
-            return Ok(vec![refused(
-                "it has no name, by which Helm would delete it first",
-                vec!["metadata.name".into()],
-            )]);
+            return Ok(refused("it has no name, by which Helm would delete it first", vec!["metadata.name".into()]));
         }
         if Resource::at(&resource.path()).as_ref() != Some(resource) {
-            return Ok(vec![refused("its name or namespace is not valid", vec!["metadata.name".into()])]);
+            return Ok(refused("its name or namespace is not valid", vec!["metadata.name".into()]));
         }
         let is_server_side = record.is_applied_server_side();
         let is_deleted = is_deleted_by("before-hook-creation") || (is_server_side && is_deleted_by("hook-succeeded"));
         let live = self.live(resource).await?.filter(|_| is_deleted);
         let may_exist = live.is_some() || is_server_side;
-        let mut outcomes = Vec::from_iter(live.map(|live| Outcome::Deleted { live, hook: Some(event) }));
+        if let Some(live) = live {
+            self.note_deletion(resource, live, Some(event)).await;
+        }
 
         let mut sent = object.clone();
         *field_mut(&mut sent, &["metadata", "namespace"]) = resource.namespace.clone().into();
@@ -74,22 +72,18 @@ impl Proxy {
         };
         let reply = match self.send(&creation).await? {
             Tried::Answered(reply) => reply,
-            Tried::Untried(reason) => {
-                outcomes.push(Outcome::Untried(reason));
-                return Ok(outcomes);
-            }
+            Tried::Untried(reason) => return Ok(Outcome::Untried(reason)),
         };
         let answer = json_of(reply.body());
         let is_checked_by_helm = reply.status().is_success() && self.upstream.minor_version < SERVER_VALIDATES_FROM;
         let unknown = if is_checked_by_helm { fields::dropped(object, &answer) } else { Vec::new() };
         // The server finds that a name is taken only after it has validated and admitted the object.
         let is_accepted = reply.status().is_success() || (may_exist && reply.status() == StatusCode::CONFLICT);
-        outcomes.push(match (is_accepted, unknown.is_empty()) {
+        Ok(match (is_accepted, unknown.is_empty()) {
             (false, _) => Outcome::refused(&answer, Some(event)),
             (true, false) => refused("it has a field that its kind lacks", unknown),
             (true, true) => Outcome::Created { object: sent, hook: Some(event) },
-        });
-        Ok(outcomes)
+        })
     }
 
     /// Fails, with as much as is known, if the server lacks the kind.

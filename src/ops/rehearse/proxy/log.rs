@@ -38,6 +38,8 @@ pub enum Outcome {
         live: Value,
         hook: Option<&'static str>,
     },
+    /// A token of the ServiceAccount of this name, which is deleted.
+    DeletedWithAccount(String),
     /// The message may quote a Secret.
     Refused {
         message: String,

@@ -1,5 +1,6 @@
 //! The API server that Helm sees during the rehearsal of one release: reads are real, and writes are dry runs.
 
+mod deletion;
 mod dry_run;
 mod hooks;
 mod log;
@@ -108,7 +109,7 @@ impl Proxy {
                 self.upstream.discover(&path, &query, only(&head.headers, &[header::ACCEPT])).await
             }
             Call::Read(resource) => self.read(&resource, &query).await,
-            Call::Delete(resource) => self.note_deletion(resource).await,
+            Call::Delete(resource) => self.answer_deletion(&resource).await,
             Call::Write(resource) => {
                 let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await?;
                 let content_type = head.headers.get(header::CONTENT_TYPE).cloned().unwrap_or(JSON);
@@ -136,12 +137,6 @@ impl Proxy {
             self.log().secrets.learn_from_secrets(&object);
         }
         Ok(json_reply(StatusCode::OK, &object))
-    }
-
-    async fn note_deletion(&self, resource: Resource) -> Result<Response<Bytes>> {
-        let Some(live) = self.live(&resource).await? else { return Ok(status(StatusCode::NOT_FOUND, "not found")) };
-        self.log().writes.push(Write::new(resource, &live.clone(), Outcome::Deleted { live, hook: None }));
-        Ok(status(StatusCode::OK, "noted"))
     }
 
     /// As it is once the release is migrated.
