@@ -13,6 +13,8 @@ use crate::json::{field_mut, text};
 use crate::release::manifest::kind_of;
 use crate::text::some_of;
 
+const LACKS_RIGHT: &str = "forbidden: User";
+const GET_THE_RIGHT: &str = "rehearse and upgrade as someone who has this right";
 const POD_TEMPLATES: [&[&str]; 2] = [&["spec", "template"], &["spec", "jobTemplate", "spec", "template"]];
 
 /// `helm_error` is Helm's own, if it failed. `release` stands for the object when the server refused none.
@@ -21,34 +23,33 @@ pub fn failures(log: &Log, helm_error: Option<&str>, release: &str) -> Vec<Effec
     for write in &log.writes {
         let Outcome::Refused { message, fields, hook } = &write.outcome else { continue };
         let who = hook.map_or("the server refuses it".into(), |event| format!("this {event} hook can't be made"));
-        let fix = match hook {
-            _ if message.contains("forbidden: User") => "rehearse and upgrade as someone who has this right",
-            Some(_) if message.contains("already exists") => "delete the live object first, or upgrade with --no-hooks",
-            Some(_) => "mend the hook in the chart, or upgrade with --no-hooks",
-            None if message.contains("immutable")
-                || message.contains("may not change")
-                || message.contains("updates to") =>
-            {
-                "make the chart render the live value, or delete the object first so that Helm makes it anew"
-            }
-            None => "mend the chart or its values so that the server takes this object",
-        };
+        let fix = fix_for_refusal(message, hook.is_some());
         let message = format!("{who}: {}", log.secrets.redact(message));
         let fields =
             fields.iter().map(|field| field.split_whitespace().next().unwrap_or_default().to_owned()).collect();
         effects.push(Effect { kind: EffectKind::Fails, object: write.object(), fields, message, fix: fix.into() });
     }
     if let Some(error) = helm_error.filter(|_| effects.is_empty()) {
-        effects.push(Effect {
-            kind: EffectKind::Fails,
-            object: release.to_owned(),
-            fields: Vec::new(),
-            message: format!("Helm stops: {}", log.secrets.redact(error)),
-            fix: "mend the chart or its values, and rehearse with --chart; `tillerguard releases chart` saves the stored one"
-                .into(),
-        });
+        let fix = if error.contains(LACKS_RIGHT) {
+            GET_THE_RIGHT
+        } else {
+            "mend the chart or its values, and rehearse with --chart; `tillerguard releases chart` saves the stored one"
+        };
+        let (object, message) = (release.to_owned(), format!("Helm stops: {}", log.secrets.redact(error)));
+        effects.push(Effect { kind: EffectKind::Fails, object, fields: Vec::new(), message, fix: fix.into() });
     }
     effects
+}
+
+fn fix_for_refusal(message: &str, is_hook: bool) -> &'static str {
+    let is_frozen = ["immutable", "may not change", "updates to"].iter().any(|words| message.contains(words));
+    match is_hook {
+        _ if message.contains(LACKS_RIGHT) => GET_THE_RIGHT,
+        true if message.contains("already exists") => "delete the live object first, or upgrade with --no-hooks",
+        true => "mend the hook in the chart, or upgrade with --no-hooks",
+        false if is_frozen => "make the chart render the live value, or delete the object so that Helm makes it anew",
+        false => "mend the chart or its values so that the server takes this object",
+    }
 }
 
 /// `current` is the revision that the upgrade starts from, and `namespace` the release's.

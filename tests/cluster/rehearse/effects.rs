@@ -18,15 +18,6 @@ spec:
     metadata: {labels: {app: shop}}
     spec: {containers: [{name: app, image: 'shop:1', resources: {requests: {cpu: 0.5}}}]}
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: worker}
-spec:
-  selector: {matchLabels: {app: worker}}
-  template:
-    metadata: {labels: {app: worker, heritage: «Tiller¦{{ .Release.Service }}»}}
-    spec: {containers: [{name: app, image: worker}]}
----
 apiVersion: v1
 kind: Service
 metadata: {name: worker}
@@ -63,6 +54,16 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {name: inside, namespace: NAMESPACE-new}
 {{ end }}»
+";
+const WORKER: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: worker}
+spec:
+  selector: {matchLabels: {app: worker}}
+  template:
+    metadata: {labels: {app: worker, heritage: «Tiller¦{{ .Release.Service }}»}}
+    spec: {containers: [{name: app, image: worker}]}
 ";
 const HOOKED: &str = "«¦
 apiVersion: v1
@@ -146,7 +147,7 @@ fn foretells_each_effect(major: u32) {
 fn releases_with_live_changes(major: u32) -> Scene {
     let scene = Scene::new("rehearse", major);
     let namespace = &scene.namespace;
-    scene.install("shop", "{replicaCount: 1, password: first-password}", SHOP);
+    scene.install("shop", "{replicaCount: 1, password: first-password}", &format!("{WORKER}---{SHOP}"));
     scene.install("hooked", "", HOOKED);
     scene.install("broken", "", BROKEN);
     scene.install("refused", "", REFUSED);
@@ -256,6 +257,15 @@ fn rehearses_another_chart_even_after_retire_from_1_22() {
     scene.write("next/templates/fail.yaml", "{{ if .Values.token }}{{ fail .Values.token }}{{ end }}");
     let failed = scene.rehearse("quiet --chart next --set token=hunter2").run().exits(1).says("fail.yaml");
     assert!(!failed.stdout.contains("hunter2"), "{}", failed.stdout);
+
+    // Helm 4 itself would drop the post-renderer's words.
+    scene.write("next/templates/worker.yaml", &WORKER.replace("«Tiller¦", "").replace('»', ""));
+    let reader = Person::new("record-reader", "");
+    scene.kubectl("create role reader --verb get,list --resource secrets,configmaps").run().ok();
+    scene.kubectl("create rolebinding reader --role reader --user record-reader").run().ok();
+    let refused = scene.rehearse("quiet --chart next").env("KUBECONFIG", &reader.kubeconfig).run().exits(1);
+    refused.says("post-render: could not read Deployment").says("someone who has this right");
+
     scene.rehearse("quiet --chart missing").run().exits(2).says("--chart missing");
     scene.rehearse("--chart next").run().exits(2).says("one release");
 }
@@ -265,7 +275,7 @@ fn rehearses_another_chart_even_after_retire_from_1_22() {
 fn a_namespaces_admin_sees_a_neighbours_service_lose_its_pods_and_what_cannot_be_rehearsed() {
     let scene = Scene::new("rehearse-admin", 3);
     let namespace = &scene.namespace;
-    scene.install("worker", "", SHOP.split("---").nth(1).unwrap());
+    scene.install("worker", "", WORKER);
     let spec = json!({"ports": [{"port": 80}], "selector": {"heritage": "Tiller"}});
     create(namespace, &json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "by-hand"}, "spec": spec}))
         .ok();

@@ -11,7 +11,7 @@ mod upstream;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -82,18 +82,17 @@ impl Proxy {
 
     /// Once Helm has ended. Fails if what Helm saw was not what a real upgrade would see.
     pub async fn finish(&self, has_helm_succeeded: bool) -> Result<Log> {
-        let record = self.log().record.clone();
-        match (has_helm_succeeded, record) {
-            (true, Some(record)) => drop(self.try_hooks(&record, "post-upgrade").await?),
-            (true, None) => {
-                bail!("Helm stored no new revision through the proxy; give --helm the program, not a wrapper")
-            }
-            (false, _) => {}
+        if has_helm_succeeded {
+            const NO_RECORD: &str = "Helm stored no new revision through the proxy; give --helm the program itself";
+            let record = self.log().record.clone().context(NO_RECORD)?;
+            // Helm has got over it, as by asking again.
+            self.log().fault = None;
+            self.try_hooks(&record, "post-upgrade").await?;
         }
         let mut log = std::mem::take(&mut *self.log());
         match log.fault.take() {
-            Some(fault) if !has_helm_succeeded => bail!("{fault}"),
-            _ => Ok(log),
+            Some(fault) => bail!("{fault}"),
+            None => Ok(log),
         }
     }
 
