@@ -152,8 +152,12 @@ fn undoing(
         }
         _ => field.to_string(),
     };
-    let message =
-        format!("it was changed outside Helm, and the upgrade resets {}", some_of(fields.iter().map(describe)));
+    let cause = if fields.iter().all(|field| field.of(live).is_null()) {
+        "something outside Helm, or an older Kubernetes, dropped a field, and the upgrade adds"
+    } else {
+        "it was changed outside Helm, and the upgrade resets"
+    };
+    let message = format!("{cause} {}", some_of(fields.iter().map(describe)));
     (!fields.is_empty()).then(|| {
         effect(EffectKind::UndoesLiveChange, write, fields, &message, &templates.how_to_keep(write, fields, live))
     })

@@ -94,6 +94,8 @@ impl Helm {
             command.env(name, folder.path());
         }
         command.env("KUBECONFIG", kubeconfig).envs([("HELM_DRIVER", "secret"), ("HELM_QPS", "100")]);
+        // Helm spends much of its short life collecting garbage.
+        command.env("GOGC", "400");
 
         let output = run(&mut command).await.with_context(|| format!("could not run {}", self.program.display()))?;
         let said = String::from_utf8_lossy(&output.stderr);
