@@ -13,7 +13,7 @@ pub mod helm2;
 pub mod helm3;
 mod limits;
 pub mod manifest;
-mod packing;
+pub mod packing;
 mod pod_labels;
 pub mod post_render;
 pub mod record;

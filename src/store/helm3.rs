@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::read;
-use crate::cluster::{Cluster, kinds};
+use crate::cluster::{Cluster, Namespaces, kinds};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::helm2::{Release, Status};
 use crate::release::helm3::Helm3Record;
@@ -44,7 +44,7 @@ impl Helm3Lists {
         let known = self.0.borrow().get(namespace).cloned();
         let all = match known {
             Some(all) => all,
-            None => Rc::new(list(cluster, namespace, "owner=helm").await?),
+            None => Rc::new(list(cluster, namespace.into(), "owner=helm").await?),
         };
         self.0.borrow_mut().insert(namespace.to_owned(), all.clone());
         Ok(all.iter().filter(|revision| revision.header.label("name") == release).cloned().collect())
@@ -52,17 +52,21 @@ impl Helm3Lists {
 }
 
 /// The revisions of one release as they are now, oldest first.
-pub async fn revisions(cluster: &Cluster, namespace: &str, release: &str) -> Result<Vec<Helm3Revision>> {
-    list(cluster, namespace, &format!("owner=helm,name={release}")).await
+pub async fn revisions(
+    cluster: &Cluster,
+    namespaces: impl Into<Namespaces<'_>>,
+    release: &str,
+) -> Result<Vec<Helm3Revision>> {
+    list(cluster, namespaces.into(), &format!("owner=helm,name={release}")).await
 }
 
-async fn list(cluster: &Cluster, namespace: &str, selector: &str) -> Result<Vec<Helm3Revision>> {
+async fn list(cluster: &Cluster, namespaces: Namespaces<'_>, selector: &str) -> Result<Vec<Helm3Revision>> {
     let mut all = Vec::new();
     let add = |header: Header| {
         let (number, status) = (header.label("version").parse(), Status::from_helm3_name(header.label("status")));
         all.push(Helm3Revision { header, number: number.unwrap_or_default(), status, likeness: Likeness::Foreign });
     };
-    read::for_each_header(cluster, Medium::Secret, namespace, selector, add).await?;
+    read::for_each_header(cluster, Medium::Secret, namespaces, selector, add).await?;
     all.sort_by_key(|revision| revision.number);
     Ok(all)
 }

@@ -2,7 +2,7 @@
 
 mod saved_chart;
 mod selectors;
-mod stored;
+pub mod stored;
 mod surroundings;
 
 use std::fs;

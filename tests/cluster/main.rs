@@ -23,6 +23,7 @@ mod metrics;
 mod mishaps;
 mod proxy;
 mod record_limits;
+mod rehearse;
 mod releases;
 mod restart;
 mod running;

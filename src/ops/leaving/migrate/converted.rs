@@ -106,6 +106,10 @@ impl ConvertedHistory {
         self.revisions.iter().filter(|revision| revision.is_kept).map(|revision| &revision.header)
     }
 
+    pub fn is_kept(&self, index: usize) -> bool {
+        self.revisions[index].is_kept
+    }
+
     /// Tiller's record of a revision, and Helm 3's if it is kept.
     pub async fn records(&self, cluster: &Cluster, index: usize) -> Result<(ReleaseRecord, Option<Value>)> {
         let ConvertedRevision { header, is_kept, cached } = &self.revisions[index];

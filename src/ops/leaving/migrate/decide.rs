@@ -9,7 +9,7 @@ use super::handover::Handover;
 use super::marks::{self, EarlierMarks, MANAGED_BY};
 use super::objects::ReleaseObjects;
 use super::ownership::Ownership;
-use super::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
+use super::snapshot::{ConvertedRelease, MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::Status;
 use crate::release::record::tombstone::{Departure, Tombstone};
@@ -24,22 +24,36 @@ pub fn handover(
     read: Result<ReleaseToMigrate>,
 ) -> Result<Option<ReleasePlan>> {
     ensure_one_history(history, &snapshot.in_use)?;
-    let (release, mut converted, mut objects, has_namespace) = match read? {
-        ReleaseToMigrate::Converted { release, converted, objects, has_namespace }
-            if !is_uninstalled(&release, &objects) =>
-        {
-            (release, converted, objects, has_namespace)
+    match read? {
+        ReleaseToMigrate::Converted(read) if !is_uninstalled(&read.release, &read.objects) => {
+            let (step, warnings) = step_for(snapshot, ownership, read)?;
+            Ok(Some(ReleasePlan {
+                release: step.release.clone(),
+                warnings,
+                new_objects: step.new_objects(),
+                step: Box::new(step),
+            }))
         }
-        ReleaseToMigrate::Migrated(release) | ReleaseToMigrate::Converted { release, .. } => {
+        ReleaseToMigrate::Migrated(release) | ReleaseToMigrate::Converted(ConvertedRelease { release, .. }) => {
             let step = Some(protection(snapshot, &release)).filter(|protection| !protection.is_empty());
-            return Ok(step.map(|step| ReleasePlan {
+            Ok(step.map(|step| ReleasePlan {
                 release,
                 warnings: Vec::new(),
                 new_objects: step.new_objects().collect(),
                 step: Box::new(step),
-            }));
+            }))
         }
-    };
+    }
+}
+
+/// The step for a release that Helm 3 does not have yet, and the warnings about it.
+pub fn step_for(
+    snapshot: &MigrateSnapshot,
+    ownership: &Ownership,
+    read: ConvertedRelease,
+) -> Result<(Handover, Vec<String>)> {
+    let ConvertedRelease { release, mut converted, mut objects, has_namespace } = read;
+    let history = &release.history;
     let (namespace, mut earlier) = (&release.namespace, marks::earlier(&history.migrated));
     ensure_fit(&release)?;
     ensure_not_purged(&release, &objects, &earlier)?;
@@ -67,16 +81,10 @@ pub fn handover(
         objects.deployed.into_iter().filter(|object| object.goes_with_release).map(|object| object.marking).collect();
     converted.leave_out(LeftOut::new(&release, objects.foreign));
     let protection = protection(snapshot, &release);
-    let step = Handover {
-        release: release.clone(),
-        converted,
-        markings,
-        watched,
-        earlier,
-        protection,
-        is_tillers_yet: <_>::default(),
-    };
-    Ok(Some(ReleasePlan { release, warnings, new_objects: step.new_objects(), step: Box::new(step) }))
+    Ok((
+        Handover { release, converted, markings, watched, earlier, protection, is_tillers_yet: <_>::default() },
+        warnings,
+    ))
 }
 
 fn protection(snapshot: &MigrateSnapshot, release: &ReleaseInBothHelms) -> Protection {
@@ -133,7 +141,7 @@ pub fn handback(
 }
 
 /// Fails unless it is plain which records Tiller goes by.
-fn ensure_one_history(history: &History, in_use: &StorageInUse) -> Result<()> {
+pub fn ensure_one_history(history: &History, in_use: &StorageInUse) -> Result<()> {
     let History { live, moved, migrated, tiller_namespace, .. } = history;
     // Once a run has begun, the missing copies are its own doing.
     if migrated.is_empty() {

@@ -30,7 +30,7 @@ pub type EarlierMarks = BTreeMap<String, Marks>;
 #[derive(Clone)]
 pub struct Marking {
     pub address: ObjectAddress,
-    path: String,
+    pub path: String,
     /// The object as it was read, without all but its identity.
     seen: Value,
     pub from: Marks,
@@ -108,12 +108,16 @@ impl Marking {
         Right { verb, group, resource, namespace, name }
     }
 
-    /// Controllers write to these objects all the time, so a conflict is tried again while the marks are as we saw them.
-    async fn apply(&self, cluster: &Cluster) -> Result<()> {
+    /// The change as a merge patch.
+    pub fn patch(&self) -> Value {
         let [managed_by, name, namespace] = &self.to;
         let annotations = json!({RELEASE_NAME: name, RELEASE_NAMESPACE: namespace});
-        let change = json!({"metadata": {"labels": {MANAGED_BY: managed_by}, "annotations": annotations}});
-        let mut seen = self.seen.clone();
+        json!({"metadata": {"labels": {MANAGED_BY: managed_by}, "annotations": annotations}})
+    }
+
+    /// Controllers write to these objects all the time, so a conflict is tried again while the marks are as we saw them.
+    async fn apply(&self, cluster: &Cluster) -> Result<()> {
+        let (change, mut seen) = (self.patch(), self.seen.clone());
         for _ in 0..ATTEMPTS {
             match if_found(cluster.change_at(&self.path, &seen, change.clone()).await) {
                 Err(error) if refusal_code(&error) == Some(409) => {}

@@ -14,6 +14,7 @@ mod handover;
 mod marks;
 mod objects;
 mod ownership;
+mod preview;
 mod selectors;
 mod snapshot;
 
@@ -22,6 +23,7 @@ use anyhow::Result;
 use self::batch::Batch;
 pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
+pub use self::preview::{Preview, Previews};
 use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 use super::grantees;
 use crate::cluster::Cluster;
@@ -63,6 +65,8 @@ pub async fn migrate(
     if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));
+        console.line("Helm 3's first upgrade undoes live changes. See what it would do:");
+        console.line(&format!("  tillerguard rehearse -n {}", selection.tiller_namespace));
     }
     Ok(refused)
 }

@@ -36,12 +36,14 @@ pub struct MigrateSnapshot {
 pub enum ReleaseToMigrate {
     /// Helm 3 has been given it already.
     Migrated(ReleaseInBothHelms),
-    Converted {
-        release: ReleaseInBothHelms,
-        converted: ConvertedHistory,
-        objects: ReleaseObjects,
-        has_namespace: bool,
-    },
+    Converted(ConvertedRelease),
+}
+
+pub struct ConvertedRelease {
+    pub release: ReleaseInBothHelms,
+    pub converted: ConvertedHistory,
+    pub objects: ReleaseObjects,
+    pub has_namespace: bool,
 }
 
 pub struct ReleaseToGiveBack {
@@ -107,7 +109,7 @@ impl ReleaseToMigrate {
         let objects = ReleaseObjects::read(snapshot, &release, converted.live.clone()).await?;
         // Someone who may not read Namespaces learns of a missing one from the dry run of the first record.
         let has_namespace = !matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None));
-        Ok(Self::Converted { release, converted, objects, has_namespace })
+        Ok(Self::Converted(ConvertedRelease { release, converted, objects, has_namespace }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Calls to the API server.
 
+mod relay;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
