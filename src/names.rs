@@ -17,6 +17,8 @@ pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
 pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
 /// On the Namespace that a Tiller has moved to: the one that it came from. No Helm client can have Tiller change it.
 pub const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
+/// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
+pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// On a moved Tiller's workload, while it waits for its records: the replica count that it will start with.
 pub const ARRIVING_ANNOTATION: &str = "tillerguard.dev/arriving";
 /// Beside `ARRIVING_ANNOTATION`: the namespace that the records come from.

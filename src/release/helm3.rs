@@ -119,7 +119,12 @@ impl Helm3Record {
             })
     }
 
-    /// Whether, besides, Helm has neither superseded nor uninstalled it.
+    /// Whether both descend from one install, whatever either Helm has done since.
+    pub fn has_origin_of(&self, release: &Release) -> bool {
+        self.has_time("first_deployed", release.info.first_deployed)
+    }
+
+    /// Whether it is that revision, and Helm has neither superseded nor uninstalled it.
     pub fn is_untouched_copy_of(&self, release: &Release) -> bool {
         let summary = summary(release);
         self.is_revision(release)

@@ -23,6 +23,8 @@ pub struct History {
     pub tombstones: Vec<Header>,
     /// Whether its Tiller is in the middle of a move, so that some of its records may be elsewhere.
     pub is_moving: bool,
+    /// Whether `retire` has stopped its Tiller and not yet deleted it, so that some of its records may be gone.
+    pub is_retiring: bool,
 }
 
 /// Which list of a `History` an object belongs in.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 
 use super::pair::{Content, Pair, Summary};
-use super::{Class, History, UnfinishedMove, UnfinishedMoves, placeholder, read};
+use super::{Class, History, UnfinishedMove, UnfinishedMoves, placeholder, read, unfinished};
 use crate::cluster::Cluster;
 use crate::names::MOVED_LABEL;
 use crate::plan::Stale;
@@ -44,7 +44,7 @@ impl StoreSnapshot {
 
     /// Reads every record's header, and no content.
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        Self::read_headers(cluster, namespace).await?.with_other_names_and_move(cluster).await
+        Self::read_headers(cluster, namespace).await?.with_other_names_and_unfinished_work(cluster).await
     }
 
     /// Reads the digest of each record too, and compares the two copies of a name where those differ.
@@ -57,7 +57,7 @@ impl StoreSnapshot {
                 snapshot.contents.entry((name, Medium::Secret)).and_modify(|content| content.is_like_namesake = true);
             }
         }
-        snapshot.with_other_names_and_move(cluster).await
+        snapshot.with_other_names_and_unfinished_work(cluster).await
     }
 
     /// Hands `visit` each record that a backup holds. It only lists, and has one page in memory at a time.
@@ -82,13 +82,22 @@ impl StoreSnapshot {
         Ok(snapshot)
     }
 
-    async fn with_other_names_and_move(mut self, cluster: &Cluster) -> Result<Self> {
+    async fn with_other_names_and_unfinished_work(mut self, cluster: &Cluster) -> Result<Self> {
         for medium in Medium::BOTH {
             let add = |header: Header| self.other_names.extend([(header.name, medium)]);
             read::for_each_header(cluster, medium, &self.namespace, "OWNER!=TILLER", add).await?;
         }
         self.note_move(&UnfinishedMoves::read(cluster, &self.namespace).await?);
+        self.note_retirement(cluster).await?;
         Ok(self)
+    }
+
+    /// Live records show a stopped `retire` by their tombstones. Those that are set aside have theirs in any case.
+    pub async fn note_retirement(&mut self, cluster: &Cluster) -> Result<()> {
+        if self.count(Class::Migrated, Medium::Secret) > 0 && unfinished::is_retiring(cluster, &self.namespace).await? {
+            self.histories.values_mut().for_each(|history| history.is_retiring = true);
+        }
+        Ok(())
     }
 
     pub fn note_move(&mut self, moves: &UnfinishedMoves) {

@@ -37,12 +37,17 @@ pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> State {
         (false, _, Some(Departure::Abandoned | Departure::Deleted)) => State::Retiring,
         (false, _, Some(Departure::Moved(_))) => State::Diverged,
         _ if is_half_written(history, helm3) => State::Migrating,
+        (true, false, _) if history.is_retiring => State::Retiring,
         (true, false, _) => State::Migrated,
         (false, true, None) => State::Helm2,
         // A migration's first write is a tombstone. Placeholders come once its records are aside, and outlast `retire`.
         (false, true, Some(_)) if history.placeholders.is_empty() => State::Migrating,
         (false, false, _) if is_half_set_aside(history) => State::Migrating,
-        (false, false, Some(_)) if is_continued(history) => State::Migrating,
+        (false, false, departure)
+            if is_continued(history) && (departure.is_some() || history.placeholders.is_empty()) =>
+        {
+            State::Migrating
+        }
         (false, ..) => State::Diverged,
     }
 }
@@ -105,9 +110,19 @@ mod tests {
             (&[(3, Deployed)], State::Diverged),
         ] {
             let live: Vec<Header> = live.iter().map(|revision| written(revision).header).collect();
-            let history = History { live, migrated: aside.to_vec(), ..History::default() };
+            let placeholders = vec![placeholder::record(Medium::Secret, TEAM, "shop").header];
+            let history = History { live, migrated: aside.to_vec(), placeholders, ..History::default() };
             assert_eq!(history.state(), expected, "{:?}", history.live);
         }
+    }
+
+    #[test]
+    fn an_upgrade_after_a_stopped_migration_is_no_divergence() {
+        let written = |version, status| record(Medium::ConfigMap, &release("shop", version, status, ""));
+        let migrated = vec![written(2, Deployed).set_aside(Reason::Migrated).unwrap().header];
+        let live =
+            [(1, Superseded), (2, Superseded), (3, Deployed)].map(|(version, status)| written(version, status).header);
+        assert_eq!(History { live: live.into(), migrated, ..History::default() }.state(), State::Migrating);
     }
 
     #[test]

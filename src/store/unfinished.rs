@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::{History, State, StoreSnapshot};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Namespaces, annotation, kinds, label, name_of, refusal_code};
-use crate::names::{ARRIVING_FROM_ANNOTATION, MOVED_FROM_LABEL, is_dns_label};
+use crate::names::{ARRIVING_FROM_ANNOTATION, MOVED_FROM_LABEL, REPLICAS_ANNOTATION, RETIRED_LABEL, is_dns_label};
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::text::shell_word;
 
@@ -118,6 +118,16 @@ impl fmt::Display for UnfinishedMove {
     }
 }
 
+/// Whether `retire` has labelled the namespace and stopped its Tiller, which it deletes last.
+pub(super) async fn is_retiring(cluster: &Cluster, namespace: &str) -> Result<bool> {
+    let object = cluster.get(kinds::NAMESPACE, "", namespace).await.ok().flatten().unwrap_or_default();
+    if label(&object, RETIRED_LABEL) != "true" {
+        return Ok(false);
+    }
+    let tillers = Inventory::take(cluster, namespace).await?.tillers;
+    Ok(tillers.iter().any(|tiller| !annotation(&tiller.object, REPLICAS_ANNOTATION).is_empty()))
+}
+
 impl StoreSnapshot {
     /// Fails while something is half done that this command can't finish, and names the command that can.
     pub fn ensure_settled(&self, finishes: Finishes<'_>) -> Result<()> {
@@ -157,12 +167,16 @@ impl History {
                 format!("the migration of {name} is not finished"),
                 format!("tillerguard migrate -n {namespace} {name}   # with --undo, Tiller keeps it"),
             )),
+            State::Retiring if self.live.is_empty() => Some((
+                format!("retire was stopped, and may have deleted some records of {name}"),
+                format!("tillerguard retire -n {namespace} --backup FILE   # with the file that it was given"),
+            )),
             State::Retiring => Some((
                 format!(
                     "retire was stopped while it deleted the records of {name}, or releases import while it restored them"
                 ),
                 format!(
-                    "run that again; to keep the release: tillerguard releases import -n {namespace} --file BACKUP {name}"
+                    "run that again; to keep the release: tillerguard releases import -n {namespace} --file FILE {name}"
                 ),
             )),
             _ => None,

@@ -13,6 +13,7 @@ use crate::cluster::{Cluster, is_unanswered};
 use crate::names::is_dns_label;
 use crate::plan::{Consent, Console, Plan};
 use crate::release::helm2::Status;
+use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, Medium};
 use crate::store::helm3::Helm3Lists;
 use crate::store::{self, Class, Finishes, StoreSnapshot};
@@ -104,35 +105,43 @@ impl ImportSnapshot {
         Ok(())
     }
 
-    /// A migrated release may have no tombstone here, as when its Tiller's namespace has been made anew.
+    /// Helm 3 may have a release that has no tombstone here, or that was abandoned since another tool had converted it.
     async fn read_helm3(&mut self, cluster: &Cluster) -> Result<()> {
         let indexes: BTreeMap<_, usize> =
             self.entries().map(|(index, header)| ((header.medium, header.name.clone()), index)).collect();
         let (lists, mut unknown) = (Helm3Lists::default(), BTreeSet::new());
         for history in self.saved.releases() {
             let newest = self.file.read(indexes[&(history.newest().medium, history.newest().name.clone())])?;
-            let Some(namespace) =
-                newest.release().ok().map(|release| release.namespace).filter(|name| is_dns_label(name))
-            else {
+            let Some(release) = newest.release().ok().filter(|release| is_dns_label(&release.namespace)) else {
                 continue;
             };
-            self.namespaces.insert(history.name.clone(), namespace.clone());
-            let is_known = self
-                .records
-                .history(&history.name)
-                .is_some_and(|held| !held.revisions().is_empty() || held.departure().is_some());
-            if history.live.is_empty() || is_known {
+            let (name, namespace, held) = (&history.name, &release.namespace, self.records.history(&history.name));
+            self.namespaces.insert(name.clone(), namespace.clone());
+            if history.live.is_empty() || held.is_some_and(|held| !held.revisions().is_empty()) {
                 continue;
             }
-            match lists.of(cluster, &namespace, &history.name).await {
+            let in_use = match lists.of(cluster, namespace, name).await {
                 Err(error) if is_unanswered(&error) => return Err(error),
-                Err(_) => _ = unknown.insert(namespace),
-                Ok(revisions) => {
-                    let is_in_use = revisions
-                        .last()
-                        .is_some_and(|newest| !matches!(newest.status, Status::Deleted | Status::PendingInstall));
-                    self.in_helm3.extend(is_in_use.then(|| history.name.clone()));
+                Err(_) => {
+                    unknown.insert(namespace.clone());
+                    continue;
                 }
+                Ok(mut revisions) => {
+                    revisions.pop().filter(|newest| !matches!(newest.status, Status::Deleted | Status::PendingInstall))
+                }
+            };
+            let Some(in_use) = in_use else { continue };
+            // A release may have been abandoned because another one has its name.
+            let is_another = async || {
+                let record = store::fetch(cluster, &in_use.header)
+                    .await
+                    .and_then(|stored| Helm3Record::of_secret(&stored.to_object()));
+                record.is_ok_and(|record| !record.has_origin_of(&release))
+            };
+            if held.is_some_and(|held| held.departure().is_some()) && is_another().await {
+                self.warnings.push(format!("Helm 3 has another release {namespace}/{name}. A purge with Helm 2 deletes any object that both name"));
+            } else {
+                self.in_helm3.insert(name.clone());
             }
         }
         if !unknown.is_empty() {

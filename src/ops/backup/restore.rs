@@ -178,18 +178,18 @@ impl ImportSnapshot {
                 "{name} has moved with its Tiller to {to}, so nothing was changed. Import it there: give -n {to}. \
                  {NAME_THE_OTHERS}"
             ),
-            _ if placement != Placement::Live || is_retired(held) => return Ok(()),
-            _ if !held.migrated.is_empty() => {
+            _ if placement != Placement::Live => return Ok(()),
+            Some(Departure::Migrated) | None if !held.migrated.is_empty() => {
                 format!(". To give it back to Tiller: tillerguard migrate -n {namespace} --undo {name}")
             }
-            Some(_) => {
+            Some(Departure::Migrated) => {
                 ". The backup that retire wrote restores it as migrated, and migrate --undo can then give it back"
                     .into()
             }
-            None if self.in_helm3.contains(release) => {
+            _ if self.in_helm3.contains(release) => {
                 format!("; see helm history {name} --namespace {}", self.namespaces[release])
             }
-            None => return Ok(()),
+            _ => return Ok(()),
         };
         bail!(
             "{name} has been migrated, and purging it from Tiller would delete Helm 3's workload, so nothing was changed. \

@@ -60,6 +60,7 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
     let moves = UnfinishedMoves::read(cluster, namespaces).await?;
     for records in &mut stores {
         records.note_move(&moves);
+        records.note_retirement(cluster).await?;
     }
     let histories: Vec<(&StoreSnapshot, &History)> =
         stores.iter().flat_map(|records| records.releases().map(move |history| (records, history))).collect();
@@ -99,6 +100,15 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
     };
     let Some(release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
+    // Helm 3's stand-in shows that Tiller has only gone on after a migration was stopped.
+    let mut state = history.state();
+    if state == State::Diverged
+        && let Some(helm3) = helm3_revisions(cluster, history, &release.namespace).await
+        && let Ok(both) = ReleaseInBothHelms::new(history, &release.namespace, helm3).with_state(cluster).await
+        && both.state() == State::Migrating
+    {
+        (state, listed.state) = (State::Migrating, ListedState::Helm2);
+    }
     match listed.state {
         ListedState::Migrated => {
             let helm3 = helm3_revisions(cluster, history, &release.namespace).await;
@@ -120,7 +130,7 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
             return Ok(listed);
         }
         ListedState::Helm2 => {
-            listed.findings.extend(unfinished(history, history.state()).into_iter().chain(pending(newest, &release)))
+            listed.findings.extend(unfinished(history, state).into_iter().chain(pending(newest, &release)))
         }
     }
     if matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None)) {

@@ -17,12 +17,11 @@ pub use self::stop::Stop;
 pub use self::trial::{await_admission, is_yet_to_change, trial_pod};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
+use crate::names::REPLICAS_ANNOTATION;
 use crate::plan::Stale;
 use crate::release::record::RUN_ANNOTATION;
 use crate::tiller::Storage;
 
-/// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
-pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// The JSON Patch that takes our change out of the template again.
 pub const UNDO_ANNOTATION: &str = "tillerguard.dev/undo";
 /// A new account, its token and a new mode each take a moment to reach admission.

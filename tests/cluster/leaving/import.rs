@@ -58,3 +58,26 @@ fn lost_helm_3_records_come_back_when_the_release_is_named() {
     assert_eq!((scene.helm("history shop -o json").json(), scene.findings()), (history, vec![]));
     assert!(!exists("-n lost secrets -l owner=helm,name=blog"));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_abandoned_release_stays_away_from_tiller_if_helm_3_has_it() {
+    let scene = Scene::new("converted");
+    scene.install("shop", &settings("shop"));
+    scene.store(&record("blog", 1, "DEPLOYED", "converted", ""));
+    // As another converter leaves a release: in both Helms.
+    scene.run("migrate shop --yes").ok();
+    let converted = scene.kubectl("get secrets -l owner=helm -o json").stdout;
+    scene.run("migrate --undo --yes").ok();
+    kubectl("create -f -").feed(converted).ok();
+    // And one whose name an unrelated release has taken.
+    let chart = scene.folder.path().join("chart");
+    std::fs::create_dir(&chart).unwrap();
+    std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: new, version: 1.0.0}").unwrap();
+    scene.helm(&format!("install blog {}", chart.display()));
+
+    scene.run("retire --backup all --abandon shop --abandon blog --yes").ok();
+    scene.run("releases import --file all --yes").exits(2).says("shop has been migrated");
+    scene.run("releases import --file all --yes blog").ok().says("Helm 3 has another release converted/blog");
+    assert_eq!(["shop", "blog"].map(|name| tombstones("converted", name)), [2, 0]);
+}

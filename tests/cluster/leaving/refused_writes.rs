@@ -90,12 +90,19 @@ fn a_second_retire_knows_that_a_release_was_deleted() {
     for (revision, status) in [(1, "SUPERSEDED"), (2, "SUPERSEDED"), (3, "DELETED")] {
         scene.store(&record("shop", revision, status, "deleted", ""));
     }
+    scene.store(&record("blog", 1, "DEPLOYED", "deleted", ""));
+    scene.store(&record("wiki", 1, "DEPLOYED", "deleted", ""));
+    scene.run("migrate blog wiki --yes").ok();
     let words = format!("retire -n deleted --backup {} --yes", scene.file("all"));
     assert!(scene.proxy.kill_after_write_of("configmaps/shop.v", 1, &words));
     assert!(exists("-n deleted configmap/shop.v3"));
-    scene.run("migrate --yes").exits(2).says("retire was stopped");
+    for words in ["migrate shop --yes", "migrate blog --undo --yes"] {
+        scene.run(words).exits(2).says("retire was stopped");
+    }
     // As an earlier version, which wrote no tombstone and deleted in any order, could leave it.
     scene.kubectl("delete configmap/shop.v3 configmap/shop.tombstone secret/shop.tombstone");
+    scene.kubectl("delete configmaps,secrets -l NAME=wiki");
     tillerguard(&words).run().ok().says("is retired");
+    assert_eq!(tombstones("deleted", "wiki"), 2);
     assert_eq!((scene.records("configmaps").len(), tombstones("deleted", "shop")), (0, 2));
 }

@@ -13,7 +13,7 @@ fn a_missing_right_in_one_namespace_costs_only_its_releases() {
     scene.kubectl("create rolebinding admin --clusterrole admin --user partly-admin");
     eventually("the right holds", || can_i("-n partly create secrets --as partly-admin"));
     let output = person.run("migrate -n partly --yes").exits(1).says("Migrated 1 of 2");
-    output.says("refused: blog: nothing was changed, because you may not create secrets in partly-closed; update");
+    output.says("refused: blog: nothing was changed, because you may not create secrets in partly-closed; delete");
     remove_readers();
 }
 

@@ -133,3 +133,33 @@ fn a_purge_during_a_migration_leaves_helm_3_no_release_without_objects() {
     scene.run("migrate shop --yes").ok();
     assert_eq!((scene.helm("list --all -o json").json(), scene.findings()), (json!([]), vec![]));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_move_keeps_the_protection_of_every_release_in_both_namespaces() {
+    uninstall();
+    let (scene, other) = (Scene::new("careful"), Scene::new("careful-taken"));
+    scene.install("shop", &settings("shop"));
+    scene.store(&record("blog", 1, "DEPLOYED", "careful", ""));
+    other.store(&record("shop", 1, "DEPLOYED", "careful-taken", ""));
+    other.run("migrate --yes").ok();
+    other.kubectl("delete deployment tiller-deploy");
+    eventually("its pod is gone", || !exists("-n careful-taken pods,replicasets"));
+    setup("careful-taken", "--from careful").exits(2).says("another release named shop was migrated");
+
+    scene.run("migrate blog --yes").ok();
+    scene.store(&record("blog", 2, "FAILED", "careful", ""));
+    setup("careful-new", "--from careful").exits(2).says("Helm 2 has written to blog");
+    scene.kubectl("delete configmap blog.v2");
+
+    // A pipeline on ConfigMaps still goes by the copies that setup left there.
+    setup("careful", "").ok();
+    assert!(scene.proxy.kill_after_write_of(
+        "careful/configmaps/shop.v",
+        1,
+        "setup -n careful-new --from careful --yes"
+    ));
+    assert_eq!(tombstones("careful", "shop"), 2);
+    setup("careful-new", "--from careful").ok();
+    assert!(scene.records("configmaps").is_empty() && scene.records("secrets").is_empty());
+}

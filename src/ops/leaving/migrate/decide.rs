@@ -94,9 +94,7 @@ fn protection(snapshot: &MigrateSnapshot, release: &ReleaseInBothHelms) -> Prote
 
 /// Whether a migrated release's objects went with its Helm 3 records. If they did not, those records were lost.
 fn is_uninstalled(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> bool {
-    release.state() == State::Migrated
-        && objects.names_any
-        && !objects.deployed.iter().any(|object| object.is_marked && object.goes_with_release)
+    release.state() == State::Migrated && !objects.all().any(|object| object.is_marked && object.goes_with_release)
 }
 
 /// Fails if Tiller's records and the release's objects have all gone since an earlier run began on it.

@@ -29,7 +29,7 @@ pub struct Handover {
     pub watched: Vec<Marking>,
     pub earlier: EarlierMarks,
     pub protection: Protection,
-    /// Whether the step has begun, and has not yet asked for any of Tiller's records to be deleted.
+    /// Whether the step has begun, and neither it nor an earlier run has deleted any of Tiller's records.
     pub is_tillers_yet: Cell<bool>,
 }
 
@@ -58,10 +58,11 @@ impl Step for Handover {
 
     fn rights(&self) -> Vec<Right> {
         let ReleaseInBothHelms { history, namespace, .. } = &self.release;
-        let mut rights = rights_on(Medium::Secret, namespace, &["create", "update"]);
+        // A run that can't go on deletes its stand-in and its tombstones again.
+        let mut rights = rights_on(Medium::Secret, namespace, &["create", "update", "delete"]);
         rights.extend(rights_on(Medium::Secret, &history.tiller_namespace, &["create"]));
-        for header in history.live.iter().chain(&history.moved) {
-            rights.extend(rights_on(header.medium, &header.namespace, &["delete"]));
+        for medium in Medium::BOTH {
+            rights.extend(rights_on(medium, &history.tiller_namespace, &["delete"]));
         }
         rights.into_iter().chain(self.markings.iter().map(Marking::right)).collect()
     }
@@ -83,7 +84,7 @@ impl Step for Handover {
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let (cluster, last) = (&run.cluster, self.last());
         let (newest, converted) = self.converted.records(cluster, last).await?;
-        self.is_tillers_yet.set(true);
+        self.is_tillers_yet.set(self.release.helm2.iter().all(|revision| revision.header.is_tillers()));
         self.protection.write_tombstones(cluster).await?;
         let stand_in = self.write_helm3(cluster, &newest, self.converted.stand_in(&newest)?).await?;
         self.claim_name(cluster, &stand_in).await?;

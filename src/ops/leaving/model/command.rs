@@ -47,7 +47,7 @@ impl Command {
             ["migrate", _, _, name, ..] => {
                 Self::Migrate { namespace, release: RELEASES.into_iter().find(|own| *own == name), undoes }
             }
-            ["releases", "import", ..] => Self::Retire { namespace, abandons: true },
+            ["retire" | "releases", ..] => Self::Retire { namespace, abandons: true },
             _ => panic!("{advice}"),
         }
     }

@@ -29,6 +29,7 @@ pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<Stri
             _ if retirement.abandoned.contains(name) || tombstone.departure == Departure::Deleted => None,
             State::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
             State::Helm2 | State::Moving => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            State::Retiring if tombstone.departure == Departure::Migrated => None,
             State::Retiring => Some(format!(
                 "an earlier run has begun to abandon {name}. Name it with --abandon again, or restore it with \
                  tillerguard releases import"

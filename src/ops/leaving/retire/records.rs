@@ -119,13 +119,17 @@ impl Step for RemoveRecords {
         for round in self.records.removal_order() {
             run.each("Deleting", round, async |header| store::delete(&run.cluster, header).await).await?;
         }
-        Ok(())
+        // Only a Tiller that runs as a local process can have written one.
+        match StoreSnapshot::scan(&run.cluster, &self.records.namespace, |_| Ok(())).await?.records().next() {
+            Some(late) => bail!("Helm 2 has written {late} since the backup, so the next run needs another --backup"),
+            None => Ok(()),
+        }
     }
 
     /// From here on Tiller would see only some of its records, so it stays stopped.
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
         Some(format!(
-            "Tiller is stopped, and {} holds every release record; run this again to finish",
+            "Tiller is stopped, and {} holds every record that was deleted; run this again to finish",
             self.path.display()
         ))
     }

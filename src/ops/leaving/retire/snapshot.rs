@@ -7,8 +7,8 @@ use super::Retirement;
 use crate::cluster::inventory::{self, Inventory, TillerWorkload};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::quota::Quotas;
-use crate::cluster::{Cluster, name_of, refusal_code};
-use crate::names::{PRODUCT, TLS_SECRET};
+use crate::cluster::{Cluster, label, name_of, refusal_code};
+use crate::names::{PRODUCT, RETIRED_LABEL, TLS_SECRET};
 use crate::ops::access::GRANT_LABEL;
 use crate::ops::access::ledger::Ledger;
 use crate::ops::audit;
@@ -104,15 +104,17 @@ impl RetireSnapshot {
             };
             let newest = store::fetch(cluster, history.newest()).await?.release().ok();
             let departure = match (state, history.departure()) {
-                (State::Retiring | State::Diverged, Some(departure)) => departure,
-                (State::Helm2, _) if self.is_deleted(history, newest.as_ref()) => Departure::Deleted,
-                (State::Helm2 | State::Migrating, _) if !history.live.is_empty() => Departure::Abandoned,
+                _ if history.live.is_empty() => Departure::Migrated,
+                (State::Diverged, Some(departure)) => departure,
+                (State::Helm2 | State::Retiring, _) if self.is_deleted(history, newest.as_ref()) => Departure::Deleted,
+                (State::Helm2 | State::Migrating | State::Retiring, _) => Departure::Abandoned,
                 _ => Departure::Migrated,
             };
             let namespace = newest.map(|release| release.namespace).unwrap_or_default();
             let tombstone = Tombstone { release: history.name.clone(), namespace, departure };
             self.releases.push(RetiringRelease { state, tombstone });
         }
+        self.releases.extend(self.deleted_with_no_tombstone());
         if !vanished.is_empty() {
             self.warnings.push(format!(
                 "Helm 3 has no record of {}. Unless it has uninstalled them, no Helm manages their objects",
@@ -120,6 +122,27 @@ impl RetireSnapshot {
             ));
         }
         Ok(())
+    }
+
+    /// The releases whose records only the backup has, after a stopped run of a version that wrote no tombstones.
+    fn deleted_with_no_tombstone(&self) -> Vec<RetiringRelease> {
+        let mut saved = StoreSnapshot::empty(&self.records.namespace);
+        if label(&self.object, RETIRED_LABEL) == "true" && !self.tillers.is_empty() {
+            self.backed_up.iter().flatten().for_each(|entry| _ = saved.add(entry.header.clone()));
+        }
+        let is_gone = |name: &str| {
+            self.records.history(name).is_none_or(|held| held.revisions().is_empty() && !held.has_both_tombstones())
+        };
+        let release = |history: &History| {
+            let departure = match history.newest().status() {
+                _ if !history.migrated.is_empty() => Departure::Migrated,
+                Status::Deleted => Departure::Deleted,
+                _ => Departure::Abandoned,
+            };
+            let tombstone = Tombstone { release: history.name.clone(), namespace: String::new(), departure };
+            RetiringRelease { state: State::Absent, tombstone }
+        };
+        saved.releases().filter(|history| is_gone(&history.name)).map(release).collect()
     }
 
     /// Whether Helm 2 has deleted a release. A stopped run may have left the record that says so only in the backup.

@@ -35,10 +35,8 @@ fn snapshot() -> RetireSnapshot {
 }
 
 fn shop(state: State) -> RetiringRelease {
-    RetiringRelease {
-        state,
-        tombstone: Tombstone { release: "shop".into(), namespace: TEAM.into(), departure: Departure::Migrated },
-    }
+    let departure = if state == State::Migrated { Departure::Migrated } else { Departure::Abandoned };
+    RetiringRelease { state, tombstone: Tombstone { release: "shop".into(), namespace: TEAM.into(), departure } }
 }
 
 fn refusal(snapshot: RetireSnapshot) -> String {

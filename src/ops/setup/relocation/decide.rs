@@ -10,13 +10,14 @@ use crate::cluster::kinds;
 use crate::cluster::quota::NewObjects;
 use crate::json::items;
 use crate::ops::setup::Options;
-use crate::ops::setup::moving::{Move, Prune};
+use crate::ops::setup::moving::Move;
 use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::ops::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
+use crate::release::record::tombstone::Departure;
 use crate::release::record::{Header, Medium};
-use crate::store::{Finishes, StorageInUse};
+use crate::store::{Finishes, State, StorageInUse};
 
 pub struct Relocation {
     /// The workload that Tiller leaves. `None` once it has been deleted.
@@ -59,9 +60,12 @@ impl Relocation {
         let Self { source, target, arriving } = self;
         from.records.ensure_settled(Finishes::MoveWith(&to.namespace))?;
         to.records.ensure_settled(Finishes::MoveWith(&from.namespace))?;
-        let transfer = TransferRecords::decide(&from.records, &to.records, medium);
+        let transfer = TransferRecords::decide(&from.records, &to.records, medium, &mut plan.warnings);
         let is_first_run = target.is_none() && !source.iter().any(TillerWorkload::is_arriving);
         let is_waiting = target.as_ref().is_none_or(TillerWorkload::is_arriving);
+        if is_first_run {
+            ensure_one_history_each(from, to)?;
+        }
         let count = ensure_records_fit(from, to, is_waiting.then_some(&transfer), medium, is_first_run)?;
         ensure!(
             is_waiting || count == 0,
@@ -83,11 +87,6 @@ impl Relocation {
         let Some(tiller) = target.or(arriving) else { return Ok(()) };
         if let Some(source) = source {
             plan.push(CreateWorkload { tiller: tiller.clone(), is_made });
-            let has_twins =
-                |medium: &Medium| from.records.tillers_records().any(|one| one.medium == *medium && one.is_moved());
-            let twins = Medium::BOTH.into_iter().find(has_twins);
-            let prune = twins.and_then(|twins| Prune::decide(&from.records, twins, &mut plan.warnings));
-            plan.extend(prune);
             plan.push(Stop {
                 tillers: vec![TemplateChange::none(&source)],
                 store: from.namespace.clone(),
@@ -146,6 +145,28 @@ fn ensure_movable(tiller: &TillerWorkload, from: &SetupSnapshot) -> Result<()> {
         bail!("{} also keeps its releases in {}: stop it first", writer.describe(), from.namespace);
     }
     StorageInUse::of(&from.tillers).ensure_no_doubt(&from.namespace, from.records.tillers_records())
+}
+
+/// Fails if a live release would arrive beside what a migrated one of its name has left, and so end that protection.
+fn ensure_one_history_each(from: &SetupSnapshot, to: &SetupSnapshot) -> Result<()> {
+    for history in from.records.histories().filter(|history| !history.live.is_empty()) {
+        let name = &history.name;
+        ensure!(
+            history.state() != State::Diverged,
+            "Helm 2 has written to {name} since it left, so nothing was changed. See: tillerguard releases -n {}",
+            from.namespace
+        );
+        let Some(there) = to.records.history(name) else { continue };
+        // A Tiller that returns finds the tombstones of its own releases, whose migration it may have undone since.
+        let is_own = super::origin(from) == Some(&to.namespace);
+        ensure!(
+            there.migrated.is_empty() && (is_own || there.departure() != Some(Departure::Migrated)),
+            "another release named {name} was migrated from {}, so nothing was changed. Choose another namespace, or \
+             free the name there as docs/records.md describes",
+            to.namespace
+        );
+    }
+    Ok(())
 }
 
 /// Returns how many are to move.

@@ -6,8 +6,7 @@ use super::referenced::ReferencedObjects;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{annotation, name_of};
 use crate::json::{items, list_mut, text};
-use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION};
-use crate::ops::workload::REPLICAS_ANNOTATION;
+use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION, REPLICAS_ANNOTATION};
 
 /// Their values are true only of the object that they were written for.
 const BOUND_ANNOTATIONS: [&str; 3] =

@@ -9,6 +9,7 @@ use super::workloads::UNDER_WAY;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
+use crate::ops::setup::moving::Prune;
 use crate::plan::{Run, Step};
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium, ReleaseRecord};
@@ -21,11 +22,15 @@ pub struct TransferRecords {
     to: StoreSnapshot,
     medium: Medium,
     protections: Vec<Protection>,
+    /// Deletes the copies that `setup` left. A Tiller on their storage goes by them until the tombstones stand.
+    prune: Option<Prune>,
 }
 
 impl TransferRecords {
-    pub fn decide(from: &StoreSnapshot, to: &StoreSnapshot, medium: Medium) -> Self {
-        Self { from: from.clone(), to: to.clone(), medium, protections: protections(from, to, &BTreeMap::new()) }
+    pub fn decide(from: &StoreSnapshot, to: &StoreSnapshot, medium: Medium, warnings: &mut Vec<String>) -> Self {
+        let moved = from.histories().find_map(|history| history.moved.first());
+        let prune = moved.and_then(|moved| Prune::decide(from, moved.medium, warnings));
+        Self { from: from.clone(), to: to.clone(), medium, protections: protections(from, to, &BTreeMap::new()), prune }
     }
 
     /// The tombstones and placeholders that it makes in one of the two namespaces.
@@ -67,6 +72,14 @@ fn protections(from: &StoreSnapshot, to: &StoreSnapshot, namespaces: &BTreeMap<&
         }
         protections.push(Protection::decide(from, tombstone).where_names_are_free());
     }
+    // A version that wrote no tombstones may have moved some releases whole before it was stopped.
+    for arrived in to.histories().filter(|history| !history.live.is_empty() && from.history(&history.name).is_none()) {
+        let namespace = namespaces.get(&*arrived.name).cloned().unwrap_or_default();
+        protections.push(Protection::decide(
+            from,
+            Tombstone { release: arrived.name.clone(), namespace, departure: moved.clone() },
+        ));
+    }
     protections.retain(|protection| !protection.is_empty());
     protections
 }
@@ -94,11 +107,20 @@ impl Step for TransferRecords {
             "move {count} release records from {from} to {medium}s in {to}, each once its copy has been read back"
         );
         let lifting = self.in_the_way().next().map(|_| format!("lift the tombstones that these releases have in {to}"));
-        tombstones.into_iter().chain([moving]).chain(lifting).collect()
+        tombstones
+            .into_iter()
+            .chain(self.prune.iter().flat_map(Step::describe))
+            .chain([moving])
+            .chain(lifting)
+            .collect()
     }
 
     fn parts(&self) -> Vec<&dyn Step> {
-        self.protections.iter().map(|protection| protection as &dyn Step).collect()
+        self.protections
+            .iter()
+            .map(|protection| protection as &dyn Step)
+            .chain(self.prune.iter().map(|prune| prune as &dyn Step))
+            .collect()
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -143,7 +165,7 @@ impl Step for TransferRecords {
         }
         let from = StoreSnapshot::read_with_digests(cluster, &self.from.namespace).await?;
         let to = StoreSnapshot::read(cluster, &self.to.namespace).await?;
-        let namespaces = run.each("Reading", from.releases(), async |history| {
+        let namespaces = run.each("Reading", to.releases().chain(from.releases()), async |history| {
             let release = store::fetch(cluster, history.newest()).await?.release();
             Ok((&*history.name, release.map(|release| release.namespace).unwrap_or_default()))
         });
@@ -154,6 +176,14 @@ impl Step for TransferRecords {
                 placeholder::delete(cluster, header).await?;
             }
         }
+
+        let from = match &self.prune {
+            Some(prune) => {
+                prune.apply(run).await?;
+                StoreSnapshot::read_with_digests(cluster, &from.namespace).await?
+            }
+            None => from,
+        };
 
         let mut count = 0;
         for round in from.removal_order() {

@@ -9,10 +9,8 @@ use serde_json::json;
 use super::shape::annotate;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, kinds, refusal_code, unless_untestable};
-use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION};
-use crate::ops::workload::{
-    REPLICAS_ANNOTATION, await_admission, await_ready, describe_start, is_yet_to_change, trial_pod, write_workload,
-};
+use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION, REPLICAS_ANNOTATION};
+use crate::ops::workload::{await_admission, await_ready, describe_start, is_yet_to_change, trial_pod, write_workload};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Step};
 
