@@ -6,6 +6,10 @@ source tests/e2e/records.sh
 helm3=$(dirname "$(tests/lab/helm 3)")
 use_helm_2() { PATH=$PWD/tests/e2e/manual/helm2:$PATH; }
 use_helm_3() { PATH=$helm3:$PATH; }
+# Where `helm` is Helm 2, people install Helm 3 under this name.
+mkdir "$WORK/bin"
+ln -s "$helm3/helm" "$WORK/bin/helm3"
+PATH=$WORK/bin:$PATH
 
 # Stands for the image that the reader has built and pushed. The pages must set $image themselves.
 ctr -a "$LAB_DIR/containerd.sock" -n k8s.io images tag "$image" registry.example.com/tillerguard:0.1.0
@@ -28,7 +32,7 @@ inherit_tiller() {
 deploy() { # deploy RELEASE configmap|secret: the objects of releases/RELEASE.yaml in apps, and Tiller's record of them
   local manifest=tests/e2e/manual/releases/$1.yaml
   command tillerguard post-render -n apps <"$manifest" | kubectl -n apps create -f -
-  deployed_record "$1" apps "$manifest" |
+  deployed_record "$1" apps "$manifest" "$manifest" |
     jq --arg storage "$2" 'if $storage == "secret" then .kind = "Secret" | .data.release |= @base64 else . end' |
     kubectl -n team create -f -
 }

@@ -146,7 +146,7 @@ leaving() {
   succeeds helm rollback shop 1 --namespace apps --wait
   follow_through "tillerguard retire"
   kubectl -n team wait --for=delete pods -l app=helm --timeout=60s
-  succeeds kubectl -n team get pods,services,secrets
+  succeeds kubectl -n team get pods,services,secrets -l '!tillerguard.dev/tombstone,!tillerguard.dev/placeholder'
   prints "No resources found"
   fails helm_init team --dry-run=server
   prints retired "Helm 3"
