@@ -12,10 +12,16 @@ fn the_readmes_cluster_commands_work_in_order() {
     let home = tempfile::tempdir().unwrap();
     let commands = readme_commands("tillerguard ");
     assert!(commands.len() >= 9);
+    let helm = program("tests/lab/helm", "3").run().ok().stdout;
+    let path = format!("{}:{}", helm.trim().trim_end_matches("/helm"), std::env::var("PATH").unwrap());
     for words in commands {
         let asks = ["setup", "migrate", "retire"].iter().any(|command| words.starts_with(command));
-        let output =
-            tillerguard(&words).args(asks.then_some("--yes")).env("HOME", home.path()).current_dir(&home).run();
+        let output = tillerguard(&words)
+            .args(asks.then_some("--yes"))
+            .env("HOME", home.path())
+            .env("PATH", &path)
+            .current_dir(&home)
+            .run();
         // Other tests have left unsafe Tillers for the audit to find.
         assert!(output.code == 0 || (words == "audit" && output.stdout.contains("Tiller")), "{words}: {output:?}");
     }
