@@ -14,8 +14,10 @@ use crate::text::shell_word;
 
 pub struct SelectorChange {
     pub message: String,
-    /// To run before the upgrade. They free the pods from the workload, and keep them in the next chart's Services.
+    /// To run before the upgrade. Where it is safe, they free the pods from the workload and leave them running.
     pub commands: Vec<String>,
+    /// Why the commands interrupt the service, if they do.
+    pub interruption: Option<String>,
 }
 
 /// A live selector that Kubernetes once made from all of the pod's labels is longer than the chart's. It can stay, as
@@ -33,22 +35,51 @@ pub fn keep_longer_live_selector(workload: &mut Value, destination: Destination<
 
 /// `manifest` has been fitted to the cluster already.
 pub fn find(manifest: &Manifest, destination: Destination<'_>) -> Vec<SelectorChange> {
-    let mut changes = Vec::new();
-    for workload in manifest.objects() {
-        let Some((live, rendered)) = differing_selectors(workload, destination) else { continue };
-        let Some(place) = destination.place(workload) else { continue };
-        let kubectl = format!("kubectl -n {}", place.namespace);
-        let mut commands = Vec::new();
-        let added = labels_to_add(workload, manifest, &live, &rendered);
-        if !added.is_empty() {
-            let selector = shell_word(&live.to_string());
-            commands.push(format!("{kubectl} label pods --overwrite -l {selector} -- {}", added.join(" ")));
-        }
-        commands.push(format!("{kubectl} delete {} {} --cascade=orphan", place.plural, shell_word(&place.name)));
-        let message = format!("{place} selects {live} and the chart says {rendered}, but a selector can't change");
-        changes.push(SelectorChange { message, commands });
+    manifest.objects().filter_map(|workload| change_of(workload, manifest, destination)).collect()
+}
+
+fn change_of(workload: &Value, manifest: &Manifest, destination: Destination<'_>) -> Option<SelectorChange> {
+    let (live, rendered) = differing_selectors(workload, destination)?;
+    let place = destination.place(workload)?;
+    let message = format!("{place} selects {live} and the chart says {rendered}, but a selector can't change");
+    let kubectl = format!("kubectl -n {}", place.namespace);
+    let delete = format!("{kubectl} delete {} {}", place.plural, shell_word(&place.name));
+    let is_deployment = kind_of(workload) == "Deployment";
+    if is_deployment && [workload, destination.live_object(workload)].into_iter().any(may_not_run_twice) {
+        let interruption = format!(
+            "{place} is down until its new pods are ready. It has the strategy Recreate or a volume claim, so they \
+             must not start beside the old ones."
+        );
+        let commands = vec![format!("{delete} --cascade=foreground")];
+        return Some(SelectorChange { message, commands, interruption: Some(interruption) });
     }
-    changes
+
+    let label_pods = |labels: BTreeMap<String, String>| {
+        let words: Vec<String> = labels.iter().map(|(key, value)| shell_word(&format!("{key}={value}"))).collect();
+        let selector = shell_word(&live.to_string());
+        (!words.is_empty()).then(|| format!("{kubectl} label pods --overwrite -l {selector} -- {}", words.join(" ")))
+    };
+    let mut selected = selected_labels(workload, manifest, &rendered);
+    selected.retain(|key, value| live.labels.get(key) != Some(value));
+    let (changed, added): (BTreeMap<_, _>, _) =
+        selected.into_iter().partition(|(key, _)| live.labels.contains_key(key));
+    let interruption = (!changed.is_empty()).then(|| {
+        let keys = changed.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        format!("The pods of {place} get another value of {keys}. A Service that selects by it is down for a time.")
+    });
+    let mut commands: Vec<String> = label_pods(added).into_iter().collect();
+    commands.push(format!("{delete} --cascade=orphan"));
+    // The other kinds take the old pods over, and only if those match. Any sooner, and the old workload replaces them.
+    if !is_deployment {
+        commands.extend(label_pods(changed));
+    }
+    Some(SelectorChange { message, commands, interruption })
+}
+
+fn may_not_run_twice(deployment: &Value) -> bool {
+    let volumes = items(&deployment["spec"]["template"]["spec"]["volumes"]);
+    deployment["spec"]["strategy"]["type"] == "Recreate"
+        || volumes.iter().any(|volume| volume["persistentVolumeClaim"].is_object())
 }
 
 /// The live selector and the rendered one, if the server would refuse the difference.
@@ -64,9 +95,8 @@ fn differing_selectors(object: &Value, destination: Destination<'_>) -> Option<(
     (!live.is_null() && selectors.0 != selectors.1).then_some(selectors)
 }
 
-/// What the new workload and its Services select by, as words for `kubectl label`. A label of the live selector is left
-/// out: with another value there, the running pods would leave their Services at once.
-fn labels_to_add(workload: &Value, manifest: &Manifest, live: &Selector, rendered: &Selector) -> Vec<String> {
+/// What the new workload and its Services select by.
+fn selected_labels(workload: &Value, manifest: &Manifest, rendered: &Selector) -> BTreeMap<String, String> {
     let mut labels = rendered.labels.clone();
     for service in manifest.objects().filter(|object| kind_of(object) == "Service") {
         let selected = owned_pairs(&service["spec"]["selector"]);
@@ -74,8 +104,7 @@ fn labels_to_add(workload: &Value, manifest: &Manifest, live: &Selector, rendere
             labels.extend(selected);
         }
     }
-    labels.retain(|key, _| !live.labels.contains_key(key));
-    labels.iter().map(|(key, value)| shell_word(&format!("{key}={value}"))).collect()
+    labels
 }
 
 fn pod_labels(workload: &Value) -> &Value {

@@ -31,6 +31,9 @@ pub struct PostRender {
     /// Only write the plugin that Helm 4 needs, into a folder of its own
     #[arg(long, value_name = "DIR", conflicts_with = "namespace")]
     write_plugin: Option<PathBuf>,
+    /// Pass a changed selector on to Helm, for a chart whose hook deletes the workload first
+    #[arg(long)]
+    allow_selector_change: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -51,7 +54,7 @@ impl PostRender {
             terminal::note(&warning);
             repeat_on_terminal(&warning);
         }
-        if fitted.selector_changes.is_empty() {
+        if fitted.selector_changes.is_empty() || self.allow_selector_change {
             return terminal::raw(&fitted.manifest).map(|()| Outcome::Fine);
         }
         for line in refusal(&fitted.selector_changes) {
@@ -74,12 +77,16 @@ impl PostRender {
 
 fn refusal(changes: &[SelectorChange]) -> Vec<String> {
     let mut lines: Vec<String> = changes.iter().map(|change| format!("refused: {}", change.message)).collect();
-    lines.push(
-        "Nothing was changed. Keep the live selector in the chart. Or run this, which leaves the pods running:".into(),
-    );
+    let interruptions: Vec<String> = changes.iter().filter_map(|change| change.interruption.clone()).collect();
+    let effect = if interruptions.is_empty() { "leaves the pods running" } else { "interrupts the service" };
+    lines.push(format!("Nothing was changed. Keep the live selector in the chart. Or run this, which {effect}:"));
     lines.extend(changes.iter().flat_map(|change| &change.commands).map(|command| format!("  {command}")));
+    lines.extend(interruptions);
     lines.push(
         "Then upgrade again. Once a Deployment's new pods are ready, delete the ReplicaSets left with no owner.".into(),
+    );
+    lines.push(
+        "If a hook of the chart deletes the workload first, add --post-renderer-args=--allow-selector-change.".into(),
     );
     lines
 }

@@ -124,6 +124,19 @@ fn advises_only_labels_that_keep_the_pods_in_their_old_services() {
 }
 
 #[test]
+fn advises_against_old_and_new_pods_side_by_side_where_they_would_share_a_volume() {
+    let (live, next) = (deployment("web", "app: web", "app: web"), deployment("web", "name: web", "name: web"));
+    assert_eq!(fit_to(&next, &live).1[0].interruption, None);
+    let recreated = |text: &str| text.replace("selector:", "strategy: {type: Recreate}, selector:");
+    let with_claim = next.replace("template: {", "template: {spec: {volumes: [{persistentVolumeClaim: {}}]}, ");
+    for (next, live) in [(&recreated(&next), &live), (&next, &recreated(&live)), (&with_claim, &live)] {
+        let change = fit_to(next, live).1.remove(0);
+        assert_eq!(change.commands, ["kubectl -n apps delete plural web --cascade=foreground"]);
+        assert!(change.interruption.unwrap().contains("is down until"));
+    }
+}
+
+#[test]
 fn lets_a_hook_and_an_empty_field_differ_from_the_live_selector() {
     let live = deployment("web", "app: web", "app: web");
     let hook =

@@ -50,6 +50,13 @@ fn without_post_render(upgrade: &str) -> &str {
     upgrade.split(" --post-renderer").next().unwrap()
 }
 
+fn follow_refusal(shown: &str) {
+    for command in shown.lines().filter(|line| line.starts_with("  kubectl ")) {
+        let for_old_kubectl = command.replace("=orphan", "=false").replace(" --cascade=foreground", "");
+        follow(if minor_version() < 20 { &for_old_kubectl } else { command });
+    }
+}
+
 fn service_selector(namespace: &str) -> Value {
     get(&format!("-n {namespace} service shop"))["spec"]["selector"].take()
 }
@@ -111,13 +118,52 @@ fn another_selector_is_refused_before_helm_changes_anything_and_the_advice_chang
         let piped = tillerguard(&format!("post-render -n {namespace}")).feed(rendered);
         assert_eq!(piped.exits(1).says("but a selector can't change").stdout, "");
 
-        for command in shown.lines().filter(|line| line.starts_with("  kubectl ")) {
-            follow(&command.replace("=orphan", if minor_version() < 20 { "=false" } else { "=orphan" }));
-        }
+        follow_refusal(&shown);
         helm.command(&upgrade).run().ok();
         assert_eq!(service_selector(namespace), json!({"app.kubernetes.io/name": "shop"}));
         assert_eq!(pods("app=shop,app.kubernetes.io/name=shop").len(), 1);
     }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_advice_gives_a_stateful_set_its_pod_and_stops_the_pod_that_may_not_run_twice() {
+    let (helm, namespace) = (Helm::new(3), new_namespace("other-selector-state"));
+    let deployment = SHOP.split("---").next().unwrap();
+    let stateful_set = deployment.replace("Deployment", "StatefulSet").replace("{LABELS}", "{LABELS, part: db}");
+    let objects = format!(
+        "{}  strategy: {{type: Recreate}}\n---{stateful_set}  serviceName: shop\n  updateStrategy: {{type: OnDelete}}\n",
+        deployment.replace("{LABELS}", "{LABELS, part: web}")
+    );
+    let upgrade = migrated(&helm, namespace, &objects);
+    let pods = |selector: &str| list(&format!("-n {namespace} pods -l {selector}"));
+    eventually("both pods exist", || pods("app=shop").len() == 2);
+    let old_pod = pods("part=db").remove(0);
+    let next = objects.replace("LABELS", "app: store, tier: new");
+    fs::write(helm.home.path().join("chart/templates/all.yaml"), &next).unwrap();
+
+    let refused = helm.on_terminal(&upgrade).exits(1).says("which interrupts the service").says("another value of app");
+    let shown = refused.says("is down until its new pods are ready").stdout;
+    follow_refusal(&shown);
+    helm.command(&upgrade).run().ok();
+    eventually("the old pod has an owner, and the other is gone", || {
+        let adopted = pods("app=store,part=db").pop().unwrap();
+        assert_eq!(adopted["metadata"]["uid"], old_pod["metadata"]["uid"]);
+        adopted["metadata"]["ownerReferences"].is_array() && pods("app=shop").is_empty()
+    });
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_changed_selector_passes_with_the_flag_that_the_refusal_names() {
+    let namespace = new_namespace("allowed-selector");
+    migrated(&Helm::new(3), namespace, SHOP);
+    let next = SHOP.replace("LABELS", "name: shop");
+    tillerguard(&format!("post-render -n {namespace}")).feed(&next).exits(1).says("=--allow-selector-change");
+    assert_eq!(
+        tillerguard(&format!("post-render -n {namespace} --allow-selector-change")).feed(&next).ok().stdout,
+        next
+    );
 }
 
 #[test]
