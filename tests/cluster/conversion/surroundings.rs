@@ -9,14 +9,14 @@ use super::{Helm, findings, follow, install, migrate, rules, serve_kind};
 use crate::lab::{create, get, kubectl, list, new_namespace, new_user};
 use crate::support::{Run, eventually, tillerguard};
 
-const SETTINGS: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {kept: a, dropped: b}}";
+const SETTINGS: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {kept: a, dropped: b}\n";
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_dropped_version_of_a_crd_gets_a_fix_that_mends_it() {
     let namespace = new_namespace("dropped-version");
     let widget = |version: &str, name: &str| {
-        format!("{{apiVersion: dropped.test/{version}, kind: Widget, metadata: {{name: {name}}}}}")
+        format!("apiVersion: dropped.test/{version}\nkind: Widget\nmetadata: {{name: {name}}}\n")
     };
     serve_kind("dropped.test", "Widget", "v1");
     let helms = [("three", Helm::new(3)), ("four", Helm::new(4))];

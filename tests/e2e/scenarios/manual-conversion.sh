@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # A Service keeps its endpoints through the steps of the page on conversion, and gets them back after a plain upgrade.
-source tests/e2e/manual/cluster.sh
 
+# Before the reader gets a home of their own, which has no Helm.
 helm4=$(dirname "$(tests/lab/helm 4)")
+source tests/e2e/manual/cluster.sh
 
 template() { # template API_VERSION LABELS
   cat <<YAML
