@@ -121,7 +121,10 @@ fn a_release_goes_to_helm_3_with_its_twins_and_comes_back_as_it_was() {
     let advice = scene.run("migrate shop --yes").ok().stdout;
     scene.run("releases import --file before --yes").exits(2).says("shop has been migrated");
     scene.run("releases export --file after").ok();
-    scene.helm(advice.split_once("  helm ").unwrap().1).says("superseded").says("deployed");
+    scene
+        .helm(advice.lines().find_map(|line| line.strip_prefix("  helm ")).unwrap())
+        .says("superseded")
+        .says("deployed");
     assert_eq!(scene.states(), ["blog helm2", "shop migrated"]);
     let marked = scene.metadata("shop");
     assert_eq!(
