@@ -285,7 +285,7 @@ fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
     let expected = json!([[], ["unreadable"], [], ["missing-namespace"], ["removed-api", "removed-api"], ["pending"]]);
     assert_eq!(json!(rules), expected);
     let audit = || tillerguard("audit -n obstacles").run();
-    audit().says("stuck-releases").says("serves: stuck\n");
+    audit().says("stuck-releases").says("serves: stuck\n").says("tillerguard releases -n obstacles\n");
 
     for fix in found.iter().filter_map(|all| all.first()?["fix"].as_str()) {
         let folder = tempfile::tempdir().unwrap();

@@ -41,7 +41,8 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
              serves: {}{more}",
             shown.join(", ")
         );
-        let fix = format!("tillerguard migrate -n {namespace}");
+        // Not `migrate`, which can't mend a custom resource.
+        let fix = format!("follow the fixes that this prints: tillerguard releases -n {namespace}");
         report.findings.push(Risk::warning("stuck-releases", format!("Namespace {namespace}"), message, fix));
     }
 }
