@@ -77,13 +77,17 @@ impl Scene {
     /// For real, to the stored chart, which is left in a folder of the release's name.
     fn upgrade(&self, release: &str, flags: &str) -> Output {
         self.tillerguard(&format!("releases chart {release} --dir {release}")).run().ok();
-        let Self { namespace, helm, home } = self;
-        let words = format!(
-            "upgrade {release} ./{release} -n {namespace} -f {release}/release-values.yaml {flags} \
+        let namespace = &self.namespace;
+        self.helm(&format!(
+            "upgrade {release} ./{release} -f {release}/release-values.yaml {flags} \
              --post-renderer=tillerguard --post-renderer-args=post-render --post-renderer-args=--namespace={namespace}"
-        );
+        ))
+    }
+
+    fn helm(&self, words: &str) -> Output {
+        let Self { namespace, helm, home } = self;
         let ours = Path::new(env!("CARGO_BIN_EXE_tillerguard")).parent().unwrap();
-        let mut command = program(helm, &words);
+        let mut command = program(helm, &format!("{words} -n {namespace}"));
         command.current_dir(home).env("PATH", format!("{}:{}", ours.display(), std::env::var("PATH").unwrap()));
         command.envs(["HELM_DATA_HOME", "HELM_CONFIG_HOME", "HELM_CACHE_HOME"].map(|name| (name, home.path()))).run()
     }

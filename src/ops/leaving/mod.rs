@@ -1,7 +1,7 @@
 //! The way out: from Tiller to Helm 3 and 4.
 
 pub mod chart;
-mod first_upgrade;
+pub(super) mod first_upgrade;
 mod grantees;
 pub mod list;
 pub mod migrate;

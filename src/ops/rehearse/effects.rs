@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::advice::Templates;
 use super::fields::{self, Field};
+use super::helm::Failure;
 use super::proxy::{Log, Outcome, Write};
 use super::record::HelmRecord;
 use super::report::{Change, Effect, EffectKind};
@@ -17,8 +18,8 @@ const LACKS_RIGHT: &str = "forbidden: User";
 const GET_THE_RIGHT: &str = "rehearse and upgrade as someone who has this right";
 const POD_TEMPLATES: [&[&str]; 2] = [&["spec", "template"], &["spec", "jobTemplate", "spec", "template"]];
 
-/// `helm_error` is Helm's own, if it failed. `release` stands for the object when the server refused none.
-pub fn failures(log: &Log, helm_error: Option<&str>, release: &str) -> Vec<Effect> {
+/// `release` stands for the object when the server refused none.
+pub fn failures(log: &Log, failure: Option<&Failure>, release: &str) -> Vec<Effect> {
     let mut effects = Vec::new();
     for write in &log.writes {
         let Outcome::Refused { message, fields, hook } = &write.outcome else { continue };
@@ -29,7 +30,10 @@ pub fn failures(log: &Log, helm_error: Option<&str>, release: &str) -> Vec<Effec
             fields.iter().map(|field| field.split_whitespace().next().unwrap_or_default().to_owned()).collect();
         effects.push(Effect { kind: EffectKind::Fails, object: write.object(), fields, message, fix: fix.into() });
     }
-    if let Some(error) = helm_error.filter(|_| effects.is_empty()) {
+    if let Some(Failure::Refusal(refusal)) = failure {
+        effects.extend(selector_changes(refusal, release));
+    }
+    if let Some(Failure::Error(error)) = failure.filter(|_| effects.is_empty()) {
         let fix = if error.contains(LACKS_RIGHT) {
             GET_THE_RIGHT
         } else {
@@ -39,6 +43,29 @@ pub fn failures(log: &Log, helm_error: Option<&str>, release: &str) -> Vec<Effec
         effects.push(Effect { kind: EffectKind::Fails, object, fields: Vec::new(), message, fix: fix.into() });
     }
     effects
+}
+
+/// Not redacted: it holds only names and labels, and its commands must stay whole.
+fn selector_changes(refusal: &str, release: &str) -> Vec<Effect> {
+    let (mut messages, mut advice) = (Vec::new(), Vec::new());
+    for line in refusal.lines().skip_while(|line| !line.starts_with("refused: ")) {
+        match (line.strip_prefix("refused: "), line.strip_prefix("  ")) {
+            (Some(message), _) => messages.push(message),
+            (None, Some(command)) => advice.push(format!("`{command}`")),
+            (None, None) => advice.push(line.trim_start_matches("Nothing was changed. ").to_owned()),
+        }
+    }
+    let effect = |message: &str| {
+        let (object, rest) = message.split_once(" selects ").unwrap_or((release, message));
+        Effect {
+            kind: EffectKind::Fails,
+            object: object.to_owned(),
+            fields: vec!["spec.selector".into()],
+            message: format!("post-render refuses it: it selects {rest}"),
+            fix: advice.join(" "),
+        }
+    };
+    messages.into_iter().map(effect).collect()
 }
 
 fn fix_for_refusal(message: &str, is_hook: bool) -> &'static str {

@@ -6,6 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::json::{items, text};
+use crate::release::manifest::kind_of;
 
 /// What the server writes by itself.
 const BOOKKEEPING: &[&str] = &[
@@ -45,6 +46,9 @@ pub fn dropped(sent: &Value, answer: &Value) -> Vec<String> {
 
 /// Whether the live value of a field that an upgrade changes is someone else's work, and not the old manifest's.
 pub fn is_live_change(field: &Field, live: &Value, old_manifest: &Value, new_manifest: &Value) -> bool {
+    if field.of(old_manifest).is_null() && is_known_to_be_no_default(field, live) {
+        return true;
+    }
     let (mut old, mut new) = (old_manifest, new_manifest);
     for segment in &field.0 {
         let Some(inner) = segment.of(old) else {
@@ -54,6 +58,21 @@ pub fn is_live_change(field: &Field, live: &Value, old_manifest: &Value, new_man
         (old, new) = (inner, segment.of(new).unwrap_or(&Value::Null));
     }
     if old.is_null() { new.is_null() } else { !is_as_written(old, field.of(live)) }
+}
+
+/// The server does not publish its defaults, so this knows only the fields that are most often set by hand.
+fn is_known_to_be_no_default(field: &Field, live: &Value) -> bool {
+    let value = field.of(live);
+    if !["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController"].contains(&kind_of(live)) {
+        return false;
+    }
+    if field.is_under(&["spec", "replicas"]) {
+        return value.as_u64().is_some_and(|replicas| replicas != 1);
+    }
+    let has_no_default = field.has_key("resources")
+        || field.has_key("nodeSelector")
+        || (field.has_key("env") && field.last_key() == "value");
+    field.is_under(&["spec", "template", "spec"]) && has_no_default && !is_empty(value)
 }
 
 impl Field {
@@ -216,6 +235,27 @@ mod tests {
             (json!({"a": [1]}), json!({"a": [1]}), json!({"a": [1, 2]}), json!({"a": [1]}), true),
         ] {
             assert_eq!(is_live_change(&changed(&live, &result)[0], &live, &old, &new), expected, "{old} {new} {live}");
+        }
+    }
+
+    #[test]
+    fn a_value_that_neither_the_old_manifest_nor_a_default_explains_is_a_live_change() {
+        let pod = |container: Value| json!({"template": {"spec": {"containers": [container]}}});
+        let cpu = |cpu| pod(json!({"resources": {"limits": {"cpu": cpu}}}));
+        let variable = |value| pod(json!({"env": [{"name": "A", "value": value}]}));
+        let pull = |policy| pod(json!({"imagePullPolicy": policy}));
+        for (kind, live, new, expected) in [
+            ("Deployment", json!({"replicas": 6}), json!({"replicas": 1}), true),
+            ("StatefulSet", json!({"replicas": 0}), json!({"replicas": 1}), true),
+            ("Deployment", json!({"replicas": 1}), json!({"replicas": 3}), false),
+            ("Custom", json!({"replicas": 3}), json!({"replicas": 1}), false),
+            ("Deployment", cpu("2"), cpu("1"), true),
+            ("Deployment", pod(json!({"resources": {}})), cpu("1"), false),
+            ("DaemonSet", variable("a"), variable("b"), true),
+            ("Deployment", pull("Always"), pull("Never"), false),
+        ] {
+            let [old, live, new] = [json!({}), live, new].map(|spec| json!({"kind": kind, "spec": spec}));
+            assert_eq!(is_live_change(&changed(&live, &new)[0], &live, &old, &new), expected, "{live} {new}");
         }
     }
 

@@ -38,6 +38,14 @@ pub(super) struct UpgradeArguments<'a> {
     pub settings: &'a [String],
 }
 
+/// Why an upgrade stopped.
+pub(super) enum Failure {
+    /// Helm's error or the post-renderer's. It may quote a Secret.
+    Error(String),
+    /// What `post-render` says of selectors that would change: a `refused: ` line for each, and then its advice.
+    Refusal(String),
+}
+
 impl Helm {
     pub async fn find(given: Option<&Path>) -> Result<Self> {
         let mut faults = Vec::new();
@@ -56,30 +64,30 @@ impl Helm {
     }
 
     async fn at(program: &Path) -> Result<Self> {
+        let home = PrivateFolder::new()?;
         // Without --client, Helm 2 would look for Tiller. Helm 4 no longer has that flag.
-        let mut output = run(isolated(program).args(["version", "--short", "--client"])).await?;
+        let mut output = run(isolated(program, &home).args(["version", "--short", "--client"])).await?;
         if !output.status.success() {
-            output = run(isolated(program).args(["version", "--short"])).await?;
+            output = run(isolated(program, &home).args(["version", "--short"])).await?;
         }
         let said = String::from_utf8_lossy(&output.stdout);
         let version = said.trim().trim_start_matches("Client: ").split('+').next().unwrap_or_default().to_owned();
         let mut numbers = version.trim_start_matches('v').split('.').map(str::parse::<u32>);
         let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) else {
-            bail!("it does not tell a version of Helm");
+            bail!("it does not tell a version of Helm, which a version manager's shim can't without your HOME");
         };
         ensure!((major, minor) >= OLDEST && major <= 4, "it is {version}");
         Ok(Self { program: program.to_owned(), major, version })
     }
 
-    /// Returns Helm's error if the upgrade fails. That may quote a Secret.
     pub(super) async fn upgrade(
         &self,
         upgrade: &UpgradeArguments<'_>,
         proxy: &Endpoint,
         folder: &PrivateFolder,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<Failure>> {
         let kubeconfig = folder.write("kubeconfig", kubeconfig(proxy).as_bytes())?;
-        let mut command = isolated(&self.program);
+        let mut command = isolated(&self.program, folder);
         // Helm would wait for a hook's Job, which never exists. The proxy tries the hooks instead.
         command.args(["upgrade", "--no-hooks", "--history-max=0", "--namespace", upgrade.namespace]);
         // Flags outrank any variable that a wrapper around Helm may set.
@@ -105,10 +113,13 @@ impl Helm {
             (Some(0), _) => Ok(None),
             (Some(_), Some(error)) => {
                 let ours = std::fs::read_to_string(errors).unwrap_or_default();
+                if ours.lines().any(|line| line.starts_with("refused: ")) {
+                    return Ok(Some(Failure::Refusal(ours)));
+                }
                 let error =
                     ours.split_once("error: ").map_or(error.to_owned(), |(_, own)| format!("post-render: {own}"));
                 let error = error.replace(&format!("{}/", folder.path().display()), "");
-                Ok(Some(error.trim_start_matches("UPGRADE FAILED: ").to_owned()))
+                Ok(Some(Failure::Error(error.trim_start_matches("UPGRADE FAILED: ").to_owned())))
             }
             _ => bail!("{} ended with {}, and named no error; run it again", self.program.display(), output.status),
         }
@@ -136,11 +147,11 @@ impl Helm {
     }
 }
 
-/// Many variables could lead Helm past the proxy, so it gets only those that a version manager's shim needs.
-fn isolated(program: &Path) -> Command {
+/// Many variables could lead Helm past the proxy, so it gets only `PATH`. Some versions keep a cache in `HOME`.
+fn isolated(program: &Path, home: &PrivateFolder) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("KUBECONFIG", "/dev/null");
-    command.envs(["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.env_clear().env("KUBECONFIG", "/dev/null").env("HOME", home.path());
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
 }
 

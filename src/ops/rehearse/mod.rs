@@ -16,7 +16,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 
 use self::advice::Templates;
@@ -34,6 +34,8 @@ use crate::text::explain;
 
 /// Each Helm takes a core while it renders, and 100 MB or more.
 const MAX_AT_ONCE: usize = 8;
+/// The first minor version of Kubernetes that has `dryRun` switched on.
+const DRY_RUNS_FROM: u32 = 13;
 
 pub struct Rehearsal {
     pub tiller_namespace: String,
@@ -59,9 +61,15 @@ impl Rehearsal {
     }
 
     async fn rehearse_all(&self, cluster: &Cluster, console: &dyn Console) -> Result<Report> {
+        let minor_version = cluster.minor_version().await?;
+        ensure!(
+            minor_version >= DRY_RUNS_FROM,
+            "the API server is Kubernetes 1.{minor_version}, which may take a dry run for a real write. \
+             Rehearse once it is 1.{DRY_RUNS_FROM} or later"
+        );
         let candidates =
             Candidates::find(cluster, &self.tiller_namespace, &self.releases, self.chart.is_some()).await?;
-        let upstream = Arc::new(Upstream::new(cluster, candidates.converter.clone()).await?);
+        let upstream = Arc::new(Upstream::new(cluster, candidates.converter.clone(), minor_version).await?);
         let (total, progress) = (candidates.all.len(), console.progress("Rehearsing", candidates.all.len()));
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let rehearse = |candidate| self.rehearse(&upstream, &candidates, candidate);
@@ -129,7 +137,7 @@ impl Rehearsal {
         log.secrets.learn_from_arguments(&self.values, &self.settings);
         let templates = Templates::new(&chart, log.record.as_ref().unwrap_or(&current));
         let release = format!("Release {namespace}/{name}");
-        rehearsed.effects = effects::failures(&log, failure.as_deref(), &release);
+        rehearsed.effects = effects::failures(&log, failure.as_ref(), &release);
         rehearsed.effects.extend(effects::of_writes(&log, &current, &namespace, &templates));
         rehearsed.effects.extend(services::losing_pods(&upstream.cluster, &log.writes).await?);
         rehearsed.effects.sort();

@@ -45,8 +45,15 @@ impl SecretValues {
         for file in values {
             self.learn_within(&YamlReader::default().read(file).unwrap_or_default(), false);
         }
-        for (key, value) in settings.iter().flat_map(|list| list.split(',')).filter_map(|pair| pair.split_once('=')) {
-            self.learn_within(&value.into(), sounds_secret(key));
+        for list in settings {
+            self.learn_within(&list.as_str().into(), false);
+            for piece in list.replace('\\', "").split(',') {
+                match piece.split_once('=') {
+                    Some((key, value)) => self.learn_within(&value.into(), sounds_secret(key)),
+                    // The rest of a value that has a comma.
+                    None => self.learn(piece),
+                }
+            }
         }
     }
 
@@ -62,14 +69,10 @@ impl SecretValues {
             message.replace_range(start.., "...");
         }
         let mut is_hidden = vec![false; message.len()];
-        for value in &self.0 {
-            for (start, _) in message.match_indices(value) {
-                let end = start + value.len();
-                let is_in_word = message[..start].ends_with(char::is_alphanumeric)
-                    || message[end..].starts_with(char::is_alphanumeric);
-                if value.len() >= LONG || !is_in_word {
-                    is_hidden[start..end].fill(true);
-                }
+        let unknown = message.split_whitespace().filter_map(password_in_url);
+        for value in self.0.iter().map(String::as_str).chain(unknown).chain(self.quoted_parts(&message)) {
+            for start in occurrences(value, &message) {
+                is_hidden[start..start + value.len()].fill(true);
             }
         }
         let mut shown = String::new();
@@ -83,6 +86,23 @@ impl SecretValues {
         shown.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_CHARACTERS).collect()
     }
 
+    /// A parser quotes only the part of a value at which it stops.
+    fn quoted_parts<'a>(&self, message: &'a str) -> Vec<&'a str> {
+        let mut parts = Vec::new();
+        for quote in ['"', '\'', '`'] {
+            let pieces: Vec<&str> = message.split(quote).collect();
+            for window in pieces.windows(3) {
+                let (before, part) = (window[0], window[1].trim_end_matches('\\'));
+                let is_known = || self.0.iter().any(|value| occurrences(part, value).next().is_some());
+                // YAML takes a value that begins with * for an alias, and then no value of that file is known.
+                if part.contains(char::is_alphanumeric) && (before.ends_with("anchor ") || is_known()) {
+                    parts.push(part);
+                }
+            }
+        }
+        parts
+    }
+
     fn learn_within(&mut self, value: &Value, is_secret: bool) {
         match value {
             Value::Object(fields) => {
@@ -93,6 +113,13 @@ impl SecretValues {
             Value::String(_) if is_secret => {
                 self.learn(text(value));
                 self.learn(&String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()));
+            }
+            Value::String(plain) => {
+                let pairs = plain.split([' ', '\n', '&', ';', '?']).filter_map(|pair| pair.split_once('='));
+                let named = pairs.filter(|(key, _)| sounds_secret(key)).map(|(_, value)| value);
+                for password in plain.split_whitespace().filter_map(password_in_url).chain(named) {
+                    self.learn(password);
+                }
             }
             _ => {}
         }
@@ -106,6 +133,21 @@ impl SecretValues {
         }
         self.0.extend((!value.is_empty()).then(|| BASE64_STANDARD.encode(value)));
     }
+}
+
+/// Where each begins, but for those of a short part within a word.
+fn occurrences(part: &str, whole: &str) -> impl Iterator<Item = usize> {
+    whole.match_indices(part).map(|(start, _)| start).filter(move |&start| {
+        let is_in_word = whole[..start].ends_with(char::is_alphanumeric)
+            || whole[start + part.len()..].starts_with(char::is_alphanumeric);
+        part.len() >= LONG || !is_in_word
+    })
+}
+
+/// `scheme://user:password@host`.
+fn password_in_url(word: &str) -> Option<&str> {
+    let (login, _) = word.split_once("://")?.1.rsplit_once('@')?;
+    Some(login.split_once(':')?.1).filter(|password| !password.is_empty())
 }
 
 fn sounds_secret(key: &str) -> bool {
@@ -133,6 +175,24 @@ mod tests {
         let mut secrets = SecretValues::default();
         secrets.learn_from_arguments(&["db: {rootPassword: in}".into()], &["name=is,apiToken=12".into()]);
         assert_eq!(secrets.redact("'in' is invalid: 12"), "'[hidden]' is invalid: [hidden]");
+    }
+
+    #[test]
+    fn hides_parts_of_passwords_and_passwords_in_other_values() {
+        for (values, setting, message) in [
+            ("password: '*hunter2'", "a=b", "unknown anchor 'hunter2' referenced"),
+            ("password: *hunter2", "a=b", "unknown anchor 'hunter2' referenced"),
+            ("password: 'a: hunter2: b'", "a=b", r#"key "hunter2" already set"#),
+            ("", "password=abc,hunter2", r#"key "hunter2" has no value"#),
+            ("", "password=abc,hunter2.x", r#"key map "hunter2" has no value"#),
+            ("", "a=b", "can't use postgres://shop:hunter2@db/shop"),
+            ("dsn: postgres://shop:hunter2@db/shop", "a=b", "hunter2 is too short"),
+            ("dsn: host=db password=hunter2", "a=b", "can't use host=db password=hunter2"),
+        ] {
+            let mut secrets = SecretValues::default();
+            secrets.learn_from_arguments(&[values.into()], &[setting.into()]);
+            assert_eq!(secrets.redact(message), message.replace("hunter2", HIDDEN), "{values} {setting}");
+        }
     }
 
     proptest! {

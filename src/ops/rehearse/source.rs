@@ -8,9 +8,9 @@ use serde_json::Value;
 use crate::cluster::{Cluster, Namespaces};
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
+use crate::ops::leaving::first_upgrade;
 use crate::ops::leaving::migrate::{Preview, Previews};
 use crate::release::helm2::{Release, Status};
-use crate::release::helm3::Helm3Record;
 use crate::store::helm3::{self, Helm3Revision};
 use crate::store::{self, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot};
 
@@ -86,7 +86,14 @@ impl Candidates {
             let in_helm3 = helm3_revisions(cluster, Namespaces::One(&namespace), &history.name).await?;
             let release = ReleaseInBothHelms::new(history, &namespace, in_helm3).with_state(cluster).await?;
             ensure_finished(history, release.state())?;
-            return migrated(cluster, &namespace, &release.helm3, (!has_chart).then_some(stored)).await;
+            let source = migrated(cluster, &namespace, &release.helm3, (!has_chart).then_some(stored)).await?;
+            let needs_stored_chart = !has_chart && matches!(source, Source::Upgrade(_));
+            if needs_stored_chart && !first_upgrade::is_ahead(cluster, history, &release.helm3).await? {
+                return Ok(Source::Skipped(
+                    "Helm 3 has upgraded it already; give --chart to rehearse its next upgrade",
+                ));
+            }
+            return Ok(source);
         }
         ensure_finished(history, history.state())?;
         if is_deleted {
@@ -126,11 +133,6 @@ async fn migrated(
     };
     let current = revisions.iter().rfind(|revision| revision.status == Status::Deployed).unwrap_or(newest);
     let current = store::fetch(cluster, &current.header).await?.to_object();
-    if let Some(stored) = &stored
-        && !Helm3Record::of_secret(&current)?.is_revision(stored)
-    {
-        return Ok(Source::Skipped("Helm 3 has upgraded it already; give --chart to rehearse its next upgrade"));
-    }
     Ok(Source::Upgrade(Box::new(Upgrade { namespace: namespace.to_owned(), stored, current, overlay: None })))
 }
 

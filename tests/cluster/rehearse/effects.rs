@@ -39,6 +39,10 @@ webhooks:
     clientConfig: {url: 'https://127.0.0.1:1', caBundle: ''}
     sideEffects: None
     admissionReviewVersions: [v1]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: gone}
 «¦{{ if .Release.IsInstall }}»
 ---
 apiVersion: v1
@@ -74,6 +78,45 @@ apiVersion: batch/v1
 kind: Job
 metadata: {name: schema, annotations: {helm.sh/hook: post-upgrade}}
 spec: {template: {spec: {restartPolicy: Never, containers: [{name: app, image: app}]}}}»";
+/// The hooks need the schema and the kind that the same upgrade brings.
+const DEFINED: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: sizes.NAMESPACE.test}
+spec:
+  group: NAMESPACE.test
+  scope: Namespaced
+  names: {kind: Size, plural: sizes}
+  versions:
+    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {size: {type: integer, maximum: «1¦2»}}}}}
+«¦---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: colours.NAMESPACE.test}
+spec:
+  group: NAMESPACE.test
+  scope: Namespaced
+  names: {kind: Colour, plural: colours}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+---
+apiVersion: NAMESPACE.test/v1
+kind: Colour
+metadata: {name: blue, annotations: {helm.sh/hook: post-upgrade}}
+---
+apiVersion: NAMESPACE.test/v1
+kind: Size
+metadata: {name: large, annotations: {helm.sh/hook: post-upgrade}}
+size: 2»";
+const FROZEN: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: frozen}
+spec:
+  selector: {matchLabels: {heritage: «Tiller¦{{ .Release.Service }}»}}
+  template:
+    metadata: {labels: {heritage: «Tiller¦{{ .Release.Service }}»}}
+    spec: {containers: [{name: app, image: app}]}
+";
 const BROKEN: &str = "
 apiVersion: v1
 kind: ConfigMap
@@ -115,6 +158,7 @@ fn foretells_each_effect(major: u32) {
         "hooked untried Job schema",
         "refused fails Secret refused",
         "shop deletes ConfigMap once",
+        "shop undoes-live-change ConfigMap gone",
         "shop undoes-live-change Deployment shop spec.replicas spec.template.spec.containers[app].image",
         "shop undoes-live-change Secret shop data.password",
         "shop undoes-live-change ValidatingWebhookConfiguration NS webhooks[shop.example.com].clientConfig.caBundle",
@@ -134,7 +178,8 @@ fn foretells_each_effect(major: u32) {
     assert!(!exists(&format!("namespace/{namespace}-new")));
     assert_eq!(std::fs::read_dir(scene.temporary()).unwrap().count(), 0);
 
-    scene.tillerguard("migrate --yes").run().ok();
+    let migrated = scene.tillerguard("migrate --yes").run().ok().stdout;
+    assert!(migrated.ends_with(&format!("  tillerguard rehearse -n {namespace}\n")), "{migrated}");
     assert_eq!(scene.effects(&scene.rehearse("shop -o json").run().exits(1)), expected[4..]);
     let advised = scene.rehearse("shop --set replicaCount=6 --set password=rotated-password").run().exits(1).stdout;
     assert!(!advised.contains("spec.replicas") && !advised.contains("password"), "{advised}");
@@ -152,6 +197,7 @@ fn releases_with_live_changes(major: u32) -> Scene {
     scene.install("broken", "", BROKEN);
     scene.install("refused", "", REFUSED);
     scene.kubectl(&format!("create namespace {namespace}-data")).run().ok();
+    scene.kubectl("delete configmap gone").run().ok();
     let hotfix = json!({"spec": {"containers": [{"name": "app", "image": "shop:hotfix"}]}});
     scene.patch("deployment/shop", &json!({"spec": {"replicas": 6, "template": hotfix}}));
     scene.patch("secret/shop", &json!({"stringData": {"password": "rotated-password", "added": "by hand"}}));
@@ -187,6 +233,7 @@ fn upgrades_as_foretold(scene: &Scene, major: u32) {
     assert_eq!(scene.get("deployment/worker")["spec"]["template"]["metadata"]["labels"]["heritage"], "Helm");
     assert_eq!(scene.get("service/worker")["spec"]["selector"]["app"], "other");
     assert!(!exists(&format!("-n {namespace} configmap/once")));
+    assert!(exists(&format!("-n {namespace} configmap/gone")));
     assert!(exists(&format!("-n {namespace}-new configmap/inside")));
 }
 
@@ -208,6 +255,7 @@ fn judges_hooks(major: u32) {
         format!("«¦{head}\nmetadata: {{name: {name}, annotations: {{helm.sh/hook: pre-upgrade, {annotation}}}}}»")
     };
     let config_map = "apiVersion: v1\nkind: ConfigMap";
+    scene.install("defined", "", DEFINED);
     scene.install("stray", "", &hook("stray", &format!("{config_map}\nstray: field"), ""));
     let taken = hook("taken", config_map, "helm.sh/hook-delete-policy: hook-succeeded");
     scene.install("taken", "", &format!("{QUIET}\n---\n{taken}"));
@@ -220,6 +268,7 @@ fn judges_hooks(major: u32) {
     let report = scene.rehearse("-o json").run().exits(1);
     let is_stray_refused = minor_version() < 25;
     let mut expected = vec!["account deletes Secret token", "account deletes ServiceAccount account"];
+    expected.extend(["defined untried Colour blue", "defined untried Size large"]);
     expected.extend(is_stray_refused.then_some("stray fails ConfigMap stray stray"));
     expected.push("taken fails ConfigMap taken");
     // Before Kubernetes 1.24, each account also has a token with a random name.
@@ -232,12 +281,59 @@ fn judges_hooks(major: u32) {
     scene.upgrade("stray", "").exits(is_stray_refused.into());
     scene.upgrade("taken", "").exits(1).says("already exists");
     assert_eq!(scene.get("configmap/quiet")["data"]["colour"], "blue", "Helm stops before the manifest");
+    scene.kubectl(&format!("delete crd sizes.{}.test --wait=false", scene.namespace)).run().ok();
 }
 
 #[test]
 #[ignore = "needs a cluster"]
-fn rehearses_another_chart_even_after_retire_from_1_22() {
-    let scene = Scene::new("rehearse-chart", 4);
+fn rehearses_after_a_rollback_and_another_selector_with_helm_3() {
+    rehearses_after_a_rollback_and_another_selector(3);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn rehearses_after_a_rollback_and_another_selector_with_helm_4_from_1_22() {
+    rehearses_after_a_rollback_and_another_selector(4);
+}
+
+fn rehearses_after_a_rollback_and_another_selector(major: u32) {
+    let scene = Scene::new("rehearse-frozen", major);
+    let namespace = &scene.namespace;
+    scene.install("frozen", "", FROZEN);
+    scene.tillerguard("releases chart frozen --dir next").run().ok();
+    scene.tillerguard("migrate --yes").run().ok();
+    scene.helm("upgrade frozen ./next").exits(1).says("field is immutable");
+    scene.helm("rollback frozen 1").ok();
+    scene.rehearse("frozen").run().ok().says("1 of 1 ready").says("0 skipped");
+
+    // Only an autoscaler has set the replicas so far.
+    let template = FROZEN.replace("«Tiller¦", "").replace('»', "");
+    scene.patch("deployment/frozen", &json!({"spec": {"replicas": 6}}));
+    scene.write("next/templates/all.yaml", &format!("{template}  replicas: 1"));
+    let report = scene.rehearse("frozen --chart next -o json").run().exits(1).says("from 6 to 1");
+    assert_eq!(scene.effects(&report), ["frozen undoes-live-change Deployment frozen spec.replicas"]);
+
+    scene.write("next/templates/all.yaml", &template.replace("heritage: {{ .Release.Service }}", "app: other"));
+    let report = scene.rehearse("frozen --chart next -o json").run().exits(1);
+    assert_eq!(scene.effects(&report), ["frozen fails Deployment frozen spec.selector"], "{}", report.stdout);
+    let report = report.says("selects heritage=Tiller").says("-- 'app=other'`");
+    report.says(&format!("`kubectl -n {namespace} delete deployments frozen --cascade=orphan`"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn rehearses_another_chart_even_after_retire_with_helm_3() {
+    rehearses_another_chart_even_after_retire(3);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn rehearses_another_chart_even_after_retire_with_helm_4_from_1_22() {
+    rehearses_another_chart_even_after_retire(4);
+}
+
+fn rehearses_another_chart_even_after_retire(major: u32) {
+    let scene = Scene::new("rehearse-chart", major);
     scene.install("quiet", "colour: blue", QUIET);
     let report = scene.rehearse("-o json").run().ok().json();
     let object = format!("ConfigMap {}/quiet", scene.namespace);
@@ -255,8 +351,17 @@ fn rehearses_another_chart_even_after_retire_from_1_22() {
     assert_eq!(scene.effects(&report), ["quiet changes-data ConfigMap quiet data.colour"]);
 
     scene.write("next/templates/fail.yaml", "{{ if .Values.token }}{{ fail .Values.token }}{{ end }}");
-    let failed = scene.rehearse("quiet --chart next --set token=hunter2").run().exits(1).says("fail.yaml");
-    assert!(!failed.stdout.contains("hunter2"), "{}", failed.stdout);
+    scene.write("next/templates/alias.yaml", "{{ with .Values.password }}a: {{ . }}{{ end }}");
+    scene.write("next/templates/url.yaml", "{{ with .Values.dsn }}{{ fail . }}{{ end }}");
+    for (setting, words) in [
+        ("token=hunter2", "fail.yaml"),
+        ("password=*hunter2", "unknown anchor"),
+        ("password=abc,hunter2", "has no value"),
+        ("dsn=postgres://shop:hunter2@db/shop", "postgres://shop:[hidden]@db/shop"),
+    ] {
+        let failed = scene.rehearse(&format!("quiet --chart next --set {setting}")).run().exits(1).says(words);
+        assert!(!failed.stdout.contains("hunter2"), "{}", failed.stdout);
+    }
 
     // Helm 4 itself would drop the post-renderer's words.
     scene.write("next/templates/worker.yaml", &WORKER.replace("«Tiller¦", "").replace('»', ""));
@@ -272,8 +377,18 @@ fn rehearses_another_chart_even_after_retire_from_1_22() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_namespaces_admin_sees_a_neighbours_service_lose_its_pods_and_what_cannot_be_rehearsed() {
-    let scene = Scene::new("rehearse-admin", 3);
+fn a_namespaces_admin_rehearses_with_helm_3() {
+    an_admin_sees_a_neighbours_service_lose_its_pods_and_what_cannot_be_rehearsed(3);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_namespaces_admin_rehearses_with_helm_4_from_1_22() {
+    an_admin_sees_a_neighbours_service_lose_its_pods_and_what_cannot_be_rehearsed(4);
+}
+
+fn an_admin_sees_a_neighbours_service_lose_its_pods_and_what_cannot_be_rehearsed(major: u32) {
+    let scene = Scene::new("rehearse-admin", major);
     let namespace = &scene.namespace;
     scene.install("worker", "", WORKER);
     let spec = json!({"ports": [{"port": 80}], "selector": {"heritage": "Tiller"}});

@@ -1,11 +1,13 @@
 //! Whatever Helm sends and whatever its environment says, a rehearsal writes nothing.
 
 use std::fs::{self, Permissions};
-use std::io::ErrorKind;
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::mpsc;
+use std::thread;
 
 use serde_json::{Value, json};
 
@@ -18,6 +20,7 @@ const SETTINGS: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settin
 /// It waits, so that the test can speak to the proxy in its place.
 const WAITING_HELM: &str = r#"#!/bin/sh
 [ "$1" != version ] || exec echo v3.19.0
+touch "$HOME/cache"
 echo "$$ $KUBECONFIG" >"$0.part" && mv "$0.part" "$0.started"
 exec sleep 300"#;
 
@@ -62,6 +65,7 @@ impl Paused {
         let folder = self.kubeconfig.parent().unwrap();
         assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
         assert!(folder.join("chart/templates/all.yaml").exists());
+        assert!(folder.join("cache").exists(), "the private folder is Helm's HOME");
         program("sh", "-c").arg(format!("kill -{signal} {}", self.rehearsal.0.id())).run().ok();
         assert_eq!(self.rehearsal.0.wait().unwrap().code(), Some(2), "{signal}");
         assert!(!folder.exists(), "{signal}");
@@ -126,6 +130,10 @@ fn no_request_writes_and_a_signal_leaves_nothing_behind() {
         (format!("/apis/tillerguard.dev/v1/namespaces/{namespace}/clientcertificates"), client_certificate("damaged"));
     kubectl(&format!("create --raw {aggregated}?dryRun=All -f -")).feed(damaged.to_string()).exits(1);
     assert_eq!(paused.send("POST", &aggregated, &damaged).json(), damaged);
+    for method in ["PUT", "PATCH"] {
+        // The signer serves neither verb.
+        assert_eq!(paused.send(method, &format!("{aggregated}/absent"), &damaged).json(), damaged, "{method}");
+    }
 
     assert_eq!(scene.state(), before);
     assert_eq!(scene.get(&format!("namespace/{namespace}"))["status"]["phase"], "Active");
@@ -148,7 +156,7 @@ fn no_variable_leads_helm_past_the_proxy_from_1_22() {
         let scene = Scene::new("rehearse-variables", major);
         scene.install("shop", "", SETTINGS);
         let (before, mut rehearse) = (scene.state(), scene.rehearse("-o json"));
-        rehearse.env("HELM_KUBEAPISERVER", &address).envs([
+        rehearse.env("HOME", scene.temporary()).env("HELM_KUBEAPISERVER", &address).envs([
             ("HELM_KUBECONTEXT", "other"),
             ("HELM_KUBETOKEN", "other"),
             ("HELM_KUBEASUSER", "other"),
@@ -160,6 +168,7 @@ fn no_variable_leads_helm_past_the_proxy_from_1_22() {
         ]);
         assert_eq!(scene.effects(&rehearse.run().exits(1)), ["shop changes-data ConfigMap settings data.a"]);
         assert_eq!(scene.state(), before);
+        assert_eq!(fs::read_dir(scene.temporary()).unwrap().count(), 0);
     }
     assert_eq!(elsewhere.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
@@ -174,4 +183,29 @@ fn with_no_helm_3_or_4_it_says_so() {
     std::os::unix::fs::symlink(&scene.helm, bin.join("helm3")).unwrap();
     scene.install("shop", "", SETTINGS);
     scene.tillerguard("rehearse").env("PATH", bin).run().exits(1).says("with Helm v3.");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_server_too_old_for_dry_runs_is_asked_only_for_its_version() {
+    let scene = Scene::new("rehearse-old-server", 3);
+    let (server, (asked, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let config = json!({
+        "current-context": "old", "contexts": [{"name": "old", "context": {"cluster": "old"}}],
+        "clusters": [{"name": "old", "cluster": {"server": format!("http://{}", server.local_addr().unwrap())}}],
+    });
+    thread::spawn(move || {
+        for mut stream in server.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+            asked.send(head[0].clone()).unwrap();
+            let version = json!({"gitVersion": "v1.12.10"});
+            write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{version}").unwrap();
+        }
+    });
+    let kubeconfig = scene.write("old", &config.to_string());
+    scene.rehearse("").env("KUBECONFIG", kubeconfig).run().exits(2).says("Kubernetes 1.12").says("1.13 or later");
+    for request in requests.try_iter() {
+        assert!(request.starts_with("GET /version"), "{request}");
+    }
 }

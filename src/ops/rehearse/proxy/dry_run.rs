@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::request::Parameters;
 use super::{JSON, Outcome, Proxy, Resource, Write, json_of, json_reply};
 use crate::cluster::name_of;
-use crate::json::text;
 
 /// Controllers write to these objects all the time, and their changes must not pass for the upgrade's.
 const ATTEMPTS: usize = 4;
@@ -79,7 +78,7 @@ impl Proxy {
         if reply.status().is_success() {
             return Ok(Tried::Answered(reply));
         }
-        let excuse = self.log().excuse(resource, text(&json_of(reply.body())["message"]));
+        let excuse = self.log().excuse(resource, &json_of(reply.body()));
         Ok(excuse.map_or(Tried::Answered(reply), Tried::Untried))
     }
 }

@@ -76,7 +76,8 @@ impl Outcome {
 
 impl Log {
     /// Why the server's refusal of a dry run says nothing about the real write, if that is so.
-    pub(super) fn excuse(&self, resource: &Resource, message: &str) -> Option<String> {
+    pub(super) fn excuse(&self, resource: &Resource, status: &Value) -> Option<String> {
+        let message = text(&status["message"]);
         if message.contains("does not support dry run") {
             return Some("a webhook with side effects guards it, and so refuses dry runs".into());
         }
@@ -88,7 +89,8 @@ impl Log {
             let is_new = matches!(write.outcome, Outcome::Created { .. } | Outcome::Untried(_));
             is_new && is_named && lowered.contains(&write.kind.to_lowercase())
         };
-        let needed = self.writes.iter().find(|write| is_missed(write)).or_else(|| self.new_definition(resource))?;
+        let definition = || self.new_definition(resource).filter(|_| depends_on_definition(status));
+        let needed = self.writes.iter().find(|write| is_missed(write)).or_else(definition)?;
         Some(format!("it needs {}, which this upgrade makes or changes", needed.object()))
     }
 
@@ -107,5 +109,51 @@ impl Log {
             Outcome::Updated { live, result } if live["spec"] != result["spec"] => Some((write, &result["spec"])),
             _ => None,
         })
+    }
+}
+
+/// Whether the server refused a custom resource since its CRD lacks the version, or by the CRD's schema.
+fn depends_on_definition(status: &Value) -> bool {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text(&status["message"]).contains(phrase));
+    // A webhook or an admission policy may deny with any code.
+    if says(&["admission webhook", "ValidatingAdmissionPolicy"]) {
+        return false;
+    }
+    match status["code"].as_u64() {
+        // A path that is not served gets plain text, and no Status.
+        None | Some(404 | 422) => true,
+        Some(400 | 500) => says(&["unknown field", "failed to create typed patch object"]),
+        Some(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_changed_definition_excuses_only_what_it_could_mend() {
+        let spec = json!({"group": "a.test", "names": {"plural": "sizes"}});
+        let outcome = Outcome::Updated { live: json!({}), result: json!({"spec": spec}) };
+        let definition = Write { resource: Resource::default(), kind: "CustomResourceDefinition".into(), outcome };
+        let log = Log { writes: vec![definition], ..Log::default() };
+        let resource = Resource::at("/apis/a.test/v1/sizes/a").unwrap();
+        for (code, message, is_excused) in [
+            (404, "the server could not find the requested resource", true),
+            (422, "Size.a.test \"a\" is invalid: size: Invalid value", true),
+            (400, "strict decoding error: unknown field \"size\"", true),
+            (500, "failed to create typed patch object: .size: field not declared in schema", true),
+            (403, "sizes.a.test \"a\" is forbidden: User \"b\" cannot patch resource", false),
+            (400, "admission webhook \"b\" denied the request: unknown field", false),
+            (422, "admission webhook \"b\" denied the request", false),
+            (422, "ValidatingAdmissionPolicy 'b' with binding 'b' denied request", false),
+            (500, "Internal error occurred: failed calling webhook \"b\"", false),
+            (409, "sizes.a.test \"a\" already exists", false),
+        ] {
+            let excuse = log.excuse(&resource, &json!({"code": code, "message": message}));
+            assert_eq!(excuse.is_some(), is_excused, "{message}");
+        }
     }
 }

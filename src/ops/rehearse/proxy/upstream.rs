@@ -49,7 +49,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub async fn new(cluster: &Cluster, converter: Converter) -> Result<Self> {
+    pub async fn new(cluster: &Cluster, converter: Converter, minor_version: u32) -> Result<Self> {
         let (profile, now) = (Profile::default(), Timestamp::now());
         let authority = Authority::generate("rehearsal", &profile, now)?;
         let identity =
@@ -57,7 +57,7 @@ impl Upstream {
         Ok(Self {
             cluster: cluster.clone(),
             converter,
-            minor_version: cluster.minor_version().await?,
+            minor_version,
             certificate: CertificateSlot::new(&identity)?,
             authority: authority.certificate.pem(),
             local_versions: local_versions(cluster).await?,
