@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::cluster::discovery::{discover, path_of};
 use crate::cluster::{Cluster, if_found};
+use crate::concurrent;
 use crate::release::destination::{Destination, LiveObjects};
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::revision::Revision;
@@ -85,8 +86,7 @@ impl Converter {
             let object = if_found(self.cluster.get_path(&path_of(&place)).await);
             object.with_context(|| format!("could not read {place}")).map(|object| (place, object))
         };
-        let found: Vec<_> = stream::iter(places).map(get).buffered(AT_ONCE).try_collect().await?;
-        live.extend(found);
+        live.extend(concurrent::each(AT_ONCE, places, get).await?);
         Ok(())
     }
 }
