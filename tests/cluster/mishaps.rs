@@ -129,6 +129,7 @@ fn a_plan_that_went_stale_at_the_prompt_stops() {
 fn a_second_run_names_the_first_and_takes_over_from_one_that_is_paused() {
     let scene = Scene::new("two-runs", 200);
     // A pod that does not end keeps the first run waiting, with its lock.
+    eventually("Tiller has a pod", || !list("-n two-runs pods").is_empty());
     let pod = scene.kubectl("get pods -o name").stdout;
     scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": ["example.com/wait"]}}}}'"#));
     let mut first = Running::start("setup -n two-runs --yes --prune");

@@ -41,7 +41,7 @@ fn an_import_passes_over_what_tiller_has_superseded_and_takes_names() {
 #[test]
 #[ignore = "needs a cluster"]
 fn lost_helm_3_records_come_back_when_the_release_is_named() {
-    let scene = Scene::new("lost");
+    let scene = Scene::new("lost-records");
     let mut kept = settings("kept");
     kept["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     scene.install("shop", &settings("shop"));
@@ -56,7 +56,7 @@ fn lost_helm_3_records_come_back_when_the_release_is_named() {
     scene.run("migrate blog --yes").ok().says("Nothing to do");
     follow_own(&scene.run("releases").exits(1), "fix: ").says("gets its history up to revision 2 again");
     assert_eq!((scene.helm("history shop -o json").json(), scene.findings()), (history, vec![]));
-    assert!(!exists("-n lost secrets -l owner=helm,name=blog"));
+    assert!(!exists("-n lost-records secrets -l owner=helm,name=blog"));
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn helm_3_gets_what_a_failed_revision_made_and_not_what_it_only_names() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_label_stays_where_something_selects_on_it() {
-    let scene = Scene::new("selected");
+    let scene = Scene::new("label-selected");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     apply(&json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
@@ -66,15 +66,15 @@ fn a_label_stays_where_something_selects_on_it() {
 
     let marks = || {
         ["pod served", "pod idle", "service watched", "service unwatched"].map(|name| {
-            let metadata = get(&format!("-n selected {name}"))["metadata"].take();
+            let metadata = get(&format!("-n label-selected {name}"))["metadata"].take();
             json!([
                 metadata["labels"]["app.kubernetes.io/managed-by"],
                 metadata["annotations"]["meta.helm.sh/release-name"]
             ])
         })
     };
-    let output = scene.run("migrate --yes").ok().says("selected-label: Pod selected/served: Service");
-    output.says("selected-label: Service selected/watched: ServiceMonitor all").says("first upgrade will set it");
+    let output = scene.run("migrate --yes").ok().says("selected-label: Pod label-selected/served: Service");
+    output.says("selected-label: Service label-selected/watched: ServiceMonitor all").says("first upgrade will set it");
     assert_eq!(marks(), ["Tiller", "Helm", "Tiller", "Helm"].map(|label| json!([label, "shop"])));
     scene.run("migrate --undo --yes").ok();
     assert_eq!(marks(), [(); 4].map(|()| json!(["Tiller", null])));
