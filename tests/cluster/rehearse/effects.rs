@@ -88,7 +88,7 @@ spec:
   scope: Namespaced
   names: {kind: Size, plural: sizes}
   versions:
-    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {size: {type: integer, maximum: «1¦2»}}}}}
+    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {size: {type: string, maxLength: «1¦2»}}}}}
 «¦---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -106,7 +106,7 @@ metadata: {name: blue, annotations: {helm.sh/hook: post-upgrade}}
 apiVersion: NAMESPACE.test/v1
 kind: Size
 metadata: {name: large, annotations: {helm.sh/hook: post-upgrade}}
-size: 2»";
+size: xl»";
 const FROZEN: &str = "
 apiVersion: apps/v1
 kind: Deployment
