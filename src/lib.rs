@@ -5,6 +5,7 @@ mod cli;
 
 mod ops;
 
+mod gate;
 mod signer;
 mod webhook;
 

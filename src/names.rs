@@ -13,6 +13,8 @@ pub const CLUSTER_TRUST: &str = "extension-apiserver-authentication";
 
 pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
+/// On a Namespace whose Tiller pods get the gate.
+pub const GATE_LABEL: &str = "tillerguard.dev/gate";
 /// On a Namespace whose Tiller has been removed for good.
 pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
 /// On the Namespace that a Tiller has moved to: the one that it came from. No Helm client can have Tiller change it.
@@ -33,6 +35,8 @@ pub const FORMAT_ANNOTATION: &str = "tillerguard.dev/format";
 
 /// Selects the pods that Helm takes for Tillers.
 pub const HELM_SELECTOR: &str = "app=helm,name=tiller";
+/// Selects the pods of the webhook and the signer.
+pub const OWN_PODS_SELECTOR: &str = "app.kubernetes.io/name=tillerguard";
 /// Selects the objects that we store.
 pub const STORED_SELECTOR: &str = "app.kubernetes.io/managed-by=tillerguard";
 

@@ -26,6 +26,11 @@ pub fn shell_word(text: &str) -> String {
     shlex::try_quote(&printable(text)).map(Cow::into_owned).unwrap_or_default()
 }
 
+/// The start of a text, up to this many bytes.
+pub fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 /// The first few of a list that may be long.
 pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 8;

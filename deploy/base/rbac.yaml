@@ -13,7 +13,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  # Hardened pods, and the metadata of release ConfigMaps. RBAC can't narrow a right by label.
+  # Hardened pods, our own image, and the metadata of release ConfigMaps. RBAC can't narrow a right by label.
   - apiGroups: [""]
     resources: [pods, configmaps]
     verbs: [list, watch]
@@ -71,7 +71,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update]
-  # Certificate records.
+  # Certificate records and journals.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update, delete]
@@ -103,3 +103,7 @@ rules:
   - apiGroups: [tillerguard.dev]
     resources: [clientcertificates]
     verbs: [create, get, list, delete]
+  # So that a namespace's admin can hand them on: to someone who may only look, and to the gate.
+  - apiGroups: [tillerguard.dev]
+    resources: [viewercertificates, gatereviews]
+    verbs: [create]

@@ -25,7 +25,7 @@ impl Access {
             ReportFormat::Json => terminal::json(&json!({"subjects": holders}))?,
             ReportFormat::Text if holders.is_empty() => terminal::line("No Tiller found.")?,
             ReportFormat::Text => terminal::table(
-                ["NAMESPACE", "KIND", "NAME", "REACHES TILLER", "CERTIFICATES", "MAY LOG IN THROUGH"],
+                ["NAMESPACE", "KIND", "NAME", "ACCESS", "REACHES TILLER", "CERTIFICATES", "MAY LOG IN THROUGH"],
                 holders.iter().map(cells),
             )?,
         }
@@ -33,7 +33,7 @@ impl Access {
     }
 }
 
-fn cells(holder: &Holder) -> [String; 6] {
+fn cells(holder: &Holder) -> [String; 7] {
     let logged_out = holder.certificates.iter().filter(|held| held.logged_out).filter_map(|held| held.not_after).max();
     let logged_out = logged_out.map(|end| format!(", and logged out until {end}")).unwrap_or_default();
     let way = |Way { binding, group, .. }: &Way| match group {
@@ -44,6 +44,7 @@ fn cells(holder: &Holder) -> [String; 6] {
         holder.namespace.clone(),
         holder.kind.to_string(),
         holder.name.clone(),
+        holder.access.map_or("none".into(), |access| access.to_string()),
         if holder.may_reach_tiller { "yes" } else { "no" }.into(),
         format!("{}{logged_out}", holder.live_certificates),
         if holder.may_log_in {

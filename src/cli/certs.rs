@@ -56,6 +56,6 @@ fn entry(ClientCertificate { metadata, status, .. }: &ClientCertificate) -> Valu
     json!({
         "name": metadata.name, "namespace": metadata.namespace, "username": status.username, "serial": status.serial,
         "issued": metadata.creation_timestamp, "notAfter": status.not_after, "revoked": status.revoked,
-        "door": status.door, "loggedOut": status.is_logged_out(),
+        "door": status.door, "loggedOut": status.is_logged_out(), "viewOnly": status.view_only,
     })
 }

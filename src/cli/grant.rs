@@ -5,6 +5,7 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
+use crate::ledger::resource::Access;
 use crate::ops::access::grant::Grantees;
 use crate::ops::access::login::Via;
 
@@ -24,6 +25,9 @@ pub struct Grant {
     /// A ServiceAccount; repeat for more
     #[arg(long = "service-account", value_name = "[NS/]NAME", group = "subject")]
     service_accounts: Vec<String>,
+    /// Allow only helm list, status and history, through the gate. It replaces their full grant
+    #[arg(long)]
+    view: bool,
     /// With csr, also give the cluster-wide right to make CertificateSigningRequests
     #[arg(long, value_enum, default_value_t)]
     via: Via,
@@ -37,7 +41,13 @@ impl Grant {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
         let Self { users, groups, service_accounts, via, .. } = self;
-        let grantees = Grantees { users, groups, service_accounts, via };
+        let grantees = Grantees {
+            users,
+            groups,
+            service_accounts,
+            via,
+            access: if self.view { Access::View } else { Access::Full },
+        };
         grantees.grant(&cluster, &namespace, &Terminal, self.consent.into()).await?;
         Ok(Outcome::Fine)
     }

@@ -9,6 +9,7 @@ use super::connection::Target;
 use super::options::{self, ApplicationOptions};
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
+use crate::ledger::resource::Access;
 use crate::ops::access::login::check::{self, Cause};
 use crate::ops::access::login::{Home, LoggedIn};
 use crate::plan::Consent;
@@ -78,11 +79,15 @@ impl Login {
             let serial = certificate.serial();
             let mut result =
                 json!({"namespace": namespace, "username": user, "serial": serial, "not_after": not_after});
+            result["access"] = json!(Access::of(certificate));
             json_patch::merge(&mut result, &home.locations());
             return terminal::json(&result);
         }
         let state = if *is_new { "Logged in" } else { "Already logged in" };
         terminal::line(&format!("{state} to the Tiller of {namespace} as {user}, until {not_after}."))?;
+        if certificate.is_for_viewing() {
+            terminal::line("You may only look: helm list, status and history.")?;
+        }
         home.next_steps(namespace).iter().try_for_each(|line| terminal::line(line))
     }
 }

@@ -10,8 +10,10 @@ mod connection;
 mod dev;
 mod documents;
 mod exec;
+mod gate;
 mod grant;
 mod harden;
+mod history;
 mod login;
 mod logout;
 mod manifests;
@@ -58,6 +60,7 @@ enum Command {
     Revoke(revoke::Revoke),
     Certs(certs::Certs),
     Access(access::Access),
+    History(history::History),
     Ca(ca::Ca),
     Releases(releases::Releases),
     Rehearse(rehearse::Rehearse),
@@ -68,6 +71,7 @@ enum Command {
     Completions(completions::Completions),
     Webhook(serve::Webhook),
     Signer(Box<serve::Signer>),
+    Gate(gate::Gate),
 }
 
 /// The exit code. When several apply, the highest counts.
@@ -132,6 +136,8 @@ impl Command {
             Self::Grant(command) => block_on(command.run()),
             Self::Revoke(command) => block_on(command.run()),
             Self::Certs(command) => block_on(command.run()),
+            Self::History(command) => block_on(command.run()),
+            Self::Gate(command) => block_on(command.run()),
             Self::Ca(command) => block_on(command.run()),
             Self::Releases(command) => block_on(command.run()),
             Self::Rehearse(command) => block_on(command.run()),

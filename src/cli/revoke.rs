@@ -8,7 +8,7 @@ use super::terminal::Terminal;
 use crate::ops::access::await_revocation::Patience;
 use crate::ops::access::revoke::{RevokeOrder, Whom};
 
-/// Shut people or single certificates out of a Tiller, which restarts once. Everyone else's files keep working
+/// Shut people or single certificates out of a Tiller, which restarts once unless it has the gate. Everyone else's files keep working
 #[derive(Args)]
 #[command(after_help = "Examples:\n  tillerguard revoke -n team --user leaver@example.com\n  \
                         tillerguard revoke -A --now --service-account ci/leaked")]

@@ -25,6 +25,9 @@ pub struct Webhook {
     /// The mode of a namespace with no tillerguard.dev/mode label
     #[arg(long, value_enum, default_value_t)]
     default_mode: Mode,
+    /// The image that the gate runs from [default: this webhook's own]
+    #[arg(long, value_name = "IMAGE")]
+    gate_image: Option<String>,
     #[command(flatten)]
     service: Service,
 }
@@ -72,7 +75,7 @@ struct Service {
 impl Webhook {
     pub async fn run(self) -> Result<Outcome> {
         let profile = self.service.certificates.profile().checked()?;
-        self.service.start(self.addr).await?.webhook(self.default_mode, profile).await?;
+        self.service.start(self.addr).await?.webhook(self.default_mode, self.gate_image, profile).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use super::Outcome;
 use super::connection::{Target, namespace_name};
 use super::terminal::{ObjectsFormat, Terminal};
-use crate::ops::setup::{self, Coverage, Options};
+use crate::ops::setup::{self, Coverage, GateSwitch, Options};
 use crate::plan::Consent;
 
 /// Give a Tiller its own account and least rights, move its releases to Secrets, and turn on repair mode
@@ -44,6 +44,14 @@ pub struct Setup {
     /// Set warn mode, move the releases back to ConfigMaps, and remove what setup made. After --from, move Tiller back
     #[arg(long)]
     undo: bool,
+    /// Put the gate in front of Tiller: each call is checked and each change recorded. Tiller restarts once
+    #[arg(long, conflicts_with_all = ["undo", "from", "output"])]
+    gate: bool,
+    /// Take the gate away, and change nothing else. Tiller restarts once
+    #[arg(long, conflicts_with_all = [
+        "gate", "undo", "from", "output", "resource_namespaces", "cluster_admin", "fit_releases", "prune",
+    ])]
+    no_gate: bool,
     /// How long to wait for Tiller to stop, and to be ready again
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -68,6 +76,7 @@ impl Setup {
         let options = Options {
             namespace,
             from: self.from,
+            gate: self.gate.then_some(GateSwitch::On).or(self.no_gate.then_some(GateSwitch::Off)),
             resource_namespaces,
             cluster_admin,
             fit_releases: self.fit_releases,

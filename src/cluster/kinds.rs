@@ -158,6 +158,8 @@ pub const MUTATING_WEBHOOKS: Kind =
     kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const CSR: Kind = kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
 pub const CLIENT_CERTIFICATE: Kind = kind("tillerguard.dev/v1", "ClientCertificate", "clientcertificates");
+pub const VIEWER_CERTIFICATE: Kind = kind("tillerguard.dev/v1", "ViewerCertificate", "viewercertificates");
+pub const GATE_REVIEW: Kind = kind("tillerguard.dev/v1", "GateReview", "gatereviews");
 
 #[cfg(test)]
 mod tests {

@@ -130,6 +130,11 @@ impl LedgerClient {
         self.records_where(&namespace.selector()).await
     }
 
+    pub async fn record(&self, namespace: &NamespaceId, serial: &str) -> Result<Option<Record>> {
+        let stored = self.get(kinds::CONFIG_MAP, &namespace.record_name(serial)).await;
+        stored.context("could not read a certificate's record")?.as_ref().map(Record::from_config_map).transpose()
+    }
+
     /// A damaged record is reported and passed over, so that it can't hold up every other revocation.
     pub async fn records_where(&self, selector: &str) -> Result<Vec<Record>> {
         let Listing { records, unreadable } = self.listing(selector).await?;

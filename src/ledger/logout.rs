@@ -6,6 +6,7 @@
 
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::client::{LedgerClient, is_conflict};
@@ -26,9 +27,7 @@ impl Record {
 
     /// The one record for all of this user's logged-out certificates from this issuer that end in this week.
     pub fn as_logouts(&self) -> Self {
-        let week = self.not_after.as_second().div_euclid(WEEK_IN_SECONDS);
-        let hash = fingerprint(format!("{} {week} {}", self.issuer, self.username).as_bytes());
-        let serial = format!("{PREFIX}{}", hex::encode(hash));
+        let serial = logouts_serial(&self.issuer, &self.username, self.not_after);
         Self { name: serial.clone(), serial, certificate: String::new(), ..self.clone() }
     }
 
@@ -53,6 +52,12 @@ impl Record {
         }
         Ok(self.revoked.is_none() && !self.is_logged_out())
     }
+}
+
+/// The serial of the record that would remember the logout of a certificate with this issuer, holder and end.
+pub fn logouts_serial(issuer: &str, username: &str, not_after: Timestamp) -> String {
+    let week = not_after.as_second().div_euclid(WEEK_IN_SECONDS);
+    format!("{PREFIX}{}", hex::encode(fingerprint(format!("{issuer} {week} {username}").as_bytes())))
 }
 
 /// The live records that a revoked record of logouts stands for. A restore by an older release brings those back.
@@ -103,7 +108,6 @@ impl LedgerClient {
 mod tests {
     use std::time::Duration;
 
-    use jiff::Timestamp;
     use serde_json::Value;
 
     use super::*;

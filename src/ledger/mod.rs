@@ -1,7 +1,9 @@
-//! The stored CAs and certificate records: their formats, reading and writing them, and the trust that follows.
+//! The stored CAs, certificate records and journals: their formats, reading and writing them, and the trust that follows.
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
 pub mod client;
+pub mod gate_review;
+pub mod journal;
 pub mod logout;
 pub mod namespace;
 pub mod pending_restart;

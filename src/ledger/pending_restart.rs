@@ -14,6 +14,7 @@ use crate::cluster::{Cluster, kinds, parse};
 use crate::json::items;
 use crate::names::TLS_SECRET;
 use crate::pki::later;
+use crate::policy::gate;
 
 pub const RESTART_ANNOTATION: &str = "tillerguard.dev/restart";
 
@@ -80,7 +81,8 @@ impl PendingRestart {
     }
 }
 
-/// Every pod that mounts Tiller's Secret and has not ended, whatever its labels.
+/// Every pod that mounts Tiller's Secret and has not ended, whatever its labels. One with the gate is left out, since
+/// it never needs a restart.
 pub async fn pods_with_our_secret(cluster: &Cluster, namespace: &str) -> Result<Vec<Value>> {
     let is_ours = |volume: &Value| {
         volume["secret"]["secretName"] == TLS_SECRET
@@ -89,7 +91,8 @@ pub async fn pods_with_our_secret(cluster: &Cluster, namespace: &str) -> Result<
     let mut pods = Vec::new();
     let visit = |json: &str| {
         let pod = json.contains(TLS_SECRET).then(|| parse(json)).transpose()?;
-        pods.extend(pod.filter(|pod| !has_ended(pod) && items(&pod["spec"]["volumes"]).iter().any(is_ours)));
+        let pod = pod.filter(|pod| !has_ended(pod) && !gate::is_in(pod));
+        pods.extend(pod.filter(|pod| items(&pod["spec"]["volumes"]).iter().any(is_ours)));
         Ok(())
     };
     cluster.for_each(kinds::POD.all_in(namespace), visit).await?;

@@ -36,6 +36,9 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
     pub revoked: Option<Revocation>,
+    /// Whether the name and groups alone had the right at issue. Stored only where the door suggests otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewed: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +62,7 @@ pub enum Origin {
 impl Record {
     /// Stands for an imported CA's earlier clients, so that they can be listed and cut off like any other.
     pub fn for_earlier_clients(namespace: &NamespaceId, authority: &Certificate, now: Timestamp) -> Self {
-        let serial = format!("earlier-{}", authority.key_id());
+        let serial = earlier_clients_serial(authority);
         Self {
             format: FORMAT,
             name: serial.clone(),
@@ -74,11 +77,18 @@ impl Record {
             certificate: String::new(),
             fingerprint: None,
             revoked: None,
+            reviewed: None,
         }
     }
 
     pub fn is_live(&self, now: Timestamp) -> bool {
         self.revoked.is_none() && now <= self.not_after
+    }
+
+    /// Whether the gate checks its holder's right at each call. It can't for a request that was approved by hand, or
+    /// where the authorizer needs more than a name and groups.
+    pub fn is_reviewed(&self) -> bool {
+        self.reviewed.unwrap_or(self.door == Origin::Api)
     }
 
     pub fn revoked_by(self, user: &str) -> Self {
@@ -131,6 +141,11 @@ impl Record {
             ..ConfigMap::default()
         })
     }
+}
+
+/// The serial of the record that stands for an imported CA's earlier clients.
+pub fn earlier_clients_serial(authority: &Certificate) -> String {
+    format!("earlier-{}", authority.key_id())
 }
 
 pub fn clients(records: &[Record], now: Timestamp) -> Clients {

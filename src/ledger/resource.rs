@@ -8,6 +8,8 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Origin, REVOKED_LABEL, Record};
+use crate::cluster::kinds::{self, Kind};
+use crate::pki::Certificate;
 use crate::text::printable;
 
 pub const GROUP: &str = "tillerguard.dev";
@@ -19,6 +21,33 @@ pub const SIGNER_PREFIX: &str = "tillerguard.dev/";
 /// Velero leaves out what has this label set to `true`.
 pub const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 pub const COLUMNS: [&str; 7] = ["NAME", "USER", "SERIAL", "ISSUED", "ENDS", "REVOKED", "DOOR"];
+
+/// What a person may do with a Tiller. RBAC gives it as the right to create one of two kinds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Access {
+    #[default]
+    Full,
+    /// `helm list`, `status` and `history`, through the gate.
+    View,
+}
+
+impl Access {
+    /// Strongest first.
+    pub const ALL: [Self; 2] = [Self::Full, Self::View];
+
+    pub fn of(certificate: &Certificate) -> Self {
+        if certificate.is_for_viewing() { Self::View } else { Self::Full }
+    }
+
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Full => kinds::CLIENT_CERTIFICATE,
+            Self::View => kinds::VIEWER_CERTIFICATE,
+        }
+    }
+}
 
 /// kubectl has no schema for this kind, so unknown fields are refused here.
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +77,7 @@ pub struct Spec {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of the API")]
 pub struct CertificateStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificate: Option<ByteString>,
@@ -66,6 +96,11 @@ pub struct CertificateStatus {
     pub issuer: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<String>,
+    /// The gate does not check its holder's right, so only a revocation, a logout or its end stops it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unreviewed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub view_only: bool,
     /// In a dry run: until Tiller has restarted, it may refuse a new certificate.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restart_pending: bool,
@@ -84,6 +119,8 @@ impl CertificateStatus {
 impl From<Record> for ClientCertificate {
     fn from(record: Record) -> Self {
         let mut object = Self::new(&record.namespace.name, Spec::default());
+        let unreviewed = !record.is_reviewed();
+        let view_only = Certificate::from_pem(&record.certificate).is_ok_and(|issued| issued.is_for_viewing());
         object.metadata.name = Some(record.name);
         object.metadata.uid = Some(record.serial.clone());
         object.metadata.creation_timestamp = Some(Time(record.issued));
@@ -99,6 +136,8 @@ impl From<Record> for ClientCertificate {
             door: record.door,
             issuer: record.issuer,
             groups: record.groups,
+            unreviewed,
+            view_only,
             restart_pending: false,
             restart_blocked: None,
         };
@@ -114,6 +153,11 @@ impl ClientCertificate {
     /// Its row under `COLUMNS`.
     pub fn cells(&self) -> [String; 7] {
         let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
+        let note = match &self.status {
+            status if status.is_logged_out() => ", logged out",
+            status if status.view_only => ", view only",
+            _ => "",
+        };
         [
             self.metadata.name.clone().unwrap_or_default(),
             printable(&self.status.username),
@@ -121,7 +165,7 @@ impl ClientCertificate {
             time(self.metadata.creation_timestamp.as_ref().map(|created| created.0)),
             time(self.status.not_after),
             self.status.revoked.to_string(),
-            format!("{}{}", self.status.door, if self.status.is_logged_out() { ", logged out" } else { "" }),
+            format!("{}{note}", self.status.door),
         ]
     }
 

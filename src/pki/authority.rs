@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 use x509_parser::extensions::ParsedExtension;
 
-use super::certificate::CLOCK_SKEW;
+use super::certificate::{CLOCK_SKEW, VIEWER_USAGE};
 use super::names::{self, NameField, Unsigned};
 use super::{Certificate, Identity, Profile, VerifiedRequest, earlier, later};
 
@@ -26,11 +26,16 @@ pub struct Authority {
     key: Arc<KeyPair>,
 }
 
-/// What an end-entity certificate is good for: one of these, never both.
+/// What an end-entity certificate is good for: only one of these.
 #[derive(Clone, Copy)]
 pub enum Usage<'a> {
-    Server { names: &'a [String] },
+    Server {
+        names: &'a [String],
+    },
     Client,
+    /// Good only at the gate, since Tiller wants `clientAuth`. Early Go ignores a usage that it does not know, so this
+    /// is `ipsecUser`, which every Go knows.
+    Viewer,
 }
 
 /// A certificate's serial number: positive, and always 32 hexadecimal digits long.
@@ -89,6 +94,16 @@ impl Authority {
         self.issue(request.public_key(), terms, Usage::Client, profile)
     }
 
+    /// As `sign_request`, for someone who may only look.
+    pub fn sign_viewers_request(
+        &self,
+        request: &VerifiedRequest,
+        terms: Terms<'_>,
+        profile: &Profile,
+    ) -> Result<Certificate> {
+        self.issue(request.public_key(), terms, Usage::Viewer, profile)
+    }
+
     /// Makes a key and its certificate.
     pub fn new_identity(&self, name: &str, usage: Usage<'_>, profile: &Profile, now: Timestamp) -> Result<Identity> {
         let key = profile.key_algorithm.generate()?;
@@ -115,6 +130,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![match usage {
             Usage::Client => ExtendedKeyUsagePurpose::ClientAuth,
+            Usage::Viewer => ExtendedKeyUsagePurpose::Other(VIEWER_USAGE.into()),
             Usage::Server { names } => {
                 params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
                 ExtendedKeyUsagePurpose::ServerAuth

@@ -7,10 +7,13 @@ use jiff::Timestamp;
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
+use x509_parser::oid_registry::Oid;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Error};
 
 /// Certificates start this much early, for clocks that run behind ours.
 pub(super) const CLOCK_SKEW: Duration = Duration::from_mins(5);
+/// The extended key usage `ipsecUser`.
+pub(super) const VIEWER_USAGE: [u64; 9] = [1, 3, 6, 1, 5, 5, 7, 3, 7];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
@@ -106,6 +109,33 @@ impl Certificate {
     pub fn is_issued_by(&self, other: &Self) -> bool {
         let verify = || self.parsed().verify_signature(Some(other.parsed().public_key()));
         self.names_as_issuer(other) && matches!(verify(), Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm))
+    }
+
+    /// As `is_issued_by`, for where trust depends on it: a signature that we can't check is bad.
+    pub fn is_signed_by(&self, other: &Self) -> bool {
+        self.names_as_issuer(other) && self.parsed().verify_signature(Some(other.parsed().public_key())).is_ok()
+    }
+
+    /// Whether Go lets a client use it: it names no usage or the right one, and demands no unknown extension.
+    pub fn is_for_clients(&self) -> bool {
+        let parsed = self.parsed();
+        let usage = parsed.extended_key_usage();
+        usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.client_auth || usage.value.any))
+            && !parsed
+                .iter_extensions()
+                .any(|extension| extension.critical && extension.parsed_extension().unsupported())
+    }
+
+    /// Whether it is that of someone who may only look.
+    pub fn is_for_viewing(&self) -> bool {
+        let is_viewers = |usage: &Oid<'_>| usage.iter().is_some_and(|arcs| arcs.eq(VIEWER_USAGE));
+        self.parsed().extended_key_usage().ok().flatten().is_some_and(|usage| usage.value.other.iter().any(is_viewers))
+    }
+
+    /// Its `SubjectPublicKeyInfo`, and the bare key in that.
+    pub fn public_key(&self) -> (Vec<u8>, Vec<u8>) {
+        let parsed = self.parsed();
+        (parsed.public_key().raw.to_vec(), parsed.public_key().subject_public_key.data.to_vec())
     }
 
     pub(super) fn has_key(&self, key: &KeyPair) -> bool {

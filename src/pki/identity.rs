@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose};
 use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -13,7 +14,7 @@ use rustls::pki_types::{PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
-use super::Certificate;
+use super::{Certificate, KeyAlgorithm};
 
 #[derive(Clone)]
 pub struct Identity {
@@ -27,6 +28,16 @@ impl Identity {
         let identity = Self { certificate: Certificate::from_pem(certificate)?, key_pem };
         identity.certified_key()?;
         Ok(identity)
+    }
+
+    /// A key whose certificate vouches for itself, as the server at 127.0.0.1 and as its client, for two thousand years.
+    pub fn self_signed(name: &str) -> Result<Self> {
+        let key = KeyAlgorithm::P256.generate()?;
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()])?;
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let certificate = Certificate::from_der(params.self_signed(&key)?.der().to_vec())?;
+        Ok(Self { certificate, key_pem: key.serialize_pem() })
     }
 
     pub fn certified_key(&self) -> Result<Arc<CertifiedKey>> {

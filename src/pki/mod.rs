@@ -26,5 +26,12 @@ pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
     std::array::from_fn(|index| digest.as_ref()[index])
 }
 
+/// Sixteen random hexadecimal digits.
+pub fn random_id() -> anyhow::Result<String> {
+    let mut bytes = [0; 8];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system gave no random bytes"))?;
+    Ok(hex::encode(bytes))
+}
+
 #[cfg(test)]
 pub mod tests;

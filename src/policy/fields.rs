@@ -1,5 +1,6 @@
 //! The fields that the rules read, and that name an object. The webhook and `check` build no others.
 
+use super::gate::SECURITY_POLICY_ANNOTATION;
 use crate::json::lean::FieldMask;
 use crate::names::{HARDENED_LABEL, MIRROR_ANNOTATION};
 
@@ -11,7 +12,8 @@ pub static SPEC: FieldMask = FieldMask::Only(&[
     ("containers", CONTAINER),
     ("initContainers", CONTAINER),
     ("ephemeralContainers", CONTAINER),
-    ("volumes", &FieldMask::Only(&[("name", ALL), ("secret", ALL)])),
+    ("volumes", &FieldMask::Only(&[("name", ALL), ("secret", ALL), ("emptyDir", ALL)])),
+    ("securityContext", SECURITY_CONTEXT),
     ("serviceAccount", ALL),
     ("serviceAccountName", ALL),
     ("automountServiceAccountToken", ALL),
@@ -25,7 +27,7 @@ pub const METADATA: &FieldMask = &FieldMask::Only(&[
     ("generateName", ALL),
     ("namespace", ALL),
     ("labels", &FieldMask::Only(&[("app", ALL), ("name", ALL), (HARDENED_LABEL, ALL)])),
-    ("annotations", &FieldMask::Only(&[(MIRROR_ANNOTATION, ALL)])),
+    ("annotations", &FieldMask::Only(&[(MIRROR_ANNOTATION, ALL), (SECURITY_POLICY_ANNOTATION, ALL)])),
     ("ownerReferences", &FieldMask::Only(&[("kind", ALL)])),
 ]);
 
@@ -38,10 +40,12 @@ const CONTAINER: &FieldMask = &FieldMask::Only(&[
     ("envFrom", ALL),
     ("ports", &FieldMask::Only(&[("name", ALL), ("containerPort", ALL)])),
     ("volumeMounts", ALL),
+    ("securityContext", SECURITY_CONTEXT),
     ("livenessProbe", PROBE),
     ("readinessProbe", PROBE),
     ("startupProbe", PROBE),
 ]);
 
+const SECURITY_CONTEXT: &FieldMask = &FieldMask::Only(&[("runAsUser", ALL), ("seccompProfile", ALL)]);
 const PROBE: &FieldMask = &FieldMask::Only(&[("tcpSocket", ALL), ("grpc", ALL)]);
 const ALL: &FieldMask = &FieldMask::All;

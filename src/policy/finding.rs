@@ -17,6 +17,7 @@ pub enum Rule {
     NoClientAuth,
     NetworkListen,
     TracePort,
+    NoGate,
     MemoryStorage,
     HostNetwork,
     NoToken,
@@ -66,7 +67,7 @@ impl Rule {
         match (self, mode) {
             (_, Mode::Warn | Mode::Off)
             | (Self::MemoryStorage | Self::HostNetwork | Self::NoToken | Self::PlaintextNeighbour, _) => Action::Warn,
-            (Self::NoClientAuth | Self::NetworkListen | Self::TracePort, _)
+            (Self::NoClientAuth | Self::NetworkListen | Self::TracePort | Self::NoGate, _)
             | (Self::DefaultServiceAccount | Self::ConfigmapStorage, Mode::Repair) => Action::Patch,
             _ => Action::Reject,
         }
@@ -80,6 +81,7 @@ impl Rule {
             Self::NoClientAuth => Some("requires mutual TLS, with the certificates in Secret tillerguard-tls"),
             Self::NetworkListen => Some("listens on 127.0.0.1 only"),
             Self::TracePort => Some("has its trace port closed"),
+            Self::NoGate => Some("is reached only through the gate"),
             _ => None,
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod fields;
 mod finding;
+pub mod gate;
 mod istio;
 mod mode;
 mod neighbours;
@@ -32,6 +33,8 @@ pub struct Context<'a> {
     pub has_tiller_account: bool,
     /// Whether a namespace (`None`: any namespace) holds release ConfigMaps that `setup` has not moved.
     pub has_unmoved_releases: &'a (dyn Fn(Option<&str>) -> bool + Sync),
+    /// The image that the gate runs from. Without it the patch leaves the gate out.
+    pub gate_image: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +68,9 @@ pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, M
         verdict.patch = patch::harden(pod, &tillers, &findings);
     }
     verdict.findings = findings.into_iter().flatten().collect();
+    if let Some(image) = context.gate_image.filter(|_| patch::is_patched(&verdict.findings, Rule::NoGate)) {
+        gate::add_to(&mut verdict.patch, pod, image);
+    }
     Ok(Some(verdict))
 }
 
@@ -77,6 +83,7 @@ impl<'a> Context<'a> {
             stage: Stage::BeforePatch,
             has_tiller_account: true,
             has_unmoved_releases: &|_| false,
+            gate_image: None,
         }
     }
 }
@@ -88,11 +95,10 @@ impl Verdict {
 }
 
 /// What users of a Tiller on our certificates must know. Warnings and the signer's Event both say it.
-pub fn login_notice(namespace: &str) -> [String; 2] {
-    [
-        format!("Helm clients now need a certificate: tillerguard login -n {}", pasteable(namespace)),
-        "helm init --wait has no certificate and will time out: use kubectl rollout status instead".into(),
-    ]
+pub fn login_notice(namespace: &str, is_gated: bool) -> impl Iterator<Item = String> + use<> {
+    let login = format!("Helm clients now need a certificate: tillerguard login -n {}", pasteable(namespace));
+    let wait = "helm init --wait has no certificate and will time out: use kubectl rollout status instead";
+    [login].into_iter().chain((!is_gated).then(|| wait.to_owned()))
 }
 
 #[cfg(test)]

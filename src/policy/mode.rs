@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL};
+use crate::names::{GATE_LABEL, LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +29,8 @@ pub struct NamespaceSettings {
     pub listens_on_network: bool,
     /// Its releases have left for Helm 3, and no new Tiller may start.
     pub is_retired: bool,
+    /// Each new Tiller pod gets the gate.
+    pub is_gated: bool,
 }
 
 impl NamespaceSettings {
@@ -39,6 +41,7 @@ impl NamespaceSettings {
             mode: labels.get(MODE_LABEL).map_or(default_mode, parse),
             listens_on_network: labels.get(LISTEN_LABEL).is_some_and(|value| value == "network"),
             is_retired: labels.get(RETIRED_LABEL).is_some_and(|value| value == "true"),
+            is_gated: labels.get(GATE_LABEL).is_some_and(|value| value == "true"),
         }
     }
 }

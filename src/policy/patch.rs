@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::istio::RelayedProbes;
 use super::probes::{self, Breakage};
-use super::{Action, Finding, Rule};
+use super::{Action, Finding, Rule, gate};
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
 use crate::tiller::{Address, CommandLine, GRPC_PORT, Storage, Tiller, containers, service_account};
 
-const MOUNT_PATH: &str = "/etc/tillerguard-tls";
+pub(super) const MOUNT_PATH: &str = "/etc/tillerguard-tls";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Mends every finding whose action is `Patch`. `findings` has one list for each Tiller.
@@ -66,20 +66,23 @@ pub fn account_and_storage(pod: &Node<'_>, tillers: &[Tiller]) -> Patch {
     edits.into_patch()
 }
 
-/// Whether one of the pod's Tillers verifies clients against our Secret.
+/// Whether our certificates open one of the pod's Tillers, through the gate or directly.
 pub fn uses_our_certificates(pod: &impl Json, tillers: &[Tiller]) -> bool {
+    gate::address(pod, tillers).is_some() || trusted_volume(pod, tillers).is_some()
+}
+
+/// The volume of our Secret, if one of the pod's Tillers verifies clients against it.
+pub(super) fn trusted_volume<'a>(pod: &'a impl Json, tillers: &[Tiller]) -> Option<&'a str> {
     let volumes: HashSet<&str> = items(&pod["spec"]["volumes"])
         .iter()
         .filter(|volume| text(&volume["secret"]["secretName"]) == TLS_SECRET)
         .map(|volume| text(&volume["name"]))
         .collect();
-    tillers.iter().any(|tiller| {
-        let Some(settings) = tiller.settings() else { return false };
-        settings.verifies_clients == Some(true)
-            && items(&tiller.slot.container(pod)["volumeMounts"]).iter().any(|mount| {
-                volumes.contains(text(&mount["name"]))
-                    && settings.trusted_file == format!("{}/ca.crt", mount_path(mount))
-            })
+    tillers.iter().find_map(|tiller| {
+        let settings = tiller.settings().filter(|settings| settings.verifies_clients == Some(true))?;
+        let mounts = items(&tiller.slot.container(pod)["volumeMounts"]).iter();
+        let trusted = mounts.filter(|mount| settings.trusted_file == format!("{}/ca.crt", mount_path(*mount)));
+        trusted.map(|mount| text(&mount["name"])).find(|name| volumes.contains(name))
     })
 }
 
@@ -114,7 +117,7 @@ fn harden_container(container: &Place<'_>, line: &CommandLine, findings: &[Findi
     }
 }
 
-fn is_patched(findings: &[Finding], rule: Rule) -> bool {
+pub(super) fn is_patched(findings: &[Finding], rule: Rule) -> bool {
     findings.iter().any(|finding| finding.rule == rule && finding.action == Action::Patch)
 }
 
@@ -161,7 +164,7 @@ fn unused(name: &str, taken: &HashSet<&str>) -> String {
     candidate
 }
 
-fn mount_path(mount: &impl Json) -> &str {
+pub(super) fn mount_path(mount: &impl Json) -> &str {
     text(&mount["mountPath"]).trim_end_matches('/')
 }
 

@@ -1,9 +1,9 @@
 //! When each rule is broken, and what mends it.
 
 use super::istio::RelayedProbes;
-use super::{Action, Context, Finding, Rule, Stage, neighbours, pasteable, patch, probes};
+use super::{Action, Context, Finding, Rule, Stage, gate, neighbours, pasteable, patch, probes};
 use crate::json::{Node, items};
-use crate::names::{MODE_LABEL, RETIRED_LABEL};
+use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL};
 use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unreadable, Version, excerpt, is_hidden};
 
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
@@ -24,6 +24,7 @@ pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<
             check.probes(pod, line.settings());
             if is_first {
                 check.neighbours(pod, all, line.settings());
+                check.gate(pod, all);
             }
         }
         Err(Unreadable(reason)) => check.report(Rule::UnreadableCommand, reason, PLAIN_COMMAND),
@@ -173,6 +174,38 @@ impl Check<'_> {
             );
             self.report(Rule::PlaintextNeighbour, &message, &fix);
         }
+    }
+
+    fn gate(&mut self, pod: &Node<'_>, all: &[Tiller]) {
+        let (settings, namespace) = (self.context.settings, pasteable(self.context.namespace));
+        if let Some(address) = gate::address(pod, all) {
+            if !settings.listens_on_network && !Address::parse(address).is_some_and(|address| address.is_loopback) {
+                let fix = format!(
+                    "give the gate --listen=127.0.0.1:44134, or allow it: kubectl label namespace {namespace} \
+                     {LISTEN_LABEL}=network"
+                );
+                self.reject(
+                    Rule::NetworkListen,
+                    "the gate listens beyond loopback, where every pod can reach it",
+                    &fix,
+                );
+            }
+        } else if settings.is_gated {
+            if let Some(obstacle) = gate::obstacle(pod, all) {
+                let fix = format!("change that, or do without the gate: {} --no-gate", self.setup());
+                self.reject(Rule::NoGate, &format!("the gate can't be added, because {obstacle}"), &fix);
+            } else {
+                let message = "this namespace asks for the gate, and this Tiller has none";
+                self.report(Rule::NoGate, message, &format!("{} --gate", self.setup()));
+            }
+        }
+    }
+
+    /// Reports a finding that the patch can't mend in this pod, although it mends that rule in others.
+    fn reject(&mut self, rule: Rule, message: &str, fix: &str) {
+        let finding = self.finding(rule, message, fix);
+        let action = if finding.action == Action::Patch { Action::Reject } else { finding.action };
+        self.findings.push(Finding { action, ..finding });
     }
 
     fn setup(&self) -> String {

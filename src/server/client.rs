@@ -46,13 +46,27 @@ pub async fn connect_tls<S>(
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
+    connect_tls_offering(&[], stream, authorities, identity).await
+}
+
+/// As `connect_tls`, with the protocols to offer through ALPN.
+pub async fn connect_tls_offering<S>(
+    protocols: &[&str],
+    stream: S,
+    authorities: &[Certificate],
+    identity: Option<&Identity>,
+) -> io::Result<TlsStream<S>>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(authorities.iter().map(|authority| authority.der().clone()));
     let builder = ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
     let builder = builder.map_err(io::Error::other)?.with_root_certificates(roots);
-    let config = match identity.map(Identity::certified_key).transpose().map_err(io::Error::other)? {
+    let mut config = match identity.map(Identity::certified_key).transpose().map_err(io::Error::other)? {
         Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
         None => builder.with_no_client_auth(),
     };
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
     TlsConnector::from(Arc::new(config)).connect(ServerName::from(std::net::Ipv4Addr::LOCALHOST), stream).await
 }

@@ -61,7 +61,7 @@ impl Health {
         *self.phase.borrow()
     }
 
-    pub(super) async fn stopped(&self) {
+    pub async fn stopped(&self) {
         // `self` holds the sender, so the channel can't close.
         let _ = self.phase.subscribe().wait_for(|phase| *phase == Phase::Stopped).await;
     }

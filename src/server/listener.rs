@@ -26,6 +26,7 @@ use super::{CertificateSlot, ClientCertificates, Health, tls};
 /// The front proxy's headers for a user with a thousand groups fit into this.
 const MAX_HEADER_BYTES: usize = 128 * 1024;
 const MAX_HEADERS: usize = 2000;
+const MAX_CONNECTIONS: usize = 512;
 /// Longer than the API server's 90 s, so that it closes first and never sends a call into a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,9 +49,9 @@ impl Listener {
 
     /// Serves `routes` and the probes until `health` stops, then finishes the calls in flight.
     pub async fn serve(self, routes: Router, slot: Arc<CertificateSlot>, clients: ClientCertificates, health: Health) {
-        let acceptor = TlsAcceptor::from(Arc::new(tls::config(slot, clients)));
+        let acceptor = TlsAcceptor::from(Arc::new(tls::config(slot, clients, "http/1.1")));
         let routes = routes.merge(health.routes());
-        let (graceful, connections) = (GracefulShutdown::new(), Arc::new(Connections::default()));
+        let (graceful, connections) = (GracefulShutdown::new(), Connections::new(MAX_CONNECTIONS));
         loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,

@@ -1,4 +1,4 @@
-//! What both services share: the TLS listener, probes, shutdown, watches and the serving certificate.
+//! What the services share: the TLS listener, probes, shutdown, watches and the serving certificate.
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
 mod body;
@@ -17,7 +17,9 @@ mod tls;
 mod watched;
 
 pub use self::body::{BodyError, read_body};
-pub use self::client::{connect_tls, fetch};
+pub use self::body_budget::{BodyBudget, Share};
+pub use self::client::{connect_tls, connect_tls_offering, fetch};
+pub use self::connections::{Connections, Seat};
 pub use self::health::Health;
 pub use self::listener::{Listener, Peer};
 pub use self::metrics::METRICS;
@@ -25,4 +27,4 @@ pub use self::mirror::{Mirror, named};
 pub use self::refusal::Refusal;
 pub use self::serving::{CaBundleTarget, ServingCertificate};
 pub use self::tasks::{API_TIMEOUT, spawn_vital, while_tasks_live, within_timeout};
-pub use self::tls::{CertificateSlot, ClientCertificates};
+pub use self::tls::{CertificateSlot, ClientCertificates, config as tls_config};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 use walkdir::WalkDir;
@@ -11,6 +11,7 @@ use walkdir::WalkDir;
 use super::front_proxy::User;
 use super::issue::{AccessQuery, Backend};
 use crate::files::write_private;
+use crate::ledger::journal::{Entry, Journal};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::pending_restart::PendingRestart;
 use crate::ledger::record::Record;
@@ -95,6 +96,10 @@ impl Backend for Folder {
         Ok(records)
     }
 
+    async fn record(&self, namespace: &NamespaceId, serial: &str) -> Result<Option<Record>> {
+        Ok(self.records(Some(namespace)).await?.into_iter().find(|record| record.serial == serial))
+    }
+
     async fn add_record(&self, record: Record) -> Result<Record> {
         let folder = self.root.join(&record.namespace.name).join("certificates");
         write_private(&folder, &[(&format!("{}.json", record.serial), &serde_json::to_vec_pretty(&record)?)])?;
@@ -106,7 +111,7 @@ impl Backend for Folder {
     }
 
     async fn log_out(&self, namespace: &NamespaceId, serial: &str, username: &str) -> Result<bool> {
-        match self.records(Some(namespace)).await?.into_iter().find(|record| record.serial == serial) {
+        match self.record(namespace, serial).await? {
             Some(record) if record.awaits_logout_by(username)? => {
                 self.add_record(record.logged_out_in_place()).await.map(|_| true)
             }
@@ -116,5 +121,13 @@ impl Backend for Folder {
 
     async fn pending_restart(&self, _: &NamespaceId) -> Option<PendingRestart> {
         None
+    }
+
+    async fn journal(&self, _: &NamespaceId) -> Result<Journal> {
+        Ok(Journal::default())
+    }
+
+    async fn append_to_journal(&self, _: &NamespaceId, _: Entry) -> Result<()> {
+        bail!("tillerguard dev keeps no journal, so it lets no change through: the gate needs a cluster")
     }
 }

@@ -28,6 +28,13 @@ pub struct User {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
+impl User {
+    /// As a certificate's record knows them.
+    pub fn recorded(name: &str, groups: &[String]) -> Self {
+        Self { name: name.to_owned(), groups: groups.to_vec(), ..Self::default() }
+    }
+}
+
 #[derive(Clone)]
 pub enum FrontProxy {
     Fixed(Arc<Trust>),

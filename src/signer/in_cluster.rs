@@ -13,10 +13,11 @@ use super::issue::{AccessQuery, Backend};
 use super::{SignerSettings, events};
 use crate::cluster::Cluster;
 use crate::ledger::client::LedgerClient;
+use crate::ledger::journal::{Entry, Journal, JournalWriter};
 use crate::ledger::namespace::{KIND_LABEL, NamespaceId};
 use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::ledger::record::Record;
-use crate::ledger::resource::{GROUP, PLURAL};
+use crate::ledger::resource::GROUP;
 use crate::ledger::trust::{self, Size};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Certificate, Lineage, Profile};
@@ -28,6 +29,7 @@ pub struct InCluster {
     pub settings: SignerSettings,
     /// For limits, and to see when something has changed. Trust is never computed from it.
     pub summaries: Mirror<RecordSummary>,
+    journals: JournalWriter,
 }
 
 /// What is kept in memory of each record.
@@ -50,7 +52,7 @@ impl InCluster {
         let summaries = Mirror::spawn("records", config_maps, records, |stored: &ConfigMap| {
             Record::from_config_map(stored).ok().map(RecordSummary::of)
         });
-        Self { client, ledger, settings, summaries }
+        Self { client, journals: JournalWriter::new(ledger.clone()), ledger, settings, summaries }
     }
 
     async fn check_room(&self, record: &Record) -> Result<()> {
@@ -93,7 +95,7 @@ impl Backend for InCluster {
         let attributes = ResourceAttributes {
             group: Some(GROUP.into()),
             version: Some("v1".into()),
-            resource: Some(PLURAL.into()),
+            resource: Some(access.kind.plural.into()),
             verb: Some(access.verb.into()),
             namespace: Some(access.namespace.into()),
             name: Some(access.name.into()),
@@ -134,6 +136,10 @@ impl Backend for InCluster {
         }
     }
 
+    async fn record(&self, namespace: &NamespaceId, serial: &str) -> Result<Option<Record>> {
+        self.ledger.record(namespace, serial).await
+    }
+
     async fn add_record(&self, record: Record) -> Result<Record> {
         self.check_room(&record).await?;
         let record = self.ledger.add_record(record).await?;
@@ -157,5 +163,13 @@ impl Backend for InCluster {
             .flatten()
             .and_then(|stored| PendingRestart::read(stored.annotations().get(RESTART_ANNOTATION)?));
         note.filter(|restart| restart.changes_trust)
+    }
+
+    async fn journal(&self, namespace: &NamespaceId) -> Result<Journal> {
+        self.ledger.journal(namespace).await
+    }
+
+    async fn append_to_journal(&self, namespace: &NamespaceId, entry: Entry) -> Result<()> {
+        self.journals.append(namespace, entry).await
     }
 }

@@ -6,6 +6,7 @@ mod csr;
 mod events;
 mod folder;
 mod front_proxy;
+mod gate_access;
 mod in_cluster;
 mod issue;
 mod upkeep;

@@ -7,6 +7,7 @@ mod flags;
 mod image;
 mod launch;
 mod marks;
+mod method;
 mod pod;
 mod shell;
 mod storage;
@@ -19,6 +20,7 @@ pub use self::flags::{Settings, excerpt};
 use self::image::Image;
 pub use self::image::Version;
 pub use self::launch::CommandLine;
+pub use self::method::{Change, Method};
 pub use self::pod::{Malformed, Slot, containers, service_account};
 pub use self::storage::Storage;
 use crate::json::{Node, items, text};
@@ -95,7 +97,7 @@ fn mentions_tiller(container: &Node<'_>) -> bool {
 
 /// Cut to the longest name that Kubernetes takes. Admission comes before validation, and reports repeat a name.
 pub fn as_name(text: &str) -> &str {
-    &text[..text.floor_char_boundary(253)]
+    crate::text::cut(text, 253)
 }
 
 pub fn has_helm_labels(pod: &Node<'_>) -> bool {

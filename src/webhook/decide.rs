@@ -18,8 +18,8 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
         }
         (Endpoint::Validate, operation) => operation != Operation::Connect,
     };
-    let is_gated = is_ours_to_judge && request.namespace != SYSTEM_NAMESPACE;
-    let Some(subject) = is_gated.then(|| Subject::read(request).transpose()).flatten() else {
+    let is_guarded = is_ours_to_judge && request.namespace != SYSTEM_NAMESPACE;
+    let Some(subject) = is_guarded.then(|| Subject::read(request).transpose()).flatten() else {
         return Some(Decision::default());
     };
     let mut settings = namespaces.settings(request.namespace).await?;
@@ -28,6 +28,8 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
     let has_tiller_account = settings.mode != Mode::Repair
         || !subject.as_ref().is_ok_and(|subject| needs_account(subject.pod()))
         || namespaces.has_tiller_account(request.namespace).await;
+    let gate_image =
+        if settings.is_gated && endpoint == Endpoint::Mutate { namespaces.gate_image().await } else { None };
     let judged = subject.and_then(|subject| {
         if subject.is_mirror_pod(request) && settings.mode != Mode::Off {
             settings.mode = Mode::Warn;
@@ -43,6 +45,7 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
             },
             has_tiller_account,
             has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
+            gate_image: gate_image.as_deref(),
         };
         let verdict = policy::judge(subject.pod(), &context)?;
         Ok(verdict
@@ -103,7 +106,7 @@ fn warnings(findings: &[Finding], actions: &[Action], context: &Context<'_>) -> 
         warnings.push(finding.fix.clone());
     }
     if findings.iter().any(|finding| finding.rule == Rule::NoClientAuth && finding.action == Action::Patch) {
-        warnings.extend(policy::login_notice(context.namespace));
+        warnings.extend(policy::login_notice(context.namespace, context.settings.is_gated));
     }
     warnings
 }

@@ -1,6 +1,7 @@
 //! The admission webhook. It decides from memory and has no side effects.
 
 mod decide;
+mod gate_image;
 mod namespace_guard;
 mod namespaces;
 mod report;
@@ -39,6 +40,7 @@ pub async fn run(
     client: Client,
     listener: Listener,
     default_mode: Mode,
+    gate_image: Option<String>,
     profile: Profile,
     health: Health,
 ) -> Result<()> {
@@ -49,7 +51,7 @@ pub async fn run(
     spawn_vital("keep-cas", namespace_guard::maintain(client.clone()));
     let certificate =
         ServingCertificate::new(client.clone(), "tillerguard-webhook-tls", targets, listener.address, profile)?;
-    let namespaces = Namespaces::watch(&client, default_mode);
+    let namespaces = Namespaces::watch(&client, default_mode, gate_image);
     let serving = listener.serve(
         routes(namespaces.clone()),
         certificate.slot.clone(),

@@ -8,6 +8,7 @@ use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 
+use super::gate_image::GateImage;
 use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT, unmoved_releases_selector};
 use crate::policy::{Mode, NamespaceSettings};
 use crate::server::{METRICS, Mirror, named};
@@ -24,11 +25,12 @@ pub enum Namespaces {
         settings: Mirror<NamespaceSettings>,
         unmoved_releases: Mirror<()>,
         tiller_accounts: Mirror<()>,
+        gate_image: GateImage,
     },
 }
 
 impl Namespaces {
-    pub fn watch(client: &Client, default_mode: Mode) -> Self {
+    pub fn watch(client: &Client, default_mode: Mode, gate_image: Option<String>) -> Self {
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
         let config_maps = Api::<PartialObjectMeta<ConfigMap>>::all(client.clone());
         let accounts = Api::<PartialObjectMeta<ServiceAccount>>::all(client.clone());
@@ -50,6 +52,7 @@ impl Namespaces {
             settings,
             unmoved_releases: Mirror::spawn("releases", config_maps, unmoved, |_| Some(())),
             tiller_accounts: Mirror::spawn("accounts", accounts, named(TILLER_ACCOUNT), |_| Some(())),
+            gate_image: GateImage::new(client, gate_image),
         }
     }
 
@@ -80,6 +83,11 @@ impl Namespaces {
         let key = (namespace.to_owned(), TILLER_ACCOUNT.to_owned());
         let appears = tiller_accounts.wait_until(|all| all.contains_key(&key));
         tiller_accounts.read(|_| ()).is_none() || tokio::time::timeout(NEW_OBJECT_WAIT, appears).await.is_ok()
+    }
+
+    pub async fn gate_image(&self) -> Option<String> {
+        let Self::Watched { gate_image, .. } = self else { return None };
+        tokio::time::timeout(NEW_OBJECT_WAIT, gate_image.get()).await.ok()?
     }
 
     /// In one namespace, or with `None` in any. When in doubt, there are some.

@@ -39,12 +39,13 @@ impl Size {
     }
 }
 
-/// The trusted CAs, and each live certificate that another signed.
+/// The trusted CAs, and each live certificate that another signed. A viewer's is for the gate alone.
 pub fn compute(lineage: &Lineage, records: &[Record], now: Timestamp) -> Result<Vec<Certificate>> {
     let mut trust: Vec<Certificate> = lineage.client_authorities().into_iter().cloned().collect();
     let covered: Vec<String> = trust.iter().map(Certificate::key_id).collect();
     let kept = records.iter().filter(|record| record.is_live(now) && !covered.contains(&record.issuer));
-    trust.extend(kept.filter_map(|record| Certificate::from_pem(&record.certificate).ok()));
+    let kept = kept.filter_map(|record| Certificate::from_pem(&record.certificate).ok());
+    trust.extend(kept.filter(|certificate| !certificate.is_for_viewing()));
     ensure!(
         Size::fit(trust.iter().map(Size::of), MAX_TRUST),
         "Tiller would crash on a ca.crt with all {} certificates, so its trust was not changed. \

@@ -6,17 +6,19 @@ use serde_json::{Value, json};
 
 use super::GRANT_LABEL;
 use super::login::Via;
+use super::viewers;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::rbac::{self, Account};
-use crate::cluster::{Cluster, name_of, namespace_of};
+use crate::cluster::{Cluster, label, name_of, namespace_of, refusal_code};
 use crate::json::field_mut;
-use crate::ledger::resource::{GROUP, PLURAL};
+use crate::ledger::resource::{Access, GROUP};
 use crate::pki::fingerprint;
-use crate::plan::objects::Make;
+use crate::plan::objects::{Delete, Make};
 use crate::plan::{Consent, Console, Plan};
 use crate::release::rights::{RbacObject, Scope, rule};
 
 const ROLE: &str = "tillerguard-access";
+pub const VIEW_ROLE: &str = "tillerguard-view";
 const CSR_ROLE: &str = "tillerguard-csr-requester";
 
 pub struct Grantees {
@@ -25,6 +27,7 @@ pub struct Grantees {
     /// Each account as `[NS/]NAME`.
     pub service_accounts: Vec<String>,
     pub via: Via,
+    pub access: Access,
 }
 
 impl Grantees {
@@ -36,13 +39,26 @@ impl Grantees {
         consent: Consent,
     ) -> Result<()> {
         if self.via == Via::Csr {
+            ensure!(self.access == Access::Full, "the CSR door gives only full access: leave --via or --view out");
             ensure!(cluster.minor_version().await? >= 19, "the CSR door needs Kubernetes 1.19: leave --via out");
         }
         let mut stored = Vec::new();
         for (kind, object) in self.objects(namespace) {
             stored.extend(cluster.get(kind, namespace_of(&object), name_of(&object)).await?.map(|found| (kind, found)));
         }
-        self.decide(namespace, &stored)?.carry_out(cluster, console, consent).await?;
+        let mut plan = self.decide(namespace, &stored)?;
+        // After the new grant, so that nobody is shut out in between.
+        for (sort, name, _) in self.subjects(namespace) {
+            let other = Access::ALL.into_iter().filter(|other| *other != self.access);
+            let replaced = bindings(cluster, namespace, sort, &name, other).await?;
+            let replaced = replaced.into_iter().filter(|(_, binding)| !label(binding, GRANT_LABEL).is_empty());
+            plan.extend(replaced.map(|(kind, object)| Delete { kind, object }));
+        }
+        if self.access == Access::View {
+            let users = self.subjects(namespace).into_iter().filter(|(sort, ..)| *sort != "group");
+            plan.warnings.extend(viewers::warnings(cluster, namespace, users.map(|(_, name, _)| name).collect()).await);
+        }
+        plan.carry_out(cluster, console, consent).await?;
         if !consent.dry_run {
             let via = if self.via == Via::Csr { " --via csr" } else { "" };
             console.line(&format!("They can now run: tillerguard login -n {namespace}{via}"));
@@ -73,38 +89,66 @@ impl Grantees {
     /// One binding for each subject, so that `revoke` can take one away with no edit.
     fn objects(&self, namespace: &str) -> Vec<(Kind, Value)> {
         let rules = [
-            rule(GROUP, &[PLURAL], &["create"]),
+            rule(GROUP, &[self.access.kind().plural], &["create"]),
             rule("", &["pods"], &["get", "list"]),
             // WebSocket clients open a port-forward with GET.
             rule("", &["pods/portforward"], &["create", "get"]),
         ];
-        let scope = Scope::namespace(namespace);
-        let mut objects = vec![RbacObject::role(&scope, ROLE, &rules)];
+        let (scope, role) = (Scope::namespace(namespace), role_name(self.access));
+        let mut objects = vec![RbacObject::role(&scope, role, &rules)];
         if self.via == Via::Csr {
             let rules = [rule(kinds::CSR.group(), &[kinds::CSR.plural], &["create", "get"])];
             objects.push(RbacObject::role(&Scope::Cluster, CSR_ROLE, &rules));
         }
-        let named = |kind: &str, name: &String| Subject {
-            api_group: Some(kinds::ROLE.group().into()),
-            kind: kind.into(),
-            name: name.clone(),
-            namespace: None,
-        };
-        let users = self.users.iter().map(|name| (binding_name(namespace, "user", name), named("User", name)));
-        let groups = self.groups.iter().map(|name| (binding_name(namespace, "group", name), named("Group", name)));
-        let accounts = self.service_accounts.iter().map(|reference| {
-            let account = account(reference, namespace);
-            (binding_name(namespace, "account", &account.username()), account.subject())
-        });
-        for (name, subject) in users.chain(groups).chain(accounts) {
-            let subjects = [subject];
-            objects.push(RbacObject::binding(&scope, &name, ROLE, &subjects));
+        for (sort, name, subject) in self.subjects(namespace) {
+            let (name, subjects) = (binding_name(namespace, sort, &name, self.access), [subject]);
+            objects.push(RbacObject::binding(&scope, &name, role, &subjects));
             if self.via == Via::Csr {
                 objects.push(RbacObject::binding(&Scope::Cluster, &name, CSR_ROLE, &subjects));
             }
         }
         objects.iter().map(rbac::to_json).collect()
     }
+
+    /// Each subject, after its sort and the name that the API server knows it by.
+    fn subjects(&self, namespace: &str) -> Vec<(&'static str, String, Subject)> {
+        let named = |kind: &str, name: &String| Subject {
+            api_group: Some(kinds::ROLE.group().into()),
+            kind: kind.into(),
+            name: name.clone(),
+            namespace: None,
+        };
+        let users = self.users.iter().map(|name| ("user", name.clone(), named("User", name)));
+        let groups = self.groups.iter().map(|name| ("group", name.clone(), named("Group", name)));
+        let accounts = self.service_accounts.iter().map(|reference| account(reference, namespace));
+        users.chain(groups).chain(accounts.map(|account| ("account", account.username(), account.subject()))).collect()
+    }
+}
+
+/// The bindings that `grant` has made for one subject, with one of these kinds of access.
+pub async fn bindings(
+    cluster: &Cluster,
+    namespace: &str,
+    sort: &str,
+    name: &str,
+    access: impl IntoIterator<Item = Access>,
+) -> Result<Vec<(Kind, Value)>> {
+    let mut bindings = Vec::new();
+    for access in access {
+        let for_csrs = (access == Access::Full).then_some((kinds::CLUSTER_ROLE_BINDING, ""));
+        for (kind, scope) in [(kinds::ROLE_BINDING, namespace)].into_iter().chain(for_csrs) {
+            match cluster.get(kind, scope, &binding_name(namespace, sort, name, access)).await {
+                // A namespace's admin can't see the right to make CSRs, which alone gets no certificate.
+                Err(error) if scope.is_empty() && refusal_code(&error) == Some(403) => {}
+                found => bindings.extend(found?.map(|binding| (kind, binding))),
+            }
+        }
+    }
+    Ok(bindings)
+}
+
+fn role_name(access: Access) -> &'static str {
+    if access == Access::View { VIEW_ROLE } else { ROLE }
 }
 
 /// The account that `[NS/]NAME` refers to, or `NS:NAME` as kubectl writes it.
@@ -114,11 +158,11 @@ pub fn account<'a>(reference: &'a str, default_namespace: &'a str) -> Account<'a
 }
 
 /// The name of a subject's binding, which a hash makes unique. `sort` is `user`, `group` or `account`.
-pub fn binding_name(namespace: &str, sort: &str, name: &str) -> String {
+fn binding_name(namespace: &str, sort: &str, name: &str, access: Access) -> String {
     let readable: String =
         name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).take(40).collect();
     let hash = hex::encode(&fingerprint(format!("{namespace} {sort} {name}").as_bytes())[..8]);
-    format!("{ROLE}-{readable}-{hash}")
+    format!("{}-{readable}-{hash}", role_name(access))
 }
 
 #[cfg(test)]
@@ -127,7 +171,7 @@ mod tests {
 
     fn users(names: &[&str]) -> Grantees {
         let users = names.iter().map(|name| (*name).to_owned()).collect();
-        Grantees { users, groups: Vec::new(), service_accounts: Vec::new(), via: Via::Api }
+        Grantees { users, groups: Vec::new(), service_accounts: Vec::new(), via: Via::Api, access: Access::Full }
     }
 
     fn made(plan: &Plan) -> Vec<(Kind, Value)> {

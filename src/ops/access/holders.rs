@@ -9,7 +9,7 @@ use super::{ledger, scope};
 use crate::cluster::Cluster;
 use crate::cluster::rbac::{AUTHENTICATED, Account, Rbac, RbacGrant};
 use crate::ledger::record::Origin;
-use crate::ledger::resource::{CertificateStatus, ClientCertificate, GROUP, PLURAL};
+use crate::ledger::resource::{Access, CertificateStatus, ClientCertificate, GROUP};
 use crate::plan::Console;
 use crate::release::rights::Scope;
 
@@ -22,6 +22,8 @@ pub struct Holder {
     /// The name that the API server knows them by: `system:serviceaccount:NS:NAME` for an account.
     pub name: String,
     pub may_log_in: bool,
+    /// What a login would give them.
+    pub access: Option<Access>,
     /// Whether they may list pods and port-forward, as Helm does.
     pub may_reach_tiller: bool,
     pub through: Vec<Way>,
@@ -45,6 +47,7 @@ pub enum SubjectKind {
 pub struct Way {
     pub binding: String,
     pub role: String,
+    pub access: Access,
     /// Set when the binding names a group of theirs, and not them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
@@ -56,6 +59,9 @@ pub struct HeldCertificate {
     pub serial: String,
     pub not_after: Option<jiff::Timestamp>,
     pub logged_out: bool,
+    pub view_only: bool,
+    /// The gate does not check its holder's right.
+    pub unreviewed: bool,
 }
 
 /// With no namespace, it looks at every one with a Tiller.
@@ -75,7 +81,10 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Cons
 pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertificate]) -> Vec<Holder> {
     let mut grants = rbac.all_grants();
     grants.retain(|grant| grant.scope.covers(&Scope::namespace(namespace)));
-    let lets_in = |grant: &&RbacGrant<'_>| grant.allows("create", GROUP, PLURAL, namespace);
+    let access_by = |grant: &RbacGrant<'_>| {
+        Access::ALL.into_iter().find(|access| grant.allows("create", GROUP, access.kind().plural, namespace))
+    };
+    let lets_in = |grant: &&RbacGrant<'_>| access_by(grant).is_some();
     let mut subjects: BTreeMap<(SubjectKind, String), Vec<&CertificateStatus>> =
         grants.iter().filter(lets_in).map(|grant| (subject_of(grant), Vec::new())).collect();
     for ClientCertificate { status, .. } in certificates.iter().filter(|found| found.namespace() == namespace) {
@@ -94,17 +103,20 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
         let may = |verb: &str, resource: &str| own.iter().any(|grant| grant.allows(verb, "", resource, namespace));
         let way = |grant: &RbacGrant<'_>| {
             let group = Some(subject_of(grant).1).filter(|subject| *subject != name);
-            Way { binding: grant.binding_text(), role: grant.role_text(), group }
+            Some(Way { binding: grant.binding_text(), role: grant.role_text(), access: access_by(grant)?, group })
         };
-        let through: Vec<Way> = own.iter().copied().filter(lets_in).map(way).collect();
+        let through: Vec<Way> = own.iter().copied().filter_map(way).collect();
         let entry = |status: &&CertificateStatus| HeldCertificate {
             serial: status.serial.clone(),
             not_after: status.not_after,
             logged_out: status.is_logged_out(),
+            view_only: status.view_only,
+            unreviewed: status.unreviewed,
         };
         Holder {
             namespace: namespace.to_owned(),
             may_log_in: !through.is_empty(),
+            access: Access::ALL.into_iter().find(|access| through.iter().any(|way| way.access == *access)),
             may_reach_tiller: may("list", "pods")
                 && (may("create", "pods/portforward") || may("create", "*/portforward")),
             through,

@@ -1,14 +1,15 @@
-//! The certificate records, through the signer or, for a cluster administrator, without it.
+//! The certificate records and the journal, through the signer or, for a cluster administrator, without it.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
 use crate::cluster::{Cluster, Namespaces, Query, Right, if_found, kinds, refusal_code};
 use crate::ledger::client::LedgerClient;
+use crate::ledger::journal::Journal;
 use crate::ledger::record::{REVOKED_LABEL, Record};
 use crate::ledger::resource::ClientCertificate;
 use crate::plan::Console;
@@ -71,6 +72,24 @@ impl Ledger {
         };
         all.sort_by_cached_key(|found| (found.namespace().to_owned(), found.metadata.creation_timestamp.clone()));
         Ok(all)
+    }
+
+    pub async fn journal(self, cluster: &Cluster, namespace: &str) -> Result<Journal> {
+        match self {
+            Self::Signer => {
+                let path = kinds::CLIENT_CERTIFICATE.path(namespace, "") + "?journal=true";
+                let reply = cluster.get_path(&path).await;
+                let mut reply = reply.with_context(|| format!("could not read the history of {namespace}"))?;
+                ensure!(reply["kind"] == "Journal", "this signer is from before the gate: upgrade tillerguard");
+                Ok(serde_json::from_value(reply["journal"].take())?)
+            }
+            Self::Direct => {
+                let ledger = LedgerClient::new(cluster);
+                let found = ledger.namespace(namespace).await.context(NEEDS_ADMINISTRATOR)?;
+                let found = found.with_context(|| format!("namespace {namespace} does not exist"))?;
+                ledger.journal(&found).await.context(NEEDS_ADMINISTRATOR)
+            }
+        }
     }
 
     /// The rights that `revoke` needs. An empty serial means any certificate of the namespace.

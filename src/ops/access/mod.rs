@@ -3,11 +3,13 @@
 pub mod await_revocation;
 pub mod exec;
 pub mod grant;
+pub mod history;
 pub mod holders;
 pub mod ledger;
 pub mod login;
 pub mod logout;
 pub mod revoke;
 mod scope;
+mod viewers;
 
 pub use self::scope::{GRANT_LABEL, namespaced};

@@ -69,10 +69,16 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> Row {
 
     for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
         let is_broken = |finding: &Finding| finding.action == Action::Reject && finding.rule != Rule::Retired;
-        let broken = findings(pod, Stage::Final).into_iter().filter(is_broken);
+        let (ungated, broken): (Vec<_>, Vec<_>) =
+            findings(pod, Stage::Final).into_iter().filter(is_broken).partition(|finding| finding.rule == Rule::NoGate);
+        risks.extend(ungated.iter().map(|finding| {
+            let message =
+                format!("pod {} runs with no gate, so its calls are neither checked nor recorded", name_of(pod));
+            Risk::error(Rule::NoGate.into(), found.describe(), message, &finding.fix)
+        }));
         // Where no webhook patches, the template's findings have said it all.
         let is_news = |finding: &Finding| is_guarded || template.iter().all(|known| known.rule != finding.rule);
-        let broken: Vec<String> = broken.filter(is_news).map(|finding| finding.rule.to_string()).collect();
+        let broken: Vec<String> = broken.into_iter().filter(is_news).map(|finding| finding.rule.to_string()).collect();
         if !broken.is_empty() {
             risks.push(slipped_past(found, name_of(pod), &broken, next_restart));
         }
@@ -114,7 +120,7 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
             let message = format!("only repair mode mends {rule}, and without it Tiller would fall back");
             Risk::note("depends-on-repair", object, message, &finding.fix)
         }
-        Action::Patch if is_guarded => return None,
+        Action::Patch if is_guarded || finding.rule == Rule::NoGate => return None,
         Action::Patch if !is_for_repair => {
             let fix = format!("with tillerguard installed and enforcing: {}", found.restart_command());
             Risk::error(rule, object, &finding.message, fix)

@@ -36,12 +36,13 @@ impl Rotation {
         let present = Present::of(ledger.lineage_secret(&namespace).await?);
         let listing = ledger.listing(&namespace.selector()).await?;
         let tiller = TillerSnapshot::read(cluster, name).await;
+        let restart = and_restart(&tiller);
         let PlannedRotation { plan, effect, new_key } =
             self.decide(&namespace, &present, listing, tiller, Timestamp::now())?;
         console.line(&if plan.carry_out(cluster, console, consent).await? {
             format!("{name} has a new CA key, {new_key}. {effect}")
         } else {
-            format!("This would give {name} a new CA key and restart Tiller. {effect}")
+            format!("This would give {name} a new CA key{restart}. {effect}")
         });
         Ok(())
     }
@@ -72,7 +73,7 @@ impl Rotation {
         trust::compute(&lineage, &kept, now)?;
 
         let mut plan = Plan::narrated();
-        plan.question = Some(format!("Give {} a new CA key and restart Tiller? {effect}", namespace.name));
+        plan.question = Some(format!("Give {} a new CA key{}? {effect}", namespace.name, and_restart(&tiller)));
         plan.warnings
             .extend(unreadable.iter().map(|record| format!("its certificate is cut off, since {}", record.fault)));
         // The CA first: its write fails if the signer got there before us, and then nothing has changed.
@@ -92,6 +93,10 @@ impl Rotation {
         }
         Ok(PlannedRotation { plan, effect, new_key })
     }
+}
+
+fn and_restart(tiller: &TillerSnapshot) -> &'static str {
+    if tiller.is_gated { "" } else { " and restart Tiller" }
 }
 
 fn is_cut(record: &Record, cuts_all: bool, now: Timestamp) -> bool {

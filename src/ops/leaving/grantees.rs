@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, kinds};
 use crate::concurrent;
 use crate::json::{items, text};
 use crate::ops::access::GRANT_LABEL;
+use crate::ops::access::grant::VIEW_ROLE;
 use crate::pki::fingerprint;
 use crate::text::{explain, shell_word, some_of};
 
@@ -31,7 +32,8 @@ pub async fn warnings(cluster: &Cluster, tiller_namespace: &str, namespaces: BTr
     // Migrating takes no right to read bindings.
     let bindings =
         cluster.list(kinds::ROLE_BINDING.all_in(tiller_namespace).labelled(GRANT_LABEL)).await.unwrap_or_default();
-    let subjects = bindings.iter().flat_map(|binding| items(&binding["subjects"]));
+    let deployers = bindings.iter().filter(|binding| binding["roleRef"]["name"] != VIEW_ROLE);
+    let subjects = deployers.flat_map(|binding| items(&binding["subjects"]));
     let grantees: BTreeSet<Grantee> = subjects.map(|subject| Grantee::of(subject, tiller_namespace)).collect();
     let mut warnings = Vec::new();
     for namespace in namespaces {

@@ -6,6 +6,7 @@ mod grantees;
 pub mod list;
 pub mod migrate;
 pub mod post_render;
+mod recent_deployers;
 pub mod retire;
 
 mod unreadable_values;

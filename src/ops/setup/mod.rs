@@ -3,6 +3,7 @@
 
 mod access;
 mod forward;
+mod gate;
 mod made;
 mod moving;
 mod pod_security;
@@ -19,6 +20,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 pub use self::forward::Coverage;
+pub use self::gate::GateSwitch;
 pub use self::made::MadeObjects;
 pub use self::release_needs::ReleaseNeeds;
 use self::snapshot::SetupSnapshot;
@@ -36,6 +38,8 @@ pub struct Options {
     pub namespace: String,
     /// Where Tiller is to be fetched from.
     pub from: Option<String>,
+    /// `None` leaves the gate as it is.
+    pub gate: Option<GateSwitch>,
     pub resource_namespaces: Vec<String>,
     pub cluster_admin: bool,
     pub fit_releases: bool,
@@ -61,6 +65,14 @@ impl Options {
 
 pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     ensure_guardable(options)?;
+    match options.gate {
+        None => make_safe(cluster, options, console, consent).await,
+        Some(GateSwitch::On) => gate::add(cluster, options, console, consent).await,
+        Some(GateSwitch::Off) => gate::remove(cluster, options, console, consent).await.map(|()| Coverage::Whole),
+    }
+}
+
+async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     if let Some(from) = &options.from {
         let (plan, coverage) = relocation::forward(cluster, options, from).await?;
         if plan.carry_out(cluster, console, consent).await? {
@@ -76,7 +88,7 @@ pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, co
     let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
     let (plan, coverage) = forward::plan(options, &snapshot, &existing)?;
-    if plan.carry_out(cluster, console, consent).await? {
+    if plan.carry_out(cluster, console, consent).await? && options.gate.is_none() {
         next_steps(cluster, &snapshot).await?.iter().for_each(|line| console.line(line));
     }
     Ok(coverage)
@@ -96,6 +108,7 @@ pub async fn objects(cluster: &Cluster, options: &Options, console: &dyn Console
 }
 
 pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<()> {
+    let options = &Options { gate: Some(GateSwitch::Off), ..options.clone() };
     let snapshot = read(cluster, options).await?;
     let namespaces =
         snapshot.release_needs.namespaces.keys().chain(&options.resource_namespaces).chain([&snapshot.store]);

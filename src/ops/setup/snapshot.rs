@@ -7,7 +7,7 @@ use super::release_needs::ReleaseNeeds;
 use crate::cluster::inventory::{self, Inventory, TillerWorkload};
 use crate::cluster::quota::Quotas;
 use crate::cluster::{Cluster, kinds, label};
-use crate::names::MODE_LABEL;
+use crate::names::{GATE_LABEL, MODE_LABEL};
 use crate::plan::objects::LabelNamespace;
 use crate::policy::Mode;
 use crate::store::StoreSnapshot;
@@ -59,6 +59,10 @@ impl SetupSnapshot {
 
     pub fn is_in(&self, mode: Mode) -> bool {
         self.object.as_ref().is_some_and(|namespace| label(namespace, MODE_LABEL) == mode.to_string())
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.object.as_ref().is_some_and(|namespace| label(namespace, GATE_LABEL) == "true")
     }
 
     /// Where the releases deploy to, a line for each namespace.

@@ -2,14 +2,15 @@
 
 use anyhow::{Result, bail};
 
-use super::Options;
 use super::moving::{Move, Prune};
 use super::snapshot::SetupSnapshot;
+use super::{GateSwitch, Options};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::quota::NewObjects;
 use crate::names::TLS_SECRET;
 use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
+use crate::policy::gate;
 use crate::release::record::Medium;
 use crate::store::StorageInUse;
 
@@ -39,7 +40,11 @@ pub fn add_to(
     let must_stop = |change: &TemplateChange| {
         // Repair mode may have put a running pod on other storage than its template's.
         let has_drifted = change.workload.pods.iter().any(|pod| storage_of(pod) != storage_of(&change.template));
-        change.needs_restart() || has_drifted || (busy.is_some() && medium(&change.template).is_some())
+        let loses_the_gate = options.gate == Some(GateSwitch::Off) && change.workload.pods.iter().any(gate::is_in);
+        change.needs_restart()
+            || has_drifted
+            || loses_the_gate
+            || (busy.is_some() && medium(&change.template).is_some())
     };
     let tillers: Vec<TemplateChange> = changes.into_iter().filter(must_stop).collect();
     tillers.iter().try_for_each(TemplateChange::ensure_restartable)?;

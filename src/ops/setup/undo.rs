@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::made::MadeObjects;
 use super::snapshot::SetupSnapshot;
-use super::{Options, switch, template};
+use super::{Options, gate, switch, template};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{kinds, name_of};
-use crate::names::MODE_LABEL;
+use crate::names::{GATE_LABEL, MODE_LABEL};
 use crate::ops::workload::TemplateChange;
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
@@ -24,6 +24,7 @@ pub fn plan(options: &Options, snapshot: &SetupSnapshot, made: MadeObjects) -> R
         && !snapshot.records.tillers_records().any(Header::is_moved)
         && !changes.iter().any(TemplateChange::needs_restart)
         && !snapshot.is_in(Mode::Repair)
+        && !snapshot.is_gated()
     {
         return Ok(None);
     }
@@ -46,9 +47,10 @@ pub fn plan(options: &Options, snapshot: &SetupSnapshot, made: MadeObjects) -> R
     if keeps_secrets || made.iter().any(|(kind, object)| *kind == kinds::SERVICE_ACCOUNT && is_in_use(object)) {
         plan.warnings
             .push("Tiller's own manifest still needs the account and rights that setup made, so they stay".into());
-        made.clear();
+        made.retain(|(_, object)| name_of(object) == gate::ROLE);
     }
     plan.extend(snapshot.set_label(MODE_LABEL, Mode::Warn.into()));
+    plan.extend(snapshot.set_label(GATE_LABEL, ""));
     switch::add_to(&mut plan, options, snapshot, changes, (!keeps_secrets).then_some(Medium::ConfigMap), 0)?;
     plan.extend(made.into_iter().map(|(kind, object)| Delete { kind, object }));
     Ok(Some(plan))

@@ -13,37 +13,37 @@ use k8s_openapi::ByteString;
 use super::{ApiCall, MAX_BODY_BYTES, Shared};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::Origin;
-use crate::ledger::resource::{API_VERSION, CertificateStatus, ClientCertificate, KIND};
+use crate::ledger::resource::{API_VERSION, Access, CertificateStatus, ClientCertificate};
 use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest, bundle};
 use crate::server::Refusal;
 use crate::server::read_body;
 use crate::signer::issue::{Backend, Order, existing_namespace, issue, refuse_restored};
 
-pub async fn create<B: Backend>(State(api): Shared<B>, call: ApiCall, body: Body) -> Response {
+pub async fn create<B: Backend>(State(api): Shared<B>, call: ApiCall, body: Body, access: Access) -> Response {
     let body = read_body(body, MAX_BODY_BYTES).await;
     let work = async {
-        let object = parse(&body.map_err(Refusal::from)?.bytes, &call.namespace)?;
+        let object = parse(&body.map_err(Refusal::from)?.bytes, access.kind().name, &call.namespace)?;
         let reply = match object.spec.logout.clone() {
             Some(serial) => log_out(&*api.backend, &call, &serial).await.map(|()| object)?,
-            None => sign(&*api.backend, &call, object).await?,
+            None => sign(&*api.backend, &call, object, access).await?,
         };
         Ok((StatusCode::CREATED, Json(reply)))
     };
-    call.answer(&*api.backend, "create", work).await
+    call.answer(&*api.backend, "create", access.kind(), work).await
 }
 
 /// Faults are 400, not 422, for which kubectl would print "is invalid" in place of our words.
-fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
+fn parse(body: &[u8], kind: &str, namespace: &str) -> Result<ClientCertificate, Refusal> {
     let mut object: ClientCertificate = serde_json::from_slice(body)
-        .map_err(|error| Refusal::bad_request(format!("this is not a {KIND} in JSON: {error}")))?;
+        .map_err(|error| Refusal::bad_request(format!("this is not a {kind} in JSON: {error}")))?;
     refuse_restored(&object.metadata)?;
     object.metadata.name.take_if(|name| name.is_empty());
     let is_name = |name: &String| name.len() <= 253 && name.split('.').all(is_dns_label);
     let is_serial =
         |serial: &str| serial.len() == 32 && serial.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    let fault = if object.api_version != API_VERSION || object.kind != KIND {
-        format!("apiVersion must be {API_VERSION} and kind must be {KIND}")
+    let fault = if object.api_version != API_VERSION || object.kind != kind {
+        format!("apiVersion must be {API_VERSION} and kind must be {kind}")
     } else if object.metadata.namespace.as_ref().is_some_and(|own| !own.is_empty() && own != namespace) {
         format!("metadata.namespace differs from {namespace}, the namespace of the request")
     } else if !object.metadata.name.iter().all(is_name) {
@@ -58,7 +58,12 @@ fn parse(body: &[u8], namespace: &str) -> Result<ClientCertificate, Refusal> {
     Err(Refusal::bad_request(fault))
 }
 
-async fn sign(backend: &impl Backend, call: &ApiCall, mut object: ClientCertificate) -> Result<ClientCertificate> {
+async fn sign(
+    backend: &impl Backend,
+    call: &ApiCall,
+    mut object: ClientCertificate,
+    access: Access,
+) -> Result<ClientCertificate> {
     let pem = object.spec.request_pem();
     let pem = pem.ok_or_else(|| Refusal::bad_request("spec.request is not base64: encode the whole PEM file"))?;
     let request =
@@ -66,6 +71,7 @@ async fn sign(backend: &impl Backend, call: &ApiCall, mut object: ClientCertific
     let namespace = existing_namespace(backend, &call.namespace).await?;
     if call.options.dry_run.is_some() {
         object.status = preview(backend, call, &namespace, object.metadata.name.as_deref()).await?;
+        object.status.view_only = access == Access::View;
         return Ok(object);
     }
     let order = Order {
@@ -76,9 +82,10 @@ async fn sign(backend: &impl Backend, call: &ApiCall, mut object: ClientCertific
         serial: Serial::random()?,
         name: object.metadata.name.as_deref(),
         door: Origin::Api,
+        access,
     };
     let issued = issue(backend, &order).await?;
-    let mut reply = ClientCertificate { spec: object.spec, ..issued.record.into() };
+    let mut reply = ClientCertificate { kind: object.kind, spec: object.spec, ..issued.record.into() };
     reply.status.ca = Some(ByteString(issued.authorities.into()));
     Ok(reply)
 }

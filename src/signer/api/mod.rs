@@ -1,6 +1,7 @@
 //! The `tillerguard.dev/v1` API, which the API server's aggregation layer forwards to us.
 
 mod create;
+mod gate_review;
 mod openapi;
 mod read;
 mod selector;
@@ -13,15 +14,16 @@ use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, RequestPartsExt, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::front_proxy::{FrontProxy, User};
 use super::issue::{AccessQuery, Backend};
+use crate::cluster::kinds::{self, Kind};
 use crate::ledger::record::Origin;
-use crate::ledger::resource::{API_VERSION, GROUP, KIND, PLURAL, collection_path};
+use crate::ledger::resource::{API_VERSION, Access, GROUP, PLURAL, collection_path};
 use crate::names::is_dns_label;
 use crate::server::Refusal;
 use crate::server::{Peer, within_timeout};
@@ -55,10 +57,14 @@ struct QueryOptions {
     limit: i64,
     #[serde(rename = "continue")]
     continue_token: String,
+    /// Asks a list for the journal in place of the certificates, so that one right covers both.
+    journal: bool,
 }
 
 pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
     let refuse = |code: StatusCode, message: &'static str| async move || Refusal::new(code, message);
+    let create = |access: Access| post(move |api, call, body| create::create::<B>(api, call, body, access));
+    let path_of = |kind: Kind| format!("/apis/{API_VERSION}/namespaces/{{namespace}}/{}", kind.plural);
     Router::new()
         // A 404 here would hang the deletion of namespaces on Kubernetes 1.27.0 to 1.28.1.
         .route("/apis", get(refuse(StatusCode::NOT_ACCEPTABLE, "aggregated discovery is not served")))
@@ -66,7 +72,9 @@ pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
         .route(&openapi::document_path(), get(openapi::document))
         .route(&format!("/apis/{API_VERSION}"), get(discovery))
         .route(&format!("/apis/{API_VERSION}/{PLURAL}"), get(read::list::<B>))
-        .route(&collection_path("{namespace}"), get(read::list::<B>).post(create::create::<B>))
+        .route(&collection_path("{namespace}"), create(Access::Full).get(read::list::<B>))
+        .route(&path_of(kinds::VIEWER_CERTIFICATE), create(Access::View))
+        .route(&path_of(kinds::GATE_REVIEW), post(gate_review::create::<B>))
         .route(&(collection_path("{namespace}") + "/{name}"), get(read::get::<B>).delete(read::delete::<B>))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "the signer does not serve this verb"))
         .fallback(refuse(StatusCode::NOT_FOUND, "the signer does not serve this path"))
@@ -77,10 +85,13 @@ pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
 ///
 /// With `watch` among the verbs, the garbage collector, the quota controller and Argo CD's cache would call too.
 async fn discovery() -> Json<Value> {
-    let verbs = ["create", "delete", "get", "list"];
-    let resource =
-        json!({"name": PLURAL, "singularName": "clientcertificate", "kind": KIND, "namespaced": true, "verbs": verbs});
-    Json(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": [resource]}))
+    let resource = |Kind { name, plural, .. }: Kind, verbs: &[&str]| json!({"name": plural, "singularName": name.to_lowercase(), "kind": name, "namespaced": true, "verbs": verbs});
+    let resources = [
+        resource(kinds::CLIENT_CERTIFICATE, &["create", "delete", "get", "list"]),
+        resource(kinds::VIEWER_CERTIFICATE, &["create"]),
+        resource(kinds::GATE_REVIEW, &["create"]),
+    ];
+    Json(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": resources}))
 }
 
 impl<B: Backend> FromRequestParts<Arc<SignerApi<B>>> for ApiCall {
@@ -114,21 +125,22 @@ impl ApiCall {
         &self,
         backend: &impl Backend,
         verb: &'static str,
+        kind: Kind,
         work: impl Future<Output = Result<impl IntoResponse>>,
     ) -> Response {
         let Self { user, namespace, name, .. } = self;
         let answered = within_timeout(async {
-            if !backend.is_allowed(user, AccessQuery { verb, namespace, name }).await? {
+            if !backend.is_allowed(user, AccessQuery { verb, kind, namespace, name }).await? {
                 let message = format!(
-                    "user {:?} may not {verb} {PLURAL}.{GROUP} here: ask an admin to run tillerguard grant",
-                    user.name
+                    "user {:?} may not {verb} {}.{GROUP} here: ask an admin to run tillerguard grant",
+                    user.name, kind.plural
                 );
                 return Err(Refusal::new(StatusCode::FORBIDDEN, message).into());
             }
             work.await
         });
         let report = |refusal: &Refusal| {
-            if verb == "create" {
+            if verb == "create" && kind != kinds::GATE_REVIEW {
                 refusal.count(Origin::Api.into());
             }
             tracing::warn!(

@@ -33,6 +33,8 @@ pub async fn document() -> Json<Value> {
         "notAfter": field("string", "When it ends."),
         "revoked": field("boolean", "A revoked one is listed only for the label tillerguard.dev/revoked=true."),
         "door": field("string", "How it was asked for: api, csr, or import for an imported CA's earlier clients."),
+        "viewOnly": field("boolean", "It was issued as a ViewerCertificate, and only looks, through the gate."),
+        "unreviewed": field("boolean", "The gate does not check its holder's right at each call."),
         "restartBlocked": field("string", "In a dry run: why the signer can't restart it."),
         "restartPending": field("boolean", "In a dry run: Tiller may refuse a new certificate until it has restarted."),
     });

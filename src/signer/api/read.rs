@@ -16,17 +16,21 @@ use serde_json::{Value, json};
 
 use super::selector::Selector;
 use super::{ApiCall, MAX_BODY_BYTES, QueryOptions, Shared};
+use crate::cluster::kinds;
 use crate::json::items;
 use crate::ledger::record::{Origin, REVOKED_LABEL, Record};
 use crate::ledger::resource::{API_VERSION, COLUMNS, ClientCertificate, GROUP, KIND, PLURAL};
 use crate::server::Refusal;
 use crate::server::read_body;
-use crate::signer::issue::Backend;
+use crate::signer::issue::{Backend, existing_namespace};
 
 pub async fn list<B: Backend>(State(api): Shared<B>, call: ApiCall) -> Response {
     let work = async {
         if call.options.watch.as_ref().is_some_and(|watch| watch != "false") {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("{PLURAL} can't be watched")).into());
+        }
+        if call.options.journal {
+            return journal(&*api.backend, &call.namespace).await.map(Json);
         }
         let labels = Selector::of_labels(&call.options.label_selector)?;
         let fields = Selector::of_fields(&call.options.field_selector)?;
@@ -43,7 +47,15 @@ pub async fn list<B: Backend>(State(api): Shared<B>, call: ApiCall) -> Response 
         list["metadata"] = metadata;
         Ok(Json(list))
     };
-    call.answer(&*api.backend, "list", work).await
+    call.answer(&*api.backend, "list", kinds::CLIENT_CERTIFICATE, work).await
+}
+
+async fn journal(backend: &impl Backend, namespace: &str) -> Result<Value> {
+    if namespace.is_empty() {
+        return Err(Refusal::bad_request("a journal is that of one Tiller: name its namespace").into());
+    }
+    let journal = backend.journal(&existing_namespace(backend, namespace).await?).await?;
+    Ok(json!({"apiVersion": API_VERSION, "kind": "Journal", "journal": journal}))
 }
 
 fn is_selected(object: &ClientCertificate, labels: &Selector, fields: &Selector) -> bool {
@@ -87,7 +99,7 @@ pub async fn get<B: Backend>(State(api): Shared<B>, call: ApiCall) -> Response {
         let newest: Vec<ClientCertificate> = named(&records, &call.name)?.pop().map(Into::into).into_iter().collect();
         Ok(Json(call.table_version.map_or_else(|| json!(newest[0]), |version| table(version, &newest))))
     };
-    call.answer(&*api.backend, "get", work).await
+    call.answer(&*api.backend, "get", kinds::CLIENT_CERTIFICATE, work).await
 }
 
 pub async fn delete<B: Backend>(State(api): Shared<B>, call: ApiCall, body: Body) -> Response {
@@ -112,7 +124,7 @@ pub async fn delete<B: Backend>(State(api): Shared<B>, call: ApiCall, body: Body
             json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Success", "details": details});
         Ok((AppendHeaders(cuts_off.then_some((header::WARNING, warning))), Json(status)))
     };
-    call.answer(&*api.backend, "delete", work).await
+    call.answer(&*api.backend, "delete", kinds::CLIENT_CERTIFICATE, work).await
 }
 
 /// The records of namespaces as they are now. One that is being deleted shows none, so it never waits on us, and its

@@ -21,7 +21,7 @@ use super::in_cluster::InCluster;
 use super::issue::{AccessQuery, Backend, Order, existing_namespace, issue, refuse_restored};
 use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::ledger::record::Origin;
-use crate::ledger::resource::SIGNER_PREFIX;
+use crate::ledger::resource::{Access, SIGNER_PREFIX};
 use crate::names::is_dns_label;
 use crate::pki::{Serial, VerifiedRequest};
 use crate::server::Refusal;
@@ -117,7 +117,7 @@ async fn sign(signer: &InCluster, csr: &mut Csr) -> Result<Option<String>> {
     let namespace = existing_namespace(signer, namespace).await?;
 
     if !has(csr, "Approved") {
-        if !signer.is_allowed(&user, AccessQuery { verb: "create", namespace: &namespace.name, name: "" }).await? {
+        if !signer.is_allowed(&user, AccessQuery::to_log_in(Access::Full, &namespace.name)).await? {
             return Ok(None);
         }
         let mut approved = csr.clone();
@@ -138,6 +138,7 @@ async fn sign(signer: &InCluster, csr: &mut Csr) -> Result<Option<String>> {
         serial: Serial::derived_from(&csr.uid().context("the request has no UID")?),
         name: None,
         door: Origin::Csr,
+        access: Access::Full,
     };
     let issued = issue(signer, &order).await?;
     Ok(Some(issued.record.certificate + &issued.authorities))

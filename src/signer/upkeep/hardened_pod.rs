@@ -17,6 +17,7 @@ pub struct HardenedPod {
     pub created: Timestamp,
     pub uses_our_certificates: bool,
     is_on_loopback: bool,
+    is_gated: bool,
 }
 
 impl HardenedPod {
@@ -25,11 +26,10 @@ impl HardenedPod {
         // One that has ended needs no Secret, and must not bring back the one that `retire` has just removed.
         let json = serde_json::to_value(pod).ok().filter(|json| !has_ended(json))?;
         let tillers = tiller::find(&(&json).into()).ok().filter(|tillers| !tillers.is_empty())?;
+        let gate = policy::gate::address(&json, &tillers);
         let on_loopback = |tiller: &Tiller| {
-            tiller
-                .settings()
-                .and_then(|settings| Address::parse(&settings.listen))
-                .is_some_and(|address| address.is_loopback)
+            let listen = gate.or(tiller.settings().map(|settings| settings.listen.as_str()));
+            listen.and_then(Address::parse).is_some_and(|address| address.is_loopback)
         };
         Some(Self {
             name: pod.name_any(),
@@ -37,6 +37,7 @@ impl HardenedPod {
             created: pod.creation_timestamp()?.0,
             uses_our_certificates: policy::uses_our_certificates(&json, &tillers),
             is_on_loopback: tillers.iter().all(on_loopback),
+            is_gated: gate.is_some(),
         })
     }
 
@@ -47,7 +48,8 @@ impl HardenedPod {
         }
         if self.uses_our_certificates {
             facts.push(format!("Tiller requires mutual TLS, with the certificates in Secret {TLS_SECRET}"));
-            facts.extend(policy::login_notice(namespace));
+            facts.extend(self.is_gated.then(|| "The gate checks each call, and records each change".to_owned()));
+            facts.extend(policy::login_notice(namespace, self.is_gated));
         }
         if !facts.is_empty() {
             let about = events::reference("Pod", namespace, &self.name, self.uid.clone());

@@ -42,6 +42,8 @@ pub struct TillerSnapshot {
     pub trust: Vec<Certificate>,
     /// Why no revocation of ours would close a Tiller here.
     pub unmanaged: Option<String>,
+    /// Whether every Tiller here is behind the gate, where a revocation needs no restart.
+    pub is_gated: bool,
     has_pods: bool,
     was_ready: bool,
     running: RunningTillers,
@@ -59,6 +61,7 @@ impl TillerSnapshot {
         Self {
             trust: state.trust(),
             unmanaged: state.unmanaged(&Ban { is_imported: true, ..Ban::default() }),
+            is_gated: state.is_gated(),
             has_pods: !state.pods.is_empty(),
             was_ready: state.has_ready_pod(),
             in_flight: running.changes(cluster).await.ok(),

@@ -15,7 +15,7 @@ use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
 use crate::names::TLS_SECRET;
 use crate::pki::Certificate;
-use crate::policy::uses_our_certificates;
+use crate::policy::{gate, uses_our_certificates};
 use crate::server::secret;
 
 /// What must be gone from Tiller's `ca.crt`.
@@ -45,7 +45,7 @@ impl Ban {
 pub struct TillerState {
     pub namespace: String,
     pub secret: Option<Value>,
-    /// The pods that mount the Secret `tillerguard-tls`.
+    /// The pods that mount the Secret `tillerguard-tls`, and read it only when they start.
     pub pods: Vec<Value>,
     /// Every Tiller's pod, whatever it mounts.
     pub tillers: Vec<TillerWorkload>,
@@ -78,6 +78,10 @@ impl TillerState {
 
     pub fn pending_restart(&self) -> Option<PendingRestart> {
         PendingRestart::read(annotation(self.secret.as_ref()?, RESTART_ANNOTATION))
+    }
+
+    pub fn is_gated(&self) -> bool {
+        !self.tillers.is_empty() && self.tillers.iter().all(|found| gate::is_in(&found.object))
     }
 
     pub fn has_ready_pod(&self) -> bool {

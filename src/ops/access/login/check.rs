@@ -15,9 +15,10 @@ use super::home::{Home, read_if_there};
 use super::{helm, signer_api};
 use crate::cluster::inventory::{is_serving, verifies_clients};
 use crate::cluster::{Cluster, kinds, refusal_code};
+use crate::gate;
 use crate::names::HELM_SELECTOR;
 use crate::pki::{Certificate, Identity};
-use crate::policy::uses_our_certificates;
+use crate::policy::{self, uses_our_certificates};
 use crate::server::connect_tls;
 use crate::text::shell_word;
 use crate::tiller::{self, GRPC_PORT};
@@ -27,18 +28,20 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Cause {
-    pub name: &'static str,
+    pub name: String,
     pub message: String,
 }
 
-fn cause(name: &'static str, message: impl Into<String>) -> anyhow::Error {
-    Cause { name, message: message.into() }.into()
+fn cause(name: &str, message: impl Into<String>) -> anyhow::Error {
+    Cause { name: name.into(), message: message.into() }.into()
 }
 
 /// The cause is named `ok` when nothing stands in the way.
 pub async fn run(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Cause> {
     match diagnose(cluster, namespace, home).await {
-        Ok(user) => Ok(Cause { name: "ok", message: format!("the Tiller of {namespace} accepts you as {user}") }),
+        Ok(user) => {
+            Ok(Cause { name: "ok".into(), message: format!("the Tiller of {namespace} accepts you as {user}") })
+        }
         Err(error) => error.downcast(),
     }
 }
@@ -65,9 +68,19 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
         Err(error) if refusal_code(&error) == Some(403) => return Err(no_right("port-forward", namespace)),
         opened => opened.context("could not open a port-forward")?,
     };
-    let shaken = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, &authorities, &identity)).await;
-    if let Err(error) = shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-        return Err(explain(cluster, namespace, &pod, &files, &error).await);
+    let is_gated = policy::gate::is_in(&pod);
+    if certificate.is_for_viewing() && !is_gated {
+        let message = format!(
+            "your certificate is for looking through the gate, and this Tiller has none: ask an admin to run \
+             tillerguard setup -n {namespace} --gate"
+        );
+        return Err(cause("no-gate", message));
+    }
+    let shaken = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, &authorities, &identity, is_gated)).await;
+    match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(None) => {}
+        Ok(Some(refusal)) => return Err(refusal),
+        Err(error) => return Err(explain(cluster, namespace, &pod, &files, &error).await),
     }
 
     if let Some(version) = helm::version_that_needs_flags().await {
@@ -127,16 +140,22 @@ async fn ready_pod(cluster: &Cluster, namespace: &str) -> Result<Value> {
     pods.into_iter().find(is_serving).ok_or_else(|| cause("no-ready-pod", message))
 }
 
-/// With TLS 1.3 a server's refusal arrives only at the first read, so this waits for gRPC's first byte.
+/// With TLS 1.3 a server's refusal arrives only at the first read, so this waits for gRPC's first byte. The gate
+/// finishes every handshake, so there it makes a call, and returns the gate's refusal if there is one.
 async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     authorities: &[Certificate],
     identity: &Identity,
-) -> io::Result<()> {
+    is_gated: bool,
+) -> io::Result<Option<anyhow::Error>> {
     let mut stream = connect_tls(stream, authorities, Some(identity)).await?;
+    if is_gated {
+        let status = gate::try_call(stream).await.map_err(io::Error::other)?;
+        return Ok(status.cause.map(|name| cause(&name, status.message)));
+    }
     // If the server has hung up already, the read tells why.
     let _ = stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await;
-    stream.read_u8().await.map(drop)
+    stream.read_u8().await.map(|_| None)
 }
 
 async fn explain(
@@ -165,10 +184,12 @@ async fn explain(
         preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&signer_api::authorities(preview)));
     let is_live = preview.as_ref().is_some_and(|preview| !preview.serial.is_empty() && !preview.revoked);
     let not_restarted = || {
-        cause(
-            "restart-pending",
-            format!("Tiller has not restarted since its certificates changed: see kubectl -n {namespace} get events"),
-        )
+        let state = if policy::gate::is_in(pod) {
+            "the kubelet has not yet handed the gate its new certificate, which takes up to two minutes"
+        } else {
+            "Tiller has not restarted since its certificates changed"
+        };
+        cause("restart-pending", format!("{state}: see kubectl -n {namespace} get events"))
     };
     let is_foreign = || {
         files.certificate().is_ok_and(|own| {

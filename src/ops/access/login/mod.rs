@@ -129,13 +129,14 @@ impl Application {
     }
 }
 
-/// Whether a login is whole, on record as this user's, not revoked, and not yet in the last third of its life.
+/// Whether a login is whole, on record as this user's, of the kind that they would get now, not revoked, and not yet in the last third of its life.
 fn is_good(held: &Credentials, preview: Option<&CertificateStatus>) -> bool {
     let is_fresh = |certificate: &Certificate| Timestamp::now() < certificate.not_after - certificate.lifetime() / 3;
     Identity::from_pem(&held.certificate, &held.key).is_ok_and(|identity| is_fresh(&identity.certificate))
         && helm::finds_a_certificate(&held.certificate)
         && preview.map_or(helm::finds_a_certificate(&held.ca), |preview| {
-            !preview.serial.is_empty() && !preview.revoked && preview.ca.is_some()
+            let is_of_that_kind = held.certificate().is_ok_and(|held| held.is_for_viewing() == preview.view_only);
+            !preview.serial.is_empty() && !preview.revoked && preview.ca.is_some() && is_of_that_kind
         })
 }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, kinds, refusal_code};
-use crate::ledger::resource::{CertificateStatus, ClientCertificate, Spec};
+use crate::cluster::{Cluster, refusal_code};
+use crate::ledger::resource::{Access, CertificateStatus, ClientCertificate, Spec};
 use crate::pki::{Certificate, KeyAlgorithm, new_request};
 
 const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -15,7 +15,7 @@ const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
 pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<CertificateStatus> {
     let mut object = ClientCertificate::new(namespace, Spec::for_request(&new_request(KeyAlgorithm::P256)?.1, None));
     object.metadata.name = held.map(Certificate::serial).filter(|serial| serial.len() == 32);
-    read_reply(namespace, cluster.try_out(kinds::CLIENT_CERTIFICATE, &json!(object)).await)
+    read_reply(namespace, create(&cluster.dry(), &object).await)
 }
 
 pub fn authorities(preview: &CertificateStatus) -> Vec<u8> {
@@ -33,7 +33,7 @@ pub async fn obtain(
         namespace,
         Spec::for_request(request, lifetime.map(|lifetime| lifetime.as_secs().cast_signed())),
     );
-    let status = read_reply(namespace, cluster.create(kinds::CLIENT_CERTIFICATE, &json!(object)).await)?;
+    let status = read_reply(namespace, create(cluster, &object).await)?;
     status
         .certificate
         .zip(status.ca)
@@ -43,8 +43,8 @@ pub async fn obtain(
 
 /// Frees a certificate's place. Returns why it keeps it, if asking again would not help.
 pub async fn give_back(cluster: &Cluster, namespace: &str, certificate: &Certificate) -> Result<Option<String>> {
-    let object = json!(ClientCertificate::new(namespace, Spec::for_logout(certificate.serial())));
-    let reply = tokio::time::timeout(GIVE_BACK_TIMEOUT, cluster.create(kinds::CLIENT_CERTIFICATE, &object)).await;
+    let object = ClientCertificate::new(namespace, Spec::for_logout(certificate.serial()));
+    let reply = tokio::time::timeout(GIVE_BACK_TIMEOUT, create(cluster, &object)).await;
     let Err(error) = reply.context("the signer did not answer")? else { return Ok(None) };
     let cause = match refusal_code(&error) {
         Some(400) if error.to_string().contains("unknown field") => "this signer is from before logout".to_owned(),
@@ -56,7 +56,25 @@ pub async fn give_back(cluster: &Cluster, namespace: &str, certificate: &Certifi
     Ok(Some(format!("the certificate keeps its place until {}, because {cause}", certificate.not_after)))
 }
 
-fn read_reply(namespace: &str, reply: Result<serde_json::Value>) -> Result<CertificateStatus> {
+/// Someone whom RBAC refuses is asked for again as a viewer. If that is refused too, the first refusal counts.
+async fn create(cluster: &Cluster, object: &ClientCertificate) -> Result<Value> {
+    let create = async |access: Access| {
+        let mut object = json!(object);
+        object["kind"] = json!(access.kind().name);
+        cluster.create(access.kind(), &object).await
+    };
+    let is_forbidden =
+        |error: &anyhow::Error| refusal_code(error) == Some(403) && error.to_string().contains("forbidden");
+    match create(Access::Full).await {
+        Err(first) if is_forbidden(&first) => match create(Access::View).await {
+            Err(second) if is_forbidden(&second) || refusal_code(&second) == Some(404) => Err(first),
+            reply => reply,
+        },
+        reply => reply,
+    }
+}
+
+fn read_reply(namespace: &str, reply: Result<Value>) -> Result<CertificateStatus> {
     let error = match reply {
         Ok(reply) => return Ok(serde_json::from_value(reply["status"].clone())?),
         Err(error) => error,

@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use super::steps::{Failures, RevokeCertificate};
 use super::whom::{Whom, unknown_serial};
 use crate::cluster::rbac::AUTHENTICATED;
-use crate::cluster::{Right, kinds, refusal_code, wait_for};
-use crate::ledger::resource::CertificateStatus;
+use crate::cluster::{Right, refusal_code, wait_for};
+use crate::ledger::resource::{Access, CertificateStatus};
 use crate::ops::access::await_revocation::{Ban, Patience, TillerSnapshot};
 use crate::ops::access::ledger::Ledger;
 use crate::plan::{Run, Step};
@@ -141,6 +141,7 @@ impl FollowUp {
                 let back = tiller.await_return(&run.cluster, run.console, self.patience).await;
                 back.context("the revocation is in force")?;
                 return Ok(Some(match self.patience.timeout {
+                    _ if tiller.is_gated => "The gate no longer accepts it, and Tiller has not restarted.",
                     Some(_) => "Tiller no longer accepts it.",
                     None => "Recorded. It takes effect when Tiller has restarted.",
                 }));
@@ -153,7 +154,10 @@ impl FollowUp {
     async fn warn_of_remaining_right(&self, run: &Run<'_>, namespace: &str, user: &str) {
         let groups = self.groups.get(user).cloned().unwrap_or_else(|| vec![AUTHENTICATED.to_owned()]);
         let has_lost_it = async || {
-            Ok(!run.cluster.may_other(user, &groups, "create", kinds::CLIENT_CERTIFICATE, namespace, "").await?)
+            let may = async |access: Access| {
+                run.cluster.may_other(user, &groups, "create", access.kind(), namespace, "").await
+            };
+            Ok(!may(Access::Full).await? && !may(Access::View).await?)
         };
         match wait_for("RBAC", Duration::from_secs(1), has_lost_it).await {
             Ok(()) => {}

@@ -13,15 +13,16 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use self::follow_up::FollowUp;
-use self::steps::{Failures, Isolated, RevokeCertificate};
+pub use self::steps::RevokeCertificate;
+use self::steps::{Failures, Isolated};
 pub use self::whom::Whom;
 use super::await_revocation::{Ban, Patience, TillerSnapshot};
 use super::ledger::Ledger;
 use super::{grant, scope};
-use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, Namespaces, refusal_code};
+use crate::cluster::kinds::Kind;
+use crate::cluster::{Cluster, Namespaces};
 use crate::ledger::record::Origin;
-use crate::ledger::resource::CertificateStatus;
+use crate::ledger::resource::{Access, CertificateStatus};
 use crate::plan::objects::Delete;
 use crate::plan::{Consent, Console, Plan, Step};
 use crate::text::explain;
@@ -102,13 +103,7 @@ impl RevokeOrder {
     async fn grants(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<(Kind, Value)>> {
         let mut grants = Vec::new();
         for (user, sort) in self.whom.users.iter().flat_map(|user| [(user, "user"), (user, "account")]) {
-            for (kind, scope) in [(kinds::ROLE_BINDING, namespace), (kinds::CLUSTER_ROLE_BINDING, "")] {
-                match cluster.get(kind, scope, &grant::binding_name(namespace, sort, user)).await {
-                    // A namespace's admin can't see the right to make CSRs, which alone gets no certificate.
-                    Err(error) if scope.is_empty() && refusal_code(&error) == Some(403) => {}
-                    found => grants.extend(found?.map(|binding| (kind, binding))),
-                }
-            }
+            grants.extend(grant::bindings(cluster, namespace, sort, user, Access::ALL).await?);
         }
         Ok(grants)
     }

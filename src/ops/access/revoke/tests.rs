@@ -3,6 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::cluster::kinds;
 
 fn certificate(serial: &str, username: &str, issuer: &str) -> CertificateStatus {
     let door = if username.is_empty() { Origin::Import } else { Origin::Api };

@@ -68,7 +68,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         let basis = basis(snapshot, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
         report.findings.extend(trust::check(stored, &basis, Timestamp::now()));
     }
-    let holders = holders::without_right(cluster, &certificates).await;
+    let holders = holders::without_right(cluster, &certificates, &snapshot.tillers).await;
     let holders = report.known("who may log in", holders);
     report.findings.extend(holders.into_iter().flatten());
     report.findings.extend(open_ports(snapshot));

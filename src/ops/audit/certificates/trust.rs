@@ -17,7 +17,7 @@ use crate::names::TLS_SECRET;
 use crate::ops::access::await_revocation::{Ban, trust_in};
 use crate::ops::audit::report::Risk;
 use crate::pki::{Certificate, Lineage, later};
-use crate::policy::uses_our_certificates;
+use crate::policy::{gate, uses_our_certificates};
 use crate::server::secret;
 use crate::tiller;
 
@@ -74,7 +74,9 @@ pub fn check(stored: &Value, basis: &Basis<'_>, now: Timestamp) -> Option<Risk> 
 fn not_restarted(stored: &Value, basis: &Basis<'_>) -> Option<Risk> {
     let restart = PendingRestart::read(annotation(stored, RESTART_ANNOTATION));
     let restart = restart.filter(|restart| restart.changes_trust || !basis.revoked.is_empty())?;
-    let is_stale = |pod: &&Value| !is_leaving(pod) && reads_ours(pod) && restart.awaits(text(&pod["metadata"]["uid"]));
+    let is_stale = |pod: &&Value| {
+        !is_leaving(pod) && reads_ours(pod) && !gate::is_in(pod) && restart.awaits(text(&pod["metadata"]["uid"]))
+    };
     let (found, pod) = basis.tillers.iter().find_map(|found| Some((found, found.pods.iter().find(is_stale)?)))?;
     let message = restart.blocked.clone().unwrap_or_else(|| {
         format!("pod {} has not restarted since its trust changed, so a revoked certificate may get in", name_of(pod))

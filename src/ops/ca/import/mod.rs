@@ -68,7 +68,9 @@ pub async fn run(
              rotate cuts those off.",
         );
     }
-    console.line(&format!("{subject} is the CA of {name}. The signer restarts Tiller if its certificates change."));
+    console.line(&format!(
+        "{subject} is the CA of {name}. The signer restarts a Tiller with no gate if its certificates change."
+    ));
     Ok(())
 }
 
@@ -130,7 +132,7 @@ impl StoredCas {
         });
         match (replaces, stranger) {
             (true, stranger) => Some(format!(
-                "{}{name} has another CA. Tiller will restart, and whoever logged in before must run tillerguard login \
+                "{}{name} has another CA. Tiller will restart unless it has the gate, and whoever logged in before must run tillerguard login \
                  again. Replace it?",
                 stranger.unwrap_or_default()
             )),

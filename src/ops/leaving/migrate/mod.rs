@@ -25,7 +25,7 @@ pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
 pub use self::preview::{Preview, Previews};
 use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
-use super::grantees;
+use super::{grantees, recent_deployers};
 use crate::cluster::Cluster;
 use crate::plan::{Consent, Console};
 use crate::store;
@@ -60,8 +60,10 @@ pub async fn migrate(
     };
     let namespaces = batch.releases().map(|release| release.namespace.as_str()).collect();
     let shut_out = grantees::warnings(cluster, &selection.tiller_namespace, namespaces).await;
+    let names = batch.releases().map(|release| release.history.name.as_str()).collect();
+    let deployers = recent_deployers::warnings(cluster, &selection.tiller_namespace, names, console).await;
     let mut plan = batch.into_plan();
-    plan.warnings.extend(shut_out);
+    plan.warnings.extend(shut_out.into_iter().chain(deployers));
     if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));

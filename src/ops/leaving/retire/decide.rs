@@ -10,7 +10,7 @@ use super::steps::{RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, is_tillers_service, labels_of, storage_of};
 use crate::cluster::{kinds, label};
 use crate::json::{items, text};
-use crate::names::{MODE_LABEL, RETIRED_LABEL};
+use crate::names::{GATE_LABEL, MODE_LABEL, RETIRED_LABEL};
 use crate::ops::workload::{DeleteWorkload, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
@@ -87,6 +87,8 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
         plan.push(remove);
     }
     plan.extend(services.into_iter().map(|object| Delete { kind: kinds::SERVICE, object }));
+    // The gate's right goes with the rest, and a later Tiller must not get a gate without it.
+    plan.extend(LabelNamespace::decide(namespace, Some(&object), GATE_LABEL, ""));
     // The grants go before the certificates, or someone could log in again in between.
     plan.extend(ours.into_iter().map(|(kind, object)| Delete { kind, object }));
     let live = certificates.filter(|(_, serials)| !serials.is_empty());

@@ -19,10 +19,12 @@ use super::forward::{self, Coverage};
 use super::made::MadeObjects;
 use super::release_needs::ReleaseNeeds;
 use super::snapshot::SetupSnapshot;
-use super::{Options, template};
+use super::{Options, gate, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, annotation, label};
-use crate::names::{LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label};
+use crate::names::{
+    GATE_LABEL, LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label,
+};
 use crate::ops::workload::UNDO_ANNOTATION;
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
@@ -91,6 +93,9 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     let listens = old.object.as_ref().map(|old| label(old, LISTEN_LABEL)).filter(|value| !value.is_empty());
     plan.extend(listens.and_then(|value| new.set_label(LISTEN_LABEL, value)));
     plan.extend(new.set_label(MODE_LABEL, Mode::Repair.into()));
+    if let Some(arriving) = relocation.arriving.as_ref().filter(|_| old.is_gated() || new.is_gated()) {
+        gate::add_ahead_of(arriving, &mut plan, cluster, options, &new).await?;
+    }
     plan.extend(new.set_label(MOVED_FROM_LABEL, from));
     // In warn mode, as during a rollout, the label would stop nothing.
     let enforce = old.set_label(MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
@@ -143,6 +148,7 @@ pub async fn back(
         medium,
         new.set_label(MODE_LABEL, Mode::Enforce.into()),
     )?;
+    plan.extend(new.set_label(GATE_LABEL, ""));
     plan.extend(made.objects.into_iter().map(|(kind, object)| Delete { kind, object }));
     plan.extend(new.set_label(MOVED_FROM_LABEL, ""));
     Ok(plan)

@@ -1,0 +1,40 @@
+//! What the gate reads of Tiller's messages. As in Tiller, the last copy of a field wins.
+
+mod replies;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use prost::Message;
+
+pub use self::replies::{for_viewer, note_result};
+pub use self::requests::summary;
+
+/// Texts are `Bytes`, which share the message's memory, since a client may make one 20 MiB long.
+#[derive(Clone, PartialEq, Message)]
+struct Chart {
+    #[prost(message, optional, tag = "1")]
+    metadata: Option<ChartMetadata>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ChartMetadata {
+    #[prost(bytes = "bytes", tag = "1")]
+    name: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    version: Bytes,
+    #[prost(bytes = "bytes", tag = "13")]
+    app_version: Bytes,
+}
+
+impl Chart {
+    /// As `helm list` shows it: `shop-1.2.0`.
+    fn label(self) -> Option<String> {
+        self.metadata.map(|metadata| format!("{}-{}", excerpt(&metadata.name), excerpt(&metadata.version)))
+    }
+}
+
+fn excerpt(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(128)]).into_owned()
+}

@@ -1,0 +1,76 @@
+//! Who changed which release through the gate, and who was refused.
+//!
+//! A journal is a set of segments. Each is a ConfigMap that only one replica appends to. A change is written when it
+//! begins and again when it ends, perhaps by two replicas, and the reader joins the two by their id.
+
+mod entry;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+pub use self::entry::{Entry, Outcome};
+use self::segment::Segment;
+pub use self::writer::JournalWriter;
+use super::client::LedgerClient;
+use super::namespace::{KIND_LABEL, NamespaceId};
+use crate::cluster::kinds;
+use crate::names::SYSTEM_NAMESPACE;
+use crate::text::explain;
+
+const KIND: &str = "journal";
+pub const MAX_CHANGES: usize = 2000;
+/// Counted apart, so that someone who is refused can't push a change out.
+pub const MAX_REFUSALS: usize = 200;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Journal {
+    /// Oldest first.
+    pub calls: Vec<Entry>,
+    /// What is wrong with each segment that is damaged, or in a newer format.
+    pub unreadable: Vec<String>,
+}
+
+impl LedgerClient {
+    pub async fn journal(&self, namespace: &NamespaceId) -> Result<Journal> {
+        let (segments, unreadable) = self.segments(namespace).await?;
+        Ok(Journal { calls: newest(&segments), unreadable })
+    }
+
+    /// The segments that can be read, and what is wrong with each of the others.
+    async fn segments(&self, namespace: &NamespaceId) -> Result<(Vec<Segment>, Vec<String>)> {
+        let selector = format!("{KIND_LABEL}={KIND},{}", namespace.selector());
+        let listed = self.cluster.list(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector)).await;
+        let (mut segments, mut unreadable) = (Vec::new(), Vec::new());
+        for stored in listed.with_context(|| format!("could not list the journal in {SYSTEM_NAMESPACE}"))? {
+            match Segment::read(&stored) {
+                Ok(segment) => segments.push(segment),
+                Err(error) => unreadable.push(explain(&error)),
+            }
+        }
+        Ok((segments, unreadable))
+    }
+}
+
+/// The calls that the journal keeps, each once and oldest first.
+fn newest(segments: &[Segment]) -> Vec<Entry> {
+    let mut by_id: BTreeMap<&str, &Entry> = BTreeMap::new();
+    for entry in segments.iter().flat_map(|segment| &segment.entries) {
+        let known = by_id.entry(&entry.id).or_insert(entry);
+        if known.outcome == Outcome::Unknown {
+            *known = entry;
+        }
+    }
+    let mut calls: Vec<&Entry> = by_id.into_values().collect();
+    calls.sort_by_key(|entry| entry.time);
+    let (refusals, changes): (Vec<_>, Vec<_>) = calls.into_iter().rev().partition(|entry| entry.is_refusal());
+    let kept = changes.into_iter().take(MAX_CHANGES).chain(refusals.into_iter().take(MAX_REFUSALS));
+    let mut kept: Vec<Entry> = kept.cloned().collect();
+    kept.sort_by_key(|entry| entry.time);
+    kept
+}
