@@ -12,10 +12,10 @@ use crate::running::Running;
 use crate::support::*;
 
 /// A folder in which openssl has made some CAs and clients.
-struct Workshop(TempDir);
+pub struct Workshop(pub TempDir);
 
 impl Workshop {
-    fn new(script: &str) -> Self {
+    pub fn new(script: &str) -> Self {
         let workshop = Self(tempfile::tempdir().unwrap());
         let functions = r#"
             ca() { name=$1; shift; openssl req -x509 -new -key $name.key -days 400 -subj "/CN=$name" -out $name.crt "$@"; }
@@ -26,11 +26,11 @@ impl Workshop {
         workshop
     }
 
-    fn read(&self, name: &str) -> String {
+    pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    fn ca(&self, words: &str) -> Output {
+    pub fn ca(&self, words: &str) -> Output {
         tillerguard(&format!("ca {words}")).current_dir(&self.0).run()
     }
 }

@@ -205,14 +205,19 @@ pub fn apply(objects: &Value) {
 /// Applies `deploy/`, and writes the kubeconfig of its ServiceAccount.
 pub fn install() {
     apply(&render(kustomization()));
+    fs::write(folder().join("tillerguard.conf"), account_config(SYSTEM, "tillerguard").to_string()).unwrap();
+}
+
+/// The kubeconfig of a ServiceAccount.
+pub fn account_config(namespace: &str, account: &str) -> Value {
     let request =
         json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 7200}});
-    let path = format!("/api/v1/namespaces/{SYSTEM}/serviceaccounts/tillerguard/token");
+    let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
     let token =
         kubectl(&format!("create --raw {path} -f -")).feed(request.to_string()).ok().json()["status"]["token"].take();
     let mut config = kubectl("config view -o json").run().ok().json();
     config["users"][0]["user"] = json!({"token": token});
-    fs::write(folder().join("tillerguard.conf"), config.to_string()).unwrap();
+    config
 }
 
 /// Takes the webhooks away, as in a cluster that has never had tillerguard.

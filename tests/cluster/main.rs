@@ -14,6 +14,7 @@ mod certificates;
 mod conversion;
 mod csr;
 mod faults;
+mod gate;
 mod habits;
 mod install;
 mod lab;

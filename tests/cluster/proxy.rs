@@ -211,11 +211,23 @@ pub struct Kubelet(Arc<AtomicBool>, Option<thread::JoinHandle<()>>);
 
 impl Kubelet {
     pub fn start(proxy: &Arc<Proxy>) -> Self {
+        Self::start_for(proxy, &["app%3Dhelm"], |_| true)
+    }
+
+    /// It also runs the pod in which `setup --gate` tries the gate, and only those pods that `starts` picks.
+    pub fn with_trials(proxy: &Arc<Proxy>, starts: fn(&Value) -> bool) -> Self {
+        Self::start_for(proxy, &["app%3Dhelm", "app.kubernetes.io/managed-by%3Dtillerguard"], starts)
+    }
+
+    fn start_for(proxy: &Arc<Proxy>, selectors: &'static [&str], starts: fn(&Value) -> bool) -> Self {
         let (proxy, stopped) = (proxy.clone(), Arc::new(AtomicBool::new(false)));
         let is_stopped = stopped.clone();
         let thread = thread::spawn(move || {
             while !is_stopped.load(Ordering::SeqCst) {
-                for pod in proxy.list("/api/v1/pods?labelSelector=app%3Dhelm&fieldSelector=status.phase%3DPending") {
+                let pending = |labels| {
+                    proxy.list(&format!("/api/v1/pods?labelSelector={labels}&fieldSelector=status.phase%3DPending"))
+                };
+                for pod in selectors.iter().flat_map(pending).filter(starts) {
                     let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
                     let status =
                         json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});

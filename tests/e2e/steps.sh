@@ -49,8 +49,8 @@ await_tillerguard() {
   succeeds kubectl wait --for=condition=Available apiservice/v1.tillerguard.dev --timeout=120s
 }
 
-# Runs the stand-in Helm client through a port-forward of its own, since a refused handshake may end one.
-handshake() { # handshake NAMESPACE CLIENT_FLAG...
+# Each client gets a port-forward of its own, since a refused handshake may end one.
+forwarded() { # forwarded NAMESPACE CMD...: runs CMD with Tiller's address in place of the word ADDRESS
   local log port='' result=0
   log=$(mktemp -p "$WORK")
   kubectl -n "$1" port-forward --address 127.0.0.1 deployment/tiller-deploy :44134 &>"$log" &
@@ -60,10 +60,13 @@ handshake() { # handshake NAMESPACE CLIENT_FLAG...
     port=$(sed -n 's/^Forwarding from 127.0.0.1:\([0-9]*\).*/\1/p' "$log")
   done
   [ -n "$port" ] || { cat "$log"; return 1; }
-  client "${@:2}" "127.0.0.1:$port" || result=$?
+  shift
+  "${@/#ADDRESS/127.0.0.1:$port}" || result=$?
   kill $forwarder 2>/dev/null || true
   return $result
 }
+
+handshake() { forwarded "$1" client "${@:2}" ADDRESS; } # handshake NAMESPACE CLIENT_FLAG...
 
 handshake_with() { # handshake_with FOLDER NAMESPACE CLIENT_FLAG...
   handshake "$2" -ca "$1/ca.pem" -cert "$1/cert.pem" -key "$1/key.pem" "${@:3}"

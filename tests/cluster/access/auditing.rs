@@ -86,7 +86,7 @@ fn access_agrees_with_the_api_servers_own_reviews() {
     assert!(row("system:serviceaccounts:robots").is_some() && row("system:masters").is_some());
     assert_eq!(
         row("who-everywhere").unwrap()["through"],
-        json!([{"binding": "ClusterRoleBinding who", "role": "ClusterRole admin"}])
+        json!([{"binding": "ClusterRoleBinding who", "role": "ClusterRole admin", "access": "full"}])
     );
     let own = row("who-member").unwrap();
     assert_eq!(json!([own["liveCertificates"], own["through"][0]["group"]]), json!([1, "who-team"]));

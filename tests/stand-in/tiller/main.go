@@ -1,5 +1,6 @@
 // A stand-in for Tiller: the same flags on the same flag and crypto/tls packages, and no Helm.
-// With REPORT_ONLY set it prints its effective settings and exits. Otherwise it greets each client that it accepts.
+// With REPORT_ONLY set it prints its effective settings and exits. Otherwise it serves gRPC to a client that asks for
+// HTTP/2, with releases in memory, and greets any other that it accepts.
 package main
 
 import (
@@ -48,10 +49,12 @@ func main() {
 	if s.Probe {
 		go serveProbes(s.ProbeListen)
 	}
+	calls := grpcConnections{listener, make(chan net.Conn)}
+	go serveGRPC(calls)
 	for {
 		connection, err := listener.Accept()
 		must(err)
-		go greet(connection)
+		go greet(connection, calls)
 	}
 }
 
@@ -84,7 +87,7 @@ func parse() (s settings) {
 func tlsConfig(s settings) *tls.Config {
 	pair, err := tls.LoadX509KeyPair(s.Cert, s.Key)
 	must(err)
-	config := &tls.Config{Certificates: []tls.Certificate{pair}}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2"}}
 	if s.Verify {
 		trusted, err := os.ReadFile(s.CA)
 		must(err)
@@ -97,18 +100,23 @@ func tlsConfig(s settings) *tls.Config {
 }
 
 // An open connection counts as a call in flight.
-func greet(connection net.Conn) {
-	defer connection.Close()
+func greet(connection net.Conn, calls grpcConnections) {
 	name := "anyone"
 	if secured, ok := connection.(*tls.Conn); ok {
 		if err := secured.Handshake(); err != nil {
 			log.Print("refused: ", err)
+			connection.Close()
+			return
+		}
+		if secured.ConnectionState().NegotiatedProtocol == "h2" {
+			calls.queue <- connection
 			return
 		}
 		if peers := secured.ConnectionState().PeerCertificates; len(peers) > 0 {
 			name = peers[0].Subject.CommonName
 		}
 	}
+	defer connection.Close()
 	started.Add(1)
 	defer handled.Add(1)
 	fmt.Fprintln(connection, "hello", name)
