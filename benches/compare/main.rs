@@ -1,6 +1,9 @@
 //! tillerguard beside its peers. `benches/run` starts the cluster and runs this. Every answer that is timed is checked.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout, clippy::cast_precision_loss, reason = "a benchmark")]
 
+#[path = "../../tests/cluster/gate/pod.rs"]
+#[allow(dead_code, reason = "shared with the tests")]
+mod gated;
 #[path = "../../tests/cluster/lab.rs"]
 #[allow(dead_code, reason = "shared with the tests")]
 mod lab;
@@ -19,6 +22,7 @@ mod support;
 mod admission;
 mod certificates;
 mod files;
+mod gate;
 mod installation;
 mod measure;
 mod migrate;
@@ -45,6 +49,9 @@ fn main() {
     }
     if let Some(opa) = opa_memory {
         measure::memory_rows("signer", &guard.signer.process, opa);
+    }
+    if wants("gate") {
+        gate::run();
     }
     if wants("files") {
         files::run();

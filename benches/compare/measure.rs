@@ -1,7 +1,7 @@
 //! Clocks, gauges and the table's rows.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::support::Process;
 
@@ -41,6 +41,18 @@ pub fn peak_megabytes(process: &Process) -> f64 {
 /// What is resident now, apart from the pages of files, which the kernel can share and take back.
 pub fn private_megabytes(process: &Process) -> f64 {
     megabytes(process, "RssAnon:")
+}
+
+/// The most that `private_megabytes` shows during `work`, looked at every millisecond.
+pub fn peak_private_megabytes(process: &Process, work: impl FnOnce() + Send) -> f64 {
+    std::thread::scope(|scope| {
+        let (working, mut peak) = (scope.spawn(work), 0.0);
+        while !working.is_finished() {
+            peak = private_megabytes(process).max(peak);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        peak
+    })
 }
 
 fn megabytes(process: &Process, field: &str) -> f64 {
