@@ -26,7 +26,7 @@ pub struct Setup {
     /// Also grant what the deployed releases need beyond the ordinary roles. Exits 1 if one is left out
     #[arg(long, conflicts_with_all = ["undo", "cluster_admin"])]
     fit_releases: bool,
-    /// Fit this release although its rights amount to cluster-admin; repeat for more
+    /// Fit this release although its rights amount to cluster-admin, or its hooks reach beyond its namespace; repeat for more
     #[arg(long, value_name = "RELEASE", requires = "fit_releases")]
     allow_escalation: Vec<String>,
     /// A label for every object that is made; repeat for more

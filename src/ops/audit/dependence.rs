@@ -4,7 +4,7 @@ use super::report::Risk;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::RbacGrant;
 use crate::ops::setup::ReleaseNeeds;
-use crate::release::rights::{Needs, Permission, escalation, is_ordinary};
+use crate::release::rights::{Needs, Permission, Scope, escalation, is_ordinary};
 use crate::text::some_of;
 
 pub struct Dependence<'a> {
@@ -47,19 +47,29 @@ impl Dependence<'_> {
             .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases)))
     }
 
-    /// Whether a plain `setup` would leave a release short of rights.
+    /// Whether a plain `setup` would leave a release short of rights that it can safely have.
     pub fn needs_fitting(&self) -> bool {
         let mut all = self.release_needs.iter().flat_map(|release_needs| release_needs.needs.values());
-        all.any(|needs| !needs.missing(&is_ordinary).is_empty())
+        all.any(|needs| !needs.missing(&is_ordinary).is_empty() && self.is_harmless(needs))
+    }
+
+    /// Whether `--fit-releases` grants these with no `--allow-escalation`.
+    fn is_harmless(&self, needs: &Needs) -> bool {
+        let permissions = needs.with_bindable(&needs.missing(&is_ordinary));
+        let will_hold = |permission: &Permission| {
+            matches!(&permission.scope, Scope::Namespace(name)
+                if self.release_needs.is_some_and(|all| all.deployed_to.contains(name)) && is_ordinary(permission))
+        };
+        needs.outside_hooks(&will_hold).is_empty()
+            && self.release_needs.is_some_and(|release_needs| {
+                escalation(&permissions, self.tiller.namespace(), &release_needs.with_pod_security).is_none()
+            })
     }
 
     /// The command to advise: `setup --fit-releases` if one of the releases can safely have its rights, or else `migrate`.
     fn remedy(&self, releases: &[&String]) -> String {
         let namespace = self.tiller.namespace();
-        let can_be_fitted = |needs: &Needs| {
-            escalation(&needs.with_bindable(&needs.missing(&is_ordinary)), namespace).is_none()
-                && needs.unconfirmed(&is_ordinary).is_empty()
-        };
+        let can_be_fitted = |needs: &Needs| self.is_harmless(needs) && needs.unconfirmed(&is_ordinary).is_empty();
         if releases.iter().filter_map(|name| self.release_needs?.needs.get(*name)).any(can_be_fitted) {
             return format!("tillerguard setup -n {namespace} --fit-releases");
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::cluster::discovery::discover;
-use crate::cluster::{Cluster, kinds, rbac};
+use crate::cluster::{Cluster, kinds, label, rbac};
 use crate::names::is_dns_label;
 use crate::release::helm2::Status;
 use crate::release::record::ReleaseRecord;
@@ -13,6 +13,8 @@ use crate::release::rights::{Claims, Needs, RbacIndex, may_have_failed};
 use crate::release::served::Served;
 use crate::store::StoreSnapshot;
 use crate::text::explain;
+
+const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 
 #[derive(Default)]
 pub struct ReleaseNeeds {
@@ -22,6 +24,8 @@ pub struct ReleaseNeeds {
     pub with_objects: BTreeSet<String>,
     /// The namespaces that a release was installed to. Any Helm client can have a failed one stored, for any namespace.
     pub deployed_to: BTreeSet<String>,
+    /// Those of `with_objects` in which a label keeps privileged pods out.
+    pub with_pod_security: BTreeSet<String>,
     /// The rights that each release needs, by its name.
     pub needs: BTreeMap<String, Needs>,
     /// Why a release cannot be read, by its name.
@@ -32,12 +36,16 @@ pub struct ReleaseNeeds {
 
 impl ReleaseNeeds {
     pub async fn read(cluster: &Cluster, stores: &[&StoreSnapshot]) -> Result<Self> {
-        let (served, mut release_needs) = (discover(cluster).await?, Self::default());
+        Self::read_with(cluster, &discover(cluster).await?, stores).await
+    }
+
+    pub async fn read_with(cluster: &Cluster, served: &Served, stores: &[&StoreSnapshot]) -> Result<Self> {
+        let mut release_needs = Self::default();
         let mut releases: BTreeMap<String, Claims> = BTreeMap::new();
         for records in stores {
             let add = |record: ReleaseRecord| {
                 let (header, name) = (&record.header, record.header.release());
-                if let Err(error) = release_needs.add(&record, releases.entry(name.to_owned()).or_default(), &served) {
+                if let Err(error) = release_needs.add(&record, releases.entry(name.to_owned()).or_default(), served) {
                     release_needs.unreadable.insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
                 }
             };
@@ -57,9 +65,11 @@ impl ReleaseNeeds {
         }
         let mut gone = BTreeSet::new();
         for namespace in &release_needs.with_objects {
-            // One that the user may not read counts as there.
-            if matches!(cluster.get(kinds::NAMESPACE, "", namespace).await, Ok(None)) {
-                gone.insert(namespace.clone());
+            match cluster.get(kinds::NAMESPACE, "", namespace).await {
+                Ok(None) => _ = gone.insert(namespace.clone()),
+                Ok(Some(found)) if ["", "privileged"].contains(&label(&found, POD_SECURITY_LABEL)) => {}
+                // One that the user may not read counts as there, and as guarded.
+                _ => _ = release_needs.with_pod_security.insert(namespace.clone()),
             }
         }
         for claims in releases.values_mut() {

@@ -27,6 +27,8 @@ pub struct Claims {
 #[derive(Default)]
 pub(super) struct Claim {
     pub is_hook: bool,
+    /// Whether a deployed manifest holds the object, which shows that Tiller had the right to write it.
+    pub is_in_manifest: bool,
     /// Whether a revision that is deployed now holds the object.
     pub is_current: bool,
     /// For a Role or a binding: each form that a revision gives it.
@@ -68,6 +70,7 @@ impl Claims {
                 }
                 let claim = self.objects.entry(address).or_default();
                 claim.is_hook |= is_hook;
+                claim.is_in_manifest |= !is_hook;
                 claim.is_current |= is_current;
                 if let Some(form) = form.filter(|form| !claim.forms.contains(form)) {
                     self.budget.add_form(&form, claim.forms.len());

@@ -1,4 +1,4 @@
-//! Rights that amount to cluster-admin.
+//! Rights that amount to cluster-admin. They cover the risks that Kubernetes lists in "RBAC good practices".
 
 use std::collections::BTreeSet;
 use std::slice;
@@ -8,28 +8,43 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use super::RBAC;
 use super::permission::{Permission, rules_for, words};
 use super::scope::Scope;
-use crate::names::SYSTEM_NAMESPACE;
+use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
 
-const WORKLOADS: [(&str, &[&str]); 4] = [
+/// By API group, the resources through which a pod can be run or entered.
+pub const WORKLOAD_KINDS: [(&str, &[&str]); 4] = [
     ("", &["pods", "pods/attach", "pods/ephemeralcontainers", "pods/exec", "replicationcontrollers"]),
     ("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
     ("extensions", &["daemonsets", "deployments", "replicasets"]),
     ("batch", &["cronjobs", "jobs"]),
 ];
+const ADMISSION: &str = "admissionregistration.k8s.io";
+const WEBHOOKS: [&str; 2] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+const POLICIES: &[&str] = &[
+    "mutatingadmissionpolicies",
+    "mutatingadmissionpolicybindings",
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
+];
 const WRITE: &[&str] = &["create", "patch", "update"];
 
 /// The way in which these permissions together make the Tiller of `tiller_namespace` a cluster-admin, if they do.
-pub fn escalation(permissions: &BTreeSet<Permission>, tiller_namespace: &str) -> Option<&'static str> {
+/// `with_pod_security` are the namespaces that Tiller deploys to in which a label keeps privileged pods out.
+pub fn escalation(
+    permissions: &BTreeSet<Permission>,
+    tiller_namespace: &str,
+    with_pod_security: &BTreeSet<String>,
+) -> Option<&'static str> {
     let scopes: BTreeSet<&Scope> = permissions.iter().map(|permission| &permission.scope).collect();
-    let home = Scope::namespace(tiller_namespace);
     scopes.into_iter().find_map(|scope| {
         let rules = rules_for(permissions.iter().filter(|one| one.scope.covers(scope)));
-        let relabels = |verb: &&str| {
-            Permission::new(verb, "", "namespaces", &home).named(tiller_namespace).is_given_by(&rules, scope)
+        let relabels = |namespace: &str| {
+            let permission = |verb| Permission::new(verb, "", "namespaces", &Scope::namespace(namespace));
+            ["patch", "update"].into_iter().any(|verb| permission(verb).named(namespace).is_given_by(&rules, scope))
         };
-        let is_unguarded = ["patch", "update"].iter().any(relabels);
+        let lifts_pod_security = with_pod_security.iter().any(|namespace| relabels(namespace));
         as_cluster_admin(&rules, scope, true)
-            .or(is_unguarded.then_some("may switch the guard off in its own namespace"))
+            .or(relabels(tiller_namespace).then_some("may switch the guard off in its own namespace"))
+            .or(lifts_pod_security.then_some("may relabel a namespace, and then run privileged pods there"))
     })
 }
 
@@ -58,7 +73,7 @@ pub fn as_cluster_admin(rules: &[PolicyRule], bound_in: &Scope, counts_kube_syst
         Permission::new(verb, group, resource, scope).named(name).is_given_by(rules, bound_in)
     };
     let runs_pods = |scope: &Scope| {
-        WORKLOADS.iter().any(|(group, resources)| on_any(WRITE, group, resources, scope))
+        WORKLOAD_KINDS.iter().any(|(group, resources)| on_any(WRITE, group, resources, scope))
             || on_any(&["create"], "", &["serviceaccounts/token"], scope)
     };
     // A Secret of the right type is filled with any account's token.
@@ -102,11 +117,21 @@ pub fn as_cluster_admin(rules: &[PolicyRule], bound_in: &Scope, counts_kube_syst
         ("may run commands in any pod through its node", on_any(&["get", "create"], "", &["nodes/proxy"], cluster)),
         (
             "may change every new pod through a webhook",
-            on_any(WRITE, "admissionregistration.k8s.io", &["mutatingwebhookconfigurations"], cluster),
+            on_any(WRITE, ADMISSION, &["mutatingwebhookconfigurations"], cluster),
         ),
         (
             "may see or stop every write through a webhook",
-            on_any(WRITE, "admissionregistration.k8s.io", &["validatingwebhookconfigurations"], cluster),
+            on_any(WRITE, ADMISSION, &["validatingwebhookconfigurations"], cluster),
+        ),
+        ("may change or stop every write through an admission policy", on_any(WRITE, ADMISSION, POLICIES, cluster)),
+        (
+            "may delete tillerguard's webhooks",
+            WEBHOOKS.iter().any(|resource| on_one("delete", ADMISSION, resource, cluster, PRODUCT)),
+        ),
+        ("may mount a node's files through a volume", on_all(&["create"], "", &["persistentvolumes"], cluster)),
+        (
+            "may relabel any namespace, and so lift its pod security",
+            on_all(&["patch", "update"], "", &["namespaces"], cluster),
         ),
         (
             "may take an API over",

@@ -13,7 +13,7 @@ mod permission;
 mod scope;
 
 pub use self::claims::{Claims, may_have_failed};
-pub use self::escalation::{as_cluster_admin, escalation};
+pub use self::escalation::{WORKLOAD_KINDS, as_cluster_admin, escalation};
 pub use self::needs::Needs;
 pub use self::object::{RbacIndex, RbacObject};
 pub use self::ordinary::{is_ordinary, ordinary_rules};

@@ -20,9 +20,11 @@ pub struct Needs {
     confirmed: Demand,
     /// What the record asks for and the cluster does not confirm, for each Role or binding.
     unconfirmed: Vec<(ObjectAddress, Demand)>,
+    /// The part of `confirmed` that rests on a hook alone, for each object outside the release's namespace.
+    outside_hooks: Vec<(ObjectAddress, Demand)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Demand {
     permissions: BTreeSet<Permission>,
     /// Each right to `bind` a role, and that role if it exists. Whoever holds its rules needs no such right.
@@ -36,13 +38,18 @@ impl Needs {
         needs.confirmed.permissions.extend(claims.homes.iter().map(look_for));
         let own: RbacIndex = claims.objects.values().filter_map(|claim| claim.forms.last().cloned()).collect();
         for (address, claim) in &claims.objects {
-            let mut rest = Demand::default();
+            let (mut confirmed, mut rest) = (Demand::default(), Demand::default());
             let is_confirmed = match (address.group(), address.kind.as_str()) {
-                (RBAC, "Role" | "ClusterRole") => needs.add_role(address, claim, live, &mut rest),
-                (RBAC, _) => needs.add_binding(address, claim, live, &own, &mut rest),
+                (RBAC, "Role" | "ClusterRole") => confirmed.add_role(address, claim, live, &mut rest),
+                (RBAC, _) => confirmed.add_binding(address, claim, live, &own, &mut rest),
                 _ => true,
             };
-            if is_confirmed { &mut needs.confirmed } else { &mut rest }.permissions.extend(to_manage(address, claim));
+            if is_confirmed { &mut confirmed } else { &mut rest }.permissions.extend(to_manage(address, claim));
+            if !claim.is_in_manifest && !claims.homes.contains(&address.namespace) {
+                needs.outside_hooks.push((address.clone(), confirmed.clone()));
+            }
+            needs.confirmed.permissions.extend(confirmed.permissions);
+            needs.confirmed.binds.extend(confirmed.binds);
             if claim.is_current && !(rest.permissions.is_empty() && rest.binds.is_empty()) {
                 needs.unconfirmed.push((address.clone(), rest));
             }
@@ -65,6 +72,13 @@ impl Needs {
             .collect()
     }
 
+    /// The hooks outside the release's namespace that need more than an account `holds`. Tiller stores a hook that it
+    /// never runs, so it need have had no right to one.
+    pub fn outside_hooks(&self, holds: &dyn Fn(&Permission) -> bool) -> Vec<&ObjectAddress> {
+        let beyond = self.outside_hooks.iter().filter(|(_, demand)| !demand.missing(holds).is_empty());
+        beyond.map(|(address, _)| address).collect()
+    }
+
     /// One thing that an account which `holds` no more would be refused.
     pub fn first_refusal(&self, holds: &dyn Fn(&Permission) -> bool) -> Option<String> {
         let missing = self.missing(holds).pop_first().map(|permission| permission.to_string());
@@ -77,7 +91,9 @@ impl Needs {
         let bound = binds.flat_map(|(role, scope)| Permission::all_in(role.rules(), scope).take(MAX_PERMISSIONS));
         bound.chain(granted.iter().cloned()).collect()
     }
+}
 
+impl Demand {
     /// RBAC lets nobody write a role with a rule that they lack. Returns whether the live role confirms the claim.
     fn add_role(&mut self, address: &ObjectAddress, claim: &Claim, live: &RbacIndex, rest: &mut Demand) -> bool {
         let scope = Scope::of(address);
@@ -88,7 +104,7 @@ impl Needs {
         // A live role with more than the record knows of is not the record's: a wide one would confirm any claim.
         let is_confirmed = stored.is_some() && all(&live).all(|permission| permission.matches(&claimed));
         if is_confirmed {
-            self.confirmed.permissions.extend(all(&live));
+            self.permissions.extend(all(&live));
         }
         rest.permissions.extend(all(&claimed).filter(|permission| !is_confirmed || !permission.matches(&live)));
         is_confirmed
@@ -115,15 +131,13 @@ impl Needs {
             // Tiller writes a release's roles before its bindings.
             let bound = live.bound_role(&scope, role).or_else(|| own.bound_role(&scope, role).filter(|_| !is_live));
             let resource = if role.kind == "Role" { "roles" } else { "clusterroles" };
-            let demand = if is_live { &mut self.confirmed } else { &mut *rest };
+            let demand = if is_live { &mut *self } else { &mut *rest };
             demand.binds.insert(Permission::new("bind", RBAC, resource, &scope).named(&role.name), bound.cloned());
             is_confirmed |= is_live;
         }
         is_confirmed
     }
-}
 
-impl Demand {
     fn missing(&self, holds: &dyn Fn(&Permission) -> bool) -> BTreeSet<Permission> {
         let will_hold = |permission: Permission| self.permissions.contains(&permission) || holds(&permission);
         let holds_all = |role: &RbacObject, scope: &Scope| {

@@ -62,7 +62,7 @@ fn missing(needs: &Needs) -> Vec<String> {
 }
 
 fn way(needs: &Needs) -> Option<&'static str> {
-    escalation(&needs.with_bindable(&needs.missing(&is_ordinary)), "team")
+    escalation(&needs.with_bindable(&needs.missing(&is_ordinary)), "team", &[].into())
 }
 
 fn object(api_version: &str, kind: &str, namespace: &str) -> Value {
@@ -125,16 +125,59 @@ fn named_rights_and_rights_that_add_up_are_escalations_too() {
         (vec![one("patch", "configmaps", system, "aws-auth")], true),
         (vec![one("patch", "namespaces", cluster, "team")], true),
         (vec![one("patch", "namespaces", cluster, "shop")], false),
+        (vec![one("patch", "namespaces", cluster, "restricted")], true),
         (vec![get.clone()], false),
         (vec![create.clone()], false),
         (vec![get, create], true),
     ] {
         assert_eq!(
-            escalation(&permissions.iter().cloned().collect(), "team").is_some(),
+            escalation(&permissions.iter().cloned().collect(), "team", &["restricted".into()].into()).is_some(),
             is_escalation,
             "{permissions:?}"
         );
     }
+}
+
+#[test]
+fn each_risk_of_the_rbac_good_practices_is_an_escalation() {
+    let admission = "admissionregistration.k8s.io";
+    for (verb, group, resource, is_escalation) in [
+        ("list", "", "secrets", true),
+        ("create", "batch", "jobs", true),
+        ("create", "", "persistentvolumes", true),
+        ("list", "", "persistentvolumes", false),
+        ("get", "", "nodes/proxy", true),
+        ("escalate", RBAC, "clusterroles", true),
+        ("bind", RBAC, "clusterroles", true),
+        ("impersonate", "", "users", true),
+        ("update", "certificates.k8s.io", "certificatesigningrequests/approval", true),
+        ("create", "", "serviceaccounts/token", true),
+        ("create", admission, "validatingwebhookconfigurations", true),
+        ("delete", admission, "mutatingwebhookconfigurations", true),
+        ("create", admission, "mutatingadmissionpolicies", true),
+        ("patch", admission, "mutatingadmissionpolicybindings", true),
+        ("update", admission, "validatingadmissionpolicies", true),
+        ("create", admission, "validatingadmissionpolicybindings", true),
+        ("list", admission, "validatingadmissionpolicies", false),
+        ("patch", "", "namespaces", true),
+        ("create", "", "namespaces", false),
+    ] {
+        let way = as_cluster_admin(&[super::rule(group, &[resource], &[verb])], &Scope::Cluster, true);
+        assert_eq!(way.is_some(), is_escalation, "{verb} {resource}");
+    }
+}
+
+#[test]
+fn a_hook_alone_vouches_for_nothing_outside_the_releases_namespace() {
+    let (outside, inside) = ([object("v1", "Secret", "payments")], [object("example.com/v1", "Widget", "")]);
+    let someone_elses = [role("ClusterRole", "r", &[rule(&["get"], "", "nodes")])];
+    let hooks = |objects: &[Value], hooks: &[Value]| {
+        needs(objects, hooks, &someone_elses).outside_hooks(&is_ordinary).iter().map(ToString::to_string).collect()
+    };
+    let found: [Vec<String>; 4] =
+        [hooks(&[], &outside), hooks(&[], &someone_elses), hooks(&outside, &outside), hooks(&[], &inside)];
+    assert_eq!(found, [vec!["Secret payments/a"], vec!["ClusterRole r"], vec![], vec![]]);
+    assert!(needs(&[], &outside, &[]).outside_hooks(&|_| true).is_empty(), "Tiller may deploy there already");
 }
 
 #[test]

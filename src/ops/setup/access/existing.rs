@@ -50,6 +50,16 @@ impl ExistingAccess {
             objects
                 .extend(cluster.get(kind, namespace, &name).await?.map(|object| (kind.path(namespace, &name), object)));
         }
+        // An earlier run may have given the ordinary roles in namespaces that this one does not name.
+        let name = object_name(namespace, "resources");
+        for target in snapshot.release_needs.namespaces.keys().filter(|target| !candidates.contains(*target)) {
+            for kind in [kinds::ROLE, kinds::ROLE_BINDING] {
+                match cluster.get(kind, target, &name).await {
+                    Err(error) if refusal_code(&error) == Some(403) => {}
+                    found => objects.extend(found?.map(|object| (kind.path(target, &name), object))),
+                }
+            }
+        }
         let fitted = match Fitted::read(cluster, namespace).await {
             // Without the flag they only spare a warning.
             Err(error) if refusal_code(&error) == Some(403) && !options.fit_releases => Fitted::default(),

@@ -88,7 +88,12 @@ impl Fit {
             let missing = needs.missing(&is_ordinary);
             let was_approved = missing.iter().all(|permission| existing.fitted.gives(release, permission));
             let together = &needs.with_bindable(&missing) | &harmless;
-            match escalation(&together, tiller) {
+            let hooks = needs.outside_hooks(&is_ordinary);
+            let through_hooks = (!hooks.is_empty()).then(|| {
+                format!("may reach beyond its namespace, on the word of hooks that need never run ({})", some_of(hooks))
+            });
+            let way = escalation(&together, tiller, &release_needs.with_pod_security).map(str::to_owned);
+            match way.into_iter().chain(through_hooks).reduce(|way, hooks| format!("{way}, and {hooks}")) {
                 Some(way) if options.allow_escalation.contains(release) || was_approved => {
                     fit.warnings.push(format!("for {release}, Tiller and each of its clients {way}"));
                 }

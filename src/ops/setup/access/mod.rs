@@ -26,7 +26,7 @@ use crate::tiller::{STORAGE_VERBS, service_account};
 pub struct AccessDesign {
     /// Every object to make, in the order of their making.
     pub objects: Vec<(Kind, Value)>,
-    /// The roles and bindings among `objects`.
+    /// The roles and bindings among `objects`, and the ordinary Roles that Tiller keeps from earlier runs.
     rbac: Vec<RbacObject>,
     /// Tiller's accounts.
     subjects: Vec<Subject>,
@@ -84,8 +84,11 @@ impl AccessDesign {
         for (_, object) in &mut objects {
             options.mark(object);
         }
+        let kept = |target: &String| kept_role(existing, target, &name("resources"), &subjects);
+        let kept: Vec<RbacObject> = snapshot.release_needs.namespaces.keys().filter_map(kept).collect();
+        rbac.extend(kept);
         let mut access = Self { objects, rbac, subjects, pull_secrets_for_pods, warnings };
-        access.warnings.extend(access.shortfalls(options, snapshot, existing, &resource_namespaces));
+        access.warnings.extend(access.shortfalls(options, snapshot, existing));
         access
     }
 
@@ -95,13 +98,7 @@ impl AccessDesign {
     }
 
     /// Warnings of the releases that these rights leave out.
-    fn shortfalls(
-        &self,
-        options: &Options,
-        snapshot: &SetupSnapshot,
-        existing: &ExistingAccess,
-        chosen: &BTreeSet<String>,
-    ) -> Vec<String> {
+    fn shortfalls(&self, options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Vec<String> {
         let SetupSnapshot { release_needs, namespace: tiller, .. } = snapshot;
         let unknown = release_needs.unreadable.values();
         let mut warnings: Vec<String> =
@@ -109,7 +106,7 @@ impl AccessDesign {
         if tiller == "kube-system" {
             warnings.push(
                 "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a \
-                 namespace of Tiller's own: tillerguard setup -n tiller --from kube-system"
+                 namespace of Tiller's own: tillerguard setup -n tiller --from kube-system --fit-releases"
                     .into(),
             );
         }
@@ -117,7 +114,8 @@ impl AccessDesign {
             return warnings;
         }
         for (namespace, releases) in &release_needs.namespaces {
-            if !chosen.contains(namespace) && !release_needs.with_objects.contains(namespace) {
+            let deploys_there = self.gives(&Permission::new("create", "", "pods", &Scope::namespace(namespace)));
+            if !deploys_there && !release_needs.with_objects.contains(namespace) {
                 warnings.push(format!(
                     "setup gives no rights in {namespace}, since no release there is deployed ({}). If Tiller should deploy \
                      there, add --resource-namespace {namespace}",
@@ -137,6 +135,13 @@ impl AccessDesign {
         }
         warnings
     }
+}
+
+/// The stored Role of this name, if its binding gives it to all of `subjects`.
+fn kept_role(existing: &ExistingAccess, namespace: &str, name: &str, subjects: &[Subject]) -> Option<RbacObject> {
+    let binding = existing.get(kinds::ROLE_BINDING, namespace, name)?;
+    let is_bound = contains(binding, &json!({"roleRef": {"kind": "Role", "name": name}, "subjects": subjects}));
+    rbac::parse(kinds::ROLE, existing.get(kinds::ROLE, namespace, name).filter(|_| is_bound)?).ok()
 }
 
 fn object_name(tiller_namespace: &str, purpose: &str) -> String {
