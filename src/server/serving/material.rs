@@ -1,5 +1,7 @@
 //! What a service's Secret holds, and how that changes as time passes.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -41,7 +43,8 @@ impl Material {
         let new_authority = || Authority::generate(PRODUCT, profile, now);
         let new_identity =
             |authority: &Authority| authority.new_identity(PRODUCT, Usage::Server { names }, profile, now);
-        let Some(mut material) = stored else {
+        // A clock that ran ahead leaves a CA that the API server refuses until its time has come.
+        let Some(mut material) = stored.filter(|stored| stored.start() <= now) else {
             let authority = new_authority()?;
             return Ok(Self {
                 identity: new_identity(&authority)?,
@@ -67,11 +70,22 @@ impl Material {
         Ok(material)
     }
 
-    pub fn identity_due(&self, profile: &Profile) -> Timestamp {
+    /// From when every one of its CAs is valid.
+    fn start(&self) -> Timestamp {
+        self.trusted.iter().map(|authority| authority.not_before).max().unwrap_or_default()
+    }
+
+    /// The time in which nothing needs to be renewed.
+    pub fn good_time(&self, profile: &Profile) -> Range<Timestamp> {
+        let start = self.start().max(self.identity.certificate.not_before);
+        start..self.identity_due(profile).min(self.authority_due(profile))
+    }
+
+    fn identity_due(&self, profile: &Profile) -> Timestamp {
         earlier(self.identity.certificate.not_after, profile.renew_before)
     }
 
-    pub fn authority_due(&self, profile: &Profile) -> Timestamp {
+    fn authority_due(&self, profile: &Profile) -> Timestamp {
         earlier(self.authority.certificate.not_after, profile.server_lifetime)
     }
 }
@@ -97,6 +111,18 @@ mod tests {
             assert!(now < material.identity_due(&profile));
         }
         assert!(!material.trusted.contains(&first));
+    }
+
+    #[test]
+    fn recovers_from_a_clock_that_ran_ahead() {
+        let (profile, names, now) = (Profile::default(), ["tillerguard.test".to_owned()], Timestamp::now());
+        for ahead in [Duration::from_hours(24), profile.ca_lifetime * 2] {
+            let early = Material::next(None, &names, &profile, now + ahead).unwrap();
+            assert!(!early.good_time(&profile).contains(&now));
+            let new = Material::next(Some(early), &names, &profile, now).unwrap();
+            assert!(new.good_time(&profile).contains(&now) && new.trusted[0].not_before <= now);
+            assert!(new.identity.serves(&names, &new.trusted[..1], now));
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@
 mod material;
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -75,14 +76,14 @@ impl ServingCertificate {
             ));
         }
         loop {
-            let due = within_timeout(self.reconcile(&on_serving)).await.unwrap_or_else(|error| {
+            let good_time = within_timeout(self.reconcile(&on_serving)).await.unwrap_or_else(|error| {
                 tracing::warn!(error = explain(&error), "the serving certificate is not in order; trying again");
-                later(Timestamp::now(), RETRY)
+                Timestamp::now()..later(Timestamp::now(), RETRY)
             });
-            // Short sleeps, since a paused machine's timers fall behind the wall clock.
+            // Short sleeps, since the wall clock may jump either way.
             let wait = async {
                 tokio::time::sleep(RETRY).await;
-                while Timestamp::now() < due {
+                while good_time.contains(&Timestamp::now()) {
                     tokio::time::sleep(RETRY).await;
                 }
             };
@@ -91,15 +92,15 @@ impl ServingCertificate {
         }
     }
 
-    /// Returns when the next renewal is due.
-    async fn reconcile(&self, on_serving: impl Fn()) -> Result<Timestamp> {
+    /// Returns the time in which nothing needs to be renewed.
+    async fn reconcile(&self, on_serving: impl Fn()) -> Result<Range<Timestamp>> {
         let material = self.agree().await.with_context(|| format!("Secret {SYSTEM_NAMESPACE}/{}", self.secret_name))?;
         // Announce first: the API server must trust a CA before it sees a certificate from it.
         let announced = self.announce(&bundle(&material.trusted)).await;
         self.slot.replace(&material.identity)?;
         METRICS.set_end(SYSTEM_NAMESPACE, "serving", material.identity.certificate.not_after);
         on_serving();
-        announced.map(|()| material.identity_due(&self.profile).min(material.authority_due(&self.profile)))
+        announced.map(|()| material.good_time(&self.profile))
     }
 
     /// Every write is conditional, so of two replicas one wins and the other reads what it wrote.
