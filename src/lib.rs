@@ -30,6 +30,7 @@ mod concurrent;
 mod files;
 mod json;
 mod names;
+mod process;
 #[cfg(test)]
 mod testing;
 mod text;

@@ -19,6 +19,8 @@ pub const GATE_LABEL: &str = "tillerguard.dev/gate";
 pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
 /// On the Namespace that a Tiller has moved to: the one that it came from. No Helm client can have Tiller change it.
 pub const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
+/// On a Namespace that a Tiller has left: the account that it ran as, unless that account's name shows it.
+pub const FORMER_ACCOUNT_LABEL: &str = "tillerguard.dev/former-account";
 /// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
 pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// On a moved Tiller's workload, while it waits for its records: the replica count that it will start with.
@@ -27,6 +29,7 @@ pub const ARRIVING_ANNOTATION: &str = "tillerguard.dev/arriving";
 pub const ARRIVING_FROM_ANNOTATION: &str = "tillerguard.dev/arriving-from";
 /// On the API server's copy of a static pod.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// On a pod that the webhook has patched.
 pub const HARDENED_LABEL: &str = "tillerguard.dev/hardened";
 /// On a release ConfigMap whose copy in a Secret has been verified.
 pub const MOVED_LABEL: &str = "tillerguard.dev/moved";

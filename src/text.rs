@@ -1,6 +1,7 @@
 //! Text that comes from users, on its way in and out.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 
 /// Reads UTF-8, or the UTF-16 that a byte-order mark announces. `None` for anything else.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
@@ -12,13 +13,31 @@ pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
 pub fn printable(text: &str) -> String {
     let mut output = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unprintable(character) {
             output.extend(character.escape_default());
         } else {
             output.push(character);
         }
     }
     output
+}
+
+/// The same JSON, with an escape for each such character that JSON allows as it is.
+pub fn printable_json(json: &str) -> String {
+    let mut output = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character > '~' && is_unprintable(character) {
+            let _ = write!(output, "\\u{:04x}", u32::from(character));
+        } else {
+            output.push(character);
+        }
+    }
+    output
+}
+
+fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One word for a shell, whatever is in it.
@@ -58,4 +77,23 @@ pub fn explain(error: &anyhow::Error) -> String {
         }
     }
     message.trim_end_matches(": ").to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn printable_json_means_the_same(text in "[a\\\\\"\n\u{7f}\u{9b}\u{202e}\u{2066}é😀]{0,12}") {
+            let json = printable_json(&serde_json::to_string(&text).unwrap());
+            prop_assert_eq!(&printable(&json), &json);
+            prop_assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+        }
+    }
 }

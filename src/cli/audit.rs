@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::Value;
 
-use super::connection::{Connection, namespace_name};
+use super::connection::{Connection, Narrowing};
 use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
 use crate::ops::audit::{self, AuditReport, Row};
@@ -12,9 +12,8 @@ use crate::policy::Level;
 #[derive(Args)]
 #[command(after_help = "Example:\n  tillerguard audit -o sarif > tillers.sarif")]
 pub struct Audit {
-    /// Look at one namespace only
-    #[arg(long, short, value_parser = namespace_name)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    narrowing: Narrowing,
     #[arg(long, short, value_enum, default_value_t = FindingsFormat::Text)]
     output: FindingsFormat,
     #[command(flatten)]
@@ -24,7 +23,7 @@ pub struct Audit {
 impl Audit {
     pub async fn run(self) -> Result<Outcome> {
         let cluster = self.connection.connect().await?;
-        let report = audit::run(cluster, self.namespace).await?;
+        let (_, report) = audit::run(cluster, self.narrowing.namespace).await?;
         match self.output {
             FindingsFormat::Text => print(&report)?,
             FindingsFormat::Json => terminal::json(&report)?,
@@ -50,7 +49,7 @@ fn print(report: &AuditReport) -> Result<()> {
             "No Tiller in what could be read."
         })?;
     } else {
-        let header = ["NAMESPACE", "TILLER", "ACCOUNT", "STORAGE", "MODE", "ENFORCED RESTART", "FINDINGS"];
+        let header = ["NAMESPACE", "TILLER", "ACCOUNT", "STORAGE", "MODE", "NEXT POD, IF ENFORCED", "FINDINGS"];
         terminal::table(header, report.tillers.iter().map(|row| cells(report, row)))?;
     }
     if report.installed == Some(false) {
@@ -68,7 +67,7 @@ fn print(report: &AuditReport) -> Result<()> {
     }
     if !report.unknown.is_empty() {
         terminal::raw("\nUnknown, because it could not be read:\n")?;
-        report.unknown.iter().try_for_each(|gap| terminal::line(&format!("  {gap}")))?;
+        report.gaps().iter().try_for_each(|gap| terminal::line(&format!("  {gap}")))?;
     }
     Ok(())
 }

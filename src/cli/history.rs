@@ -53,7 +53,7 @@ fn object(call: &Entry) -> Value {
     })
 }
 
-fn cells(call: Entry) -> [String; 7] {
+pub fn cells(call: Entry) -> [String; 7] {
     [
         whole_second(call.time).to_string(),
         call.user,

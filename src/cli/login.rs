@@ -12,6 +12,7 @@ use super::{Outcome, terminal};
 use crate::ledger::resource::Access;
 use crate::ops::access::login::check::{self, Cause};
 use crate::ops::access::login::{Home, LoggedIn};
+use crate::ops::access::stored_logins::ADVICE;
 use crate::plan::Consent;
 
 /// Get a Helm client certificate, for a key that is made here. It does nothing while the one you have is good
@@ -87,6 +88,11 @@ impl Login {
         terminal::line(&format!("{state} to the Tiller of {namespace} as {user}, until {not_after}."))?;
         if certificate.is_for_viewing() {
             terminal::line("You may only look: helm list, status and history.")?;
+        }
+        if self.secret.is_some() && !user.starts_with("system:serviceaccount:") {
+            terminal::note(&format!(
+                "warning: its client stops when this ends, or {user} is revoked. Better: {ADVICE}"
+            ));
         }
         home.next_steps(namespace).iter().try_for_each(|line| terminal::line(line))
     }

@@ -13,7 +13,9 @@ mod exec;
 mod gate;
 mod grant;
 mod harden;
+mod help;
 mod history;
+mod leading_flags;
 mod login;
 mod logout;
 mod manifests;
@@ -27,7 +29,9 @@ mod revoke;
 mod sarif;
 mod serve;
 mod setup;
+mod status;
 mod terminal;
+mod version;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -48,6 +52,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Status(status::Status),
     Dev(dev::Dev),
     Check(check::Check),
     Harden(harden::Harden),
@@ -69,6 +74,7 @@ enum Command {
     Retire(retire::Retire),
     Manifests(manifests::Manifests),
     Completions(completions::Completions),
+    Version(version::Version),
     Webhook(serve::Webhook),
     Signer(Box<serve::Signer>),
     Gate(gate::Gate),
@@ -105,17 +111,13 @@ pub fn main() -> ExitCode {
 }
 
 impl Cli {
-    /// Linked as `kubectl-tillerguard`, it is a kubectl plugin, and its help says so.
     fn from_command_line() -> Self {
-        fn as_plugin(command: clap::Command) -> clap::Command {
-            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            command.after_help(examples.replace(" tillerguard ", " kubectl tillerguard ")).mut_subcommands(as_plugin)
-        }
-        let program = std::env::args_os().next().unwrap_or_default();
-        let is_plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-tillerguard");
-        let command =
-            if is_plugin { as_plugin(Self::command()).bin_name("kubectl tillerguard") } else { Self::command() };
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        let mut arguments = std::env::args_os();
+        let program = arguments.next().unwrap_or_default();
+        let command = help::for_program(Self::command(), Path::new(&program));
+        let arguments = leading_flags::after_the_command(&command, arguments.collect());
+        let matches = command.get_matches_from([program].into_iter().chain(arguments));
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 }
 
@@ -125,6 +127,8 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Harden(command) => command.run(),
             Self::Completions(command) => command.run(),
+            Self::Version(command) => command.run(),
+            Self::Status(command) => block_on(command.run()),
             Self::Manifests(command) => block_on(command.run()),
             Self::Dev(command) => block_on(command.run()),
             Self::Audit(command) => block_on(command.run()),

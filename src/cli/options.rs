@@ -33,7 +33,7 @@ pub struct RestartWait {
 
 #[derive(Args)]
 pub struct ApplicationOptions {
-    /// Which door to ask through
+    /// Which way to ask for the certificate
     #[arg(long, value_enum, default_value_t)]
     via: Via,
     /// How long the certificate should last, such as 8h [default: the signer's, 720h]

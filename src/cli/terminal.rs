@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::plan::Console;
-use crate::text::{explain, printable};
+use crate::text::{explain, printable, printable_json};
 
 /// The forms of a report.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -89,7 +89,7 @@ pub fn line(text: &str) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    raw(&(serde_json::to_string_pretty(value)? + "\n"))
+    raw(&(printable_json(&serde_json::to_string_pretty(value)?) + "\n"))
 }
 
 pub fn table<const COLUMNS: usize>(

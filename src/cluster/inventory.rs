@@ -32,7 +32,7 @@ pub struct Inventory {
 
 impl Inventory {
     pub async fn take(cluster: &Cluster, namespaces: impl Into<Namespaces<'_>>) -> Result<Self> {
-        let cron_job = if cluster.minor_version().await? < 21 { kinds::CRON_JOB_BEFORE_1_21 } else { kinds::CRON_JOB };
+        let cron_job = kinds::cron_job(cluster.minor_version().await?);
         let mut listed = vec![kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET, cron_job];
         // Asking for a kind that is not served would get a 403 from RBAC, not a 404.
         let openshift = format!("/apis/{}", kinds::DEPLOYMENT_CONFIG.api_version);
@@ -146,6 +146,11 @@ impl TillerWorkload {
 
     pub fn tillers(&self) -> Vec<Tiller> {
         tiller::find(&self.template().into()).unwrap_or_default()
+    }
+
+    pub fn is_selected_by(&self, service: &Value) -> bool {
+        namespace_of(service) == self.namespace()
+            && self.pods.iter().chain([self.template()]).any(|pod| selects(service, pod))
     }
 
     /// Its pod selector, as a query.

@@ -109,6 +109,10 @@ pub fn kind_of(medium: Medium) -> Kind {
     }
 }
 
+pub fn cron_job(minor_version: u32) -> Kind {
+    if minor_version < 21 { CRON_JOB_BEFORE_1_21 } else { CRON_JOB }
+}
+
 /// As one part of a URL.
 pub fn escape(text: &str) -> String {
     const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
@@ -149,6 +153,7 @@ pub const ROLE_BINDING: Kind = kind("rbac.authorization.k8s.io/v1", "RoleBinding
 pub const CLUSTER_ROLE: Kind = kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind =
     kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings");
+pub const WHO_AM_I: Kind = kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
 pub const SELF_REVIEW: Kind = kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 pub const LOCAL_REVIEW: Kind = kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews");
 pub const POD_SECURITY_POLICY: Kind = kind("policy/v1beta1", "PodSecurityPolicy", "podsecuritypolicies");

@@ -14,7 +14,7 @@ pub mod rbac;
 mod reviews;
 mod wait;
 
-pub use self::client::Cluster;
+pub use self::client::{Cluster, cluster_name};
 pub use self::errors::{if_found, is_unanswered, refusal_code, unless_untestable, within};
 pub use self::kinds::{Namespaces, Query};
 pub use self::metadata::{annotation, controller_of, created, label, name_of, namespace_of, parse};

@@ -8,12 +8,15 @@ use serde_json::{Value, json};
 
 use super::kinds::{self, Kind, Query};
 use super::objects::describe;
-use super::{Cluster, Namespaces};
+use super::{Cluster, Namespaces, refusal_code};
 use crate::release::rights::{self, Permission, RbacIndex, RbacObject, Scope};
 use crate::text::shell_word;
 
 /// The group of everyone who has logged in to the cluster.
 pub const AUTHENTICATED: &str = "system:authenticated";
+
+/// Each namespace takes two lists, so for more than these, lists of the whole cluster are quicker.
+const MAX_SCOPES_APART: usize = 20;
 
 pub struct Rbac(RbacIndex);
 
@@ -55,8 +58,19 @@ impl Account<'_> {
 impl Rbac {
     /// Reads what applies to the whole cluster, and what applies in `namespaces`.
     pub async fn read(cluster: &Cluster, namespaces: impl IntoIterator<Item = &str>) -> Result<Self> {
-        let scopes = namespaces.into_iter().map(Scope::namespace).chain([Scope::Cluster]).collect();
+        let scopes: BTreeSet<Scope> = namespaces.into_iter().map(Scope::namespace).chain([Scope::Cluster]).collect();
+        if scopes.len() > MAX_SCOPES_APART {
+            return Self::read_widely(cluster, &scopes).await;
+        }
         read_scopes(cluster, &scopes).await.map(Self)
+    }
+
+    /// Reads every namespace if the user may, and else `scopes`.
+    pub async fn read_widely(cluster: &Cluster, scopes: &BTreeSet<Scope>) -> Result<Self> {
+        match Self::read_all_namespaces(cluster).await {
+            Err(error) if refusal_code(&error) == Some(403) => read_scopes(cluster, scopes).await.map(Self),
+            read => read,
+        }
     }
 
     pub async fn read_all_namespaces(cluster: &Cluster) -> Result<Self> {
@@ -148,14 +162,25 @@ impl RbacGrant<'_> {
 
     /// The name by which the API server knows the subject. `None` for a group.
     pub fn username(&self) -> Option<String> {
+        let account = self.account().map(|(namespace, name)| Account { namespace, name }.username());
+        account.or_else(|| (self.subject().kind == "User").then(|| self.subject().name.clone()))
+    }
+
+    /// The namespace and name of the subject, if it is a ServiceAccount.
+    pub fn account(&self) -> Option<(&str, &str)> {
         let Subject { kind, name, namespace, .. } = self.subject();
-        let namespace = match (kind.as_str(), namespace.as_deref().unwrap_or_default(), self.scope) {
-            ("Group", ..) => return None,
-            ("User", ..) => return Some(name.clone()),
-            (_, "", Scope::Namespace(bindings)) => bindings,
-            (_, own, _) => own,
-        };
-        Some(Account { namespace, name }.username())
+        match (kind.as_str(), namespace.as_deref().unwrap_or_default(), self.scope) {
+            ("Group", ..) => None,
+            ("User", ..) => name.strip_prefix("system:serviceaccount:")?.split_once(':'),
+            (_, "", Scope::Namespace(bindings)) => Some((bindings, name)),
+            (_, own, _) => Some((own, name)),
+        }
+    }
+
+    /// Whether it is one of those by which Kubernetes' own controllers work.
+    pub fn is_control_planes(&self) -> bool {
+        let is_controller = self.account().is_some_and(|(namespace, _)| namespace == "kube-system");
+        self.binding_name.starts_with("system:") && (is_controller || self.subject().name.starts_with("system:kube-"))
     }
 
     pub fn binding_text(&self) -> String {
@@ -199,12 +224,10 @@ impl RbacGrant<'_> {
             Scope::Cluster => "clusterrolebinding".to_owned(),
             Scope::Namespace(namespace) => format!("-n {} rolebinding", shell_word(namespace)),
         };
-        // RBAC names may be nearly any text, so one that starts with a dash must not become a flag.
-        let name = shell_word(self.binding_name);
-        let name = if self.binding_name.starts_with('-') { format!("-- {name}") } else { name };
         if self.subjects.len() == 1 {
-            return format!("kubectl delete {scope} {name}");
+            return deletion_command(&scope, self.binding_name);
         }
+        let name = as_argument(self.binding_name);
         let path = format!("/subjects/{}", self.position);
         // With `kind` first, as kubectl shows a subject.
         let mut subject = serde_json::Map::from_iter([("kind".to_owned(), Value::Null)]);
@@ -212,6 +235,16 @@ impl RbacGrant<'_> {
         let patch = json!([{"op": "test", "path": path, "value": subject}, {"op": "remove", "path": path}]);
         format!("kubectl patch --type=json -p {} {scope} {name}", shell_word(&patch.to_string()))
     }
+}
+
+/// `resource` is kubectl's word for the kind, after any `-n`.
+pub fn deletion_command(resource: &str, name: &str) -> String {
+    format!("kubectl delete {resource} {}", as_argument(name))
+}
+
+/// RBAC names may be nearly any text, so one that starts with a dash must not become a flag.
+fn as_argument(name: &str) -> String {
+    format!("{}{}", if name.starts_with('-') { "-- " } else { "" }, shell_word(name))
 }
 
 #[cfg(test)]

@@ -42,6 +42,12 @@ impl fmt::Display for Right {
 }
 
 impl Cluster {
+    /// The user's name, which a server tells from Kubernetes 1.28.
+    pub async fn username(&self) -> Option<String> {
+        let review = self.create(kinds::WHO_AM_I, &kinds::WHO_AM_I.object("", "", json!({}))).await.ok()?;
+        review["status"]["userInfo"]["username"].as_str().map(str::to_owned)
+    }
+
     /// Whether the user may do this.
     pub async fn may(&self, right: &Right) -> Result<bool> {
         let review = kinds::SELF_REVIEW.object("", "", json!({"spec": {"resourceAttributes": right}}));

@@ -47,7 +47,7 @@ pub struct Revocation {
     pub by: String,
 }
 
-/// How a certificate came to be. Users know it as the door.
+/// How a certificate came to be. Records, JSON, logs and metrics call it `door`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

@@ -20,7 +20,7 @@ pub const PLURAL: &str = "clientcertificates";
 pub const SIGNER_PREFIX: &str = "tillerguard.dev/";
 /// Velero leaves out what has this label set to `true`.
 pub const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
-pub const COLUMNS: [&str; 7] = ["NAME", "USER", "SERIAL", "ISSUED", "ENDS", "REVOKED", "DOOR"];
+pub const COLUMNS: [&str; 7] = ["NAME", "USER", "SERIAL", "ISSUED", "ENDS", "REVOKED", "VIA"];
 
 /// What a person may do with a Tiller. RBAC gives it as the right to create one of two kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -6,6 +6,7 @@ mod lock;
 pub mod objects;
 mod rights;
 mod run;
+mod show;
 #[cfg(test)]
 mod timeout_tests;
 

@@ -29,7 +29,7 @@ pub struct Run<'a> {
 impl Plan {
     /// Returns whether it was carried out: a dry run is not, nor a plan with no step.
     pub async fn carry_out(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<bool> {
-        self.show(console, consent);
+        self.show(cluster, console, consent);
         if self.steps.is_empty() {
             return Ok(false);
         }
@@ -67,22 +67,6 @@ impl Plan {
         let outcome = outcome.await;
         locks.release(cluster).await;
         outcome.map(|()| true)
-    }
-
-    fn show(&self, console: &dyn Console, consent: Consent) {
-        let warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
-        let Some(namespace) = &self.heading else {
-            warnings.for_each(|warning| console.note(&warning));
-            let lines = self.lines().into_iter().filter(|_| consent.dry_run);
-            return lines.for_each(|line| console.line(&format!("would {line}")));
-        };
-        let heading = if self.steps.is_empty() {
-            format!("Nothing to do in {namespace}.")
-        } else {
-            format!("Plan for {namespace}:")
-        };
-        let steps = self.lines().into_iter().map(|line| format!("  {line}"));
-        warnings.chain([heading]).chain(steps).for_each(|line| console.line(&line));
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

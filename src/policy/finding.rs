@@ -1,6 +1,6 @@
 //! The rules by name, and what each mode does about them.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Mode;
 
@@ -19,6 +19,7 @@ pub enum Rule {
     TracePort,
     NoGate,
     MemoryStorage,
+    StrandedReleases,
     HostNetwork,
     NoToken,
     PlaintextNeighbour,
@@ -44,8 +45,9 @@ pub struct Finding {
 }
 
 /// How grave a finding is, in the words of SARIF.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Level {
     Error,
     Warning,
@@ -66,7 +68,14 @@ impl Rule {
     pub fn action(self, mode: Mode) -> Action {
         match (self, mode) {
             (_, Mode::Warn | Mode::Off)
-            | (Self::MemoryStorage | Self::HostNetwork | Self::NoToken | Self::PlaintextNeighbour, _) => Action::Warn,
+            | (
+                Self::MemoryStorage
+                | Self::StrandedReleases
+                | Self::HostNetwork
+                | Self::NoToken
+                | Self::PlaintextNeighbour,
+                _,
+            ) => Action::Warn,
             (Self::NoClientAuth | Self::NetworkListen | Self::TracePort | Self::NoGate, _)
             | (Self::DefaultServiceAccount | Self::ConfigmapStorage, Mode::Repair) => Action::Patch,
             _ => Action::Reject,

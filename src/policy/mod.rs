@@ -19,6 +19,7 @@ pub use self::mode::{Mode, NamespaceSettings};
 pub use self::patch::{account_and_storage, is_token_mount, uses_our_certificates};
 pub use self::probes::http_port as probe_port;
 pub use self::refusal::{pasteable, refusal};
+pub use self::rules::bring_releases_back;
 use crate::json::Node;
 use crate::tiller::{self, Malformed};
 

@@ -32,6 +32,12 @@ pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<
     check.findings
 }
 
+/// What lets a Tiller with this storage see the releases that are in ConfigMaps.
+pub fn bring_releases_back(storage: Storage, namespace: &str) -> String {
+    let first = if storage == Storage::Secret { "" } else { "write --storage=secret, then run " };
+    format!("{first}tillerguard setup -n {}", pasteable(namespace))
+}
+
 struct Check<'a> {
     tiller: &'a Tiller,
     container: &'a Node<'a>,
@@ -110,6 +116,16 @@ impl Check<'_> {
                     format!("this Tiller knows no storage {}, and would keep releases in memory", excerpt(value));
                 self.report(Rule::UnknownStorage, &message, "write exactly --storage=secret, as an item of its own");
             }
+        }
+        if let Some(storage) = line.settings().storage().filter(|storage| *storage != Storage::ConfigMap)
+            && self.would_hide_releases()
+        {
+            let fix = bring_releases_back(storage, self.context.namespace);
+            self.report(
+                Rule::StrandedReleases,
+                &format!("Tiller will not see its releases in ConfigMaps: {fix}"),
+                &fix,
+            );
         }
     }
 

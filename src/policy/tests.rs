@@ -331,6 +331,17 @@ fn setup_puts_the_only_storage_flag_into_command() {
 }
 
 #[test]
+fn a_switch_of_storage_by_hand_is_warned_of_while_releases_are_in_config_maps() {
+    for (storage, has_unmoved, is_warned) in
+        [("secret", true, true), ("sql", true, true), ("secret", false, false), ("configmap", true, false)]
+    {
+        let context = Context { has_unmoved_releases: &move |_| has_unmoved, ..context(Mode::Enforce) };
+        let pod = with(&json!({"command": ["/tiller", format!("--storage={storage}")]}));
+        assert_eq!(rules(&pod, &context, Action::Warn) == ["stranded-releases"], is_warned, "{storage}");
+    }
+}
+
+#[test]
 fn repair_never_hides_releases() {
     let rejects = |holder: &'static str, env: Value| {
         let has_unmoved = move |namespace: Option<&str>| namespace.is_none_or(|name| name == holder);

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 
-use crate::ledger::record::Record;
+use crate::ledger::record::{Origin, Record};
 use crate::ledger::resource::{API_VERSION, KIND};
 use crate::names::PRODUCT;
 use crate::pki::fingerprint;
@@ -34,11 +34,9 @@ impl<'a> Notice<'a> {
 /// Leaves an Event that says that a certificate was issued, or revoked if its record says so.
 pub async fn about_certificate(client: &Client, record: &Record) {
     let Record { serial, username, not_after, door, .. } = record;
+    let way = if *door == Origin::Csr { "a CertificateSigningRequest" } else { "the ClientCertificate API" };
     let (reason, message) = match &record.revoked {
-        None => (
-            "Issued",
-            format!("Certificate {serial} was issued to {username:?} until {not_after}, through the {door} door"),
-        ),
+        None => ("Issued", format!("Certificate {serial} was issued to {username:?} until {not_after}, through {way}")),
         Some(revoked) => ("Revoked", format!("Certificate {serial} of {username:?} was revoked by {:?}", revoked.by)),
     };
     let about = ObjectReference {

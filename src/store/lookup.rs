@@ -69,7 +69,7 @@ pub async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&s
         let tillers = Vec::from_iter(tillers).join(" or -n ");
         bail!("-n takes Tiller's namespace, and {namespace} does not hold the records of {what}: give -n {tillers}");
     }
-    Ok(())
+    cluster.ensure_namespace(namespace).await
 }
 
 /// Advice for records that only their owner can judge to be worthless.

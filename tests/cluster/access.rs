@@ -53,7 +53,7 @@ fn a_namespaces_admin_grants_and_revokes_and_others_keep_their_files() {
     assert!(!may("get secrets") && !may("create certificatesigningrequests") && !may("delete clientcertificates"));
     let [leaver, stayer] = ["leaver", "stayer"].map(|name| Person::logged_in(name, namespace));
     let (server, pod) = (tiller_file(namespace, "tls.crt"), list("-n access pods")[0]["metadata"]["uid"].take());
-    kubectl("-n access get clientcertificates").run().ok().says("DOOR").says("leaver");
+    kubectl("-n access get clientcertificates").run().ok().says("VIA").says("leaver");
 
     admin.run("revoke -n access --user leaver --dry-run").ok().says("would revoke");
     assert!(may("list pods"));

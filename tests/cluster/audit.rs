@@ -1,4 +1,5 @@
 mod fixes;
+mod leftovers;
 
 use serde_json::{Value, json};
 
@@ -20,8 +21,11 @@ pub fn fix(holder: &Value, rule: &str) -> String {
 /// Runs a `fix:` line in a shell, less any words before its command, and agrees to what it asks.
 #[track_caller]
 pub fn run_fix(fix: &str) -> Output {
-    let start = ["kubectl ", "tillerguard setup ", "tillerguard login "].iter().filter_map(|word| fix.find(word)).min();
-    let ours = r#"tillerguard() { if [ "$1" = setup ]; then "$0" "$@" --yes; else "$0" "$@"; fi; }"#;
+    let start = ["kubectl ", "tillerguard setup ", "tillerguard login ", "tillerguard ca "]
+        .iter()
+        .filter_map(|word| fix.find(word))
+        .min();
+    let ours = r#"tillerguard() { if [ "$1" = login ]; then "$0" "$@"; else "$0" "$@" --yes; fi; }"#;
     let script = format!("{ours}; {}", &fix[start.unwrap_or_else(|| panic!("no command in {fix}"))..]);
     program("sh", "-c").arg(script).arg(tillerguard("").get_program()).run().ok()
 }
@@ -129,7 +133,8 @@ fn names_ownerless_records_lost_cas_and_ending_certificates() {
 #[ignore = "needs a cluster"]
 fn what_it_may_not_read_is_unknown_never_clean() {
     let output = tillerguard(&format!("audit --kubeconfig {}", new_user("blind"))).run().exits(2);
-    assert!(!output.says("Unknown").says("cannot list resource \"pods\"").stdout.contains("No Tiller found"));
+    let text = output.says("Unknown").says("blind may not get").says(" pods, ").stdout;
+    assert!(!text.contains("No Tiller found") && text.matches("forbidden").count() == 1, "{text}");
 }
 
 #[test]

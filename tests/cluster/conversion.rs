@@ -298,7 +298,7 @@ fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
             command.current_dir(&folder).run().ok();
         }
     }
-    list("-n obstacles").ok().says("4 of 5 ready to migrate (4 with no finding), 1 migrated");
+    list("-n obstacles").ok().says("4 of 4 ready to migrate (4 with no finding), 1 migrated");
     assert!(!audit().stdout.contains("stuck-releases"));
     let expected = json!({
         "name": "stuck", "namespace": namespace, "tillerNamespace": namespace, "chart": "store-1.2.0", "revision": 2,

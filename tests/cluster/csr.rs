@@ -60,7 +60,7 @@ fn signs_once_for_the_right_or_on_approval_and_touches_nothing_else_from_1_19() 
 #[ignore = "needs a cluster"]
 fn the_door_is_off_and_we_could_not_approve_if_we_tried_before_1_19() {
     let guard = Guard::start();
-    assert!(guard.signer.log().contains("door is off"));
+    assert!(guard.signer.log().contains("are not signed"));
     let home = tempfile::tempdir().unwrap();
     tillerguard("login -n default --via csr --home").arg(home.path()).run().exits(2).says("needs Kubernetes 1.19");
     assert!(!can_i(&format!("update csr --subresource approval --as system:serviceaccount:{SYSTEM}:tillerguard")));

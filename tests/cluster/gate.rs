@@ -2,7 +2,7 @@
 
 mod bad_input;
 mod journal;
-mod pod;
+pub mod pod;
 mod switching;
 mod viewers;
 

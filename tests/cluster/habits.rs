@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::lab::*;
+use crate::proxy::Proxy;
+use crate::releases::{old_install, record};
 use crate::support::*;
 
 #[test]
@@ -10,6 +12,7 @@ use crate::support::*;
 fn the_readmes_cluster_commands_work_in_order() {
     let _guard = Guard::start();
     let home = tempfile::tempdir().unwrap();
+    kubectl("create namespace team").run();
     let commands = readme_commands("tillerguard ");
     assert!(commands.len() >= 9);
     let helm = program("tests/lab/helm", "3").run().ok().stdout;
@@ -23,7 +26,10 @@ fn the_readmes_cluster_commands_work_in_order() {
             .current_dir(&home)
             .run();
         // Other tests have left unsafe Tillers for the audit to find.
-        assert!(output.code == 0 || (words == "audit" && output.stdout.contains("Tiller")), "{words}: {output:?}");
+        assert!(
+            output.code == 0 || (["status", "audit"].contains(&&*words) && output.code == 1),
+            "{words}: {output:?}"
+        );
     }
     assert!(home.path().join(".helm/env").exists());
 }
@@ -75,5 +81,36 @@ fn exec_plugins_and_oidc_tokens_log_in() {
             .run()
             .exits(2)
             .says("system:serviceaccount:tillerguard-system:tillerguard");
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_misspelt_namespace_is_an_error_and_text_from_a_record_stays_text() {
+    for command in ["releases", "migrate", "audit", "status", "access", "certs", "history", "revoke --user a"] {
+        tillerguard(&format!("-n typo {command}")).run().exits(2).says("namespace typo does not exist");
+    }
+    let odd = "a\u{9b}\u{202e}b";
+    create(new_namespace("odd-text"), &record("shop", 1, "DEPLOYED", odd, "")).ok();
+    let output = tillerguard("releases -n odd-text -o json").run();
+    assert!(output.stdout.is_ascii(), "{output:?}");
+    assert_eq!(output.json()["releases"][0]["namespace"], odd);
+    kubectl("-n odd-text delete configmap shop.v1").run().ok();
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_plan_names_its_cluster_and_ends_with_a_summary_and_its_warnings() {
+    uninstall();
+    let namespace = "last-words";
+    old_install(&Proxy::start(), namespace, "warn", 1, &[record("shop", 1, "FAILED", "default", "")]);
+    let config = kubectl("config view -o json").run().ok().json();
+    let context = config["current-context"].as_str().unwrap();
+    let cluster = format!("Cluster: {context} ({})", config["clusters"][0]["cluster"]["server"].as_str().unwrap());
+    let plan = tillerguard(&format!("--context {context} -n {namespace} setup --dry-run")).run().ok().stdout;
+    let end: Vec<&str> = plan.lines().skip(1).skip_while(|line| line.starts_with("  ")).collect();
+    assert!(end[0] == cluster && end[1].starts_with("Summary: ") && end[2].starts_with("warning: "), "{plan}");
+    for words in ["migrate", "grant --user a", "retire --abandon shop --backup /tmp/last-words.jsonl"] {
+        tillerguard(&format!("{words} -n {namespace} --dry-run")).run().ok().says(&cluster);
     }
 }

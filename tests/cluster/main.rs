@@ -29,3 +29,4 @@ mod releases;
 mod restart;
 mod running;
 mod setup;
+mod status;

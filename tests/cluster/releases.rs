@@ -49,6 +49,17 @@ pub fn failed_record(began: i64, release: &str, revision: usize, namespace: &str
     record_with(message, release, revision, "FAILED", namespace, manifest)
 }
 
+/// A deployed revision with no object, whose hooks need never have run.
+pub fn record_of_hooks(release: &str, namespace: &str, hooks: &[Value]) -> Value {
+    let mut message = Vec::new();
+    for object in hooks {
+        let mut hook = Vec::new();
+        prost::encoding::string::encode(4, &object.to_string(), &mut hook);
+        prost::encoding::bytes::encode(6, &hook, &mut message);
+    }
+    record_with(message, release, 1, "DEPLOYED", namespace, "")
+}
+
 /// `message` has further fields of the release.
 fn record_with(
     mut message: Vec<u8>,

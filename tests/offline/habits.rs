@@ -8,16 +8,54 @@ use crate::support::{Run, program, readme_commands, tillerguard};
 fn every_command_shows_an_example() {
     for parent in ["", "ca"] {
         let help = tillerguard(&format!("{parent} --help")).run().ok().stdout;
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let lines = help.lines().skip_while(|line| !line.starts_with("Usage:")).skip(2);
+        let listed = lines.take_while(|line| *line != "Options:");
         let names: Vec<&str> = listed
             .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
-            .filter(|name| !["", "help"].contains(name))
+            .filter(|name| !["", "help", "Example:"].contains(name))
             .collect();
         assert!(names.len() >= 4);
         for name in names {
             let help = tillerguard(&format!("{parent} {name} --help")).run().ok().says("Example").stdout;
             assert!(!help.contains('\u{1b}'), "no colour off a terminal");
         }
+    }
+}
+
+#[test]
+fn help_groups_the_commands_by_the_readmes_steps() {
+    let steps: Vec<&str> =
+        include_str!("../../README.md").lines().filter_map(|line| line.strip_prefix("### ")).collect();
+    let help = tillerguard("--help").run().ok().stdout;
+    assert_eq!(steps.len(), 4);
+    for step in steps {
+        let group = help.split("\n\n").find(|group| group.starts_with(&format!("{step}:"))).unwrap();
+        let example = group.split_once("Example: tillerguard ").unwrap().1;
+        tillerguard(&format!("{example} --kubeconfig /missing")).run().exits(2).says("the kubeconfig /missing");
+    }
+}
+
+#[test]
+fn kubectls_habits_work() {
+    for words in ["version", "version --client", "--context a -n b version"] {
+        assert_eq!(tillerguard(words).run().ok().stdout, tillerguard("--version").run().ok().stdout);
+    }
+    for words in ["audit -A", "-A status", "-n team ca show", "--context=a -n team releases export --file a"] {
+        tillerguard(&format!("--kubeconfig /missing {words}")).run().exits(2).says("the kubeconfig /missing");
+    }
+}
+
+#[test]
+fn the_uninstall_takes_off_every_label_that_we_put_on_a_namespace() {
+    let lines: Vec<&str> = include_str!("../../src/names.rs").lines().collect();
+    let is_on_a_namespace = |pair: &&[&str]| {
+        pair[1].contains("_LABEL: ") && (!pair[0].starts_with("///") || pair[0].contains(" Namespace "))
+    };
+    let labels = lines.windows(2).filter(is_on_a_namespace).map(|pair| pair[1].split('"').nth(1).unwrap());
+    let labels: Vec<&str> = labels.collect();
+    assert!(labels.len() >= 6);
+    for label in labels {
+        assert!(include_str!("../../docs/install.md").contains(&format!(" {label}-")), "{label}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! From kubectl's flags and the kubeconfig to a cluster and a user, by kubectl's rules.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use kube::config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedC
 use crate::cli::documents::read_text;
 use crate::pki::Certificate;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster")]
 pub struct KubectlFlags {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's own account]
@@ -23,13 +24,13 @@ pub struct KubectlFlags {
     pub context: Option<String>,
     /// The kubeconfig cluster, in place of the context's
     #[arg(long = "cluster", value_name = "NAME")]
-    kube_cluster: Option<String>,
+    pub kube_cluster: Option<String>,
     /// The kubeconfig user, in place of the context's. kubectl calls this --user
     #[arg(long, value_name = "NAME")]
     kube_user: Option<String>,
     /// The API server's address
     #[arg(long, short, value_name = "URL")]
-    server: Option<String>,
+    pub server: Option<String>,
     /// The name to expect in the API server's certificate
     #[arg(long, value_name = "NAME")]
     tls_server_name: Option<String>,
@@ -51,6 +52,12 @@ pub struct KubectlFlags {
     /// How long the API server may take to answer one request; 0 for no limit [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = request_timeout)]
     pub request_timeout: Option<Duration>,
+}
+
+pub struct ConnectionNames {
+    pub context: String,
+    pub server: String,
+    pub user: String,
 }
 
 impl KubectlFlags {
@@ -79,6 +86,31 @@ impl KubectlFlags {
         config.read_timeout = self.request_timeout.filter(|timeout| !timeout.is_zero());
         config.connect_timeout = Some(config.read_timeout.unwrap_or(Duration::MAX).min(Duration::from_secs(10)));
         Ok(config)
+    }
+
+    /// The name of each context, once.
+    pub fn contexts(&self) -> Result<Vec<String>> {
+        let names: BTreeSet<String> = self.read_files()?.contexts.into_iter().map(|named| named.name).collect();
+        ensure!(!names.is_empty(), "the kubeconfig has no context: give --kubeconfig, or leave --all-contexts out");
+        Ok(names.into_iter().collect())
+    }
+
+    /// What the flags and the kubeconfig choose. A name is empty where they give none.
+    pub fn names(&self) -> ConnectionNames {
+        let file = self.read_files().unwrap_or_default();
+        let context = self.context.clone().filter(|name| !name.is_empty()).or(file.current_context.clone());
+        let (chosen, cluster, _) = self.choose(file).unwrap_or_default();
+        let is_elsewhere = self.server.is_some() || self.kube_cluster.is_some();
+        let own_server =
+            || Config::incluster().ok().filter(|_| chosen.is_none()).map(|own| own.cluster_url.to_string());
+        let server = self.server.clone().or(cluster.server).or_else(own_server).unwrap_or_default();
+        let user = self.kube_user.clone().or(chosen.and_then(|context| context.user)).filter(|_| self.token.is_none());
+        ConnectionNames {
+            context: context.filter(|_| !is_elsewhere).unwrap_or_default(),
+            // A URL may hold a password.
+            server: server.rsplit_once('@').map_or(server.clone(), |(_, host)| host.to_owned()),
+            user: self.as_user.clone().or(user.map(|name| format!("kubeconfig user {name}"))).unwrap_or_default(),
+        }
     }
 
     /// Whether they choose another cluster or user than the context does.

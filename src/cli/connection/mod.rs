@@ -3,21 +3,29 @@
 mod kubeconfig;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use kube::client::AuthError;
+use kube::config::ExecInteractiveMode;
 use kube::{Client, Config};
 
+pub use self::kubeconfig::ConnectionNames;
 use self::kubeconfig::KubectlFlags;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, cluster_name};
 use crate::names::is_dns_label;
 use crate::ops::server_check;
 use crate::pki::Certificate;
+use crate::text::shell_word;
 
 #[derive(Args)]
 pub struct Connection {
     #[command(flatten)]
     flags: Box<KubectlFlags>,
+    /// Whether a credential plugin is told that nobody can answer it.
+    #[arg(skip)]
+    is_unattended: bool,
 }
 
 /// A connection, and the namespace of one Tiller.
@@ -38,6 +46,17 @@ pub struct Scope {
     all_namespaces: bool,
     #[command(flatten)]
     target: Target,
+}
+
+/// For a report on the whole cluster, unless it is told otherwise.
+#[derive(Args)]
+pub struct Narrowing {
+    /// Look at one namespace only
+    #[arg(long, short, value_parser = namespace_name)]
+    pub namespace: Option<String>,
+    /// Look at every namespace, which is the default
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
 }
 
 impl Scope {
@@ -88,10 +107,43 @@ impl Connection {
     /// Returns the cluster, and the context's namespace.
     async fn open(&self) -> Result<(Cluster, String)> {
         let mut config = self.flags.config()?;
+        if let Some(plugin) = config.auth_info.exec.as_mut().filter(|_| self.is_unattended) {
+            plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+        }
         // `Cluster` times each request as a whole, and names the one that was too slow.
         config.read_timeout = None;
         let (address, namespace) = (config.cluster_url.to_string(), config.default_namespace.clone());
-        Ok((server_check::verified(client_for(config)?, &address, self.flags.request_timeout).await?, namespace))
+        let cluster = server_check::verified(client_for(config)?, &address, self.flags.request_timeout).await?;
+        let ConnectionNames { context, server, .. } = self.names();
+        Ok((cluster.named(&cluster_name(&context, &server)), namespace))
+    }
+
+    pub fn names(&self) -> ConnectionNames {
+        self.flags.names()
+    }
+
+    pub fn request_timeout(&self) -> Option<Duration> {
+        self.flags.request_timeout
+    }
+
+    /// The same flags with each context of the kubeconfig.
+    pub fn each_context(&self) -> Result<Vec<Self>> {
+        Ok(self.flags.contexts()?.iter().map(|context| self.with_context(context)).collect())
+    }
+
+    /// One cluster of many, for which nobody is asked anything.
+    pub fn with_context(&self, context: &str) -> Self {
+        let mut flags = self.flags.clone();
+        flags.context = Some(context.to_owned());
+        Self { flags, is_unattended: true }
+    }
+
+    /// The flags by which tillerguard and kubectl reach the same cluster, each after a space.
+    pub fn as_flags(&self) -> String {
+        let path = self.flags.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let KubectlFlags { context, kube_cluster, server, .. } = &*self.flags;
+        let flags = [("kubeconfig", &path), ("context", context), ("cluster", kube_cluster), ("server", server)];
+        flags.iter().filter_map(|(flag, value)| Some(format!(" --{flag}={}", shell_word(value.as_ref()?)))).collect()
     }
 
     /// A client for a service, which must start whether or not the server is there yet.
@@ -106,6 +158,15 @@ fn client_for(config: Config) -> Result<Client> {
             return anyhow!(
                 "your client certificate is X.509 version 1, which kubectl takes and our TLS library does not. Have it \
                  signed again with an extension, such as extendedKeyUsage=clientAuth, or give --token"
+            );
+        }
+        // Its own words would quote the plugin's standard output, which may hold a token.
+        if let kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) = &error {
+            let complaint = String::from_utf8_lossy(&out.stderr);
+            return anyhow!(
+                "the credential plugin {cmd} failed ({}); log in to the cluster again. {}",
+                out.status,
+                complaint.trim()
             );
         }
         anyhow::Error::new(error).context("the credentials for the cluster can't be used")

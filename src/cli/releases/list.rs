@@ -71,10 +71,12 @@ fn row(release: &Listed) -> [String; 8] {
 fn summary(releases: &[Listed]) -> String {
     let count = |test: fn(&Listed) -> bool| releases.iter().filter(|release| test(release)).count();
     let (ready, migrated) = (count(Listed::is_ready), count(|release| release.state == ListedState::Migrated));
+    let (clean, left) = (count(|release| release.is_ready() && release.findings.is_empty()), releases.len() - migrated);
+    if left == 0 {
+        return format!("Every release has been migrated: {migrated} of {migrated}.");
+    }
     format!(
-        "{ready} of {} ready to migrate ({} with no finding), {migrated} migrated, {} to be mended first.",
-        releases.len(),
-        count(|release| release.is_ready() && release.findings.is_empty()),
-        releases.len() - ready - migrated
+        "{ready} of {left} ready to migrate ({clean} with no finding), {migrated} migrated, {} to be mended first.",
+        left - ready
     )
 }

@@ -2,6 +2,8 @@
 
 mod relay;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -15,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
 use super::errors::{Refused, if_found, refusal_code, within};
-use super::kinds::{Kind, POD, Query, escape};
+use super::kinds::{Kind, NAMESPACE, Namespaces, POD, Query, escape};
 use super::metadata::{name_of, namespace_of, parse};
 use super::permit::WritePermit;
 use crate::json::{field_mut, text};
@@ -37,6 +39,8 @@ const MAX_LIST_RESTARTS: u32 = 3;
 pub struct Cluster {
     /// Private, so that no write can go past the dry run and the lock.
     client: Client,
+    /// The kubeconfig's context and the server's address, for people to read.
+    name: Arc<str>,
     permit: Option<watch::Receiver<WritePermit>>,
     is_dry: bool,
     /// How often a request is sent again to a server that answers 429.
@@ -47,7 +51,16 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
-        Self { client, permit: None, is_dry: false, max_retries: MAX_RETRIES, request_timeout: Some(REQUEST_TIMEOUT) }
+        let (name, request_timeout) = ("this cluster".into(), Some(REQUEST_TIMEOUT));
+        Self { client, name, permit: None, is_dry: false, max_retries: MAX_RETRIES, request_timeout }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The same cluster, with another time limit for each request. `None` is no limit.
@@ -112,6 +125,28 @@ impl Cluster {
         }
     }
 
+    /// As `for_each`, for objects that matter most in `namespaces`. It lists only those if the user may list no more, and
+    /// nothing if there is none.
+    pub async fn for_each_in(
+        &self,
+        query: Query<'_>,
+        namespaces: &BTreeSet<&str>,
+        mut visit: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        if namespaces.is_empty() {
+            return Ok(());
+        }
+        match self.for_each(query, &mut visit).await {
+            Err(error) if refusal_code(&error) == Some(403) && query.namespaces == Namespaces::All => {
+                for namespace in namespaces {
+                    self.for_each(Query { namespaces: namespace.into(), ..query }, &mut visit).await?;
+                }
+                Ok(())
+            }
+            listed => listed,
+        }
+    }
+
     pub async fn list(&self, query: Query<'_>) -> Result<Vec<Value>> {
         let mut objects = Vec::new();
         self.for_each(query, |json| parse(json).map(|object| objects.push(object))).await?;
@@ -120,6 +155,15 @@ impl Cluster {
 
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
         if_found(self.get_path(&kind.path(namespace, name)).await)
+    }
+
+    /// A list in a misspelt namespace is empty, which would pass for good news. Someone who may not look is believed.
+    pub async fn ensure_namespace(&self, name: &str) -> Result<()> {
+        match self.get_metadata(NAMESPACE, "", name).await {
+            Ok(None) => bail!("namespace {name} does not exist: check -n, TILLER_NAMESPACE and --context"),
+            Err(error) if refusal_code(&error) != Some(403) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Reads an object without its content, such as a Secret's keys.
@@ -232,6 +276,11 @@ impl Cluster {
             tokio::time::sleep(Duration::from_secs(seconds).min(LONGEST_PAUSE)).await;
         }
     }
+}
+
+/// For people to read. Not every connection has a context.
+pub fn cluster_name(context: &str, server: &str) -> String {
+    if context.is_empty() { server.to_owned() } else { format!("{context} ({server})") }
 }
 
 /// What the API server sorts a list by.

@@ -39,8 +39,8 @@ impl Grantees {
         consent: Consent,
     ) -> Result<()> {
         if self.via == Via::Csr {
-            ensure!(self.access == Access::Full, "the CSR door gives only full access: leave --via or --view out");
-            ensure!(cluster.minor_version().await? >= 19, "the CSR door needs Kubernetes 1.19: leave --via out");
+            ensure!(self.access == Access::Full, "--via csr gives only full access: leave --via or --view out");
+            ensure!(cluster.minor_version().await? >= 19, "--via csr needs Kubernetes 1.19: leave --via out");
         }
         let mut stored = Vec::new();
         for (kind, object) in self.objects(namespace) {

@@ -19,6 +19,7 @@ pub async fn calls(
     since: Option<Duration>,
     console: &dyn Console,
 ) -> Result<Vec<Entry>> {
+    cluster.ensure_namespace(namespace).await?;
     let mut journal = Ledger::open(cluster).await?.journal(cluster, namespace).await?;
     for fault in &journal.unreadable {
         console.note(&format!("warning: some calls are missing: {fault}"));

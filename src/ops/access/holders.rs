@@ -1,17 +1,29 @@
-//! `access`: who may log in to a Tiller, through which binding, and who holds a certificate.
+//! `access`: who can command a Tiller, through which binding, and who holds a certificate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{ledger, scope};
-use crate::cluster::Cluster;
+use super::entrance::Entrance;
+use super::{ledger, scope, stored_logins};
+use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving};
 use crate::cluster::rbac::{AUTHENTICATED, Account, Rbac, RbacGrant};
+use crate::cluster::{Cluster, Namespaces};
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{Access, CertificateStatus, ClientCertificate, GROUP};
+use crate::ops::audit;
 use crate::plan::Console;
 use crate::release::rights::Scope;
+use crate::text::explain;
+
+#[derive(Serialize)]
+pub struct AccessReport {
+    pub subjects: Vec<Holder>,
+    pub tillers: Vec<Entrance>,
+    /// Why a Tiller may be missing.
+    pub unknown: Vec<String>,
+}
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,9 +36,11 @@ pub struct Holder {
     pub may_log_in: bool,
     /// What a login would give them.
     pub access: Option<Access>,
-    /// Whether they may list pods and port-forward, as Helm does.
+    /// Whether they may port-forward to a pod of Tiller's.
     pub may_reach_tiller: bool,
     pub through: Vec<Way>,
+    /// The ways by which they have Tiller's rights, or its releases, with no certificate.
+    pub without_login: Vec<Bypass>,
     /// The groups that they are known to be in.
     pub groups: Vec<String>,
     pub live_certificates: usize,
@@ -36,6 +50,8 @@ pub struct Holder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 pub enum SubjectKind {
+    /// Every pod that can dial a Tiller which asks for no certificate.
+    Anyone,
     Group,
     User,
     ServiceAccount,
@@ -54,6 +70,13 @@ pub struct Way {
 }
 
 #[derive(Debug, Serialize)]
+pub struct Bypass {
+    pub how: &'static str,
+    /// `None` where it takes no right.
+    pub binding: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HeldCertificate {
     pub serial: String,
@@ -62,31 +85,62 @@ pub struct HeldCertificate {
     pub view_only: bool,
     /// The gate does not check its holder's right.
     pub unreviewed: bool,
+    /// The Secret that `login --secret` wrote it to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 /// With no namespace, it looks at every one with a Tiller.
-pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Console) -> Result<Vec<Holder>> {
+pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Console) -> Result<AccessReport> {
     let certificates = ledger::certificates(cluster, namespace, console).await?;
-    let namespaces = match namespace {
+    let mut namespaces = match namespace {
         Some(namespace) => [namespace.into()].into(),
         None => scope::every_namespace(cluster, &certificates).await?,
     };
-    let rbac = Rbac::read(cluster, namespaces.iter().map(String::as_str)).await;
+    let Inventory { tillers, errors } = Inventory::take(cluster, Namespaces::one_or_all(namespace)).await?;
+    namespaces.extend(tillers.iter().map(|tiller| tiller.namespace().to_owned()));
+    let mut entrances = Vec::new();
+    for namespace in &namespaces {
+        let is_stopped =
+            |tiller: &TillerWorkload| tiller.namespace() == namespace && tiller.pods.iter().all(is_leaving);
+        let is_guarded = tillers.iter().any(is_stopped) && audit::is_guarded(cluster, namespace).await.unwrap_or(false);
+        entrances.push(Entrance::of(namespace, &tillers, is_guarded));
+    }
+    let subjects = of_entrances(cluster, &entrances, &certificates).await?;
+    let unknown: Vec<String> = errors.iter().map(explain).collect();
+    Ok(AccessReport { subjects, tillers: entrances, unknown: audit::forbidden::joined(&unknown) })
+}
+
+pub async fn of_entrances(
+    cluster: &Cluster,
+    entrances: &[Entrance],
+    certificates: &[ClientCertificate],
+) -> Result<Vec<Holder>> {
+    let namespaces: BTreeSet<&str> = entrances.iter().map(|entrance| entrance.namespace.as_str()).collect();
+    let rbac = Rbac::read(cluster, namespaces.iter().copied()).await;
     let rbac =
         rbac.context("a list without every role and binding, the cluster-wide ones too, would leave people out")?;
-    Ok(namespaces.iter().flat_map(|namespace| of_namespace(&rbac, namespace, &certificates)).collect())
+    let mut holders: Vec<Holder> =
+        entrances.iter().flat_map(|entrance| of_namespace(&rbac, entrance, certificates)).collect();
+    let logins = stored_logins::find(cluster, &namespaces).await;
+    for held in holders.iter_mut().flat_map(|holder| &mut holder.certificates) {
+        held.secret = logins.iter().find(|login| login.serial == held.serial).map(|login| login.secret.clone());
+    }
+    Ok(holders)
 }
 
 /// `certificates` are oldest first.
-pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertificate]) -> Vec<Holder> {
+pub fn of_namespace(rbac: &Rbac, entrance: &Entrance, certificates: &[ClientCertificate]) -> Vec<Holder> {
+    let namespace = entrance.namespace.as_str();
     let mut grants = rbac.all_grants();
     grants.retain(|grant| grant.scope.covers(&Scope::namespace(namespace)));
     let access_by = |grant: &RbacGrant<'_>| {
         Access::ALL.into_iter().find(|access| grant.allows("create", GROUP, access.kind().plural, namespace))
     };
-    let lets_in = |grant: &&RbacGrant<'_>| access_by(grant).is_some();
+    let lets_in = |grant: &&RbacGrant<'_>| access_by(grant).is_some() || entrance.bypass(grant).is_some();
     let mut subjects: BTreeMap<(SubjectKind, String), Vec<&CertificateStatus>> =
         grants.iter().filter(lets_in).map(|grant| (subject_of(grant), Vec::new())).collect();
+    subjects.extend(entrance.is_open_to_any_pod.then(|| ((SubjectKind::Anyone, "any pod".to_owned()), Vec::new())));
     for ClientCertificate { status, .. } in certificates.iter().filter(|found| found.namespace() == namespace) {
         if !status.revoked {
             let kind = if status.door == Origin::Import { SubjectKind::Unrecorded } else { kind_of(&status.username) };
@@ -100,7 +154,9 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
             subject => subject.0 == kind && subject.1 == name,
         };
         let own: Vec<&RbacGrant<'_>> = grants.iter().filter(applies).collect();
-        let may = |verb: &str, resource: &str| own.iter().any(|grant| grant.allows(verb, "", resource, namespace));
+        let bypass =
+            |grant: &&RbacGrant<'_>| Some(Bypass { how: entrance.bypass(grant)?, binding: Some(grant.binding_text()) });
+        let dials = (kind == SubjectKind::Anyone).then_some(Bypass { how: "may dial Tiller", binding: None });
         let way = |grant: &RbacGrant<'_>| {
             let group = Some(subject_of(grant).1).filter(|subject| *subject != name);
             Some(Way { binding: grant.binding_text(), role: grant.role_text(), access: access_by(grant)?, group })
@@ -112,14 +168,15 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
             logged_out: status.is_logged_out(),
             view_only: status.view_only,
             unreviewed: status.unreviewed,
+            secret: None,
         };
         Holder {
             namespace: namespace.to_owned(),
             may_log_in: !through.is_empty(),
             access: Access::ALL.into_iter().find(|access| through.iter().any(|way| way.access == *access)),
-            may_reach_tiller: may("list", "pods")
-                && (may("create", "pods/portforward") || may("create", "*/portforward")),
+            may_reach_tiller: dials.is_some() || own.iter().any(|grant| entrance.is_reached_by(grant)),
             through,
+            without_login: dials.into_iter().chain(own.iter().filter_map(bypass)).collect(),
             live_certificates: held.iter().filter(|status| !status.is_logged_out()).count(),
             certificates: held.iter().map(entry).collect(),
             groups: groups.iter().cloned().collect(),
@@ -128,6 +185,40 @@ pub fn of_namespace(rbac: &Rbac, namespace: &str, certificates: &[ClientCertific
         }
     };
     subjects.into_iter().map(holder).collect()
+}
+
+impl Holder {
+    /// The most that they can do.
+    pub fn access_text(&self) -> String {
+        match self.access {
+            Some(Access::Full) => Access::Full.to_string(),
+            _ if !self.without_login.is_empty() => "without login".into(),
+            access => access.map_or("none".into(), |access| access.to_string()),
+        }
+    }
+
+    pub fn certificates_text(&self) -> String {
+        let logged_out =
+            self.certificates.iter().filter(|held| held.logged_out).filter_map(|held| held.not_after).max();
+        let secrets =
+            self.certificates.iter().filter_map(|held| Some(format!("one in Secret {}", held.secret.as_ref()?)));
+        let logged_out = logged_out.map(|end| format!("and logged out until {end}"));
+        [self.live_certificates.to_string()].into_iter().chain(secrets).chain(logged_out).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The bindings that let them log in, and unless those give them everything, those that let them go without.
+    pub fn ways_text(&self) -> String {
+        let logins = self.through.iter().map(|Way { binding, group, .. }| match group {
+            Some(group) => format!("{binding} (as {group})"),
+            None => binding.clone(),
+        });
+        let others = self.without_login.iter().filter(|_| self.access != Some(Access::Full));
+        let others = others.map(|Bypass { how, binding }| match binding {
+            Some(binding) => format!("{binding} ({how})"),
+            None => format!("the network ({how})"),
+        });
+        logins.chain(others).reduce(|all, way| format!("{all}, {way}")).unwrap_or("nothing".into())
+    }
 }
 
 fn subject_of(grant: &RbacGrant<'_>) -> (SubjectKind, String) {
@@ -153,7 +244,7 @@ fn groups_of(kind: SubjectKind, name: &str, held: &[&CertificateStatus]) -> BTre
         SubjectKind::Group => groups.extend([name, AUTHENTICATED].map(str::to_owned)),
         SubjectKind::User => groups.extend([AUTHENTICATED.to_owned()]),
         SubjectKind::ServiceAccount => groups.extend(account_of(name).iter().flat_map(Account::groups)),
-        SubjectKind::Unrecorded => {}
+        SubjectKind::Anyone | SubjectKind::Unrecorded => {}
     }
     groups
 }

@@ -29,6 +29,9 @@ pub async fn certificates(
     namespace: Option<&str>,
     console: &dyn Console,
 ) -> Result<Vec<ClientCertificate>> {
+    if let Some(namespace) = namespace {
+        cluster.ensure_namespace(namespace).await?;
+    }
     Ledger::open(cluster)
         .await?
         .list(cluster, Namespaces::one_or_all(namespace), |fault| console.note(&format!("warning: {fault}")))

@@ -1,6 +1,7 @@
 //! Letting people in and shutting them out.
 
 pub mod await_revocation;
+pub mod entrance;
 pub mod exec;
 pub mod grant;
 pub mod history;
@@ -10,6 +11,7 @@ pub mod login;
 pub mod logout;
 pub mod revoke;
 mod scope;
+pub mod stored_logins;
 mod viewers;
 
 pub use self::scope::{GRANT_LABEL, namespaced};

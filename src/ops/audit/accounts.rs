@@ -36,7 +36,11 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let stores: Vec<String> = snapshot.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
     let mut needs_by_store = BTreeMap::new();
     for store in stores.iter().filter(|_| snapshot.has_every_record).collect::<BTreeSet<_>>() {
-        let release_needs = ReleaseNeeds::read(&snapshot.cluster, snapshot.records.get(store).as_slice()).await;
+        let release_needs = match (snapshot.records.get(store), &snapshot.served) {
+            (None, _) => Ok(ReleaseNeeds::default()),
+            (Some(records), Some(served)) => ReleaseNeeds::read_with(&snapshot.cluster, served, &[records]).await,
+            (Some(_), None) => continue,
+        };
         needs_by_store
             .extend(report.known("what the releases need", release_needs).map(|release_needs| (store, release_needs)));
     }

@@ -2,7 +2,12 @@
 
 mod accounts;
 mod certificates;
+mod clients;
 mod dependence;
+pub mod forbidden;
+mod kube_system;
+mod leftover_bindings;
+mod purged_releases;
 mod releases;
 mod report;
 mod snapshot;
@@ -12,20 +17,23 @@ mod trial;
 
 use anyhow::Result;
 
-pub use self::report::{AuditReport, Row};
-use self::snapshot::AuditSnapshot;
-pub use self::snapshot::default_mode;
+pub use self::report::{AuditReport, NextRestart, Risk, Row};
+pub use self::snapshot::{AuditSnapshot, default_mode, is_guarded};
 use crate::cluster::Cluster;
 
 /// Audits one namespace, or with `None` the whole cluster.
-pub async fn run(cluster: Cluster, scope: Option<String>) -> Result<AuditReport> {
+pub async fn run(cluster: Cluster, scope: Option<String>) -> Result<(AuditSnapshot, AuditReport)> {
     let mut report = AuditReport::default();
     let snapshot = AuditSnapshot::take(cluster, scope, &mut report).await?;
-    tillers::check(&snapshot, &mut report).await;
+    tillers::check(&snapshot, &mut report);
+    clients::check(&snapshot, &mut report).await;
     trial::check(&snapshot, &mut report).await;
     accounts::check(&snapshot, &mut report).await;
+    leftover_bindings::check(&snapshot, &mut report).await;
+    purged_releases::check(&snapshot, &mut report).await;
     releases::check(&snapshot, &mut report).await;
     stuck::check(&snapshot, &mut report).await;
     certificates::check(&snapshot, &mut report).await;
-    Ok(report)
+    kube_system::advise_the_move(&snapshot, &mut report);
+    Ok((snapshot, report))
 }

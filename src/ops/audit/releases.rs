@@ -2,6 +2,7 @@
 
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
+use crate::policy::bring_releases_back;
 use crate::release::record::Medium;
 use crate::release::record::aside::{ASIDE_LABEL, Reason};
 use crate::store::{Class, StoreSnapshot, UnfinishedMoves};
@@ -21,11 +22,11 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         .collect();
     for ((found, row), store) in snapshot.tillers.iter().zip(&mut report.tillers).zip(&stores) {
         let stranded = snapshot.unmoved_config_maps(store);
-        if row.storage == Some(Storage::Secret) && stranded > 0 {
+        if let Some(storage) = row.storage.filter(|storage| *storage != Storage::ConfigMap && stranded > 0) {
             let message = format!(
-                "it reads Secrets, so it can't see the {stranded} release records in the ConfigMaps of {store}"
+                "it has {storage} storage, so it can't see the {stranded} release records in the ConfigMaps of {store}"
             );
-            let fix = format!("tillerguard setup -n {}", found.namespace());
+            let fix = bring_releases_back(storage, found.namespace());
             row.findings.push(Risk::error("stranded-releases", found.describe(), message, fix));
         }
     }

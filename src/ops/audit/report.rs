@@ -53,6 +53,15 @@ pub struct Risk {
 }
 
 impl Risk {
+    /// The namespace that its object is, or is in.
+    pub fn namespace(&self) -> Option<&str> {
+        match self.object.split_once(' ')? {
+            ("Namespace", name) => Some(name),
+            (kind, _) if kind.starts_with("Cluster") => None,
+            (_, name) => Some(name.split_once('/')?.0),
+        }
+    }
+
     pub fn error(
         rule: &'static str,
         object: impl Into<String>,
@@ -86,6 +95,11 @@ impl AuditReport {
     /// The value, or else `None` and a line under "unknown": what was not read is never called clean.
     pub fn known<T>(&mut self, topic: &str, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.unknown.push(format!("{topic}: {}", explain(&error)))).ok()
+    }
+
+    /// `unknown`, for people to read.
+    pub fn gaps(&self) -> Vec<String> {
+        super::forbidden::joined(&self.unknown)
     }
 
     pub fn risks(&self) -> impl Iterator<Item = &Risk> {

@@ -7,12 +7,15 @@ use clap::ValueEnum;
 use serde_json::Value;
 
 use super::report::AuditReport;
+use crate::cluster::discovery::discover;
 use crate::cluster::inventory::{Inventory, TillerWorkload, labels_of};
-use crate::cluster::{Cluster, Namespaces, kinds, name_of, parse};
+use crate::cluster::{Cluster, Namespaces, kinds, label, name_of, parse};
 use crate::json::{items, text};
-use crate::names::{MODE_LABEL, PRODUCT, SYSTEM_NAMESPACE};
+use crate::names::{MODE_LABEL, MOVED_FROM_LABEL, PRODUCT, SYSTEM_NAMESPACE};
+use crate::ops::former_accounts;
 use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
+use crate::release::served::Served;
 use crate::store::{Class, Outlines, StoreSnapshot};
 use crate::text::explain;
 
@@ -24,6 +27,10 @@ pub struct AuditSnapshot {
     pub tillers: Vec<TillerWorkload>,
     /// Whether no Tiller can have been missed.
     pub has_every_tiller: bool,
+    /// The Services that lead to a Tiller.
+    pub services: Vec<Value>,
+    /// `None` when there is no release to judge by it, or it could not be read.
+    pub served: Option<Served>,
     /// `None` when tillerguard is not installed, or that is unknown.
     pub default_mode: Option<Mode>,
     pub namespaces: Option<BTreeMap<String, Namespace>>,
@@ -37,6 +44,9 @@ pub struct Namespace {
     pub uid: String,
     pub has_mode_label: bool,
     pub settings: NamespaceSettings,
+    /// Each is empty without its label.
+    pub former_account: String,
+    pub moved_from: String,
 }
 
 impl AuditSnapshot {
@@ -72,12 +82,16 @@ impl AuditSnapshot {
             has_every_record &= errors.is_empty();
             records.extend(by_namespace);
         }
+        let services = report.known("Services", services(&cluster, scope, &tillers).await).unwrap_or_default();
+        let served = if records.is_empty() { None } else { report.known("the APIs", discover(&cluster).await) };
         Ok(Self {
             cluster,
             only,
             minor_version,
             tillers,
             has_every_tiller,
+            services,
+            served,
             default_mode,
             namespaces,
             has_every_record,
@@ -114,6 +128,29 @@ pub async fn default_mode(cluster: &Cluster) -> Result<Mode> {
     Ok(words.nth(1).and_then(|mode| Mode::from_str(mode, false).ok()).unwrap_or_default())
 }
 
+/// Whether the webhook hardens or refuses each new Tiller pod of a namespace.
+pub async fn is_guarded(cluster: &Cluster, namespace: &str) -> Result<bool> {
+    if cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await?.is_none() {
+        return Ok(false);
+    }
+    let found = namespaces(cluster, namespace.into(), default_mode(cluster).await?).await?;
+    Ok(found.values().all(|found| matches!(found.settings.mode, Mode::Enforce | Mode::Repair)))
+}
+
+async fn services(cluster: &Cluster, scope: Namespaces<'_>, tillers: &[TillerWorkload]) -> Result<Vec<Value>> {
+    let homes: BTreeSet<&str> = tillers.iter().map(TillerWorkload::namespace).collect();
+    let mut services = Vec::new();
+    let mut visit = |json: &str| {
+        let service = parse(json)?;
+        if tillers.iter().any(|tiller| tiller.is_selected_by(&service)) {
+            services.push(service);
+        }
+        Ok(())
+    };
+    cluster.for_each_in(kinds::SERVICE.all_in(scope), &homes, &mut visit).await?;
+    Ok(services)
+}
+
 async fn namespaces(
     cluster: &Cluster,
     scope: Namespaces<'_>,
@@ -124,6 +161,8 @@ async fn namespaces(
             uid: text(&object["metadata"]["uid"]).to_owned(),
             has_mode_label: !object["metadata"]["labels"][MODE_LABEL].is_null(),
             settings: NamespaceSettings::from_labels(&labels_of(object), default_mode),
+            former_account: former_accounts::noted(object).to_owned(),
+            moved_from: label(object, MOVED_FROM_LABEL).to_owned(),
         };
         (name_of(object).to_owned(), namespace)
     };

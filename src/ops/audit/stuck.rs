@@ -2,7 +2,6 @@
 
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
-use crate::cluster::discovery::discover;
 use crate::release::hazards;
 use crate::release::helm2::Status;
 use crate::release::record::ReleaseRecord;
@@ -12,10 +11,7 @@ use crate::store::History;
 const NAMES_SHOWN: usize = 5;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
-    if snapshot.records.is_empty() {
-        return;
-    }
-    let Some(served) = report.known("stuck releases", discover(&snapshot.cluster).await) else { return };
+    let Some(served) = &snapshot.served else { return };
     for (namespace, records) in &snapshot.records {
         let mut names = Vec::new();
         let judge = |record: ReleaseRecord| {
@@ -24,7 +20,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
             if current.is_some_and(|current| current.uid == record.header.uid)
                 && record
                     .release()
-                    .is_ok_and(|release| !hazards::removed_apis(&Revision::read(release), &served).is_empty())
+                    .is_ok_and(|release| !hazards::removed_apis(&Revision::read(release), served).is_empty())
             {
                 names.push(record.header.release().to_owned());
             }

@@ -5,19 +5,16 @@ use serde_json::Value;
 use super::report::{AuditReport, NextRestart, Risk, Row};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
-use crate::cluster::objects::selects;
-use crate::cluster::{kinds, name_of};
+use crate::cluster::name_of;
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
 use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
 use crate::tiller::service_account;
 
-pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
+pub fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     for found in &snapshot.tillers {
         let mut row = row(snapshot, found);
-        let services = snapshot.cluster.list(kinds::SERVICE.all_in(found.namespace())).await;
-        let services = report.known("Services", services).unwrap_or_default();
-        row.findings.extend(services.iter().filter_map(|service| exposure(found, service)));
+        row.findings.extend(snapshot.services.iter().filter_map(|service| exposure(found, service)));
         report.tillers.push(row);
     }
     unguarded_namespaces(snapshot, report);
@@ -83,12 +80,6 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> Row {
             risks.push(slipped_past(found, name_of(pod), &broken, next_restart));
         }
     }
-    if found.namespace() == "kube-system" {
-        let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \
-                       users need both";
-        let fix = "tillerguard setup -n tiller --from kube-system --fit-releases";
-        risks.push(Risk::warning("kube-system", found.describe(), message, fix));
-    }
     let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(snapshot, found));
     Row {
         kind: if found.is_static() { "StaticPod" } else { found.kind.name },
@@ -107,6 +98,8 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
     let (object, rule) = (found.describe(), finding.rule.into());
     let is_for_repair = matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
     Some(match finding.action {
+        // The check of the releases reports it, with their number.
+        _ if finding.rule == Rule::StrandedReleases => return None,
         _ if found.is_static() => {
             let fix = "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from \
                        the node";
@@ -149,7 +142,7 @@ fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
         _ if !items(&spec["externalIPs"]).is_empty() => "externalIPs",
         _ => return None,
     };
-    found.pods.iter().chain([found.template()]).any(|pod| selects(service, pod)).then(|| {
+    found.is_selected_by(service).then(|| {
         let message = format!("Service {} opens it beyond the cluster, through {way}", name_of(service));
         let fix = format!(
             "kubectl -n {} delete service {} # Helm port-forwards, and needs none",

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use serde_json::json;
 use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::folder::PrivateFolder;
 use super::proxy::Endpoint;
+use crate::process::ProcessGroup;
 
 /// `helm` is often Helm 2 on a machine that has both.
 const USUAL_NAMES: [&str; 3] = ["helm", "helm3", "helm4"];
@@ -167,22 +167,10 @@ fn kubeconfig(Endpoint { url, authority, token }: &Endpoint) -> String {
 
 async fn run(command: &mut Command) -> Result<Output> {
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    // Helm and its post-renderer must not write on to a folder that is being removed.
+    let group = ProcessGroup::led_by(&child);
     let output = timeout(PATIENCE, child.wait_with_output()).await;
     let output = output.ok().with_context(|| format!("it did not end in {}", humantime::format_duration(PATIENCE)))?;
-    group.0 = None;
+    group.release();
     Ok(output?)
-}
-
-/// Helm and its post-renderer. Dropping it ends them, so that they don't write to a folder that is being removed.
-struct ProcessGroup(Option<Pid>);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0
-            && kill_process_group(leader, Signal::KILL).is_ok()
-        {
-            let _ = waitid(WaitId::Pid(leader), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
-        }
-    }
 }

@@ -29,14 +29,14 @@ impl MadeObjects {
     ) -> Result<Self> {
         let namespaces: BTreeSet<&str> = others.map(String::as_str).chain([tiller]).collect();
         let (selector, mut made) = (format!("{SETUP_LABEL}={tiller}"), Self::default());
+        let mut forbidden = Vec::new();
         for kind in KINDS {
             let list = async |namespace: Namespaces<'_>| {
                 cluster.list(kind.all_in(namespace).labelled(&selector).metadata()).await
             };
             let found = match list(Namespaces::All).await {
                 Err(error) if refusal_code(&error) == Some(403) => {
-                    made.warnings
-                        .push(format!("you may not list {} cluster-wide, so some may be left behind", kind.plural));
+                    forbidden.push(kind.plural);
                     let mut found = Vec::new();
                     for namespace in namespaces
                         .iter()
@@ -49,6 +49,10 @@ impl MadeObjects {
                 found => found?,
             };
             made.objects.extend(found.into_iter().map(|object| (kind, object)));
+        }
+        if !forbidden.is_empty() {
+            let kinds = forbidden.join(", ");
+            made.warnings.push(format!("you may not list {kinds} cluster-wide, so some may be left behind"));
         }
         Ok(made)
     }

@@ -2,6 +2,7 @@
 //! by running it again.
 
 mod access;
+mod clients;
 mod forward;
 mod gate;
 mod made;
@@ -43,7 +44,7 @@ pub struct Options {
     pub resource_namespaces: Vec<String>,
     pub cluster_admin: bool,
     pub fit_releases: bool,
-    /// The releases whose rights may amount to cluster-admin.
+    /// The releases whose rights may amount to cluster-admin, or rest on hooks outside their namespace.
     pub allow_escalation: Vec<String>,
     pub labels: Vec<(String, String)>,
     pub annotations: Vec<(String, String)>,
@@ -79,6 +80,7 @@ async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, 
             for line in after_the_move(&options.namespace, from) {
                 console.line(&line);
             }
+            plan.repeat_warnings(console);
         }
         return Ok(coverage);
     }
@@ -87,9 +89,11 @@ async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, 
     relocation::ensure_not_retired(&snapshot)?;
     let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
-    let (plan, coverage) = forward::plan(options, &snapshot, &existing)?;
+    let (mut plan, coverage) = forward::plan(options, &snapshot, &existing)?;
+    plan.warnings.extend(clients::warnings(cluster, &snapshot, None).await);
     if plan.carry_out(cluster, console, consent).await? && options.gate.is_none() {
         next_steps(cluster, &snapshot).await?.iter().for_each(|line| console.line(line));
+        plan.repeat_warnings(console);
     }
     Ok(coverage)
 }

@@ -36,7 +36,7 @@ pub async fn maintain(signer: Arc<InCluster>) {
     loop {
         match within_timeout(cluster.minor_version()).await {
             // On 1.17 there are no signer names, and the cluster CA would sign whatever we approved.
-            Ok(..19) => return tracing::info!("the CertificateSigningRequest door is off: it needs Kubernetes 1.19"),
+            Ok(..19) => return tracing::info!("CertificateSigningRequests are not signed: that needs Kubernetes 1.19"),
             Ok(_) => break,
             Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
         }

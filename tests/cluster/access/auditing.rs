@@ -70,7 +70,7 @@ fn access_agrees_with_the_api_servers_own_reviews() {
         let groups: Vec<String> =
             row["groups"].as_array().unwrap().iter().map(|group| format!("--as-group {group}")).collect();
         let may = |words: &str| can_i(&format!("-n who {words} --as {user} {}", groups.join(" ")));
-        let reaches = may("list pods") && may("create pods --subresource portforward");
+        let reaches = may("create pods --subresource portforward");
         assert_eq!(
             json!([row["mayLogIn"], row["mayReachTiller"]]),
             json!([may("create clientcertificates"), reaches]),
@@ -81,13 +81,19 @@ fn access_agrees_with_the_api_servers_own_reviews() {
     let users = ["wildcard", "subresource", "reader", "named", "admin", "edit", "dangling", "elsewhere", "everywhere"];
     let accounts = ["ci:admin", "ci:deployer", "ci:other"].map(|name| format!("system:serviceaccount:{name}"));
     for user in users.map(|name| format!("who-{name}")).into_iter().chain(accounts) {
-        assert_eq!(row(&user).is_some(), can_i(&format!("-n who create clientcertificates --as {user}")), "{user}");
+        let may_log_in = row(&user).is_some_and(|row| row["mayLogIn"] == true);
+        assert_eq!(may_log_in, can_i(&format!("-n who create clientcertificates --as {user}")), "{user}");
     }
     assert!(row("system:serviceaccounts:robots").is_some() && row("system:masters").is_some());
     assert_eq!(
         row("who-everywhere").unwrap()["through"],
         json!([{"binding": "ClusterRoleBinding who", "role": "ClusterRole admin", "access": "full"}])
     );
+    assert_eq!(
+        row("who-edit").unwrap()["withoutLogin"],
+        json!([{"how": "may exec into Tiller", "binding": "RoleBinding who/edit"}])
+    );
+    assert!(["who-reader", "who-elsewhere", "any pod"].iter().all(|name| row(name).is_none()));
     let own = row("who-member").unwrap();
     assert_eq!(json!([own["liveCertificates"], own["through"][0]["group"]]), json!([1, "who-team"]));
 
@@ -151,4 +157,51 @@ fn audit_finds_a_secret_that_was_copied_or_that_a_quota_keeps_out() {
     assert!(findings(namespace, "tls-secret-missing")[0]["message"].as_str().unwrap().contains("ResourceQuota few"));
     kubectl("-n no-room delete secret unneeded").run().ok();
     eventually("the signer writes it", || findings(namespace, "tls-secret-missing").is_empty());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn access_names_who_needs_no_login_and_a_tiller_with_no_pod() {
+    uninstall();
+    let namespace = new_namespace("unguarded");
+    create(namespace, &workload("StatefulSet", &safe_pod())).ok();
+    eventually("its pod", || exists("-n unguarded pod/tiller-deploy-0"));
+    for (user, pod) in [("by-name", "tiller-deploy-0"), ("by-other-name", "other-0")] {
+        let rule = format!("--verb create --resource pods/portforward --resource-name {pod}");
+        kubectl(&format!("-n unguarded create role {user} {rule}")).run().ok();
+        kubectl(&format!("-n unguarded create rolebinding {user} --role {user} --user {user}")).run().ok();
+    }
+    let subject = |name: &str| {
+        let all = tillerguard("access -A -o json").run().ok().json()["subjects"].take();
+        all.as_array().unwrap().iter().find(|row| row["namespace"] == namespace && row["name"] == name).cloned()
+    };
+    assert!(subject("any pod").is_some() && subject("by-other-name").is_none());
+    assert_eq!(subject("by-name").unwrap()["mayReachTiller"], true);
+    let text = tillerguard("access -n unguarded").run().ok().says("is not hardened").says("without login").stdout;
+    assert!(!text.contains("controller"), "{text}");
+
+    kubectl("-n unguarded scale statefulset tiller-deploy --replicas 0").run().ok();
+    eventually("no pod", || !exists("-n unguarded pods"));
+    assert!(subject("any pod").is_some() && subject("by-name").is_some());
+    let _guard = Guard::start();
+    assert!(subject("any pod").is_none(), "the webhook will harden its next pod");
+    tillerguard("access -A").run().ok().says("The Tiller of unguarded has no pod now");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_secret_that_holds_a_persons_login_is_named_before_and_when_they_are_revoked() {
+    let _guard = Guard::start();
+    let (namespace, operator) = (with_tiller("lent"), new_namespace("lent-operator"));
+    let person = Person::logged_in("lender", namespace);
+    kubectl(&format!("-n {operator} create rolebinding lender --clusterrole edit --user lender")).run().ok();
+    eventually("the right", || can_i("-n lent-operator create secrets --as lender"));
+    person.run("login -n lent --secret lent-operator/client").ok().says("examples/machine-login.yaml");
+    Person::logged_in("unrelated", namespace);
+
+    assert_eq!(findings(namespace, "personal-login")[0]["level"], "note");
+    tillerguard("access -n lent").run().ok().says("one in Secret lent-operator/client");
+    let revoke = |user: &str| tillerguard(&format!("revoke -n lent --user {user} --no-wait")).run().ok();
+    assert!(!revoke("unrelated").stderr.contains("Secret"));
+    revoke("lender").says("Secret lent-operator/client holds a certificate of lender").says("Cluster: ");
 }

@@ -166,3 +166,66 @@ fn a_forged_record_gains_nothing_and_an_escalation_must_be_named() {
     assert_eq!(fix(&report(tiller)["tillers"][0], "cluster-admin"), "tillerguard migrate -n forged dashboard");
     kubectl("delete clusterrolebinding forged-real tiller-forged-release:dashboard").run().ok();
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn hooks_that_reach_beyond_the_releases_namespace_must_be_allowed_by_name() {
+    let (_guard, proxy, tiller) = (Guard::start(), Proxy::start(), "hooked");
+    let _kubelet = Kubelet::start(&proxy);
+    let (home, victim) = (new_namespace("hooked-apps"), new_namespace("hooked-payments"));
+    let hook =
+        |kind: &str| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": victim, "namespace": victim}});
+    let kinds = ["Pod", "Secret", "Namespace", "PersistentVolume"];
+    old_install(
+        &proxy,
+        tiller,
+        "warn",
+        1,
+        &kinds.map(|kind| record_of_hooks(&kind.to_lowercase(), home, &[hook(kind)])),
+    );
+    let gained = || {
+        ["create pods", "get secret/hooked-payments", "delete namespace/hooked-payments", "create persistentvolumes"]
+            .map(|words| tiller_may(tiller, &format!("{words} -n {victim}")))
+    };
+    assert!(!tillerguard("audit -n hooked").run().exits(1).stdout.contains("--fit-releases"));
+    setup(tiller, "--fit-releases").exits(1).says("(Pod hooked-payments/hooked-payments)").says("a node's files");
+    assert_eq!(gained(), [false; 4]);
+    assert!(!tillerguard("audit -n hooked").run().exits(1).stdout.contains("--fit-releases"));
+    setup(tiller, "--fit-releases --allow-escalation pod").exits(1);
+    eventually("only that is granted", || gained() == [true, false, false, false]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn one_more_namespace_takes_one_role_and_the_manuals_steps_let_a_chart_gain_a_rule() {
+    let (_guard, proxy, tiller) = (Guard::start(), Proxy::start(), "grows");
+    let _kubelet = Kubelet::start(&proxy);
+    let home = new_namespace("grows-apps");
+    let mut objects = [role("Role", "own", "get", "pods")];
+    create(home, &objects[0]).ok();
+    old_install(&proxy, tiller, "warn", 1, &[stored("shop", 1, "DEPLOYED", home, &objects)]);
+    setup(tiller, "--fit-releases").ok();
+    let plan = setup(tiller, "--fit-releases --resource-namespace grows-more").ok().says("Summary: 3 steps (create 3)");
+    assert!(!plan.stdout.contains("release:shop") && !plan.stdout.contains("warning"), "{plan:?}");
+    setup(tiller, "--fit-releases").ok().says("Nothing to do");
+
+    objects[0] = role("Role", "own", "list", "endpoints");
+    let upgrade = || {
+        let words = "-n grows-apps patch role own --type merge --as system:serviceaccount:grows:tiller -p";
+        kubectl(words).arg(json!({"rules": objects[0]["rules"]}).to_string()).run()
+    };
+    upgrade().exits(1).says("not currently held");
+    let page =
+        include_str!("../../../docs/troubleshooting.md").replace("-n apps", "-n grows-apps").replace("team", tiller);
+    let steps = page.split("```sh\n").find(|block| block.contains("create role")).unwrap().split("```").next().unwrap();
+    for step in steps.lines() {
+        if step.starts_with("helm upgrade") {
+            eventually("the upgrade passes", || upgrade().code == 0);
+            create(tiller, &as_secret(stored("shop", 2, "DEPLOYED", home, &objects))).ok();
+        } else {
+            run_fix(step);
+        }
+    }
+    assert!(!exists("-n grows-apps role/tiller-extra"));
+    assert_eq!(refusal(tiller, home, &objects[0]), None);
+}

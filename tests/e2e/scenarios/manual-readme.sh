@@ -2,6 +2,7 @@
 # docs/install.md, which ends with an empty cluster, and then the README's way from an inherited Tiller to none.
 source tests/e2e/manual/cluster.sh
 
+kubectl label namespace default tillerguard.dev/mode=warn tillerguard.dev/retired=true
 open_page docs/install.md
 follow_through "kubectl delete -f"
 succeeds kubectl get namespace tillerguard-system -o 'jsonpath={.status.phase}'
@@ -9,6 +10,8 @@ prints Active
 follow_to_the_end
 fails kubectl get validatingwebhookconfiguration tillerguard-keep-cas
 prints NotFound
+succeeds kubectl get namespace default --show-labels
+[[ $output != *tillerguard* ]] || fail "a label of ours is left"
 
 inherit_tiller
 deploy shop configmap

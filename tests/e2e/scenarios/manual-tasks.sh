@@ -98,11 +98,15 @@ access() {
   follow_through "listen=network"
   eventually has_one_tiller_pod
   eventually busybox nc -w 3 "$(kubectl -n team get service tiller-deploy -o 'jsonpath={.spec.clusterIP}')" 44134 -e true
-  for file in ca.crt tls.crt tls.key; do
-    kubectl -n flux get secret helm-client -o json | jq -r --arg file "$file" '.data[$file] | @base64d' >"$WORK/$file"
-  done
-  succeeds handshake team -ca "$WORK/ca.crt" -cert "$WORK/tls.crt" -key "$WORK/tls.key"
-  prints "hello admin"
+  succeeds operator_is_greeted
+  # The next run renews a certificate that will not do.
+  cp "$WORK/tls.crt" "$WORK/first.crt"
+  succeeds tillerguard revoke -n team --serial "$(tillerguard access -n team -o json | jq -r '.. | select(.secret?).serial')"
+  prints "Secret flux/helm-client holds"
+  kubectl -n flux create job second-login --from cronjob/helm-login
+  kubectl -n flux wait --for=condition=Complete job/second-login --timeout=120s
+  eventually operator_is_greeted
+  ! cmp -s "$WORK/tls.crt" "$WORK/first.crt" || fail "the certificate was not renewed"
   follow_to_the_end
   succeeds handshake_with ~/helm-files team
   prints "hello admin"
@@ -162,6 +166,13 @@ upgrade_as_tiller() { # upgrade_as_tiller KIND NAME
   account=$(kubectl -n team get pod "$(tiller_pod)" -o 'jsonpath={.spec.serviceAccountName}')
   kubeconfig_with "$(kubectl -n team create token "$account")" >"$WORK/tiller.conf"
   kubectl --kubeconfig "$WORK/tiller.conf" -n apps patch "$1" "$2" --dry-run=server -p '{"metadata": {"labels": {"chart": "next"}}}'
+}
+
+operator_is_greeted() {
+  for file in ca.crt tls.crt tls.key; do
+    kubectl -n flux get secret helm-client -o json | jq -r --arg file "$file" '.data[$file] | @base64d' >"$WORK/$file"
+  done
+  [[ $(handshake team -ca "$WORK/ca.crt" -cert "$WORK/tls.crt" -key "$WORK/tls.key") == *"hello system:serviceaccount:flux:helm-login"* ]]
 }
 
 application() { kubectl -n apps get pods -o 'jsonpath={range .items[*]}{.metadata.uid} {..restartCount}{end}'; }

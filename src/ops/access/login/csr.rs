@@ -22,7 +22,7 @@ pub async fn takes_a_lifetime(cluster: &Cluster, lifetime: Option<Duration>) -> 
         "a CertificateSigningRequest can't ask for less than 600 s: give --lifetime 10m or more, or leave --via out"
     );
     let version = cluster.minor_version().await?;
-    ensure!(version >= 19, "the CSR door is off: it needs Kubernetes 1.19, and this is 1.{version}. Leave --via out");
+    ensure!(version >= 19, "--via csr needs Kubernetes 1.19, and this is 1.{version}. Leave --via out");
     ensure!(
         lifetime.is_none() || version >= 22,
         "a CSR can ask for a lifetime only from Kubernetes 1.22: leave --lifetime out"

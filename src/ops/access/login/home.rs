@@ -13,10 +13,9 @@ use crate::cluster::{Cluster, annotation, kinds, unless_untestable};
 use crate::files::{check_writable, write_private};
 use crate::names::TLS_SECRET;
 use crate::ops::access::namespaced;
+use crate::ops::access::stored_logins::TILLER_ANNOTATION;
 use crate::server::secret;
 use crate::text::shell_word;
-
-const TILLER_ANNOTATION: &str = "tillerguard.dev/tiller-namespace";
 
 pub enum Home {
     Folder(PathBuf),

@@ -18,6 +18,7 @@ use self::steps::{Failures, Isolated};
 pub use self::whom::Whom;
 use super::await_revocation::{Ban, Patience, TillerSnapshot};
 use super::ledger::Ledger;
+use super::stored_logins::{self, StoredLogin};
 use super::{grant, scope};
 use crate::cluster::kinds::Kind;
 use crate::cluster::{Cluster, Namespaces};
@@ -47,7 +48,9 @@ impl RevokeOrder {
     pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<()> {
         let (ledger, failures) = (Ledger::open(cluster).await?, Failures::default());
         let snapshots = self.read(cluster, ledger, console, &failures).await?;
-        let (plan, notices) = self.decide(ledger, snapshots, &failures)?;
+        let stopped_clients = self.stopped_clients(cluster, &snapshots).await;
+        let (mut plan, notices) = self.decide(ledger, snapshots, &failures)?;
+        plan.warnings.extend(stopped_clients);
         for notice in notices {
             console.note(&notice);
         }
@@ -84,7 +87,7 @@ impl RevokeOrder {
             })
             .await?;
         let namespaces = match &self.namespace {
-            Some(namespace) => [namespace.clone()].into(),
+            Some(namespace) => cluster.ensure_namespace(namespace).await.map(|()| [namespace.clone()].into())?,
             None => scope::every_namespace(cluster, &all).await?,
         };
         let mut snapshots = Vec::new();
@@ -106,6 +109,22 @@ impl RevokeOrder {
             grants.extend(grant::bindings(cluster, namespace, sort, user, Access::ALL).await?);
         }
         Ok(grants)
+    }
+
+    /// A warning for each Secret that holds a certificate which is to be revoked.
+    async fn stopped_clients(&self, cluster: &Cluster, snapshots: &[AccessSnapshot]) -> Vec<String> {
+        let mut serials = BTreeMap::new();
+        for AccessSnapshot { tiller, certificates, .. } in snapshots {
+            let live = self.whom.targets(certificates).into_iter().filter(|status| !status.revoked);
+            serials.extend(live.map(|status| (status.serial, tiller.namespace.as_str())));
+        }
+        let warning = |login: StoredLogin| {
+            let StoredLogin { secret, username, .. } = &login;
+            let cure = if login.is_a_persons() { stored_logins::ADVICE } else { "have its login run again" };
+            format!("Secret {secret} holds a certificate of {username}, so its client will stop. To keep it, {cure}")
+        };
+        let logins = stored_logins::find(cluster, &serials.values().copied().collect()).await;
+        logins.into_iter().filter(|login| serials.contains_key(&login.serial)).map(warning).collect()
     }
 
     /// Returns the plan, and what to say of each Tiller before it runs.

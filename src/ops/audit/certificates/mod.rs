@@ -132,6 +132,14 @@ fn ending_authority(stored: &Value) -> Option<Risk> {
     let object = format!("Secret {SYSTEM_NAMESPACE}/{}", name_of(stored));
     match Lineage::from_files(&files) {
         Ok(lineage) => {
+            let authorities = [lineage.server_issuer(), lineage.client_issuer()];
+            let start = authorities.iter().map(|authority| authority.certificate.not_before).max()?;
+            if Timestamp::now() < start {
+                let message = format!("the CA is not valid before {start}, so Helm refuses it. A clock has been wrong");
+                let namespace = shell_word(label(stored, NAMESPACE_LABEL));
+                let fix = format!("once the clocks are right: tillerguard ca rotate -n {namespace} --revoke-all");
+                return Some(Risk::error("ca-not-yet-valid", object, message, fix));
+            }
             let newest =
                 lineage.server_authorities().pop().filter(|newest| is_near_end(newest.lifetime(), newest.not_after))?;
             Some(Risk::warning(

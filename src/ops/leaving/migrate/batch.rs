@@ -24,8 +24,8 @@ pub struct ReleasePlan {
 }
 
 pub struct Batch {
-    /// How many releases were left out.
-    pub refused: usize,
+    /// The releases that were left out.
+    pub refused: Vec<String>,
     verb: &'static str,
     /// Narrowed to the releases of `plans`.
     records: StoreSnapshot,
@@ -67,14 +67,14 @@ impl Batch {
             Ok(plan) => Ok((history, plan::check(plan.step.as_ref(), cluster).await.map(|()| plan))),
             refused => Ok((history, refused)),
         };
-        let mut batch = Self { refused: 0, verb, records: records.clone(), plans: Vec::new() };
+        let mut batch = Self { refused: Vec::new(), verb, records: records.clone(), plans: Vec::new() };
         for (History { name, .. }, outcome) in concurrent::each(RELEASES_AT_ONCE, reserved, check).await? {
             match outcome {
                 Ok(plan) => batch.plans.push(plan),
                 // That is no fault of this release.
                 Err(error) if is_unanswered(&error) => return Err(error),
                 Err(error) => {
-                    batch.refused += 1;
+                    batch.refused.push(name.clone());
                     console.line(&format!("refused: {name}: {}", explain(&error)));
                 }
             }
@@ -91,6 +91,10 @@ impl Batch {
         let mut plan = Plan::listed(&self.records.namespace);
         for ReleasePlan { release, warnings, .. } in &self.plans {
             plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", release.history.name)));
+        }
+        if !self.refused.is_empty() && !self.plans.is_empty() {
+            plan.warnings
+                .push(format!("these are left out, for the reasons above the plan: {}", some_of(&self.refused)));
         }
         plan.is_checked = true;
         plan.extend((!self.plans.is_empty()).then_some(self));

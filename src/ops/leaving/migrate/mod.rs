@@ -53,7 +53,7 @@ pub async fn migrate(
     let decisions = decisions.map(|(history, read)| (history, decide::handover(&snapshot, &ownership, history, read)));
     let batch = Batch::admit(&snapshot, "Migrating", decisions.collect(), console).await?;
 
-    let (count, refused) = (batch.releases().count(), batch.refused);
+    let (count, refused) = (batch.releases().count(), batch.refused.len());
     let next = match batch.releases().next().filter(|_| count == 1) {
         Some(only) => format!("helm history {} --namespace {}", shell_word(&only.history.name), only.namespace),
         None => "helm list --all-namespaces".into(),
@@ -82,7 +82,7 @@ pub async fn undo(cluster: &Cluster, selection: &Selection, console: &dyn Consol
     let decisions = decisions.map(|(history, read)| (history, decide::handback(&snapshot, in_use, read)));
     let batch = Batch::admit(&snapshot, "Giving back", decisions.collect(), console).await?;
 
-    let (count, refused) = (batch.releases().count(), batch.refused);
+    let (count, refused) = (batch.releases().count(), batch.refused.len());
     if batch.into_plan().carry_out(cluster, console, consent).await? {
         console.line(&format!("Gave {count} of {} releases back to Tiller. With Helm 2, try:", count + refused));
         console.line(&format!("  helm list --tiller-namespace {}", selection.tiller_namespace));

@@ -11,6 +11,7 @@ use crate::cluster::inventory::{TillerWorkload, is_tillers_service, labels_of, s
 use crate::cluster::{kinds, label};
 use crate::json::{items, text};
 use crate::names::{GATE_LABEL, MODE_LABEL, RETIRED_LABEL};
+use crate::ops::former_accounts;
 use crate::ops::workload::{DeleteWorkload, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace};
@@ -71,6 +72,7 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     plan.warnings.extend(warnings);
 
     let label = LabelNamespace::decide(namespace, Some(&object), RETIRED_LABEL, "true");
+    let noting = former_accounts::note(&object, &tillers);
     let tillers: Vec<TemplateChange> = tillers.iter().map(TemplateChange::none).collect();
     let stop = (!tillers.is_empty()).then(|| Stop {
         tillers: tillers.clone(),
@@ -93,6 +95,7 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     plan.extend(ours.into_iter().map(|(kind, object)| Delete { kind, object }));
     let live = certificates.filter(|(_, serials)| !serials.is_empty());
     plan.extend(live.map(|(ledger, serials)| RevokeAll { ledger, namespace: namespace.clone(), count: serials.len() }));
+    plan.extend(noting);
     let advice = "Tiller has been deleted; run this again to finish";
     plan.extend(tillers.into_iter().map(|tiller| DeleteWorkload { workload: tiller.workload, advice }));
     Ok(plan)

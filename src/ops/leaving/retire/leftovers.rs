@@ -6,9 +6,10 @@ use super::snapshot::RetireSnapshot;
 use crate::cluster::inventory::{is_tillers_service, selects_any};
 use crate::cluster::objects::describe;
 use crate::cluster::rbac::{Account, Rbac};
-use crate::cluster::{Cluster, name_of};
+use crate::cluster::{Cluster, kinds, label, name_of};
 use crate::json::{items, text};
-use crate::names::TLS_SECRET;
+use crate::names::{MOVED_FROM_LABEL, RETIRED_LABEL, TLS_SECRET, is_dns_label};
+use crate::ops::former_accounts;
 use crate::text::{explain, shell_word};
 use crate::tiller::service_account;
 
@@ -23,10 +24,20 @@ pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
     // Before `setup`, Tiller most likely ran as `default`.
     let accounts: BTreeSet<&str> = pods().map(service_account).chain(["default"]).collect();
 
+    let origin = Some(label(&snapshot.object, MOVED_FROM_LABEL)).filter(|origin| is_dns_label(origin));
+    let origin = match origin {
+        Some(origin) => cluster.get(kinds::NAMESPACE, "", origin).await.ok().flatten(),
+        None => None,
+    };
+    let origin = origin.filter(|origin| label(origin, RETIRED_LABEL) == "true");
+
     let mut commands = Vec::new();
     match Rbac::read_all_namespaces(cluster).await {
         Ok(rbac) => {
             let grants = accounts.iter().flat_map(|name| rbac.grants(&Account { namespace, name }));
+            let before_the_move =
+                |origin| former_accounts::grants(&rbac, name_of(origin), former_accounts::noted(origin));
+            let grants = grants.chain(origin.iter().flat_map(before_the_move));
             let grants =
                 grants.filter(|grant| grant.subject().kind != "Group" && !ours.contains(&grant.binding_text()));
             commands.extend(grants.map(|grant| format!("{}   # {}", grant.unbind_command(), grant.describe())));

@@ -19,17 +19,21 @@ use super::forward::{self, Coverage};
 use super::made::MadeObjects;
 use super::release_needs::ReleaseNeeds;
 use super::snapshot::SetupSnapshot;
-use super::{Options, gate, template};
+use super::{Options, clients, gate, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::rbac::{Rbac, RbacGrant};
 use crate::cluster::{Cluster, annotation, label};
 use crate::names::{
-    GATE_LABEL, LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE, is_dns_label,
+    FORMER_ACCOUNT_LABEL, GATE_LABEL, LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE,
+    is_dns_label,
 };
+use crate::ops::former_accounts;
 use crate::ops::workload::UNDO_ANNOTATION;
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
 use crate::policy::Mode;
 use crate::release::record::Medium;
+use crate::text::explain;
 use crate::tiller::service_account;
 
 /// The namespace that this one's Tiller came from.
@@ -97,11 +101,35 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
         gate::add_ahead_of(arriving, &mut plan, cluster, options, &new).await?;
     }
     plan.extend(new.set_label(MOVED_FROM_LABEL, from));
+    let noting = old.object.as_ref().and_then(|object| former_accounts::note(object, &old.tillers));
+    if relocation.source.is_some() {
+        let noted = noting.as_ref().map(|step| step.value.as_str()).or(old.object.as_ref().map(former_accounts::noted));
+        plan.warnings.extend(rights_left_behind(cluster, from, noted.unwrap_or_default()).await);
+        plan.warnings.extend(clients::warnings(cluster, &old, Some(&new.namespace)).await);
+    }
+    plan.extend(noting);
     // In warn mode, as during a rollout, the label would stop nothing.
     let enforce = old.set_label(MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
     let retire = old.set_label(RETIRED_LABEL, "true").into_iter().chain(enforce);
     relocation.add_to(&mut plan, options, [&old, &new], &referenced, Medium::Secret, retire)?;
     Ok((plan, granted.coverage))
+}
+
+async fn rights_left_behind(cluster: &Cluster, from: &str, noted_account: &str) -> Vec<String> {
+    let rbac = match Rbac::read(cluster, [from]).await {
+        Ok(rbac) => rbac,
+        Err(error) => return vec![format!("the old account keeps its rights, which are unknown: {}", explain(&error))],
+    };
+    let warning = |grant: &RbacGrant<'_>| {
+        Some(format!(
+            "the old account in {from} stays, and {}: {}. Once you no longer need --undo and nothing else depends on \
+             it: {}",
+            grant.as_cluster_admin(true)?,
+            grant.describe(),
+            grant.unbind_command()
+        ))
+    };
+    former_accounts::grants(&rbac, from, noted_account).iter().filter_map(warning).collect()
 }
 
 pub async fn back(
@@ -140,6 +168,7 @@ pub async fn back(
         plan.warnings.push(format!("Tiller will run as {to}/{account} again: if you have unbound that, bind it again"));
     }
     plan.extend(old.set_label(RETIRED_LABEL, ""));
+    plan.extend(old.set_label(FORMER_ACCOUNT_LABEL, ""));
     relocation.add_to(
         &mut plan,
         options,

@@ -1,0 +1,124 @@
+mod fleet;
+mod html;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use super::connection::{Connection, ConnectionNames, Narrowing};
+use super::{Outcome, options, terminal};
+use crate::ops::status::{ClusterStatus, Request, TillerStatus};
+
+/// Show how far each Tiller has come, and the one command to run next. It changes nothing
+#[derive(Args)]
+#[command(after_help = "Examples:\n  tillerguard status\n  tillerguard status --all-contexts -o html > tillers.html")]
+pub struct Status {
+    #[command(flatten)]
+    narrowing: Narrowing,
+    /// Every cluster of the kubeconfig. Nothing is asked, not even by a credential plugin
+    #[arg(long, conflicts_with_all = ["context", "kube_cluster", "server", "token"])]
+    all_contexts: bool,
+    /// With --all-contexts: how long one cluster may take in all
+    #[arg(long, default_value = "5m", value_parser = options::duration)]
+    timeout: Duration,
+    /// html is one file for an auditor, with who can deploy and recent changes
+    #[arg(long, short, value_enum, default_value_t = Format::Text)]
+    output: Format,
+    /// Read this context for the run with --all-contexts that has started this one
+    #[arg(long, hide = true, requires = "all_contexts")]
+    for_fleet: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Html,
+}
+
+impl Status {
+    pub async fn run(self) -> Result<Outcome> {
+        if let Some(context) = &self.for_fleet {
+            return fleet::read_one(&self, context).await.map(|()| Outcome::Fine);
+        }
+        let clusters = if self.all_contexts {
+            fleet::read_all(&self).await?
+        } else {
+            let mut status = unread(&self.connection);
+            status.read(self.connection.connect().await, &self.request(&self.connection)).await;
+            vec![status]
+        };
+        match self.output {
+            Format::Text => self.print(&clusters)?,
+            Format::Json => terminal::json(&json!({"clusters": clusters}))?,
+            Format::Html => terminal::raw(&html::page(&clusters, self.narrowing.namespace.as_deref()))?,
+        }
+        Ok(clusters.iter().map(outcome).max().unwrap_or_default())
+    }
+
+    fn request(&self, connection: &Connection) -> Request {
+        Request {
+            namespace: self.narrowing.namespace.clone(),
+            has_details: self.output == Format::Html,
+            cluster_flags: connection.as_flags(),
+        }
+    }
+
+    fn print(&self, clusters: &[ClusterStatus]) -> Result<()> {
+        let header = ["CLUSTER", "NAMESPACE", "STAGE", "FINDINGS", "MIGRATED", "NEXT"];
+        let rows = clusters.iter().flat_map(rows);
+        if self.all_contexts {
+            return terminal::table(header, rows);
+        }
+        let [_, header @ ..] = header;
+        clusters.iter().try_for_each(|cluster| terminal::line(&format!("Cluster: {}", cluster.name())))?;
+        terminal::table(header, rows.map(|[_, cells @ ..]| cells))
+    }
+}
+
+fn unread(connection: &Connection) -> ClusterStatus {
+    let ConnectionNames { context, server, user } = connection.names();
+    ClusterStatus { context, server, user, ..ClusterStatus::default() }
+}
+
+fn outcome(cluster: &ClusterStatus) -> Outcome {
+    match (&cluster.error, cluster.count_findings()) {
+        (Some(_), _) => Outcome::Failed,
+        (None, 1..) => Outcome::Findings,
+        (None, 0) => Outcome::Fine,
+    }
+}
+
+/// One for each Tiller, and one for what concerns the whole cluster.
+fn rows(cluster: &ClusterStatus) -> Vec<[String; 6]> {
+    let more = if cluster.error.is_some() { " + unknown" } else { "" };
+    let of_tiller = |tiller: &TillerStatus| {
+        [
+            cluster.context.clone(),
+            tiller.namespace.clone(),
+            tiller.stage.to_string(),
+            format!("{}{more}", tiller.findings),
+            migrated(tiller),
+            if tiller.next.is_empty() { "nothing".into() } else { tiller.next.clone() },
+        ]
+    };
+    let of_cluster = |stage: &str, findings: &str, next: &str| {
+        [&cluster.context, "-", stage, findings, "-", next].map(str::to_owned)
+    };
+    let mut rows: Vec<[String; 6]> = cluster.tillers.iter().map(of_tiller).collect();
+    let findings = cluster.own_findings();
+    if findings > 0 || (rows.is_empty() && cluster.error.is_none()) {
+        let stage = if rows.is_empty() && cluster.error.is_none() { "no Tiller" } else { "cluster" };
+        rows.push(of_cluster(stage, &findings.to_string(), if findings > 0 { &cluster.next } else { "nothing" }));
+    }
+    rows.extend(cluster.error.iter().map(|error| of_cluster("unknown", "unknown", &format!("error: {error}"))));
+    rows
+}
+
+fn migrated(tiller: &TillerStatus) -> String {
+    tiller.releases.map_or("unknown".into(), |count| format!("{} of {}", count.migrated, count.helm2 + count.migrated))
+}

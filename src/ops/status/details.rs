@@ -1,0 +1,105 @@
+//! What the report for auditors adds to a Tiller's line.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{AuditedTiller, Finding, Stage, checks};
+use crate::concurrent;
+use crate::ledger::journal::{Entry, Journal};
+use crate::ops::access::entrance::Entrance;
+use crate::ops::access::holders::{self, Holder};
+use crate::ops::access::ledger::Ledger;
+use crate::ops::audit::{AuditReport, AuditSnapshot};
+use crate::pki::earlier;
+use crate::text::explain;
+
+const AT_ONCE: usize = 8;
+const RECENT: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Serialize, Deserialize)]
+pub struct Details {
+    pub passed: Vec<String>,
+    pub findings: Vec<Finding>,
+    /// Each one's kind, name, access, certificates and bindings. `None` if they could not be read.
+    pub subjects: Option<Vec<[String; 5]>>,
+    /// What `subjects` leaves out.
+    pub remarks: Vec<String>,
+    /// Those of the last 30 days, newest first. `None` if they could not be read.
+    pub changes: Option<Vec<Entry>>,
+}
+
+/// Returns them in the order of `tillers`, and what could not be read.
+pub async fn read(
+    snapshot: &AuditSnapshot,
+    report: &AuditReport,
+    tillers: &[AuditedTiller<'_>],
+) -> (Vec<Details>, Vec<String>) {
+    let mut gaps = Vec::new();
+    let namespaces: BTreeSet<&str> = tillers.iter().map(|tiller| tiller.namespace).collect();
+    let entrance = |namespace: &&str| {
+        let is_open = tillers.iter().any(|tiller| tiller.namespace == *namespace && tiller.stage == Stage::Open);
+        Entrance::of(namespace, &snapshot.tillers, !is_open)
+    };
+    let entrances: Vec<Entrance> = namespaces.iter().map(entrance).filter(|found| found.pods.is_some()).collect();
+    let holders = who_can_deploy(snapshot, report, &entrances).await;
+    let holders = holders.map_err(|error| gaps.push(format!("who can deploy: {}", explain(&error)))).ok();
+    let journals = journals(snapshot, report, &namespaces).await;
+    let journals = journals.map_err(|error| gaps.push(format!("recent changes: {}", explain(&error)))).ok();
+    gaps.extend(journals.iter().flat_map(BTreeMap::values).flat_map(|journal| journal.unreadable.clone()));
+
+    let start = earlier(Timestamp::now(), RECENT);
+    let details = |tiller: &AuditedTiller<'_>| {
+        let entrance = entrances.iter().find(|entrance| entrance.namespace == tiller.namespace);
+        let cells = |holder: &Holder| {
+            [
+                holder.kind.to_string(),
+                holder.name.clone(),
+                holder.access_text(),
+                holder.certificates_text(),
+                holder.ways_text(),
+            ]
+        };
+        let own = |all: &Vec<Holder>| all.iter().filter(|one| one.namespace == tiller.namespace).map(cells).collect();
+        let recent =
+            |journal: &Journal| journal.calls.iter().rev().filter(|call| call.time >= start).cloned().collect();
+        let uses_our_certificates = entrance.is_some_and(|entrance| !entrance.has_own_certificates);
+        Details {
+            passed: checks::passed(tiller, report.unknown.is_empty(), uses_our_certificates),
+            findings: tiller.risks.iter().copied().map(Finding::from).collect(),
+            subjects: holders.as_ref().map(own),
+            remarks: entrance.map(Entrance::remarks).unwrap_or_default(),
+            changes: journals.as_ref().map(|all| all.get(tiller.namespace).map(recent).unwrap_or_default()),
+        }
+    };
+    (tillers.iter().map(details).collect(), gaps)
+}
+
+async fn who_can_deploy(snapshot: &AuditSnapshot, report: &AuditReport, entrances: &[Entrance]) -> Result<Vec<Holder>> {
+    let cluster = &snapshot.cluster;
+    if entrances.is_empty() {
+        return Ok(Vec::new());
+    }
+    let certificates = match Ledger::open(cluster).await?.list(cluster, snapshot.scope(), |_| ()).await {
+        Err(_) if report.installed == Some(false) => Vec::new(),
+        listed => listed?,
+    };
+    holders::of_entrances(cluster, entrances, &certificates).await
+}
+
+async fn journals<'a>(
+    snapshot: &AuditSnapshot,
+    report: &AuditReport,
+    namespaces: &BTreeSet<&'a str>,
+) -> Result<BTreeMap<&'a str, Journal>> {
+    let cluster = &snapshot.cluster;
+    let ledger = Ledger::open(cluster).await?;
+    let read = async |namespace: &'a str| Ok((namespace, ledger.journal(cluster, namespace).await?));
+    match concurrent::each(AT_ONCE, namespaces.iter().copied(), read).await {
+        Err(_) if report.installed == Some(false) => Ok(BTreeMap::new()),
+        read => Ok(read?.into_iter().collect()),
+    }
+}

@@ -1,0 +1,229 @@
+//! `status`: how far each Tiller of a cluster has come, and what to run next.
+
+mod checks;
+mod details;
+mod next;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use self::details::Details;
+use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
+use crate::cluster::{Cluster, cluster_name};
+use crate::ops::access::entrance::Entrance;
+use crate::ops::audit::{self, AuditReport, AuditSnapshot, NextRestart, Risk, Row};
+use crate::policy::{Level, Mode, gate};
+use crate::release::record::Medium;
+use crate::release::record::tombstone::Departure;
+use crate::store::{History, StoreSnapshot};
+use crate::text::{explain, some_of};
+
+pub struct Request {
+    /// One namespace, or with `None` the whole cluster.
+    pub namespace: Option<String>,
+    /// Whether to read what only the report for auditors shows.
+    pub has_details: bool,
+    /// What each advised command needs in order to reach this cluster, such as ` --context=prod`.
+    pub cluster_flags: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    pub context: String,
+    pub server: String,
+    pub user: String,
+    /// Whether tillerguard is. `None` when unknown.
+    pub installed: Option<bool>,
+    pub tillers: Vec<TillerStatus>,
+    /// Those that concern no single Tiller.
+    pub findings: Vec<Finding>,
+    /// The command that shows `findings`. Empty if there is none.
+    pub next: String,
+    /// Why the cluster, or a part of it, could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TillerStatus {
+    pub namespace: String,
+    /// The workload's kind and name. Empty once it is retired.
+    pub workload: String,
+    pub stage: Stage,
+    /// How many, notes aside.
+    pub findings: usize,
+    /// `None` when they can't be seen.
+    pub releases: Option<ReleaseCounts>,
+    /// Empty when nothing is left to do.
+    pub next: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Details>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    /// It obeys a client that has no certificate.
+    Open,
+    Hardened,
+    Gated,
+    Retired,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct ReleaseCounts {
+    pub helm2: usize,
+    pub migrated: usize,
+}
+
+/// One of the audit's, in a form that can be read back.
+#[derive(Serialize, Deserialize)]
+pub struct Finding {
+    pub rule: String,
+    pub level: Level,
+    pub object: String,
+    pub message: String,
+    pub fix: String,
+}
+
+/// What the audit has worked out about one Tiller, or about the namespace that one has left.
+struct AuditedTiller<'a> {
+    namespace: &'a str,
+    workload: Option<&'a TillerWorkload>,
+    stage: Stage,
+    /// Whether the webhook hardens or refuses each new Tiller pod there.
+    is_guarded: bool,
+    risks: Vec<&'a Risk>,
+    releases: Option<ReleaseCounts>,
+}
+
+impl ClusterStatus {
+    /// Fills in all but the names of the context and the server. A failure becomes `error`.
+    pub async fn read(&mut self, cluster: Result<Cluster>, request: &Request) {
+        let read = async {
+            let cluster = cluster?;
+            if let Some(user) = cluster.username().await {
+                self.user = user;
+            }
+            let (snapshot, mut report) = audit::run(cluster, request.namespace.clone()).await?;
+            let gaps = self.fill(&snapshot, &report, request).await;
+            report.unknown.extend(gaps);
+            anyhow::Ok(report.gaps())
+        };
+        self.error = match read.await {
+            Ok(gaps) => (!gaps.is_empty()).then(|| some_of(gaps)),
+            Err(error) => Some(explain(&error)),
+        };
+    }
+
+    pub fn name(&self) -> String {
+        cluster_name(&self.context, &self.server)
+    }
+
+    pub fn count_findings(&self) -> usize {
+        self.own_findings() + self.tillers.iter().map(|tiller| tiller.findings).sum::<usize>()
+    }
+
+    pub fn own_findings(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.level != Level::Note).count()
+    }
+
+    /// Returns what could not be read of the details.
+    async fn fill(&mut self, snapshot: &AuditSnapshot, report: &AuditReport, request: &Request) -> Vec<String> {
+        let audited = audited_tillers(snapshot, report);
+        let namespaces: BTreeSet<&str> = audited.iter().map(|tiller| tiller.namespace).collect();
+        let is_the_clusters = |risk: &&Risk| risk.namespace().is_none_or(|name| !namespaces.contains(name));
+        self.findings = report.findings.iter().filter(is_the_clusters).map(Finding::from).collect();
+        self.installed = report.installed;
+        if self.own_findings() > 0 {
+            self.next = format!("tillerguard audit{}", request.cluster_flags);
+        }
+        let (details, gaps) =
+            if request.has_details { details::read(snapshot, report, &audited).await } else { <_>::default() };
+        let mut details = details.into_iter();
+        for tiller in &audited {
+            let workload = tiller.workload.map(|found| format!("{}/{}", found.kind.name, found.name()));
+            self.tillers.push(TillerStatus {
+                namespace: tiller.namespace.to_owned(),
+                workload: workload.unwrap_or_default(),
+                stage: tiller.stage,
+                findings: tiller.risks.iter().filter(|risk| risk.level != Level::Note).count(),
+                releases: tiller.releases,
+                next: next::command(tiller, report.installed, &request.cluster_flags),
+                details: details.next(),
+            });
+        }
+        gaps
+    }
+}
+
+fn audited_tillers<'a>(snapshot: &'a AuditSnapshot, report: &'a AuditReport) -> Vec<AuditedTiller<'a>> {
+    let is_guarded = |namespace: &str| matches!(snapshot.mode(namespace), Some(Mode::Enforce | Mode::Repair));
+    let risks_in = |namespace| report.findings.iter().filter(move |risk| risk.namespace() == Some(namespace));
+    let mut all: Vec<AuditedTiller<'_>> = Vec::new();
+    for (found, row) in snapshot.tillers.iter().zip(&report.tillers) {
+        let namespace = found.namespace();
+        // Of two Tillers in one namespace, the first has the namespace's findings.
+        let is_first = all.iter().all(|earlier| earlier.namespace != namespace);
+        let store = found.release_namespace().filter(|_| storage_of(found.template()).and_then(Medium::of).is_some());
+        all.push(AuditedTiller {
+            namespace,
+            workload: Some(found),
+            stage: stage(snapshot, found, row, is_guarded(namespace)),
+            is_guarded: is_guarded(namespace),
+            risks: row.findings.iter().chain(risks_in(namespace).filter(|_| is_first)).collect(),
+            releases: store.and_then(|store| count_releases(snapshot, &store)),
+        });
+    }
+    for (namespace, found) in snapshot.namespaces.iter().flatten() {
+        if found.settings.is_retired && snapshot.has_every_tiller && all.iter().all(|one| one.namespace != namespace) {
+            all.push(AuditedTiller {
+                namespace,
+                workload: None,
+                stage: Stage::Retired,
+                is_guarded: is_guarded(namespace),
+                risks: risks_in(namespace).collect(),
+                releases: count_releases(snapshot, namespace),
+            });
+        }
+    }
+    all.sort_by_key(|tiller| tiller.namespace);
+    all
+}
+
+/// By the pods that run, or with none by the next one.
+fn stage(snapshot: &AuditSnapshot, found: &TillerWorkload, row: &Row, is_guarded: bool) -> Stage {
+    let will_be_hardened = is_guarded && matches!(row.next_restart, NextRestart::Patched | NextRestart::Unchanged);
+    if Entrance::of(found.namespace(), std::slice::from_ref(found), will_be_hardened).is_open {
+        return Stage::Open;
+    }
+    let mut pods = found.pods.iter().filter(|pod| !is_leaving(pod)).peekable();
+    let will_be_gated =
+        will_be_hardened && snapshot.namespace(found.namespace()).is_some_and(|own| own.settings.is_gated);
+    let is_gated = if pods.peek().is_some() { pods.all(gate::is_in) } else { will_be_gated };
+    if is_gated { Stage::Gated } else { Stage::Hardened }
+}
+
+fn count_releases(snapshot: &AuditSnapshot, store: &str) -> Option<ReleaseCounts> {
+    let histories = || snapshot.records.get(store).into_iter().flat_map(StoreSnapshot::histories);
+    let has_left = |history: &&History| {
+        history.live.is_empty() && (!history.migrated.is_empty() || history.departure() == Some(Departure::Migrated))
+    };
+    snapshot.has_every_record.then(|| ReleaseCounts {
+        helm2: histories().filter(|history| !history.live.is_empty()).count(),
+        migrated: histories().filter(has_left).count(),
+    })
+}
+
+impl From<&Risk> for Finding {
+    fn from(Risk { rule, level, object, message, fix }: &Risk) -> Self {
+        let [object, message, fix] = [object, message, fix].map(String::clone);
+        Self { rule: (*rule).to_owned(), level: *level, object, message, fix }
+    }
+}

@@ -1,0 +1,161 @@
+//! `status`, on one cluster and on a fleet.
+
+use std::fs;
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
+
+use crate::gate::pod::GatedTiller;
+use crate::lab::*;
+use crate::proxy::{Kubelet, Proxy};
+use crate::releases::*;
+use crate::support::*;
+
+fn line(namespace: &str) -> Value {
+    tillerguard(&format!("status -n {namespace} -o json")).run().json()["clusters"][0]["tillers"][0].take()
+}
+
+/// A kubeconfig with a context for each name, server and user.
+fn fleet(contexts: &[(&str, &Value, Value)]) -> tempfile::NamedTempFile {
+    let mut config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []});
+    for (name, cluster, user) in contexts {
+        let context = json!({"cluster": name, "user": name});
+        for (key, entry) in [("cluster", *cluster), ("user", user), ("context", &context)] {
+            config[format!("{key}s")].as_array_mut().unwrap().push(json!({"name": name, key: entry}));
+        }
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, config.to_string()).unwrap();
+    file
+}
+
+fn cluster_and_user(kubeconfig: &str) -> (Value, Value) {
+    let mut config = kubectl("config view --flatten -o json").env("KUBECONFIG", kubeconfig).run().ok().json();
+    (config["clusters"][0]["cluster"].take(), config["users"][0]["user"].take())
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_next_command_leads_from_an_open_tiller_to_none() {
+    uninstall();
+    let (proxy, namespace, folder) = (Proxy::start(), "led", tempfile::tempdir().unwrap());
+    let _kubelet = Kubelet::start(&proxy);
+    old_install(&proxy, namespace, "warn", 1, &[]);
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "shop"}});
+    create(new_namespace("led-apps"), &object).ok();
+    create(namespace, &record("shop", 1, "DEPLOYED", "led-apps", &object.to_string())).ok();
+    let (mut guard, mut steps) = (None, Vec::new());
+    while let Some(next) = Some(line(namespace)).filter(|line| line["next"] != "") {
+        let command = next["next"].as_str().unwrap();
+        steps.push(format!("{}: {command}", next["stage"].as_str().unwrap()));
+        assert!(steps.len() < 10, "{steps:#?}");
+        if command.contains("manifests") {
+            guard = Some(Guard::start());
+            continue;
+        }
+        if command.contains("retire") {
+            tillerguard("releases -n led").run().ok().says("Every release has been migrated: 1 of 1.");
+        }
+        // This record has no chart to rehearse.
+        let script = r#"tillerguard() { [ "$1" = rehearse ] || "$0" "$@" --yes; }; "#.to_owned() + command;
+        program("sh", "-c").arg(script).arg(tillerguard("").get_program()).current_dir(&folder).run().ok();
+        kubectl("-n led rollout status deployment/tiller-deploy").run();
+        eventually("no old pod", || list("-n led pods").len() <= 1);
+    }
+    assert_eq!(
+        steps,
+        [
+            "open: tillerguard setup -n led",
+            "open: tillerguard manifests --image \"$image\" --default-mode warn | kubectl apply -f -",
+            "open: kubectl -n led rollout restart deployment/tiller-deploy",
+            "hardened: tillerguard setup -n led --prune",
+            "hardened: tillerguard rehearse -n led && tillerguard migrate -n led",
+            "hardened: tillerguard retire -n led --backup led-releases.jsonl",
+        ]
+    );
+    let last = line(namespace);
+    assert_eq!(
+        json!([last["stage"], last["findings"], last["releases"]]),
+        json!(["retired", 0, {"helm2": 0, "migrated": 1}])
+    );
+    tillerguard("status -n led").run().ok().says("1 of 1").says("nothing");
+    drop(guard);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_clean() {
+    uninstall();
+    old_install(&Proxy::start(), "fleet", "warn", 1, &[]);
+    let (live, admin) = cluster_and_user(&std::env::var("KUBECONFIG").unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let [dead, silent] = ["127.0.0.1:1".to_owned(), listener.local_addr().unwrap().to_string()]
+        .map(|address| json!({"server": format!("https://{address}"), "insecure-skip-tls-verify": true}));
+    let folder = tempfile::tempdir().unwrap();
+    let plugin = |script: &str| {
+        let script = format!("cd {}; {script}", folder.path().display());
+        json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "sh", "args": ["-c", script]}})
+    };
+    let config = fleet(&[
+        ("asks", &live, plugin("echo hunter2; echo Password: >/dev/tty || exit 3; read -r _ </dev/tty")),
+        ("dead", &dead, admin.clone()),
+        ("forbidden", &live, cluster_and_user(&new_user("fleet-blind")).1),
+        ("hangs", &live, plugin("echo $$ >pid; exec sleep 600")),
+        ("it's live", &live, admin.clone()),
+        ("silent", &silent, admin),
+    ]);
+    let words = format!("status --all-contexts -n fleet --request-timeout 4s --kubeconfig {}", config.path().display());
+    let clusters = tillerguard(&format!("{words} -o json")).run().exits(2).json()["clusters"].take();
+    let causes =
+        ["credential plugin sh failed", "can't reach", "may not", "did not answer within 4s", "", "can't reach"];
+    for (cluster, cause) in clusters.as_array().unwrap().iter().zip(causes) {
+        let error = cluster["error"].as_str().unwrap_or_default();
+        assert!(
+            error.contains(cause) && error.is_empty() == cause.is_empty() && !error.contains("hunter2"),
+            "{cluster}"
+        );
+        assert_eq!(cluster["tillers"].as_array().unwrap().len(), usize::from(cause.is_empty()));
+        assert!(cluster["server"].as_str().unwrap().starts_with("https://"));
+    }
+    let state = format!("/proc/{}/stat", fs::read_to_string(folder.path().join("pid")).unwrap().trim());
+    eventually("the plugin has been ended", || !fs::read_to_string(&state).is_ok_and(|state| state.contains(" S ")));
+
+    // With no current context, the command works only if it names the right one.
+    let next = clusters[4]["tillers"][0]["next"].as_str().unwrap().strip_prefix("tillerguard ").unwrap();
+    tillerguard(&format!("{next} --dry-run")).env("KUBECONFIG", "/missing").run().ok().says("Cluster: it's live");
+
+    let mut on_a_terminal = program("script", "--quiet --return /dev/null --command");
+    let text = on_a_terminal.arg(format!("{} {words}", env!("CARGO_BIN_EXE_tillerguard"))).run().exits(2).stdout;
+    assert!(text.matches("unknown  unknown").count() == 5 && !text.contains("Password:"), "{text}");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_report_for_auditors_has_each_part_and_keeps_text_as_text() {
+    let _guard = Guard::start();
+    let tiller = GatedTiller::start("reported");
+    Person::logged_in("reported-ann", tiller.namespace).helm("install shop").ok();
+    tillerguard("grant -n reported --user").arg("<script>\u{202e}\"x").run().ok();
+    assert_eq!(line(tiller.namespace)["stage"], "gated");
+
+    let (live, admin) = cluster_and_user(&std::env::var("KUBECONFIG").unwrap());
+    let config =
+        fleet(&[("<img src=a>", &json!({"server": "https://127.0.0.1:1"}), admin.clone()), ("live", &live, admin)]);
+    let page = tillerguard("status --all-contexts -n reported -o html --kubeconfig").arg(config.path()).run().exits(2);
+    let parts = [
+        concat!("tillerguard ", env!("CARGO_PKG_VERSION")),
+        live["server"].as_str().unwrap(),
+        if minor_version() < 28 { "User: kubeconfig user live" } else { "User: admin" },
+        "1 of 2 clusters could not be read",
+        "<li>The gate checks each call",
+        "<strong>cannot-store-releases</strong>",
+        "<td>reported-ann</td><td>full</td><td>1</td>",
+        "<td>reported-ann</td><td>install</td><td>shop</td>",
+        "&lt;script&gt;\\u{202e}&quot;x",
+        "&lt;img src=a&gt;",
+    ];
+    let page = parts.into_iter().fold(page, Output::says).stdout;
+    for unwanted in ["<script", "<img", "<link", "url(", "href=\"h", "\u{202e}", "It can manage each"] {
+        assert!(!page.contains(unwanted), "{unwanted}");
+    }
+}
