@@ -91,6 +91,8 @@ steady() {
 
 # tillerguard asks only on a terminal. The answer comes through a pipe that stays open, or `script` would linger.
 tillerguard() {
+  # A command that reads a pipe asks nothing.
+  [[ " $* " != *" - "* ]] || { command tillerguard "$@"; return; }
   local keyboard
   keyboard=$(mktemp -u -p "$WORK")
   mkfifo "$keyboard"
