@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
@@ -45,16 +46,11 @@ impl Inventory {
     pub async fn of_kinds(cluster: &Cluster, namespaces: Namespaces<'_>, listed: &[Kind]) -> Self {
         let mut inventory = Self::default();
         let mut roots: HashMap<String, usize> = HashMap::new();
-        for kind in listed {
-            let visit = |json: &str| {
-                // Every Tiller has this word somewhere, and most objects need not be parsed at all.
-                if json.contains("tiller") {
-                    inventory.add(*kind, parse(json)?, &mut roots);
-                }
-                Ok(())
-            };
-            let listed = cluster.for_each(kind.all_in(namespaces), visit).await;
-            inventory.errors.extend(listed.err());
+        for (found, error) in join_all(listed.iter().map(|kind| tillers_of_kind(cluster, *kind, namespaces))).await {
+            for workload in found {
+                inventory.add(workload, &mut roots);
+            }
+            inventory.errors.extend(error);
         }
         inventory.tillers.sort_by_cached_key(TillerWorkload::describe);
         inventory
@@ -69,12 +65,8 @@ impl Inventory {
     }
 
     /// `roots` leads from the UID of each object so far to its topmost owner.
-    fn add(&mut self, kind: Kind, object: Value, roots: &mut HashMap<String, usize>) {
-        let found = TillerWorkload { kind, object, pods: Vec::new() };
-        if found.tillers().is_empty() || has_ended(&found.object) {
-            return;
-        }
-        let uid = text(&found.object["metadata"]["uid"]).to_owned();
+    fn add(&mut self, found: TillerWorkload, roots: &mut HashMap<String, usize>) {
+        let (kind, uid) = (found.kind, text(&found.object["metadata"]["uid"]).to_owned());
         let owner = controller_of(&found.object);
         let pod = (kind == kinds::POD).then(|| found.object.clone());
         let root = match owner.map(|owner| roots.get(text(&owner["uid"]))) {
@@ -94,6 +86,25 @@ impl Inventory {
         roots.insert(uid, root);
         self.tillers[root].pods.extend(pod);
     }
+}
+
+/// Those that were listed, and the error if the list failed.
+async fn tillers_of_kind(
+    cluster: &Cluster,
+    kind: Kind,
+    namespaces: Namespaces<'_>,
+) -> (Vec<TillerWorkload>, Option<anyhow::Error>) {
+    let mut all = Vec::new();
+    let visit = |json: &str| {
+        // Every Tiller has this word somewhere, and most objects need not be parsed at all.
+        if json.contains("tiller") {
+            let found = TillerWorkload { kind, object: parse(json)?, pods: Vec::new() };
+            all.extend((!found.tillers().is_empty() && !has_ended(&found.object)).then_some(found));
+        }
+        Ok(())
+    };
+    let error = cluster.for_each(kind.all_in(namespaces), visit).await.err();
+    (all, error)
 }
 
 pub fn has_ended(object: &Value) -> bool {

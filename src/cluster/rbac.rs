@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::kinds::{self, Kind, Query};
 use super::objects::describe;
 use super::{Cluster, Namespaces, refusal_code};
+use crate::concurrent;
 use crate::release::rights::{self, Permission, RbacIndex, RbacObject, Scope};
 use crate::text::shell_word;
 
@@ -17,6 +18,8 @@ pub const AUTHENTICATED: &str = "system:authenticated";
 
 /// Each namespace takes two lists, so for more than these, lists of the whole cluster are quicker.
 const MAX_SCOPES_APART: usize = 20;
+
+const LISTS_AT_ONCE: usize = 8;
 
 pub struct Rbac(RbacIndex);
 
@@ -121,10 +124,13 @@ pub async fn read_scopes(cluster: &Cluster, scopes: &BTreeSet<Scope>) -> Result<
 
 async fn read_lists(cluster: &Cluster, lists: Vec<Query<'_>>) -> Result<RbacIndex> {
     let mut index = RbacIndex::default();
-    for query in lists {
-        for object in cluster.list(query).await? {
-            index.add(parse(query.kind, &object)?);
-        }
+    let read = async |query: Query<'_>| {
+        let mut objects = Vec::new();
+        cluster.for_each(query, |json| parse(query.kind, &super::parse(json)?).map(|one| objects.push(one))).await?;
+        Ok(objects)
+    };
+    for object in concurrent::each(LISTS_AT_ONCE, lists, read).await?.into_iter().flatten() {
+        index.add(object);
     }
     Ok(index)
 }

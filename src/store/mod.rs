@@ -2,6 +2,7 @@
 //! write it. No command lists release records but through this module.
 
 mod both_helms;
+mod deployed;
 pub mod helm3;
 mod history;
 mod lookup;
@@ -18,6 +19,7 @@ mod unfinished;
 mod write;
 
 pub use self::both_helms::{Helm2Revision, ReleaseInBothHelms};
+pub use self::deployed::DeployedRecords;
 pub use self::history::{Class, History};
 pub use self::lookup::{back_up_and_delete, explain_absence};
 pub use self::outline::{Outlines, changing_releases};

@@ -9,7 +9,7 @@ use crate::release::helm2::Release;
 use crate::release::record::{Header, Medium, ReleaseRecord};
 
 /// A record may take 1 MiB.
-const PAGE_OF_RECORDS: usize = 25;
+pub(super) const PAGE_OF_RECORDS: usize = 25;
 
 pub fn rights_on(medium: Medium, namespace: &str, verbs: &[&str]) -> Vec<Right> {
     Right::each(verbs, kind_of(medium), namespace, "")

@@ -9,7 +9,6 @@ use super::{Class, History, UnfinishedMove, UnfinishedMoves, placeholder, read, 
 use crate::cluster::Cluster;
 use crate::names::MOVED_LABEL;
 use crate::plan::Stale;
-use crate::release::helm2::Status;
 use crate::release::record::{Header, Medium, ReleaseRecord, TILLERS_OWN};
 
 /// Between them, these select each object of a snapshot once.
@@ -234,16 +233,10 @@ impl StoreSnapshot {
         pairs
     }
 
-    /// Hands `visit` each live record as it is now, or each that has this status. It lists them and never gets one, so
-    /// an auditor needs no further right.
-    pub async fn for_each_live(
-        &self,
-        cluster: &Cluster,
-        status: Option<Status>,
-        mut visit: impl FnMut(ReleaseRecord),
-    ) -> Result<()> {
-        let status = status.map(|status| format!(",STATUS={}", status.name())).unwrap_or_default();
-        let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}{status}");
+    /// Hands `visit` each live record as it is now. It lists them and never gets one, so an auditor needs no further
+    /// right.
+    pub async fn for_each_live(&self, cluster: &Cluster, mut visit: impl FnMut(ReleaseRecord)) -> Result<()> {
+        let selector = format!("{TILLERS_OWN},!{MOVED_LABEL}");
         for medium in Medium::BOTH.into_iter().filter(|medium| self.count(Class::Live, *medium) > 0) {
             let visit = |record: ReleaseRecord| {
                 if record.payload().is_some()

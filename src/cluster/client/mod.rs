@@ -1,5 +1,6 @@
 //! Calls to the API server.
 
+mod pages;
 mod relay;
 
 use std::collections::BTreeSet;
@@ -10,21 +11,19 @@ use anyhow::{Context, Result, bail};
 use axum::http::{Method, Request, header};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
+pub use self::pages::Pages;
 use super::errors::{Refused, if_found, refusal_code, within};
-use super::kinds::{Kind, NAMESPACE, Namespaces, POD, Query, escape};
+use super::kinds::{Kind, NAMESPACE, Namespaces, POD, Query};
 use super::metadata::{name_of, namespace_of, parse};
 use super::permit::WritePermit;
 use crate::json::{field_mut, text};
 
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// An API server gives up on a request after this long itself, unless it was told otherwise.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
@@ -33,7 +32,6 @@ const MAX_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 /// For a server that is busy and names no time.
 const PAUSES: [u64; 4] = [1, 2, 4, 8];
-const MAX_LIST_RESTARTS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -84,45 +82,10 @@ impl Cluster {
     }
 
     /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
-    ///
-    /// A list so slow that its token has aged starts again, and passes over the objects that were visited.
     pub async fn for_each(&self, query: Query<'_>, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            #[serde(default)]
-            metadata: Value,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
-        }
-        let path = query.path()?;
-        let filter = format!("labelSelector={}&fieldSelector={}", escape(query.labels), escape(query.fields));
-        let accept = if query.is_metadata_only { METADATA_LIST } else { JSON };
-        let (mut next, mut restarts) = (String::new(), 0);
-        let (mut last_visited, mut is_catching_up) = (String::new(), false);
-        loop {
-            let url = format!("{path}?limit={}&{filter}&continue={next}", query.page_size);
-            let body = match self.send(Method::GET, &url, accept, None).await {
-                Err(error) if refusal_code(&error) == Some(410) && restarts < MAX_LIST_RESTARTS => {
-                    (next, restarts, is_catching_up) = (String::new(), restarts + 1, true);
-                    continue;
-                }
-                body => body?,
-            };
-            let page: Page<'_> = serde_json::from_str(&body).with_context(|| format!("the reply to {path}"))?;
-            let mut items = page.items.unwrap_or_default();
-            if is_catching_up {
-                items.retain(|item| storage_key(item) > last_visited);
-                is_catching_up = items.is_empty();
-            }
-            items.iter().try_for_each(|item| visit(item.get()))?;
-            if let Some(last) = items.last().filter(|_| page.metadata["continue"].is_string()) {
-                last_visited = storage_key(last);
-            }
-            next = escape(text(&page.metadata["continue"]));
-            if next.is_empty() {
-                return Ok(());
-            }
-        }
+        let mut pages = self.pages(query)?;
+        while pages.visit_next(&mut visit).await? {}
+        Ok(())
     }
 
     /// As `for_each`, for objects that matter most in `namespaces`. It lists only those if the user may list no more, and
@@ -281,10 +244,4 @@ impl Cluster {
 /// For people to read. Not every connection has a context.
 pub fn cluster_name(context: &str, server: &str) -> String {
     if context.is_empty() { server.to_owned() } else { format!("{context} ({server})") }
-}
-
-/// What the API server sorts a list by.
-fn storage_key(item: &RawValue) -> String {
-    let object = parse(item.get()).unwrap_or_default();
-    format!("{}/{}", namespace_of(&object), name_of(&object))
 }

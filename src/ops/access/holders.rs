@@ -92,20 +92,23 @@ pub struct HeldCertificate {
 
 /// With no namespace, it looks at every one with a Tiller.
 pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Console) -> Result<AccessReport> {
-    let certificates = ledger::certificates(cluster, namespace, console).await?;
-    let mut namespaces = match namespace {
-        Some(namespace) => [namespace.into()].into(),
-        None => scope::every_namespace(cluster, &certificates).await?,
+    let scope = Namespaces::one_or_all(namespace);
+    let named = async {
+        match namespace {
+            Some(namespace) => Ok([namespace.into()].into()),
+            None => scope::every_namespace(cluster, &[]).await,
+        }
     };
-    let Inventory { tillers, errors } = Inventory::take(cluster, Namespaces::one_or_all(namespace)).await?;
-    namespaces.extend(tillers.iter().map(|tiller| tiller.namespace().to_owned()));
-    let mut entrances = Vec::new();
-    for namespace in &namespaces {
-        let is_stopped =
-            |tiller: &TillerWorkload| tiller.namespace() == namespace && tiller.pods.iter().all(is_leaving);
-        let is_guarded = tillers.iter().any(is_stopped) && audit::is_guarded(cluster, namespace).await.unwrap_or(false);
-        entrances.push(Entrance::of(namespace, &tillers, is_guarded));
-    }
+    let (certificates, mut namespaces, Inventory { tillers, errors }) =
+        tokio::try_join!(ledger::certificates(cluster, namespace, console), named, Inventory::take(cluster, scope))?;
+    let homes =
+        tillers.iter().map(TillerWorkload::namespace).chain(certificates.iter().map(ClientCertificate::namespace));
+    namespaces.extend(homes.map(str::to_owned));
+    let is_one_stopped = tillers.iter().any(|tiller| tiller.pods.iter().all(is_leaving));
+    let guarded = if is_one_stopped { audit::guarded_namespaces(cluster, scope).await.ok() } else { None };
+    let is_guarded = |namespace: &String| guarded.as_ref().is_some_and(|all| all.contains(namespace));
+    let entrances: Vec<Entrance> =
+        namespaces.iter().map(|namespace| Entrance::of(namespace, &tillers, is_guarded(namespace))).collect();
     let subjects = of_entrances(cluster, &entrances, &certificates).await?;
     let unknown: Vec<String> = errors.iter().map(explain).collect();
     Ok(AccessReport { subjects, tillers: entrances, unknown: audit::forbidden::joined(&unknown) })

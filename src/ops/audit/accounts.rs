@@ -9,13 +9,16 @@ use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
 use super::tillers::next_pod;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
-use crate::cluster::kinds;
 use crate::cluster::rbac::{Account, Rbac};
+use crate::cluster::{NamespaceLabels, kinds, name_of, namespace_of, parse};
+use crate::concurrent;
 use crate::json::items;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::setup::ReleaseNeeds;
 use crate::policy::is_token_mount;
 use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
+
+const AT_ONCE: usize = 16;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let homes: BTreeSet<&str> = snapshot
@@ -34,16 +37,8 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         return;
     }
     let stores: Vec<String> = snapshot.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
-    let mut needs_by_store = BTreeMap::new();
-    for store in stores.iter().filter(|_| snapshot.has_every_record).collect::<BTreeSet<_>>() {
-        let release_needs = match (snapshot.records.get(store), &snapshot.served) {
-            (None, _) => Ok(ReleaseNeeds::default()),
-            (Some(records), Some(served)) => ReleaseNeeds::read_with(&snapshot.cluster, served, &[records]).await,
-            (Some(_), None) => continue,
-        };
-        needs_by_store
-            .extend(report.known("what the releases need", release_needs).map(|release_needs| (store, release_needs)));
-    }
+    let needs_by_store = needs_by_store(snapshot, &stores, report).await;
+    let listed_accounts = list_accounts(snapshot, &homes).await;
     let relevant: BTreeSet<&str> = homes
         .iter()
         .copied()
@@ -61,7 +56,10 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         pods.dedup_by(|a, b| service_account(a) == service_account(b));
         for pod in &pods {
             let account = Account { namespace: found.namespace(), name: service_account(pod) };
-            let stored = snapshot.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await;
+            let stored = match &listed_accounts {
+                Some(all) => Ok(all.get(&account.username()).cloned()),
+                None => snapshot.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await,
+            };
             let mut risks = Vec::new();
             if let Some(stored) = report.known("ServiceAccounts", stored) {
                 risks.extend(missing_identity(snapshot, found, pod, stored.as_ref()));
@@ -89,6 +87,42 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
             .findings
             .extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace, &dependences)));
     }
+}
+
+async fn needs_by_store<'a>(
+    snapshot: &AuditSnapshot,
+    stores: &'a [String],
+    report: &mut AuditReport,
+) -> BTreeMap<&'a String, ReleaseNeeds> {
+    let stores: BTreeSet<&String> = stores.iter().filter(|_| snapshot.has_every_record).collect();
+    let namespaces = NamespaceLabels::for_up_to(&snapshot.cluster, snapshot.records.len()).await;
+    let read = async |store: &'a String| {
+        let needs = match (snapshot.records.get(store), &snapshot.served) {
+            (None, _) => Ok(ReleaseNeeds::default()),
+            (Some(_), None) => return Ok(None),
+            (Some(records), Some(served)) => {
+                ReleaseNeeds::read_with(&snapshot.cluster, served, &namespaces, &[records]).await
+            }
+        };
+        Ok(Some((store, needs)))
+    };
+    let all = concurrent::each(AT_ONCE, stores, read).await.into_iter().flatten().flatten();
+    all.filter_map(|(store, needs)| Some((store, report.known("what the releases need", needs)?))).collect()
+}
+
+/// The accounts of these namespaces, by their usernames. `None` where it is better to get each.
+async fn list_accounts(snapshot: &AuditSnapshot, homes: &BTreeSet<&str>) -> Option<BTreeMap<String, Value>> {
+    let mut accounts = BTreeMap::new();
+    let add = |json: &str| {
+        let found = parse(json)?;
+        let account = Account { namespace: namespace_of(&found), name: name_of(&found) };
+        if homes.contains(account.namespace) {
+            accounts.insert(account.username(), found);
+        }
+        Ok(())
+    };
+    let all = kinds::SERVICE_ACCOUNT.all_in(snapshot.scope());
+    (snapshot.tillers.len() > AT_ONCE && snapshot.cluster.for_each(all, add).await.is_ok()).then_some(accounts)
 }
 
 fn missing_identity(

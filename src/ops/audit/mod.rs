@@ -18,7 +18,7 @@ mod trial;
 use anyhow::Result;
 
 pub use self::report::{AuditReport, NextRestart, Risk, Row};
-pub use self::snapshot::{AuditSnapshot, default_mode, is_guarded};
+pub use self::snapshot::{AuditSnapshot, default_mode, guarded_namespaces};
 use crate::cluster::Cluster;
 
 /// Audits one namespace, or with `None` the whole cluster.

@@ -128,13 +128,14 @@ pub async fn default_mode(cluster: &Cluster) -> Result<Mode> {
     Ok(words.nth(1).and_then(|mode| Mode::from_str(mode, false).ok()).unwrap_or_default())
 }
 
-/// Whether the webhook hardens or refuses each new Tiller pod of a namespace.
-pub async fn is_guarded(cluster: &Cluster, namespace: &str) -> Result<bool> {
+/// Those in which the webhook hardens or refuses each new Tiller pod.
+pub async fn guarded_namespaces(cluster: &Cluster, scope: Namespaces<'_>) -> Result<BTreeSet<String>> {
     if cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await?.is_none() {
-        return Ok(false);
+        return Ok(BTreeSet::new());
     }
-    let found = namespaces(cluster, namespace.into(), default_mode(cluster).await?).await?;
-    Ok(found.values().all(|found| matches!(found.settings.mode, Mode::Enforce | Mode::Repair)))
+    let mut all = namespaces(cluster, scope, default_mode(cluster).await?).await?;
+    all.retain(|_, found| matches!(found.settings.mode, Mode::Enforce | Mode::Repair));
+    Ok(all.into_keys().collect())
 }
 
 async fn services(cluster: &Cluster, scope: Namespaces<'_>, tillers: &[TillerWorkload]) -> Result<Vec<Value>> {

@@ -1,11 +1,13 @@
 //! `releases`: every Helm 2 release, and what stands between it and Helm 3.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::migrate::outlives_its_records;
 use super::{first_upgrade, unreadable_values};
-use crate::cluster::{Cluster, Namespaces, kinds};
+use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
 use crate::concurrent;
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
@@ -13,10 +15,12 @@ use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
-use crate::release::record::Header;
+use crate::release::record::{Header, ReleaseRecord};
 use crate::release::revision::Revision;
 use crate::store::helm3::{self, Helm3Revision};
-use crate::store::{self, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot, UnfinishedMoves};
+use crate::store::{
+    self, DeployedRecords, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot, UnfinishedMoves,
+};
 use crate::text::{explain, shell_word};
 
 const AT_ONCE: usize = 4;
@@ -70,19 +74,38 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
         }
         store::explain_absence(cluster, namespace, None).await?;
     }
-    let converter = Converter::new(cluster).await?;
-    concurrent::each(AT_ONCE, histories, async |(records, history)| {
-        let mut listed = inspect(cluster, &converter, history).await?;
+    let (converter, homes) =
+        (Converter::new(cluster).await?, NamespaceLabels::for_up_to(cluster, histories.len()).await);
+    let mut unseen: BTreeMap<&str, usize> =
+        histories.iter().enumerate().map(|(index, (_, history))| (history.newest().uid.as_str(), index)).collect();
+    let list = async |(index, newest): (usize, Option<ReleaseRecord>)| {
+        let (records, history): (&StoreSnapshot, _) = histories[index];
+        let mut listed = inspect(cluster, &converter, &homes, history, newest).await?;
         listed.findings.extend(records.unfinished_move.iter().map(|unfinished| {
             ReleaseFinding::new("unfinished", format!("Namespace {}", records.namespace), unfinished.to_string())
                 .with_fix(unfinished.command())
         }));
-        Ok(listed)
-    })
-    .await
+        Ok((index, listed))
+    };
+    // Most releases' newest record is the deployed one.
+    let (mut deployed, mut all) = (DeployedRecords::of(cluster, namespaces, &stores)?, BTreeMap::new());
+    while let Some(page) = deployed.next_page().await? {
+        let newest =
+            page.into_iter().filter_map(|record| Some((unseen.remove(record.header.uid.as_str())?, Some(record))));
+        all.extend(concurrent::each(AT_ONCE, newest, &list).await?);
+    }
+    all.extend(concurrent::each(AT_ONCE, unseen.into_values().map(|index| (index, None)), &list).await?);
+    Ok(all.into_values().collect())
 }
 
-async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) -> Result<Listed> {
+/// `record` is the newest, if that has been read.
+async fn inspect(
+    cluster: &Cluster,
+    converter: &Converter,
+    namespaces: &NamespaceLabels,
+    history: &History,
+    record: Option<ReleaseRecord>,
+) -> Result<Listed> {
     let newest = history.newest();
     let mut listed = Listed {
         name: history.name.clone(),
@@ -98,7 +121,11 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
         },
         findings: Vec::new(),
     };
-    let Some(release) = read(cluster, newest, &mut listed.findings).await? else { return Ok(listed) };
+    let release = match record {
+        Some(record) => decode(&record, &mut listed.findings),
+        None => read(cluster, newest, &mut listed.findings).await?,
+    };
+    let Some(release) = release else { return Ok(listed) };
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
     // Helm 3's stand-in shows that Tiller has only gone on after a migration was stopped.
     let mut state = history.state();
@@ -133,7 +160,7 @@ async fn inspect(cluster: &Cluster, converter: &Converter, history: &History) ->
             listed.findings.extend(unfinished(history, state).into_iter().chain(pending(newest, &release)))
         }
     }
-    if matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None)) {
+    if matches!(namespaces.of(cluster, &release.namespace).await, Ok(None)) {
         let finding =
             ReleaseFinding::new("missing-namespace", format!("Namespace {}", release.namespace), NO_NAMESPACE);
         listed.findings.push(finding.with_fix(format!("kubectl create namespace {}", shell_word(&release.namespace))));
@@ -213,7 +240,11 @@ fn unfinished(history: &History, state: State) -> Option<ReleaseFinding> {
 async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFinding>) -> Result<Option<Release>> {
     // It only reads, so a record that Tiller has rewritten since the list will do.
     let record = store::find(cluster, header.medium, &header.namespace, &header.name).await?;
-    Ok(record.and_then(|record| record.release().map_err(|error| findings.push(unreadable(header, &error))).ok()))
+    Ok(record.and_then(|record| decode(&record, findings)))
+}
+
+fn decode(record: &ReleaseRecord, findings: &mut Vec<ReleaseFinding>) -> Option<Release> {
+    record.release().map_err(|error| findings.push(unreadable(&record.header, &error))).ok()
 }
 
 async fn examine(converter: &Converter, history: &History, revision: &Revision) -> Vec<ReleaseFinding> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::cluster::discovery::discover;
-use crate::cluster::{Cluster, kinds, label, rbac};
+use crate::cluster::{Cluster, NamespaceLabels, rbac};
 use crate::names::is_dns_label;
 use crate::release::helm2::Status;
 use crate::release::record::ReleaseRecord;
@@ -36,10 +36,15 @@ pub struct ReleaseNeeds {
 
 impl ReleaseNeeds {
     pub async fn read(cluster: &Cluster, stores: &[&StoreSnapshot]) -> Result<Self> {
-        Self::read_with(cluster, &discover(cluster).await?, stores).await
+        Self::read_with(cluster, &discover(cluster).await?, &NamespaceLabels::default(), stores).await
     }
 
-    pub async fn read_with(cluster: &Cluster, served: &Served, stores: &[&StoreSnapshot]) -> Result<Self> {
+    pub async fn read_with(
+        cluster: &Cluster,
+        served: &Served,
+        namespaces: &NamespaceLabels,
+        stores: &[&StoreSnapshot],
+    ) -> Result<Self> {
         let mut release_needs = Self::default();
         let mut releases: BTreeMap<String, Claims> = BTreeMap::new();
         for records in stores {
@@ -49,7 +54,7 @@ impl ReleaseNeeds {
                     release_needs.unreadable.insert(name.to_owned(), format!("{}: {}", header.name, explain(&error)));
                 }
             };
-            records.for_each_live(cluster, None, add).await?;
+            records.for_each_live(cluster, add).await?;
         }
         releases.retain(|name, _| {
             let newest = stores.iter().filter_map(|records| records.history(name)?.live.last());
@@ -65,9 +70,9 @@ impl ReleaseNeeds {
         }
         let mut gone = BTreeSet::new();
         for namespace in &release_needs.with_objects {
-            match cluster.get(kinds::NAMESPACE, "", namespace).await {
+            match namespaces.of(cluster, namespace).await {
                 Ok(None) => _ = gone.insert(namespace.clone()),
-                Ok(Some(found)) if ["", "privileged"].contains(&label(&found, POD_SECURITY_LABEL)) => {}
+                Ok(Some(labels)) if labels.get(POD_SECURITY_LABEL).is_none_or(|level| level == "privileged") => {}
                 // One that the user may not read counts as there, and as guarded.
                 _ => _ = release_needs.with_pod_security.insert(namespace.clone()),
             }

@@ -8,9 +8,10 @@ use super::objects::ReleaseObject;
 use super::snapshot::MigrateSnapshot;
 use crate::cluster::Namespaces;
 use crate::concurrent;
+use crate::release::record::ReleaseRecord;
 use crate::release::revision::Revision;
 use crate::release::served::ObjectAddress;
-use crate::store::{self, History, Outlines, State, StoreSnapshot};
+use crate::store::{self, DeployedRecords, History, Outlines, State, StoreSnapshot};
 
 const AT_ONCE: usize = 6;
 
@@ -36,23 +37,30 @@ impl Ownership {
         if snapshot.records.releases().next().is_none() {
             return Ok(ownership);
         }
-        let stores = match Outlines::read(cluster, Namespaces::All).await.complete() {
-            Err(_) => Outlines::read(cluster, namespace).await.complete()?,
-            all => all?,
+        let (scope, stores) = match Outlines::read(cluster, Namespaces::All).await.complete() {
+            Err(_) => (namespace.into(), Outlines::read(cluster, namespace).await.complete()?),
+            all => (Namespaces::All, all?),
         };
         let has_left = |history: &History| matches!(history.state(), State::Migrated | State::Diverged);
         let histories = stores.iter().flat_map(StoreSnapshot::releases);
         let histories: Vec<&History> =
             histories.filter(|history| !has_left(history) || history.tiller_namespace != *namespace).collect();
-        let read = async |history: &History| {
-            let header = history.deployed().or(has_left(history).then(|| history.newest()))?;
-            let release = store::fetch(cluster, header).await.ok()?.release().ok()?;
-            if has_left(history) {
-                return Some((release.namespace, <_>::default()));
-            }
-            let revision = Revision::read(release);
+        let claims = |record: &ReleaseRecord| {
+            let revision = Revision::read(record.release().ok()?);
             let addresses = snapshot.converter.places(revision.manifest.objects(), &revision.release.namespace);
             Some((revision.release.namespace, addresses))
+        };
+        let (mut deployed, mut listed) = (DeployedRecords::of(cluster, scope, &stores)?, BTreeMap::new());
+        while let Some(page) = deployed.next_page().await? {
+            listed.extend(page.iter().map(|record| (record.header.uid.clone(), claims(record))));
+        }
+        let read = async |history: &History| {
+            let header = history.deployed().or(has_left(history).then(|| history.newest()))?;
+            let (home, addresses) = match listed.get(&header.uid) {
+                Some(claims) => claims.clone()?,
+                None => claims(&store::fetch(cluster, header).await.ok()?)?,
+            };
+            Some((home, if has_left(history) { <_>::default() } else { addresses }))
         };
         let found = concurrent::each(AT_ONCE, &histories, async |history| Ok(read(history).await)).await?;
         for (history, found) in histories.into_iter().zip(found) {
