@@ -24,6 +24,7 @@ mod certificates;
 mod files;
 mod gate;
 mod installation;
+mod link;
 mod measure;
 mod migrate;
 mod peers;
@@ -61,6 +62,9 @@ fn main() {
     }
     if wants("migrate") {
         migrate::run();
+    }
+    if wants("link") {
+        link::run();
     }
     if wants("scale") {
         scale::run(guard);

@@ -108,6 +108,8 @@ pub struct Tap {
 #[derive(Default)]
 struct TapState {
     writes: AtomicUsize,
+    requests: AtomicUsize,
+    delay: Mutex<Duration>,
     word: Mutex<String>,
     is_busy: AtomicBool,
     is_closed: AtomicBool,
@@ -141,6 +143,18 @@ impl Tap {
     pub fn counting_only(self, word: &str) -> Self {
         word.clone_into(&mut self.state.word.lock().unwrap());
         self
+    }
+
+    /// Holds each request back this long, as a slow link would.
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub fn delaying(self, delay: Duration) -> Self {
+        *self.state.delay.lock().unwrap() = delay;
+        self
+    }
+
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub fn requests(&self) -> usize {
+        self.state.requests.load(Ordering::SeqCst)
     }
 
     /// Whether the last write has been stored. It waits a moment.
@@ -180,6 +194,11 @@ fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, state: Arc<Ta
             let text = String::from_utf8_lossy(&buffer[..length]);
             let line = text.lines().next().unwrap_or_default();
             let changes = ["POST /", "PUT /", "PATCH /", "DELETE /"].iter().any(|method| line.starts_with(method));
+            if changes || line.starts_with("GET /") {
+                state.requests.fetch_add(1, Ordering::SeqCst);
+                let delay = *state.delay.lock().unwrap();
+                thread::sleep(delay);
+            }
             if changes
                 && text.contains(&*state.word.lock().unwrap())
                 && !line.contains("dryRun")
