@@ -1,7 +1,7 @@
 //! What is remembered of a certificate that was logged out. Someone may have kept its key, so until it ends
 //! `revoke --user` must still find the CA that signed it.
 //!
-//! Both forms are records of format 1 with no certificate in them. A signer from before `logout` therefore lists and
+//! Both forms are records of format 1 with no certificate in them. Every released signer therefore lists and
 //! revokes them like any other, and puts none into Tiller's trust.
 
 use anyhow::{Context, Result};

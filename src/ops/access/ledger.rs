@@ -110,7 +110,7 @@ impl Ledger {
                 let (path, options) = (kinds::CLIENT_CERTIFICATE.path(namespace, serial), json!({}));
                 let delete = async || if_found(cluster.call(Method::DELETE, &path, &options).await);
                 match delete().await {
-                    // A signer from before `logout` fails so when the certificate is logged out under its hands.
+                    // During an upgrade, an old signer fails so when the certificate is logged out under its hands.
                     Err(error) if refusal_code(&error) == Some(500) => delete().await?,
                     deleted => deleted?,
                 };
