@@ -14,9 +14,9 @@ RUN case $TARGETARCH in \
 WORKDIR /src
 COPY . .
 RUN target=$(cat /cpu)-unknown-linux-gnu \
- && cargo rustc --locked --profile image --bin tillerguard --target "$target" -- \
-      -C target-feature=+crt-static -C "linker=$(cat /cpu)-linux-gnu-gcc" \
- && mv "target/$target/image/tillerguard" /tillerguard
+ && cargo rustc --locked --release --bin tillerguard --target "$target" -- \
+      -C target-feature=+crt-static -C strip=symbols -C "linker=$(cat /cpu)-linux-gnu-gcc" \
+ && mv "target/$target/release/tillerguard" /tillerguard
 
 FROM scratch
 COPY --from=build /tillerguard /usr/local/bin/tillerguard

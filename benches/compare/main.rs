@@ -36,9 +36,6 @@ fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
     println!("| measure | tillerguard | beside | ratio | goal |\n|---|---|---|---|---|");
-    if let Ok(seconds) = std::env::var("INSTALL_SECONDS") {
-        measure::row("`cargo install`", "s", seconds.parse().unwrap(), ("limit", 300.0), measure::Goal::AtMost(1.0));
-    }
     let guard = lab::Guard::start();
     let peers = peers::Peers::start(&guard);
     let opa_memory = wants("reviews").then(|| reviews::run(&guard, &peers));
