@@ -44,7 +44,7 @@ pub fn run(guard: &Guard, peers: &Peers) -> [f64; 2] {
 
     let ([tiller, opa, canned], tiller_size) = cost(&tiller_review(), 150, true);
     row("CPU for a 4 KB Tiller review", "µs", tiller, ("OPA", opa), Goal::None);
-    row("the same", "µs", tiller, ("canned", canned), Goal::AtMost(1.0));
+    row("the same", "µs", tiller, ("canned", canned), Goal::AtMost(0.9));
     let opa_memory = [peak_megabytes(&peers.opa), private_megabytes(&peers.opa)];
     memory_rows("webhook", &guard.webhook.process, opa_memory);
 
