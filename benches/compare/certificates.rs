@@ -48,7 +48,13 @@ pub fn run(guard: &Guard, peers: &Peers) {
         cfssl,
         Goal::AtMost(0.5),
     );
-    row("the same in the signer, with TLS, login, rights, record and Event", "µs", ours.median(), cfssl, Goal::AtMost(4.0));
+    row(
+        "the same in the signer, with TLS, login, rights, record and Event",
+        "µs",
+        ours.median(),
+        cfssl,
+        Goal::AtMost(4.0),
+    );
 
     let mut api = Connection::new(api_server().connect().unwrap());
     let mut call = |method: &str, path: &str, body: &Value| {

@@ -4,7 +4,7 @@ use clap::Args;
 use super::connection::Scope;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
-use crate::ops::access::entrance::Entrance;
+use crate::ops::access::exposure::TillerExposure;
 use crate::ops::access::holders::{self, Holder};
 
 /// List who can command a Tiller, through which binding, and who holds a certificate
@@ -30,8 +30,8 @@ impl Access {
             ReportFormat::Text => {
                 let header = ["NAMESPACE", "KIND", "NAME", "ACCESS", "REACHES TILLER", "CERTIFICATES", "THROUGH"];
                 terminal::table(header, report.subjects.iter().map(cells))?;
-                let is_sure = |entrance: &&Entrance| entrance.pods.is_some() || report.unknown.is_empty();
-                let mut remarks = report.tillers.iter().filter(is_sure).flat_map(Entrance::remarks);
+                let is_sure = |exposure: &&TillerExposure| exposure.pods.is_some() || report.unknown.is_empty();
+                let mut remarks = report.tillers.iter().filter(is_sure).flat_map(TillerExposure::remarks);
                 remarks.try_for_each(|remark| terminal::line(&remark))?;
             }
         }

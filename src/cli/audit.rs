@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::connection::{Connection, Narrowing};
 use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
-use crate::ops::audit::{self, AuditReport, Row};
+use crate::ops::audit::{self, AuditReport, AuditedWorkload};
 use crate::policy::Level;
 
 /// List every Tiller in the cluster, its risks, and what to run next. It changes nothing
@@ -84,7 +84,7 @@ fn as_sarif(report: &AuditReport) -> Value {
     sarif::log(entries, report.unknown.is_empty(), &report.unknown)
 }
 
-fn cells(report: &AuditReport, row: &Row) -> [String; 7] {
+fn cells(report: &AuditReport, row: &AuditedWorkload) -> [String; 7] {
     let mode =
         row.mode.map_or(if report.installed == Some(false) { "-" } else { "unknown" }.into(), |mode| mode.to_string());
     let more = if report.unknown.is_empty() { "" } else { " + unknown" };

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::{Outcome, serve, terminal};
 use crate::ledger::resource::collection_path;
-use crate::ops::dev::Sandbox;
+use crate::ops::dev::DevServers;
 use crate::policy::Mode;
 use crate::text::shell_word;
 
@@ -32,8 +32,8 @@ impl Dev {
     pub async fn run(self) -> Result<Outcome> {
         serve::start_logging();
         let Self { webhook_addr, signer_addr, default_mode, .. } = self;
-        let sandbox = Sandbox { dir: &self.dir, webhook_addr, signer_addr, default_mode };
-        sandbox.serve(|webhook, signer| self.print_guide(webhook, signer)).await?;
+        let servers = DevServers { dir: &self.dir, webhook_addr, signer_addr, default_mode };
+        servers.serve(|webhook, signer| self.print_guide(webhook, signer)).await?;
         Ok(Outcome::Fine)
     }
 

@@ -9,7 +9,7 @@ use super::options::{self, ApplicationOptions, help};
 use super::terminal::Terminal;
 use super::{Outcome, terminal};
 use crate::ops::access::exec::Execution;
-use crate::ops::access::login::Application;
+use crate::ops::access::login::LoginRequest;
 
 /// Run a command with a short-lived Helm certificate, and log out afterwards. It exits as the command does
 #[derive(Args)]
@@ -39,7 +39,7 @@ impl Exec {
         }
         let (kubeconfig, context) = self.target.kubeconfig_and_context();
         let execution = Execution {
-            application: Application { is_brief: true, ..self.certificate.application(self.timeout) },
+            application: LoginRequest { is_brief: true, ..self.certificate.application(self.timeout) },
             program: self.command.remove(0),
             arguments: self.command,
             kubeconfig,

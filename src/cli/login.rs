@@ -10,8 +10,8 @@ use super::options::{self, ApplicationOptions};
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
 use crate::ledger::resource::Access;
-use crate::ops::access::login::check::{self, Cause};
-use crate::ops::access::login::{Home, LoggedIn};
+use crate::ops::access::login::check::{self, CheckVerdict};
+use crate::ops::access::login::{LoggedIn, LoginLocation};
 use crate::ops::access::stored_logins::ADVICE;
 use crate::plan::Consent;
 
@@ -53,7 +53,7 @@ pub struct Login {
 impl Login {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
-        let home = Home::choose(self.home.clone(), self.secret.as_deref(), &cluster, &namespace)?;
+        let home = LoginLocation::choose(self.home.clone(), self.secret.as_deref(), &cluster, &namespace)?;
         if self.check {
             return self.print_cause(&namespace, check::run(&cluster, &namespace, &home).await?);
         }
@@ -66,7 +66,7 @@ impl Login {
         Ok(Outcome::Fine)
     }
 
-    fn print_cause(&self, namespace: &str, Cause { name, message }: Cause) -> Result<Outcome> {
+    fn print_cause(&self, namespace: &str, CheckVerdict { name, message }: CheckVerdict) -> Result<Outcome> {
         match self.output {
             ReportFormat::Text => terminal::line(&format!("{name}: {message}"))?,
             ReportFormat::Json => terminal::json(&json!({"namespace": namespace, "cause": name, "message": message}))?,
@@ -74,7 +74,12 @@ impl Login {
         Ok(if name == "ok" { Outcome::Fine } else { Outcome::Findings })
     }
 
-    fn print_login(&self, namespace: &str, home: &Home, LoggedIn { certificate, is_new }: &LoggedIn) -> Result<()> {
+    fn print_login(
+        &self,
+        namespace: &str,
+        home: &LoginLocation,
+        LoggedIn { certificate, is_new }: &LoggedIn,
+    ) -> Result<()> {
         let (user, not_after) = (certificate.common_name().unwrap_or_default(), certificate.not_after);
         if self.output == ReportFormat::Json {
             let serial = certificate.serial();

@@ -6,7 +6,7 @@ use clap::Args;
 use super::Outcome;
 use super::connection::Target;
 use super::terminal::Terminal;
-use crate::ops::access::login::Home;
+use crate::ops::access::login::LoginLocation;
 use crate::ops::access::logout;
 
 /// Destroy your Helm key, and give up its certificate's place. It is no revocation, and Tiller does not restart
@@ -33,11 +33,11 @@ impl Logout {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = match (self.target.connect().await, self.target.named_namespace()) {
             (Err(cause), Some(namespace)) if self.secret.is_none() && !self.dry_run => {
-                return Err(logout::without_cluster(&namespace, &Home::in_folder(self.home)?, cause).await?);
+                return Err(logout::without_cluster(&namespace, &LoginLocation::in_folder(self.home)?, cause).await?);
             }
             (connected, _) => connected?,
         };
-        let home = Home::choose(self.home, self.secret.as_deref(), &cluster, &namespace)?;
+        let home = LoginLocation::choose(self.home, self.secret.as_deref(), &cluster, &namespace)?;
         logout::run(&cluster, &namespace, &home, &Terminal, self.dry_run).await?;
         Ok(Outcome::Fine)
     }

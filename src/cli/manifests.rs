@@ -3,7 +3,7 @@ use clap::Args;
 
 use super::connection::Connection;
 use super::{Outcome, terminal};
-use crate::ops::manifests::{self, Install};
+use crate::ops::manifests::{self, ManifestOptions};
 use crate::policy::Mode;
 
 /// Print the install that suits a cluster's version
@@ -37,7 +37,7 @@ impl Manifests {
             None => asked.await.context("give --kube-version, or a cluster to ask")?,
         };
         let Self { image, default_mode, no_apiservice, openshift, .. } = self;
-        let install = Install { image, default_mode, no_apiservice, openshift };
+        let install = ManifestOptions { image, default_mode, no_apiservice, openshift };
         let objects = install.objects(version)?;
         if install.image.is_none() {
             terminal::note("warning: no image is published. Build one from the Dockerfile, and name it with --image");

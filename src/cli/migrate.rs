@@ -7,7 +7,7 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
-use crate::ops::leaving::migrate::{self, Selection};
+use crate::ops::leaving::migrate::{self, MigrateOptions};
 
 /// Make Helm 2 releases Helm 3 releases, with no object replaced and no pod restarted
 #[derive(Args)]
@@ -33,12 +33,15 @@ impl Migrate {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
         let consent = self.consent.into();
-        let selection =
-            Selection { tiller_namespace: namespace, releases: self.releases, history: self.history.map(usize::from) };
+        let options = MigrateOptions {
+            tiller_namespace: namespace,
+            releases: self.releases,
+            history: self.history.map(usize::from),
+        };
         let refused = if self.undo {
-            migrate::undo(&cluster, &selection, &Terminal, consent).await?
+            migrate::undo(&cluster, &options, &Terminal, consent).await?
         } else {
-            migrate::migrate(&cluster, &selection, &Terminal, consent).await?
+            migrate::migrate(&cluster, &options, &Terminal, consent).await?
         };
         Ok(if refused == 0 { Outcome::Fine } else { Outcome::Findings })
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Arg, Args};
 
-use crate::ops::access::login::{Application, Via};
+use crate::ops::access::login::{LoginRequest, Via};
 use crate::pki::{KeyAlgorithm, Profile, SubjectFields};
 use crate::plan::Consent;
 
@@ -103,9 +103,9 @@ impl RestartWait {
 }
 
 impl ApplicationOptions {
-    pub fn application(&self, timeout: Duration) -> Application {
+    pub fn application(&self, timeout: Duration) -> LoginRequest {
         let Self { via, lifetime, key_algorithm } = *self;
-        Application { via, lifetime, is_brief: false, key_algorithm, timeout }
+        LoginRequest { via, lifetime, is_brief: false, key_algorithm, timeout }
     }
 }
 

@@ -5,7 +5,7 @@ use super::Outcome;
 use super::connection::Scope;
 use super::options::{ConsentOptions, RestartWait, help};
 use super::terminal::Terminal;
-use crate::ops::access::await_revocation::Patience;
+use crate::ops::access::await_revocation::RestartOptions;
 use crate::ops::access::revoke::{RevokeOrder, Whom};
 
 /// Shut people or single certificates out of a Tiller, which restarts once unless it has the gate. Everyone else's files keep working
@@ -41,7 +41,7 @@ impl Revoke {
         let (cluster, namespace) = self.scope.connect().await?;
         let revocation = RevokeOrder {
             whom: Whom::new(&self.users, &self.service_accounts, &self.serials, namespace.as_deref())?,
-            patience: Patience { timeout: self.wait.timeout(), cuts_calls: self.now },
+            restart_options: RestartOptions { timeout: self.wait.timeout(), cuts_calls: self.now },
             namespace,
         };
         revocation.run(&cluster, &Terminal, self.consent.into()).await?;

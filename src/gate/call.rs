@@ -9,7 +9,7 @@ use h2::server::SendResponse;
 use k8s_openapi::ByteString;
 
 use super::connection::Client;
-use super::messages::{Incoming, MAX_MESSAGE_BYTES, SMALL_MESSAGE_BYTES};
+use super::messages::{MAX_MESSAGE_BYTES, MessageReader, SMALL_MESSAGE_BYTES};
 use super::responder::Responder;
 use super::status::{Code, Status};
 use super::upstream::{Reply, VERSION_HEADER};
@@ -27,7 +27,7 @@ struct Call<'a> {
     gate: &'a Gate,
     client: &'a Client,
     head: http::request::Parts,
-    request: Incoming,
+    request: MessageReader,
     response: Responder,
 }
 
@@ -39,7 +39,7 @@ pub async fn answer(
 ) {
     let (head, body) = request.into_parts();
     let response = Responder::new(respond);
-    let mut call = Call { gate: &gate, client: &client, head, request: Incoming::new(body), response };
+    let mut call = Call { gate: &gate, client: &client, head, request: MessageReader::new(body), response };
     let (Ok(status) | Err(status)) = call.run().await;
     call.response.end(&status);
 }

@@ -19,6 +19,7 @@ const MAX_HEADER_BYTES: u32 = 8 * 1024;
 /// How far a large request may run ahead of us, once it has its memory. Until then HTTP/2's least, 64 KiB, holds.
 const WIDE_WINDOW: u32 = 1 << 20;
 
+/// One connection from Helm, which its calls share.
 pub struct Client {
     /// In DER. The client has proved that it holds the key, and no more.
     pub certificate: Option<Vec<u8>>,

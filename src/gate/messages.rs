@@ -32,12 +32,12 @@ impl From<Vec<u8>> for Message<'_> {
     }
 }
 
-pub struct Incoming {
+pub struct MessageReader {
     pub stream: RecvStream,
     unread: Bytes,
 }
 
-impl Incoming {
+impl MessageReader {
     pub fn new(stream: RecvStream) -> Self {
         Self { stream, unread: Bytes::new() }
     }

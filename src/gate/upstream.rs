@@ -9,7 +9,7 @@ use h2::Reason;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::messages::{self, Incoming, MAX_MESSAGE_BYTES, Message};
+use super::messages::{self, MAX_MESSAGE_BYTES, Message, MessageReader};
 use super::status::{Code, Status};
 use crate::pki::Identity;
 use crate::server::{BodyBudget, connect_tls_offering};
@@ -30,7 +30,7 @@ pub struct Upstream {
 pub struct Channel(h2::client::SendRequest<Bytes>);
 
 pub struct Reply {
-    incoming: Incoming,
+    incoming: MessageReader,
     /// A call that ends before any message has its status among the headers.
     early_status: Option<Status>,
 }
@@ -78,7 +78,7 @@ impl Channel {
         }
         drop(request);
         let (head, stream) = response.await.map_err(lost)?.into_parts();
-        Ok(Reply { incoming: Incoming::new(stream), early_status: Status::read(&head.headers) })
+        Ok(Reply { incoming: MessageReader::new(stream), early_status: Status::read(&head.headers) })
     }
 }
 

@@ -18,14 +18,14 @@ use crate::webhook::{self, Namespaces};
 
 const FRONT_PROXY: &str = "front-proxy-client";
 
-pub struct Sandbox<'a> {
+pub struct DevServers<'a> {
     pub dir: &'a Path,
     pub webhook_addr: SocketAddr,
     pub signer_addr: SocketAddr,
     pub default_mode: Mode,
 }
 
-impl Sandbox<'_> {
+impl DevServers<'_> {
     /// `announce` is told where the webhook and the signer listen.
     pub async fn serve(&self, announce: impl FnOnce(SocketAddr, SocketAddr) -> Result<()>) -> Result<()> {
         let health = Health::default();

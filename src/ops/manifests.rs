@@ -31,7 +31,7 @@ const WARN: [&str; 1] = deployed!("components/warn/kustomization.yaml");
 const NO_APISERVICE: [&str; 1] = deployed!("components/no-apiservice/kustomization.yaml");
 const OPENSHIFT: [&str; 1] = deployed!("components/openshift/kustomization.yaml");
 
-pub struct Install {
+pub struct ManifestOptions {
     pub image: Option<String>,
     pub default_mode: Mode,
     pub no_apiservice: bool,
@@ -42,7 +42,7 @@ pub async fn server_version(cluster: &Cluster) -> Result<u32> {
     cluster.minor_version().await
 }
 
-impl Install {
+impl ManifestOptions {
     pub fn objects(&self, version: u32) -> Result<Vec<Value>> {
         ensure!(version >= 17, "tillerguard needs Kubernetes 1.17 or later, and this is 1.{version}");
         ensure!(

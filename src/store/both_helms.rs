@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 
 use super::helm3::{Helm3Lists, Helm3Revision, Likeness};
-use super::{History, State, fetch_revision, state};
+use super::{History, ReleaseState, fetch_revision, state};
 use crate::cluster::Cluster;
 use crate::concurrent;
 use crate::names::is_dns_label;
@@ -48,7 +48,7 @@ impl ReleaseInBothHelms {
     }
 
     /// Whether Helm 3's labels hint at an unfinished migration, so that `state` needs the revisions read.
-    pub fn may_be_half_written(&self) -> bool {
+    fn may_be_half_written(&self) -> bool {
         state::lacks_newest(&self.history, &self.helm3)
             || self.helm3.iter().any(|revision| revision.status == Status::PendingInstall)
     }
@@ -90,7 +90,7 @@ impl ReleaseInBothHelms {
         Ok(results)
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> ReleaseState {
         state::state(&self.history, &self.helm3)
     }
 

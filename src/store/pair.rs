@@ -2,8 +2,9 @@
 
 use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
 
+/// The ConfigMap and the Secret that have one record's name.
 #[derive(Clone, Default)]
-pub struct Pair {
+pub struct RecordPair {
     pub config_map: Option<Summary>,
     pub secret: Option<Summary>,
     /// Whether both are there and hold the same revision, if perhaps with another status.
@@ -33,7 +34,7 @@ impl Content {
     }
 }
 
-impl Pair {
+impl RecordPair {
     pub fn put(&mut self, summary: Summary) {
         let medium = summary.header.medium;
         self.are_alike = self.get(medium.other()).is_some_and(|other| other.digest == summary.digest);

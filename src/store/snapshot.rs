@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use super::pair::{Content, Pair, Summary};
+use super::pair::{Content, RecordPair, Summary};
 use super::{Class, History, UnfinishedMove, UnfinishedMoves, placeholder, read, unfinished};
 use crate::cluster::Cluster;
 use crate::names::MOVED_LABEL;
@@ -50,7 +50,7 @@ impl StoreSnapshot {
     pub async fn read_with_digests(cluster: &Cluster, namespace: &str) -> Result<Self> {
         let mut snapshot = Self::scan(cluster, namespace, |_| Ok(())).await?;
         for (name, pair) in snapshot.pairs() {
-            if let Pair { config_map: Some(one), secret: Some(other), are_alike: false } = pair
+            if let RecordPair { config_map: Some(one), secret: Some(other), are_alike: false } = pair
                 && read::fetch(cluster, &one.header).await?.stands_in_for(&read::fetch(cluster, &other.header).await?)
             {
                 snapshot.contents.entry((name, Medium::Secret)).and_modify(|content| content.is_like_namesake = true);
@@ -221,8 +221,8 @@ impl StoreSnapshot {
     }
 
     /// Tiller's records by their names, each beside its namesake in the other storage. It takes the contents.
-    pub fn pairs(&self) -> BTreeMap<String, Pair> {
-        let mut pairs: BTreeMap<String, Pair> = BTreeMap::new();
+    pub fn pairs(&self) -> BTreeMap<String, RecordPair> {
+        let mut pairs: BTreeMap<String, RecordPair> = BTreeMap::new();
         for summary in self.tillers_records().filter_map(|header| self.summary(header)) {
             let key = (summary.header.name.clone(), Medium::Secret);
             let is_alike = self.contents.get(&key).is_some_and(|content| content.is_like_namesake);

@@ -7,7 +7,7 @@ use crate::release::record::Header;
 use crate::release::record::tombstone::Departure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ReleaseState {
     /// No revision of it is here.
     Absent,
     Helm2,
@@ -24,31 +24,31 @@ pub enum State {
 
 impl History {
     /// The state as far as Tiller's namespace shows it. The last write of a migration shows only on Helm 3's side.
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> ReleaseState {
         state(self, &[])
     }
 }
 
 /// `helm3` has Helm 3's records of the release, and is empty where those are unknown.
-pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> State {
+pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> ReleaseState {
     match (history.live.is_empty(), history.migrated.is_empty(), history.departure()) {
-        (true, true, _) => State::Absent,
-        _ if history.is_moving => State::Moving,
-        (false, _, Some(Departure::Abandoned | Departure::Deleted)) => State::Retiring,
-        (false, _, Some(Departure::Moved(_))) => State::Diverged,
-        _ if is_half_written(history, helm3) => State::Migrating,
-        (true, false, _) if history.is_retiring => State::Retiring,
-        (true, false, _) => State::Migrated,
-        (false, true, None) => State::Helm2,
+        (true, true, _) => ReleaseState::Absent,
+        _ if history.is_moving => ReleaseState::Moving,
+        (false, _, Some(Departure::Abandoned | Departure::Deleted)) => ReleaseState::Retiring,
+        (false, _, Some(Departure::Moved(_))) => ReleaseState::Diverged,
+        _ if is_half_written(history, helm3) => ReleaseState::Migrating,
+        (true, false, _) if history.is_retiring => ReleaseState::Retiring,
+        (true, false, _) => ReleaseState::Migrated,
+        (false, true, None) => ReleaseState::Helm2,
         // A migration's first write is a tombstone. Placeholders come once its records are aside, and outlast `retire`.
-        (false, true, Some(_)) if history.placeholders.is_empty() => State::Migrating,
-        (false, false, _) if is_half_set_aside(history) => State::Migrating,
+        (false, true, Some(_)) if history.placeholders.is_empty() => ReleaseState::Migrating,
+        (false, false, _) if is_half_set_aside(history) => ReleaseState::Migrating,
         (false, false, departure)
             if is_continued(history) && (departure.is_some() || history.placeholders.is_empty()) =>
         {
-            State::Migrating
+            ReleaseState::Migrating
         }
-        (false, ..) => State::Diverged,
+        (false, ..) => ReleaseState::Diverged,
     }
 }
 
@@ -102,12 +102,12 @@ mod tests {
         let aside = [(1, Superseded), (2, Deployed)]
             .map(|revision| written(&revision).set_aside(Reason::Migrated).unwrap().header);
         for (live, expected) in [
-            (&[][..], State::Migrated),
-            (&[(1, Superseded), (2, Deployed)], State::Migrating),
-            (&[(2, Deployed)], State::Migrating),
-            (&[(1, Failed)], State::Diverged),
-            (&[(2, Failed)], State::Diverged),
-            (&[(3, Deployed)], State::Diverged),
+            (&[][..], ReleaseState::Migrated),
+            (&[(1, Superseded), (2, Deployed)], ReleaseState::Migrating),
+            (&[(2, Deployed)], ReleaseState::Migrating),
+            (&[(1, Failed)], ReleaseState::Diverged),
+            (&[(2, Failed)], ReleaseState::Diverged),
+            (&[(3, Deployed)], ReleaseState::Diverged),
         ] {
             let live: Vec<Header> = live.iter().map(|revision| written(revision).header).collect();
             let placeholders = vec![placeholder::record(Medium::Secret, TEAM, "shop").header];
@@ -122,7 +122,7 @@ mod tests {
         let migrated = vec![written(2, Deployed).set_aside(Reason::Migrated).unwrap().header];
         let live =
             [(1, Superseded), (2, Superseded), (3, Deployed)].map(|(version, status)| written(version, status).header);
-        assert_eq!(History { live: live.into(), migrated, ..History::default() }.state(), State::Migrating);
+        assert_eq!(History { live: live.into(), migrated, ..History::default() }.state(), ReleaseState::Migrating);
     }
 
     #[test]
@@ -130,17 +130,17 @@ mod tests {
         let live = vec![record(Medium::ConfigMap, &release("shop", 1, Deployed, "")).header];
         let placeholder = placeholder::record(Medium::Secret, TEAM, "shop").header;
         for (departure, placeholders, is_moving, expected) in [
-            (Departure::Migrated, vec![], false, State::Migrating),
-            (Departure::Migrated, vec![placeholder], false, State::Diverged),
-            (Departure::Abandoned, vec![], false, State::Retiring),
-            (Departure::Deleted, vec![], false, State::Retiring),
-            (Departure::Moved("new".into()), vec![], true, State::Moving),
-            (Departure::Moved("new".into()), vec![], false, State::Diverged),
+            (Departure::Migrated, vec![], false, ReleaseState::Migrating),
+            (Departure::Migrated, vec![placeholder], false, ReleaseState::Diverged),
+            (Departure::Abandoned, vec![], false, ReleaseState::Retiring),
+            (Departure::Deleted, vec![], false, ReleaseState::Retiring),
+            (Departure::Moved("new".into()), vec![], true, ReleaseState::Moving),
+            (Departure::Moved("new".into()), vec![], false, ReleaseState::Diverged),
         ] {
             let tombstone = Tombstone { release: "shop".into(), namespace: TEAM.into(), departure };
             let tombstones = vec![tombstone.record(Medium::Secret, TEAM, <_>::default()).header];
             let history = History { placeholders, tombstones, is_moving, ..History::default() };
-            assert_eq!(history.state(), State::Absent);
+            assert_eq!(history.state(), ReleaseState::Absent);
             assert_eq!(History { live: live.clone(), ..history }.state(), expected, "{tombstone:?}");
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 
-use super::{History, State, StoreSnapshot};
+use super::{History, ReleaseState, StoreSnapshot};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Namespaces, annotation, kinds, label, name_of, refusal_code};
 use crate::names::{ARRIVING_FROM_ANNOTATION, MOVED_FROM_LABEL, REPLICAS_ANNOTATION, RETIRED_LABEL, is_dns_label};
@@ -30,7 +30,7 @@ pub struct UnfinishedMoves {
 
 /// The unfinished work that a command is able to go on with.
 #[derive(Clone, Copy)]
-pub enum Finishes<'a> {
+pub enum ResumableWork<'a> {
     Nothing,
     Migrations,
     /// `retire` reports an unfinished migration itself, since `--abandon` may name it.
@@ -67,7 +67,7 @@ impl UnfinishedMoves {
             let Inventory { tillers, errors } = Inventory::take(cluster, to).await?;
             moves.is_complete &= errors.is_empty();
             for tiller in tillers.iter().filter(|tiller| tiller.is_arriving()) {
-                // The marks of format 1 don't say where the records come from.
+                // The annotation that says where the records come from may be absent.
                 let marked =
                     Some(annotation(&tiller.object, ARRIVING_FROM_ANNOTATION)).filter(|name| is_dns_label(name));
                 if from.is_none() || marked.is_none() || from == marked {
@@ -93,7 +93,7 @@ impl UnfinishedMoves {
 }
 
 impl UnfinishedMove {
-    pub fn involves(&self, namespace: &str) -> bool {
+    fn involves(&self, namespace: &str) -> bool {
         self.from == namespace || self.to == namespace
     }
 
@@ -130,9 +130,9 @@ pub(super) async fn is_retiring(cluster: &Cluster, namespace: &str) -> Result<bo
 
 impl StoreSnapshot {
     /// Fails while something is half done that this command can't finish, and names the command that can.
-    pub fn ensure_settled(&self, finishes: Finishes<'_>) -> Result<()> {
+    pub fn ensure_settled(&self, finishes: ResumableWork<'_>) -> Result<()> {
         if let Some(unfinished) = &self.unfinished_move
-            && !matches!(finishes, Finishes::MoveWith(other) if unfinished.involves(other))
+            && !matches!(finishes, ResumableWork::MoveWith(other) if unfinished.involves(other))
         {
             bail!(
                 "{unfinished}, so nothing was changed. Run that command again to finish it: {}",
@@ -145,10 +145,10 @@ impl StoreSnapshot {
             }
             let state = history.state();
             let is_own = match finishes {
-                Finishes::Migrations => state == State::Migrating,
-                Finishes::Import => state == State::Retiring,
-                Finishes::Retirement => true,
-                Finishes::Nothing | Finishes::MoveWith(_) => false,
+                ResumableWork::Migrations => state == ReleaseState::Migrating,
+                ResumableWork::Import => state == ReleaseState::Retiring,
+                ResumableWork::Retirement => true,
+                ResumableWork::Nothing | ResumableWork::MoveWith(_) => false,
             };
             if let Some((what, cure)) = history.unfinished(state).filter(|_| !is_own) {
                 bail!("{what}, so nothing was changed. First: {cure}");
@@ -160,18 +160,18 @@ impl StoreSnapshot {
 
 impl History {
     /// What is half done of this release alone in that state, and how to finish it.
-    pub fn unfinished(&self, state: State) -> Option<(String, String)> {
+    pub fn unfinished(&self, state: ReleaseState) -> Option<(String, String)> {
         let (namespace, name) = (&self.tiller_namespace, shell_word(&self.name));
         match state {
-            State::Migrating => Some((
+            ReleaseState::Migrating => Some((
                 format!("the migration of {name} is not finished"),
                 format!("tillerguard migrate -n {namespace} {name}   # with --undo, Tiller keeps it"),
             )),
-            State::Retiring if self.live.is_empty() => Some((
+            ReleaseState::Retiring if self.live.is_empty() => Some((
                 format!("retire was stopped, and may have deleted some records of {name}"),
                 format!("tillerguard retire -n {namespace} --backup FILE   # with the file that it was given"),
             )),
-            State::Retiring => Some((
+            ReleaseState::Retiring => Some((
                 format!(
                     "retire was stopped while it deleted the records of {name}, or releases import while it restored them"
                 ),

@@ -11,7 +11,7 @@ use clap::Args;
 
 use super::connection::{Connection, namespace_name};
 use super::{Outcome, documents, terminal};
-use crate::ops::leaving::post_render::{self, Fitted};
+use crate::ops::leaving::post_render::{self, FittedManifest};
 use crate::release::manifest::Manifest;
 use crate::release::selector_change::SelectorChange;
 use crate::text::{explain, printable};
@@ -64,7 +64,7 @@ impl PostRender {
         Ok(Outcome::Findings)
     }
 
-    async fn fit(&self, namespace: &str) -> Result<Fitted> {
+    async fn fit(&self, namespace: &str) -> Result<FittedManifest> {
         ensure!(!stdin().is_terminal(), "it reads what Helm renders from standard input; see post-render --help");
         let text = documents::read_text(Path::new("-")).context("standard input")?;
         let rendered = Manifest::read(&text, &mut YamlReader::default());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::ledger::Ledger;
+use super::ledger::LedgerRoute;
 use crate::cluster::Cluster;
 use crate::ledger::journal::Entry;
 use crate::pki::earlier;
@@ -20,7 +20,7 @@ pub async fn calls(
     console: &dyn Console,
 ) -> Result<Vec<Entry>> {
     cluster.ensure_namespace(namespace).await?;
-    let mut journal = Ledger::open(cluster).await?.journal(cluster, namespace).await?;
+    let mut journal = LedgerRoute::open(cluster).await?.journal(cluster, namespace).await?;
     for fault in &journal.unreadable {
         console.note(&format!("warning: some calls are missing: {fault}"));
     }

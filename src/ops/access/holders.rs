@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::entrance::Entrance;
+use super::exposure::TillerExposure;
 use super::{ledger, scope, stored_logins};
 use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving};
 use crate::cluster::rbac::{AUTHENTICATED, Account, Rbac, RbacGrant};
@@ -20,7 +20,7 @@ use crate::text::explain;
 #[derive(Serialize)]
 pub struct AccessReport {
     pub subjects: Vec<Holder>,
-    pub tillers: Vec<Entrance>,
+    pub tillers: Vec<TillerExposure>,
     /// Why a Tiller may be missing.
     pub unknown: Vec<String>,
 }
@@ -38,7 +38,7 @@ pub struct Holder {
     pub access: Option<Access>,
     /// Whether they may port-forward to a pod of Tiller's.
     pub may_reach_tiller: bool,
-    pub through: Vec<Way>,
+    pub through: Vec<AccessBinding>,
     /// The ways by which they have Tiller's rights, or its releases, with no certificate.
     pub without_login: Vec<Bypass>,
     /// The groups that they are known to be in.
@@ -60,7 +60,7 @@ pub enum SubjectKind {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Way {
+pub struct AccessBinding {
     pub binding: String,
     pub role: String,
     pub access: Access,
@@ -107,24 +107,24 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Cons
     let is_one_stopped = tillers.iter().any(|tiller| tiller.pods.iter().all(is_leaving));
     let guarded = if is_one_stopped { audit::guarded_namespaces(cluster, scope).await.ok() } else { None };
     let is_guarded = |namespace: &String| guarded.as_ref().is_some_and(|all| all.contains(namespace));
-    let entrances: Vec<Entrance> =
-        namespaces.iter().map(|namespace| Entrance::of(namespace, &tillers, is_guarded(namespace))).collect();
-    let subjects = of_entrances(cluster, &entrances, &certificates).await?;
+    let exposures: Vec<TillerExposure> =
+        namespaces.iter().map(|namespace| TillerExposure::of(namespace, &tillers, is_guarded(namespace))).collect();
+    let subjects = of_entrances(cluster, &exposures, &certificates).await?;
     let unknown: Vec<String> = errors.iter().map(explain).collect();
-    Ok(AccessReport { subjects, tillers: entrances, unknown: audit::forbidden::joined(&unknown) })
+    Ok(AccessReport { subjects, tillers: exposures, unknown: audit::forbidden::joined(&unknown) })
 }
 
 pub async fn of_entrances(
     cluster: &Cluster,
-    entrances: &[Entrance],
+    exposures: &[TillerExposure],
     certificates: &[ClientCertificate],
 ) -> Result<Vec<Holder>> {
-    let namespaces: BTreeSet<&str> = entrances.iter().map(|entrance| entrance.namespace.as_str()).collect();
+    let namespaces: BTreeSet<&str> = exposures.iter().map(|exposure| exposure.namespace.as_str()).collect();
     let rbac = Rbac::read(cluster, namespaces.iter().copied()).await;
     let rbac =
         rbac.context("a list without every role and binding, the cluster-wide ones too, would leave people out")?;
     let mut holders: Vec<Holder> =
-        entrances.iter().flat_map(|entrance| of_namespace(&rbac, entrance, certificates)).collect();
+        exposures.iter().flat_map(|exposure| of_namespace(&rbac, exposure, certificates)).collect();
     let logins = stored_logins::find(cluster, &namespaces).await;
     for held in holders.iter_mut().flat_map(|holder| &mut holder.certificates) {
         held.secret = logins.iter().find(|login| login.serial == held.serial).map(|login| login.secret.clone());
@@ -133,17 +133,17 @@ pub async fn of_entrances(
 }
 
 /// `certificates` are oldest first.
-pub fn of_namespace(rbac: &Rbac, entrance: &Entrance, certificates: &[ClientCertificate]) -> Vec<Holder> {
-    let namespace = entrance.namespace.as_str();
+pub fn of_namespace(rbac: &Rbac, exposure: &TillerExposure, certificates: &[ClientCertificate]) -> Vec<Holder> {
+    let namespace = exposure.namespace.as_str();
     let mut grants = rbac.all_grants();
     grants.retain(|grant| grant.scope.covers(&Scope::namespace(namespace)));
     let access_by = |grant: &RbacGrant<'_>| {
         Access::ALL.into_iter().find(|access| grant.allows("create", GROUP, access.kind().plural, namespace))
     };
-    let lets_in = |grant: &&RbacGrant<'_>| access_by(grant).is_some() || entrance.bypass(grant).is_some();
+    let lets_in = |grant: &&RbacGrant<'_>| access_by(grant).is_some() || exposure.bypass(grant).is_some();
     let mut subjects: BTreeMap<(SubjectKind, String), Vec<&CertificateStatus>> =
         grants.iter().filter(lets_in).map(|grant| (subject_of(grant), Vec::new())).collect();
-    subjects.extend(entrance.is_open_to_any_pod.then(|| ((SubjectKind::Anyone, "any pod".to_owned()), Vec::new())));
+    subjects.extend(exposure.is_open_to_any_pod.then(|| ((SubjectKind::Anyone, "any pod".to_owned()), Vec::new())));
     for ClientCertificate { status, .. } in certificates.iter().filter(|found| found.namespace() == namespace) {
         if !status.revoked {
             let kind = if status.door == Origin::Import { SubjectKind::Unrecorded } else { kind_of(&status.username) };
@@ -158,13 +158,18 @@ pub fn of_namespace(rbac: &Rbac, entrance: &Entrance, certificates: &[ClientCert
         };
         let own: Vec<&RbacGrant<'_>> = grants.iter().filter(applies).collect();
         let bypass =
-            |grant: &&RbacGrant<'_>| Some(Bypass { how: entrance.bypass(grant)?, binding: Some(grant.binding_text()) });
+            |grant: &&RbacGrant<'_>| Some(Bypass { how: exposure.bypass(grant)?, binding: Some(grant.binding_text()) });
         let dials = (kind == SubjectKind::Anyone).then_some(Bypass { how: "may dial Tiller", binding: None });
         let way = |grant: &RbacGrant<'_>| {
             let group = Some(subject_of(grant).1).filter(|subject| *subject != name);
-            Some(Way { binding: grant.binding_text(), role: grant.role_text(), access: access_by(grant)?, group })
+            Some(AccessBinding {
+                binding: grant.binding_text(),
+                role: grant.role_text(),
+                access: access_by(grant)?,
+                group,
+            })
         };
-        let through: Vec<Way> = own.iter().copied().filter_map(way).collect();
+        let through: Vec<AccessBinding> = own.iter().copied().filter_map(way).collect();
         let entry = |status: &&CertificateStatus| HeldCertificate {
             serial: status.serial.clone(),
             not_after: status.not_after,
@@ -177,7 +182,7 @@ pub fn of_namespace(rbac: &Rbac, entrance: &Entrance, certificates: &[ClientCert
             namespace: namespace.to_owned(),
             may_log_in: !through.is_empty(),
             access: Access::ALL.into_iter().find(|access| through.iter().any(|way| way.access == *access)),
-            may_reach_tiller: dials.is_some() || own.iter().any(|grant| entrance.is_reached_by(grant)),
+            may_reach_tiller: dials.is_some() || own.iter().any(|grant| exposure.is_reached_by(grant)),
             through,
             without_login: dials.into_iter().chain(own.iter().filter_map(bypass)).collect(),
             live_certificates: held.iter().filter(|status| !status.is_logged_out()).count(),
@@ -211,7 +216,7 @@ impl Holder {
 
     /// The bindings that let them log in, and unless those give them everything, those that let them go without.
     pub fn ways_text(&self) -> String {
-        let logins = self.through.iter().map(|Way { binding, group, .. }| match group {
+        let logins = self.through.iter().map(|AccessBinding { binding, group, .. }| match group {
             Some(group) => format!("{binding} (as {group})"),
             None => binding.clone(),
         });

@@ -18,7 +18,7 @@ const NEEDS_ADMINISTRATOR: &str =
     "the signer's API is not installed or not available, and without it this takes a cluster administrator";
 
 #[derive(Clone, Copy)]
-pub enum Ledger {
+pub enum LedgerRoute {
     Signer,
     Direct,
 }
@@ -32,13 +32,13 @@ pub async fn certificates(
     if let Some(namespace) = namespace {
         cluster.ensure_namespace(namespace).await?;
     }
-    Ledger::open(cluster)
+    LedgerRoute::open(cluster)
         .await?
         .list(cluster, Namespaces::one_or_all(namespace), |fault| console.note(&format!("warning: {fault}")))
         .await
 }
 
-impl Ledger {
+impl LedgerRoute {
     pub async fn open(cluster: &Cluster) -> Result<Self> {
         match cluster.get_path(&format!("/apis/{}", kinds::CLIENT_CERTIFICATE.api_version)).await {
             Err(error) if matches!(refusal_code(&error), Some(404 | 503)) => Ok(Self::Direct),
@@ -83,7 +83,7 @@ impl Ledger {
                 let path = kinds::CLIENT_CERTIFICATE.path(namespace, "") + "?journal=true";
                 let reply = cluster.get_path(&path).await;
                 let mut reply = reply.with_context(|| format!("could not read the history of {namespace}"))?;
-                ensure!(reply["kind"] == "Journal", "this signer is from before the gate: upgrade tillerguard");
+                ensure!(reply["kind"] == "Journal", "this signer keeps no history: upgrade tillerguard");
                 Ok(serde_json::from_value(reply["journal"].take())?)
             }
             Self::Direct => {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::login::{Home, signer_api};
+use super::login::{LoginLocation, signer_api};
 use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::server_check::OutOfReach;
@@ -11,7 +11,13 @@ use crate::plan::Console;
 
 const PLACE_KEPT: &str = "the key is destroyed, but its certificate keeps its place: run this again";
 
-pub async fn run(cluster: &Cluster, namespace: &str, home: &Home, console: &dyn Console, dry_run: bool) -> Result<()> {
+pub async fn run(
+    cluster: &Cluster,
+    namespace: &str,
+    home: &LoginLocation,
+    console: &dyn Console,
+    dry_run: bool,
+) -> Result<()> {
     let held = home.read().await?;
     if held.key.is_empty() && held.certificate.is_empty() {
         console.line(&format!("{home} holds no login."));
@@ -83,7 +89,7 @@ async fn wrong_connection(cluster: &Cluster, refusal: &anyhow::Error, holder: Op
 
 /// For when connecting has failed. A cluster is often out of reach for someone who is leaving, and then the key is
 /// destroyed all the same. After any other failure it is kept. Returns the error to report.
-pub async fn without_cluster(namespace: &str, home: &Home, cause: anyhow::Error) -> Result<anyhow::Error> {
+pub async fn without_cluster(namespace: &str, home: &LoginLocation, cause: anyhow::Error) -> Result<anyhow::Error> {
     if !home.was_written_for(namespace).await {
         return Ok(cause);
     }
@@ -94,6 +100,6 @@ pub async fn without_cluster(namespace: &str, home: &Home, cause: anyhow::Error)
     Ok(cause.context(PLACE_KEPT))
 }
 
-fn key_kept(home: &Home) -> String {
+fn key_kept(home: &LoginLocation) -> String {
     format!("the key in {home} was kept. Check the flags and the kubeconfig and run this again, or delete it yourself")
 }

@@ -1,8 +1,8 @@
 //! Letting people in and shutting them out.
 
 pub mod await_revocation;
-pub mod entrance;
 pub mod exec;
+pub mod exposure;
 pub mod grant;
 pub mod history;
 pub mod holders;

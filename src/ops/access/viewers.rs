@@ -1,6 +1,6 @@
 //! Where `grant --view` would not leave someone with looking, and only looking.
 
-use super::ledger::Ledger;
+use super::ledger::LedgerRoute;
 use crate::cluster::{Cluster, kinds};
 use crate::names::HELM_SELECTOR;
 use crate::policy::gate;
@@ -17,7 +17,7 @@ pub async fn warnings(cluster: &Cluster, namespace: &str, users: Vec<String>) ->
              setup -n {namespace} --gate"
         ));
     }
-    let listed = async { Ledger::open(cluster).await?.list(cluster, namespace, |_| ()).await };
+    let listed = async { LedgerRoute::open(cluster).await?.list(cluster, namespace, |_| ()).await };
     for status in listed.await.unwrap_or_default().into_iter().map(|found| found.status) {
         let is_full = !status.revoked && !status.view_only && !status.is_logged_out();
         if is_full && users.contains(&status.username) && (status.unreviewed || !is_gated) {

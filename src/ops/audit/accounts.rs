@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::dependence::Dependence;
+use super::account_rights::AccountRights;
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
 use super::tillers::next_pod;
@@ -66,17 +66,17 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
             }
             if let Some(rbac) = &rbac {
                 let release_needs = found.release_namespace().and_then(|store| needs_by_store.get(&store));
-                let dependence = Dependence { tiller: found, grants: rbac.grants(&account), release_needs };
-                risks.extend(too_much(&dependence, &account));
-                risks.extend(dependence.beyond_rights());
-                if dependence.needs_fitting() {
+                let account_rights = AccountRights { tiller: found, grants: rbac.grants(&account), release_needs };
+                risks.extend(too_much(&account_rights, &account));
+                risks.extend(account_rights.beyond_rights());
+                if account_rights.needs_fitting() {
                     let plain = format!("tillerguard setup -n {}", account.namespace);
                     let leaves_the_account = |risk: &&mut Risk| risk.fix == plain && account.name == "default";
                     for risk in report.tillers[index].findings.iter_mut().filter(leaves_the_account) {
                         risk.fix += " --fit-releases";
                     }
                 }
-                dependences.push(dependence);
+                dependences.push(account_rights);
                 risks.extend(too_little(rbac, found, &account, pod));
             }
             report.tillers[index].findings.extend(risks);
@@ -155,15 +155,15 @@ fn missing_identity(
     Some(Risk::warning("no-token", found.describe(), format!("ServiceAccount {name} {message}"), fix))
 }
 
-fn too_much(dependence: &Dependence<'_>, account: &Account<'_>) -> Vec<Risk> {
-    let Dependence { tiller: found, grants, .. } = dependence;
+fn too_much(account_rights: &AccountRights<'_>, account: &Account<'_>) -> Vec<Risk> {
+    let AccountRights { tiller: found, grants, .. } = account_rights;
     // A Tiller in kube-system must read its Secrets, which the `kube-system` finding already says.
     let ways =
         grants.iter().filter_map(|grant| Some((grant, grant.as_cluster_admin(account.namespace != "kube-system")?)));
     ways.map(|(grant, way)| {
         let message =
             format!("its account {} {way}, and so does whoever commands it: {}", account.name, grant.describe());
-        let (message, fix) = match dependence.on(grant) {
+        let (message, fix) = match account_rights.on(grant) {
             Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
             None => (message, format!("tillerguard setup -n {} && {}", account.namespace, grant.unbind_command())),
         };
@@ -193,7 +193,7 @@ fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &
     })
 }
 
-fn privileged_default(rbac: &Rbac, namespace: &str, dependences: &[Dependence<'_>]) -> Vec<Risk> {
+fn privileged_default(rbac: &Rbac, namespace: &str, dependences: &[AccountRights<'_>]) -> Vec<Risk> {
     let grants = rbac.grants(&Account { namespace, name: "default" });
     let ways = grants.iter().filter_map(|grant| {
         let reads_secrets = ["get", "list"].iter().any(|verb| grant.allows(verb, "", "secrets", namespace));
@@ -207,8 +207,8 @@ fn privileged_default(rbac: &Rbac, namespace: &str, dependences: &[Dependence<'_
     });
     ways.map(|(grant, way)| {
         let message = format!("every pod here with no account of its own {way}: {}", grant.describe());
-        let mut own = dependences.iter().filter(|dependence| dependence.tiller.namespace() == namespace);
-        let (message, fix) = match own.find_map(|dependence| dependence.on(grant)) {
+        let mut own = dependences.iter().filter(|account_rights| account_rights.tiller.namespace() == namespace);
+        let (message, fix) = match own.find_map(|account_rights| account_rights.on(grant)) {
             Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
             None => (message, format!("once nothing depends on it: {}", grant.unbind_command())),
         };

@@ -9,7 +9,7 @@ pub fn joined(lines: &[String]) -> Vec<String> {
     let (mut user, mut others) = ("", Vec::new());
     let (mut resources, mut namespaces) = (BTreeMap::<&str, BTreeSet<&str>>::new(), BTreeSet::new());
     for line in lines {
-        match Refusal::read(line) {
+        match MissingRight::read(line) {
             Some(refusal) => {
                 user = refusal.user;
                 resources.entry(refusal.verb).or_default().insert(refusal.resource);
@@ -26,14 +26,14 @@ pub fn joined(lines: &[String]) -> Vec<String> {
     (!namespaces.is_empty()).then_some(line).into_iter().chain(others).collect()
 }
 
-struct Refusal<'a> {
+struct MissingRight<'a> {
     user: &'a str,
     verb: &'a str,
     resource: &'a str,
     namespace: Option<&'a str>,
 }
 
-impl<'a> Refusal<'a> {
+impl<'a> MissingRight<'a> {
     /// From the words that every API server since 1.12 uses. A line in other words is shown as it is.
     fn read(line: &'a str) -> Option<Self> {
         let (user, rest) = line.split_once(" is forbidden: User \"")?.1.split_once("\" cannot ")?;

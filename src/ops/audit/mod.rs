@@ -1,9 +1,9 @@
 //! `audit`: every Tiller, its risks, and what to run next.
 
+mod account_rights;
 mod accounts;
 mod certificates;
 mod clients;
-mod dependence;
 pub mod forbidden;
 mod kube_system;
 mod leftover_bindings;
@@ -17,7 +17,7 @@ mod trial;
 
 use anyhow::Result;
 
-pub use self::report::{AuditReport, NextRestart, Risk, Row};
+pub use self::report::{AuditReport, AuditedWorkload, NextRestart, Risk};
 pub use self::snapshot::{AuditSnapshot, default_mode, guarded_namespaces};
 use crate::cluster::Cluster;
 

@@ -12,7 +12,7 @@ pub struct AuditReport {
     /// `None` when unknown.
     pub installed: Option<bool>,
     /// In the order of the snapshot's Tillers.
-    pub tillers: Vec<Row>,
+    pub tillers: Vec<AuditedWorkload>,
     /// The findings that concern no single Tiller.
     pub findings: Vec<Risk>,
     pub unknown: Vec<String>,
@@ -20,7 +20,7 @@ pub struct AuditReport {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Row {
+pub struct AuditedWorkload {
     pub kind: &'static str,
     pub namespace: String,
     pub name: String,

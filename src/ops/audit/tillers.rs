@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::report::{AuditReport, NextRestart, Risk, Row};
+use super::report::{AuditReport, AuditedWorkload, NextRestart, Risk};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::name_of;
@@ -48,7 +48,7 @@ fn judge(snapshot: &AuditSnapshot, found: &TillerWorkload, pod: &Value, stage: S
     .ok()?
 }
 
-fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> Row {
+fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
     let findings = |pod: &Value, stage: Stage| {
         judge(snapshot, found, pod, stage).map(|verdict| verdict.findings).unwrap_or_default()
     };
@@ -81,7 +81,7 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> Row {
         }
     }
     let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(snapshot, found));
-    Row {
+    AuditedWorkload {
         kind: if found.is_static() { "StaticPod" } else { found.kind.name },
         namespace: found.namespace().to_owned(),
         name: found.name().to_owned(),

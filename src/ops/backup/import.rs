@@ -16,7 +16,7 @@ use crate::release::helm2::Status;
 use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, Medium};
 use crate::store::helm3::Helm3Lists;
-use crate::store::{self, Class, Finishes, StoreSnapshot};
+use crate::store::{self, Class, ResumableWork, StoreSnapshot};
 use crate::text::{shell_word, some_of};
 
 /// A backup, and what the cluster holds of the releases that are to be restored from it.
@@ -68,7 +68,7 @@ impl ImportSnapshot {
         let last = records.histories().chain(saved.histories()).find_map(|history| history.live.first());
         let to = in_use.or(last.map(|header| header.medium)).unwrap_or(Medium::Secret);
         records.narrow_to(&saved.histories().map(|history| history.name.clone()).collect::<Vec<_>>());
-        records.ensure_settled(Finishes::Import)?;
+        records.ensure_settled(ResumableWork::Import)?;
 
         let (namespaces, in_helm3, alike, mut warnings): (_, _, _, Vec<String>) = <_>::default();
         if file.namespace != store {
@@ -156,7 +156,7 @@ impl BackupFile {
     /// The headers of the releases with these names, or with no name of all.
     fn releases(&self, names: &[String]) -> Result<StoreSnapshot> {
         let (path, mut saved) = (self.path.display(), StoreSnapshot::empty(&self.namespace));
-        // An older version takes tombstones for records. They are made anew from what the file says of each release.
+        // A backup may hold tombstones as records. They are made anew from what the file says of each release.
         for header in self.entries.iter().map(|(_, summary)| &summary.header).filter(|header| !header.is_tombstone()) {
             // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
             let is_record = Class::of(header).is_some_and(|(class, _)| class != Class::Placeholder);

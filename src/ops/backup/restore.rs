@@ -12,7 +12,7 @@ use crate::plan::{Run, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::{self, History, Protection, State, Summary, placeholder, rights_on};
+use crate::store::{self, History, Protection, ReleaseState, Summary, placeholder, rights_on};
 use crate::text::{shell_word, some_of};
 
 pub struct Restore {
@@ -93,7 +93,7 @@ impl Restore {
         let protections = protections.filter(|protection| !protection.is_empty()).collect();
         let revived = made_live.iter().filter_map(|name| records.history(name));
         let revived = revived
-            .filter(|held| is_retired(held) || (held.state() == State::Absent && !held.placeholders.is_empty()))
+            .filter(|held| is_retired(held) || (held.state() == ReleaseState::Absent && !held.placeholders.is_empty()))
             .cloned()
             .collect();
         Ok(Self { missing, snapshot, protections, revived })
@@ -146,19 +146,22 @@ impl ImportSnapshot {
         let live: BTreeMap<&str, usize> =
             candidates.into_iter().map(|(index, header)| (header.name.as_str(), index)).collect();
         let (absent, mut placements) = (History::default(), Vec::new());
-        let states: BTreeMap<&str, State> = self.saved.histories().map(|saved| (&*saved.name, saved.state())).collect();
+        let states: BTreeMap<&str, ReleaseState> =
+            self.saved.histories().map(|saved| (&*saved.name, saved.state())).collect();
         for (index, header) in self.entries() {
             let (saved, held) = (states[header.release()], self.records.history(header.release()).unwrap_or(&absent));
             // Its migration has been undone since, and must not seem to stand.
             let is_given_back = held.migrated.is_empty()
-                && (!held.live.is_empty() || !held.moved.is_empty() || (is_retired(held) && saved != State::Migrating));
+                && (!held.live.is_empty()
+                    || !held.moved.is_empty()
+                    || (is_retired(held) && saved != ReleaseState::Migrating));
             placements.extend(match live.get(header.name.as_str()) {
                 _ if header.aside_reason() == Some(Reason::Migrated) && is_given_back => {
                     Some((index, Placement::ToSetAside))
                 }
                 _ if !header.is_tillers() => Some((index, Placement::Aside)),
                 // A forgotten pipeline wrote it after the migration, and its purge would delete the workload.
-                _ if saved == State::Diverged && !self.alike.contains(&(index, self.to)) => {
+                _ if saved == ReleaseState::Diverged && !self.alike.contains(&(index, self.to)) => {
                     Some((index, Placement::ToSetAside))
                 }
                 Some(chosen) if *chosen == index => Some((index, Placement::Live)),

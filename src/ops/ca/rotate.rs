@@ -6,14 +6,14 @@ use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::steps::{Present, SaveAuthorities};
+use super::steps::{CaSecret, SaveAuthorities};
 use super::stored;
 use crate::cluster::{Cluster, Right};
 use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
 use crate::ledger::trust;
-use crate::ops::access::await_revocation::{Ban, Patience, TillerSnapshot};
+use crate::ops::access::await_revocation::{Ban, RestartOptions, TillerBeforeRevocation};
 use crate::pki::{Certificate, Lineage, Profile};
 use crate::plan::{Consent, Console, Plan, Run, Step};
 
@@ -33,9 +33,9 @@ struct PlannedRotation {
 impl Rotation {
     pub async fn run(self, cluster: &Cluster, name: &str, console: &dyn Console, consent: Consent) -> Result<()> {
         let (ledger, namespace) = stored::open(cluster, name).await?;
-        let present = Present::of(ledger.lineage_secret(&namespace).await?);
+        let present = CaSecret::of(ledger.lineage_secret(&namespace).await?);
         let listing = ledger.listing(&namespace.selector()).await?;
-        let tiller = TillerSnapshot::read(cluster, name).await;
+        let tiller = TillerBeforeRevocation::read(cluster, name).await;
         let restart = and_restart(&tiller);
         let PlannedRotation { plan, effect, new_key } =
             self.decide(&namespace, &present, listing, tiller, Timestamp::now())?;
@@ -50,9 +50,9 @@ impl Rotation {
     fn decide(
         &self,
         namespace: &NamespaceId,
-        present: &Present,
+        present: &CaSecret,
         Listing { records, unreadable }: Listing,
-        tiller: TillerSnapshot,
+        tiller: TillerBeforeRevocation,
         now: Timestamp,
     ) -> Result<PlannedRotation> {
         // With the old CA gone, no old ca.pem can verify Tiller, so its certificates are of no use.
@@ -87,15 +87,15 @@ impl Rotation {
             let old = present.lineage().into_iter().flat_map(Lineage::certificates).chain(&tiller.trust);
             let names = old.map(Certificate::key_id).chain(cut.iter().map(|record| record.serial.clone())).collect();
             let ban = Ban { names, is_imported: cut.iter().any(|record| record.door == Origin::Import) };
-            let patience = Patience { timeout: Some(timeout), cuts_calls: false };
-            plan.warnings.extend(tiller.notice(&ban, patience));
-            plan.push(AwaitBan { tiller, ban, patience });
+            let restart_options = RestartOptions { timeout: Some(timeout), cuts_calls: false };
+            plan.warnings.extend(tiller.notice(&ban, restart_options));
+            plan.push(AwaitBan { tiller, ban, restart_options });
         }
         Ok(PlannedRotation { plan, effect, new_key })
     }
 }
 
-fn and_restart(tiller: &TillerSnapshot) -> &'static str {
+fn and_restart(tiller: &TillerBeforeRevocation) -> &'static str {
     if tiller.is_gated { "" } else { " and restart Tiller" }
 }
 
@@ -139,9 +139,9 @@ impl Step for CutOff {
 }
 
 struct AwaitBan {
-    tiller: TillerSnapshot,
+    tiller: TillerBeforeRevocation,
     ban: Ban,
-    patience: Patience,
+    restart_options: RestartOptions,
 }
 
 #[async_trait(?Send)]
@@ -155,12 +155,12 @@ impl Step for AwaitBan {
     }
 
     fn rights(&self) -> Vec<Right> {
-        self.tiller.rights(self.patience)
+        self.tiller.rights(self.restart_options)
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        self.tiller.await_ban(run, &self.ban, self.patience, "The old CA opens it until then").await?;
-        self.tiller.await_return(&run.cluster, run.console, self.patience).await
+        self.tiller.await_ban(run, &self.ban, self.restart_options, "The old CA opens it until then").await?;
+        self.tiller.await_return(&run.cluster, run.console, self.restart_options).await
     }
 
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
@@ -182,7 +182,7 @@ mod tests {
 
     fn plan(revoke_all: bool, stored: Secret) -> Plan {
         let rotation = Rotation { revoke_all, profile: Profile::default(), timeout: Some(Duration::from_secs(1)) };
-        let (present, tiller) = (Present::of(Some(stored)), TillerSnapshot::default());
+        let (present, tiller) = (CaSecret::of(Some(stored)), TillerBeforeRevocation::default());
         rotation.decide(&namespace(), &present, Listing::default(), tiller, Timestamp::now()).unwrap().plan
     }
 

@@ -17,16 +17,16 @@ use crate::server::secret;
 use crate::text::explain;
 
 /// What is stored where a namespace's CAs belong.
-pub enum Present {
-    Nothing,
+pub enum CaSecret {
+    Absent,
     Usable(Box<Secret>, Lineage),
     /// A Secret that is damaged or in a newer format, and why it can't be read.
     Unusable(Box<Secret>, String),
 }
 
-impl Present {
+impl CaSecret {
     pub fn of(stored: Option<Secret>) -> Self {
-        let Some(stored) = stored else { return Self::Nothing };
+        let Some(stored) = stored else { return Self::Absent };
         match Lineage::from_files(&secret::files(&stored)) {
             Ok(lineage) => Self::Usable(stored.into(), lineage),
             Err(error) => Self::Unusable(stored.into(), explain(&error)),
@@ -49,17 +49,17 @@ pub struct SaveAuthorities {
 }
 
 impl SaveAuthorities {
-    pub fn new(namespace: &NamespaceId, lineage: &Lineage, over: &Present) -> Self {
+    pub fn new(namespace: &NamespaceId, lineage: &Lineage, over: &CaSecret) -> Self {
         let (stored, copy) = match over {
-            Present::Nothing => (None, None),
-            Present::Usable(stored, present) => {
+            CaSecret::Absent => (None, None),
+            CaSecret::Usable(stored, present) => {
                 // A file that someone added by hand may be a key too.
                 let has_only_our_files = secret::files(stored).keys().eq(present.to_files().keys());
                 let loses_a_key = !(lineage.uses_every_key_of(present) && has_only_our_files);
                 let copy = || (copy_of(namespace, stored, REPLACED_KIND), "the old CA keys".to_owned());
                 (Some(stored), loses_a_key.then(copy))
             }
-            Present::Unusable(stored, cause) => {
+            CaSecret::Unusable(stored, cause) => {
                 let what = format!("the CA that can't be used ({cause})");
                 (Some(stored), Some((copy_of(namespace, stored, "unusable-ca"), what)))
             }

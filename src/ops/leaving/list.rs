@@ -19,7 +19,7 @@ use crate::release::record::{Header, ReleaseRecord};
 use crate::release::revision::Revision;
 use crate::store::helm3::{self, Helm3Revision};
 use crate::store::{
-    self, DeployedRecords, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot, UnfinishedMoves,
+    self, DeployedRecords, History, Outlines, ReleaseInBothHelms, ReleaseState, StoreSnapshot, UnfinishedMoves,
 };
 use crate::text::{explain, shell_word};
 
@@ -115,7 +115,7 @@ async fn inspect(
         revision: newest.revision(),
         status: newest.status().name(),
         state: match history.state() {
-            State::Diverged => ListedState::Diverged,
+            ReleaseState::Diverged => ListedState::Diverged,
             _ if history.live.is_empty() => ListedState::Migrated,
             _ => ListedState::Helm2,
         },
@@ -129,12 +129,12 @@ async fn inspect(
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
     // Helm 3's stand-in shows that Tiller has only gone on after a migration was stopped.
     let mut state = history.state();
-    if state == State::Diverged
+    if state == ReleaseState::Diverged
         && let Some(helm3) = helm3_revisions(cluster, history, &release.namespace).await
         && let Ok(both) = ReleaseInBothHelms::new(history, &release.namespace, helm3).with_state(cluster).await
-        && both.state() == State::Migrating
+        && both.state() == ReleaseState::Migrating
     {
-        (state, listed.state) = (State::Migrating, ListedState::Helm2);
+        (state, listed.state) = (ReleaseState::Migrating, ListedState::Helm2);
     }
     match listed.state {
         ListedState::Migrated => {
@@ -201,7 +201,7 @@ async fn after_migration(
 ) -> Vec<ReleaseFinding> {
     let (object, mut findings) = (format!("release {}", history.name), Vec::new());
     let migrate = format!("tillerguard migrate -n {} {}", history.tiller_namespace, shell_word(&history.name));
-    if history.state() == State::Migrated && !history.has_both_tombstones() {
+    if history.state() == ReleaseState::Migrated && !history.has_both_tombstones() {
         let message =
             "it has left Helm 2 and has no tombstone, so a forgotten Helm 2 pipeline could delete its objects";
         findings.push(ReleaseFinding::new("unprotected", &object, message).with_fix(&migrate));
@@ -232,7 +232,7 @@ async fn has_marked_objects(
         .any(|object| outlives_its_records(object, &history.name, namespace)))
 }
 
-fn unfinished(history: &History, state: State) -> Option<ReleaseFinding> {
+fn unfinished(history: &History, state: ReleaseState) -> Option<ReleaseFinding> {
     let (message, fix) = history.unfinished(state)?;
     Some(ReleaseFinding::new("unfinished", format!("release {}", history.name), message).with_fix(fix))
 }

@@ -10,7 +10,7 @@ use crate::release::post_render::{fit, needs_live_object};
 use crate::release::selector_change::{self, SelectorChange};
 use crate::yaml::YamlReader;
 
-pub struct Fitted {
+pub struct FittedManifest {
     pub manifest: String,
     /// With any of these, Helm must not get the manifest.
     pub selector_changes: Vec<SelectorChange>,
@@ -19,7 +19,7 @@ pub struct Fitted {
 }
 
 /// `namespace` is the release's.
-pub async fn run(cluster: &Cluster, namespace: &str, rendered: &Manifest) -> Result<Fitted> {
+pub async fn run(cluster: &Cluster, namespace: &str, rendered: &Manifest) -> Result<FittedManifest> {
     let converter = Converter::new(cluster).await?;
     let served = converter.served();
     let mut live = LiveObjects::default();
@@ -27,7 +27,7 @@ pub async fn run(cluster: &Cluster, namespace: &str, rendered: &Manifest) -> Res
     converter.fetch(converter.places(needed, namespace), &mut live).await?;
     let destination = Destination { served, live: &live, namespace };
     let manifest = fit(rendered, destination);
-    Ok(Fitted {
+    Ok(FittedManifest {
         selector_changes: selector_change::find(&Manifest::read(&manifest, &mut YamlReader::default()), destination),
         is_namespace_missing: matches!(cluster.get(kinds::NAMESPACE, "", namespace).await, Ok(None)),
         manifest,

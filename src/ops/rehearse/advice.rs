@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::fields::Field;
+use super::fields::FieldPath;
 use super::proxy::Write;
 use super::record::{HelmRecord, objects_of};
 use crate::cluster::name_of;
@@ -22,7 +22,7 @@ impl<'a> Templates<'a> {
     }
 
     /// How to make the chart render what is live in these fields.
-    pub fn how_to_keep(&self, write: &Write, fields: &[&Field], live: &Value) -> String {
+    pub fn how_to_keep(&self, write: &Write, fields: &[&FieldPath], live: &Value) -> String {
         let (prefix, template) = self.template_of(write).unwrap_or_default();
         let (mut settings, mut names, mut is_complete) = (Vec::new(), Vec::new(), true);
         for field in fields {

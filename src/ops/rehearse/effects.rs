@@ -4,9 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::advice::Templates;
-use super::fields::{self, Field};
+use super::fields::{self, FieldPath};
 use super::helm::Failure;
-use super::proxy::{Log, Outcome, Write};
+use super::proxy::{Outcome, RecordedWrites, Write};
 use super::record::HelmRecord;
 use super::report::{Change, Effect, EffectKind};
 use crate::cluster::{name_of, namespace_of};
@@ -19,7 +19,7 @@ const GET_THE_RIGHT: &str = "rehearse and upgrade as someone who has this right"
 const POD_TEMPLATES: [&[&str]; 2] = [&["spec", "template"], &["spec", "jobTemplate", "spec", "template"]];
 
 /// `release` stands for the object when the server refused none.
-pub fn failures(log: &Log, failure: Option<&Failure>, release: &str) -> Vec<Effect> {
+pub fn failures(log: &RecordedWrites, failure: Option<&Failure>, release: &str) -> Vec<Effect> {
     let mut effects = Vec::new();
     for write in &log.writes {
         let Outcome::Refused { message, fields, hook } = &write.outcome else { continue };
@@ -80,7 +80,12 @@ fn fix_for_refusal(message: &str, is_hook: bool) -> &'static str {
 }
 
 /// `current` is the revision that the upgrade starts from, and `namespace` the release's.
-pub fn of_writes(log: &Log, current: &HelmRecord, namespace: &str, templates: &Templates<'_>) -> Vec<Effect> {
+pub fn of_writes(
+    log: &RecordedWrites,
+    current: &HelmRecord,
+    namespace: &str,
+    templates: &Templates<'_>,
+) -> Vec<Effect> {
     let (old, new) = (current.objects(), log.record.as_ref().map(HelmRecord::objects).unwrap_or_default());
     let mut effects = Vec::new();
     for write in &log.writes {
@@ -89,10 +94,10 @@ pub fn of_writes(log: &Log, current: &HelmRecord, namespace: &str, templates: &T
             Outcome::Updated { live, result } => {
                 let changed = fields::changed(live, result);
                 if let Some((old, new)) = old.zip(new) {
-                    let is_undone = |field: &&Field| {
+                    let is_undone = |field: &&FieldPath| {
                         fields::is_live_change(field, live, &old, &new) && !is_from_conversion(field, live)
                     };
-                    let undone: Vec<&Field> = changed.iter().filter(is_undone).collect();
+                    let undone: Vec<&FieldPath> = changed.iter().filter(is_undone).collect();
                     effects.extend(undoing(write, &undone, live, result, templates));
                 }
                 effects.extend(changing_data(write, &changed, live, templates));
@@ -141,7 +146,7 @@ pub fn changes(writes: &[Write]) -> Vec<Change> {
             changes.push(Change {
                 object: write.object(),
                 action,
-                fields: fields.iter().map(Field::to_string).collect(),
+                fields: fields.iter().map(FieldPath::to_string).collect(),
             });
         }
     }
@@ -149,7 +154,7 @@ pub fn changes(writes: &[Write]) -> Vec<Change> {
 }
 
 /// `v1` of these kinds refuses some of what Tiller wrote as `v1beta1`, so there the converted record is not Tiller's word.
-fn is_from_conversion(field: &Field, live: &Value) -> bool {
+fn is_from_conversion(field: &FieldPath, live: &Value) -> bool {
     match kind_of(live) {
         "CustomResourceDefinition" => {
             let is_schema = field.is_under(&["spec", "versions"]) && field.has_key("schema");
@@ -164,13 +169,13 @@ fn is_from_conversion(field: &Field, live: &Value) -> bool {
 
 fn undoing(
     write: &Write,
-    fields: &[&Field],
+    fields: &[&FieldPath],
     live: &Value,
     result: &Value,
     templates: &Templates<'_>,
 ) -> Option<Effect> {
     // Any other text may be a password, as in a container's variables.
-    let describe = |field: &&Field| match (field.of(live), field.of(result)) {
+    let describe = |field: &&FieldPath| match (field.of(live), field.of(result)) {
         (now, then) if !then.is_null() && (now.is_number() || now.is_boolean()) => {
             format!("{field} from {now} to {then}")
         }
@@ -190,9 +195,9 @@ fn undoing(
     })
 }
 
-fn changing_data(write: &Write, changed: &[Field], live: &Value, templates: &Templates<'_>) -> Option<Effect> {
-    let is_data = |field: &&Field| field.is_under(&["data"]) || field.is_under(&["binaryData"]);
-    let keys: Vec<&Field> = changed.iter().filter(is_data).filter(|field| !field.of(live).is_null()).collect();
+fn changing_data(write: &Write, changed: &[FieldPath], live: &Value, templates: &Templates<'_>) -> Option<Effect> {
+    let is_data = |field: &&FieldPath| field.is_under(&["data"]) || field.is_under(&["binaryData"]);
+    let keys: Vec<&FieldPath> = changed.iter().filter(is_data).filter(|field| !field.of(live).is_null()).collect();
     if keys.is_empty() || write.resource.api_version != "v1" {
         return None;
     }
@@ -201,10 +206,10 @@ fn changing_data(write: &Write, changed: &[Field], live: &Value, templates: &Tem
     Some(effect(EffectKind::ChangesData, write, &keys, &message, &templates.how_to_keep(write, &keys, live)))
 }
 
-fn restart(write: &Write, changed: &[Field], live: &Value, result: &Value) -> Option<Effect> {
+fn restart(write: &Write, changed: &[FieldPath], live: &Value, result: &Value) -> Option<Effect> {
     let has_pods = |keys: &&[&str]| keys.iter().fold(live, |value, key| &value[key])["spec"]["containers"].is_array();
     let template = POD_TEMPLATES.into_iter().find(has_pods)?;
-    let fields: Vec<&Field> = changed.iter().filter(|field| field.is_under(template)).collect();
+    let fields: Vec<&FieldPath> = changed.iter().filter(|field| field.is_under(template)).collect();
     let consequence = match write.kind.as_str() {
         "CronJob" => "its next Jobs get other pods",
         "ReplicaSet" | "ReplicationController" => "its pods change as they are replaced",
@@ -244,7 +249,7 @@ fn deletion(write: &Write, hook: Option<&str>) -> Effect {
 }
 
 /// What a hook puts in place of the object that it has deleted.
-fn made_again<'a>(log: &'a Log, deletion: &Write) -> Option<&'a Value> {
+fn made_again<'a>(log: &'a RecordedWrites, deletion: &Write) -> Option<&'a Value> {
     log.writes.iter().filter(|write| write.resource == deletion.resource).find_map(|write| match &write.outcome {
         Outcome::Created { object, .. } => Some(object),
         _ => None,
@@ -274,7 +279,7 @@ fn as_stored(object: &Value) -> Value {
     stored
 }
 
-fn effect(kind: EffectKind, write: &Write, fields: &[&Field], message: &str, fix: &str) -> Effect {
+fn effect(kind: EffectKind, write: &Write, fields: &[&FieldPath], message: &str, fix: &str) -> Effect {
     let fields = fields.iter().map(ToString::to_string).collect();
     Effect { kind, object: write.object(), fields, message: message.to_owned(), fix: fix.to_owned() }
 }

@@ -19,7 +19,7 @@ const BOOKKEEPING: &[&str] = &[
 const MERGE_KEYS: &[&str] = &["name", "mountPath", "containerPort", "port"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Field(Vec<Segment>);
+pub struct FieldPath(Vec<Segment>);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Segment {
@@ -30,22 +30,22 @@ enum Segment {
 }
 
 /// As deep as both sides go.
-pub fn changed(before: &Value, after: &Value) -> Vec<Field> {
+pub fn changed(before: &Value, after: &Value) -> Vec<FieldPath> {
     let mut fields = Vec::new();
-    compare(before, after, &Field::default(), &mut fields);
+    compare(before, after, &FieldPath::default(), &mut fields);
     fields
 }
 
 /// The fields that were sent with a value, and that the server's answer lacks.
 pub fn dropped(sent: &Value, answer: &Value) -> Vec<String> {
-    let is_dropped = |field: &&Field| !is_empty(field.of(sent)) && field.of(answer).is_null();
+    let is_dropped = |field: &&FieldPath| !is_empty(field.of(sent)) && field.of(answer).is_null();
     let fields = changed(sent, answer);
-    let names = fields.iter().filter(is_dropped).map(Field::to_string);
+    let names = fields.iter().filter(is_dropped).map(FieldPath::to_string);
     names.filter(|name| !["stringData", "metadata.namespace"].contains(&name.as_str())).collect()
 }
 
 /// Whether the live value of a field that an upgrade changes is someone else's work, and not the old manifest's.
-pub fn is_live_change(field: &Field, live: &Value, old_manifest: &Value, new_manifest: &Value) -> bool {
+pub fn is_live_change(field: &FieldPath, live: &Value, old_manifest: &Value, new_manifest: &Value) -> bool {
     if field.of(old_manifest).is_null() && is_known_to_be_no_default(field, live) {
         return true;
     }
@@ -61,7 +61,7 @@ pub fn is_live_change(field: &Field, live: &Value, old_manifest: &Value, new_man
 }
 
 /// The server does not publish its defaults, so this knows only the fields that are most often set by hand.
-fn is_known_to_be_no_default(field: &Field, live: &Value) -> bool {
+fn is_known_to_be_no_default(field: &FieldPath, live: &Value) -> bool {
     let value = field.of(live);
     if !["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController"].contains(&kind_of(live)) {
         return false;
@@ -75,7 +75,7 @@ fn is_known_to_be_no_default(field: &Field, live: &Value) -> bool {
     field.is_under(&["spec", "template", "spec"]) && has_no_default && !is_empty(value)
 }
 
-impl Field {
+impl FieldPath {
     /// Null if the object lacks it.
     pub fn of<'a>(&self, object: &'a Value) -> &'a Value {
         self.0.iter().try_fold(object, |value, segment| segment.of(value)).unwrap_or(&Value::Null)
@@ -101,7 +101,7 @@ impl Field {
 }
 
 /// `spec.template.spec.containers[app].image`.
-impl fmt::Display for Field {
+impl fmt::Display for FieldPath {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, segment) in self.0.iter().enumerate() {
             match segment {
@@ -125,7 +125,7 @@ impl Segment {
     }
 }
 
-fn compare(before: &Value, after: &Value, field: &Field, fields: &mut Vec<Field>) {
+fn compare(before: &Value, after: &Value, field: &FieldPath, fields: &mut Vec<FieldPath>) {
     if before == after || BOOKKEEPING.contains(&field.to_string().as_str()) {
         return;
     }
@@ -142,7 +142,7 @@ fn compare(before: &Value, after: &Value, field: &Field, fields: &mut Vec<Field>
 }
 
 /// Empty if the two can only be compared whole.
-fn parts(before: &Value, after: &Value, field: &Field) -> Vec<Segment> {
+fn parts(before: &Value, after: &Value, field: &FieldPath) -> Vec<Segment> {
     // The server leaves out a map that has no keys.
     let is_map = ["data", "binaryData", "labels", "annotations"].contains(&field.last_key());
     match (before, after) {
@@ -216,7 +216,7 @@ mod tests {
         let before =
             json!({"status": 1, "data": {"a": 1}, "env": [{"name": "A"}, {"name": "B", "value": 1}], "args": [1]});
         let after = json!({"status": 2, "env": [{"name": "B", "value": 2}], "args": [1, 2]});
-        let names: Vec<String> = changed(&before, &after).iter().map(Field::to_string).collect();
+        let names: Vec<String> = changed(&before, &after).iter().map(FieldPath::to_string).collect();
         assert_eq!(names, ["args", "data.a", "env[A]", "env[B].value"]);
     }
 

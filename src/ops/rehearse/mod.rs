@@ -26,7 +26,7 @@ use self::proxy::{Proxy, Upstream};
 use self::record::HelmRecord;
 use self::report::Skipped;
 pub use self::report::{EffectKind, Rehearsed, Report};
-use self::source::{Candidate, Candidates, Source, Upgrade};
+use self::source::{Candidate, Candidates, ReleaseToRehearse, Upgrade};
 use crate::cluster::Cluster;
 use crate::ops::access::exec::signals::Signals;
 use crate::plan::Console;
@@ -100,8 +100,8 @@ impl Rehearsal {
     ) -> Result<Rehearsed, Skipped> {
         let mut rehearsed = Rehearsed { name: candidate.name().to_owned(), ..Rehearsed::default() };
         let outcome = match candidates.read(&upstream.cluster, candidate, self.chart.is_some()).await {
-            Ok(Source::Skipped(reason)) => return Err(Skipped { name: rehearsed.name, reason }),
-            Ok(Source::Upgrade(upgrade)) => self.upgrade(upstream, *upgrade, &mut rehearsed).await,
+            Ok(ReleaseToRehearse::Skipped(reason)) => return Err(Skipped { name: rehearsed.name, reason }),
+            Ok(ReleaseToRehearse::Upgrade(upgrade)) => self.upgrade(upstream, *upgrade, &mut rehearsed).await,
             Err(error) => Err(error),
         };
         rehearsed.error = outcome.err().as_ref().map(explain);

@@ -9,16 +9,16 @@ use crate::cluster::{Cluster, Namespaces};
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
 use crate::ops::leaving::first_upgrade;
-use crate::ops::leaving::migrate::{Preview, Previews};
+use crate::ops::leaving::migrate::{MigrationPreview, MigrationPreviewer};
 use crate::release::helm2::{Release, Status};
 use crate::store::helm3::{self, Helm3Revision};
-use crate::store::{self, History, Outlines, ReleaseInBothHelms, State, StoreSnapshot};
+use crate::store::{self, History, Outlines, ReleaseInBothHelms, ReleaseState, StoreSnapshot};
 
 pub struct Candidates {
     pub all: Vec<Candidate>,
     pub converter: Converter,
     /// `None` when Tiller has no record of the release.
-    previews: Option<Previews>,
+    previews: Option<MigrationPreviewer>,
 }
 
 pub enum Candidate {
@@ -30,7 +30,7 @@ pub enum Candidate {
     },
 }
 
-pub enum Source {
+pub enum ReleaseToRehearse {
     Upgrade(Box<Upgrade>),
     Skipped(&'static str),
 }
@@ -42,7 +42,7 @@ pub struct Upgrade {
     /// The Secret of the Helm 3 record that the upgrade starts from.
     pub current: Value,
     /// `None` once the release is migrated.
-    pub overlay: Option<Preview>,
+    pub overlay: Option<MigrationPreview>,
 }
 
 impl Candidates {
@@ -61,12 +61,12 @@ impl Candidates {
             let all = vec![Candidate::Retired { name: name.clone(), namespace }];
             return Ok(Self { all, converter: Converter::new(cluster).await?, previews: None });
         }
-        let previews = Previews::read(cluster, namespace, names).await?;
+        let previews = MigrationPreviewer::read(cluster, namespace, names).await?;
         let all = previews.records().releases().map(|history| Candidate::OfTiller(Box::new(history.clone()))).collect();
         Ok(Self { all, converter: previews.converter().clone(), previews: Some(previews) })
     }
 
-    pub async fn read(&self, cluster: &Cluster, candidate: &Candidate, has_chart: bool) -> Result<Source> {
+    pub async fn read(&self, cluster: &Cluster, candidate: &Candidate, has_chart: bool) -> Result<ReleaseToRehearse> {
         let history = match candidate {
             Candidate::OfTiller(history) => history,
             Candidate::Retired { name, namespace } => {
@@ -82,14 +82,14 @@ impl Candidates {
             Some(header) => store::fetch(cluster, header).await?.release()?,
             None => newest,
         };
-        if history.state() == State::Migrated {
+        if history.state() == ReleaseState::Migrated {
             let in_helm3 = helm3_revisions(cluster, Namespaces::One(&namespace), &history.name).await?;
             let release = ReleaseInBothHelms::new(history, &namespace, in_helm3).with_state(cluster).await?;
             ensure_finished(history, release.state())?;
             let source = migrated(cluster, &namespace, &release.helm3, (!has_chart).then_some(stored)).await?;
-            let needs_stored_chart = !has_chart && matches!(source, Source::Upgrade(_));
+            let needs_stored_chart = !has_chart && matches!(source, ReleaseToRehearse::Upgrade(_));
             if needs_stored_chart && !first_upgrade::is_ahead(cluster, history, &release.helm3).await? {
-                return Ok(Source::Skipped(
+                return Ok(ReleaseToRehearse::Skipped(
                     "Helm 3 has upgraded it already; give --chart to rehearse its next upgrade",
                 ));
             }
@@ -97,14 +97,14 @@ impl Candidates {
         }
         ensure_finished(history, history.state())?;
         if is_deleted {
-            return Ok(Source::Skipped("it is deleted"));
+            return Ok(ReleaseToRehearse::Skipped("it is deleted"));
         }
         let previews = self.previews.as_ref().context("Tiller's records were not read")?;
         let preview = previews.of(history).await.context("migrate would refuse it")?;
         // The deployed revision comes first, or else the newest is the only one.
         let current = preview.records.first().context("it has no revision")?.clone();
         let stored = Some(Release { namespace: namespace.clone(), ..stored });
-        Ok(Source::Upgrade(Box::new(Upgrade { namespace, stored, current, overlay: Some(preview) })))
+        Ok(ReleaseToRehearse::Upgrade(Box::new(Upgrade { namespace, stored, current, overlay: Some(preview) })))
     }
 }
 
@@ -117,7 +117,7 @@ impl Candidate {
     }
 }
 
-fn ensure_finished(history: &History, state: State) -> Result<()> {
+fn ensure_finished(history: &History, state: ReleaseState) -> Result<()> {
     history.unfinished(state).map_or(Ok(()), |(what, cure)| bail!("{what}. First: {cure}"))
 }
 
@@ -127,13 +127,18 @@ async fn migrated(
     namespace: &str,
     revisions: &[Helm3Revision],
     stored: Option<Release>,
-) -> Result<Source> {
+) -> Result<ReleaseToRehearse> {
     let Some(newest) = revisions.last().filter(|newest| newest.status != Status::Deleted) else {
-        return Ok(Source::Skipped("it is uninstalled"));
+        return Ok(ReleaseToRehearse::Skipped("it is uninstalled"));
     };
     let current = revisions.iter().rfind(|revision| revision.status == Status::Deployed).unwrap_or(newest);
     let current = store::fetch(cluster, &current.header).await?.to_object();
-    Ok(Source::Upgrade(Box::new(Upgrade { namespace: namespace.to_owned(), stored, current, overlay: None })))
+    Ok(ReleaseToRehearse::Upgrade(Box::new(Upgrade {
+        namespace: namespace.to_owned(),
+        stored,
+        current,
+        overlay: None,
+    })))
 }
 
 /// Oldest first.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::access::{AccessDesign, ExistingAccess, Fit};
+use super::access::{AccessDesign, ExistingAccess, FitPlan};
 use super::made::SETUP_LABEL;
 use super::snapshot::SetupSnapshot;
 use super::{Options, switch, template};
@@ -17,7 +17,8 @@ use crate::release::record::Medium;
 
 pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);
-    let Granted { pull_secrets_for_pods, token_secrets, coverage } = grant(&mut plan, options, snapshot, existing)?;
+    let GrantOutcome { pull_secrets_for_pods, token_secrets, coverage } =
+        grant(&mut plan, options, snapshot, existing)?;
     let mut changes = Vec::new();
     for tiller in &snapshot.tillers {
         changes.push(template::mend(tiller, &pull_secrets_for_pods, existing, &mut plan.warnings)?);
@@ -34,7 +35,8 @@ pub enum Coverage {
     Partial,
 }
 
-pub struct Granted {
+/// What the later steps need to know of the plan for Tiller's accounts.
+pub struct GrantOutcome {
     pub pull_secrets_for_pods: Vec<Value>,
     /// How many Secrets the new accounts bring.
     pub token_secrets: usize,
@@ -47,9 +49,9 @@ pub fn grant(
     options: &Options,
     snapshot: &SetupSnapshot,
     existing: &ExistingAccess,
-) -> Result<Granted> {
+) -> Result<GrantOutcome> {
     let access = AccessDesign::design(options, snapshot, existing);
-    let fit = Fit::design(options, &snapshot.release_needs, existing, &access)?;
+    let fit = FitPlan::design(options, &snapshot.release_needs, existing, &access)?;
     let AccessDesign { objects, pull_secrets_for_pods, warnings, .. } = access;
     plan.warnings.extend(warnings);
     let mut token_secrets = 0;
@@ -61,7 +63,7 @@ pub fn grant(
     }
     let coverage = if fit.leaves_one_out { Coverage::Partial } else { Coverage::Whole };
     fit.add_to(plan, &existing.fitted);
-    Ok(Granted { pull_secrets_for_pods, token_secrets, coverage })
+    Ok(GrantOutcome { pull_secrets_for_pods, token_secrets, coverage })
 }
 
 /// The objects and the warnings. The workload is left out: applied before the records have moved, it would hide them.
@@ -72,7 +74,7 @@ pub fn objects(
     existing: &ExistingAccess,
 ) -> Result<(Vec<Value>, Vec<String>)> {
     let access = AccessDesign::design(options, snapshot, existing);
-    let fit = Fit::design(options, &snapshot.release_needs, existing, &access)?;
+    let fit = FitPlan::design(options, &snapshot.release_needs, existing, &access)?;
     let AccessDesign { objects, warnings, .. } = access;
     let mut ours = Vec::new();
     for (kind, mut object) in objects {

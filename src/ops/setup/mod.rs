@@ -30,7 +30,7 @@ use crate::cluster::{Cluster, kinds};
 use crate::json::field_mut;
 use crate::names::{HARDENED_LABEL, SYSTEM_NAMESPACE};
 use crate::plan::{Consent, Console};
-use crate::store::Finishes;
+use crate::store::ResumableWork;
 
 #[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
@@ -85,7 +85,7 @@ async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, 
         return Ok(coverage);
     }
     let snapshot = read(cluster, options).await?;
-    snapshot.records.ensure_settled(Finishes::Nothing)?;
+    snapshot.records.ensure_settled(ResumableWork::Nothing)?;
     relocation::ensure_not_retired(&snapshot)?;
     let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
@@ -128,7 +128,7 @@ pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, c
         }
         return Ok(());
     }
-    snapshot.records.ensure_settled(Finishes::Nothing)?;
+    snapshot.records.ensure_settled(ResumableWork::Nothing)?;
     let Some(plan) = undo::plan(options, &snapshot, made)? else {
         console.line(&format!("Nothing to undo in {}.", options.namespace));
         return Ok(());

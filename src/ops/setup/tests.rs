@@ -22,7 +22,7 @@ fn snapshot(status: Status) -> SetupSnapshot {
 
 fn plan(snapshot: &SetupSnapshot) -> Result<Plan> {
     let existing = ExistingAccess {
-        fitted: super::access::Fitted::default(),
+        fitted: super::access::FittedRbac::default(),
         objects: [].into(),
         policies: Ok([].into()),
         accounts_get_secrets: false,

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{AuditedTiller, Finding, Stage, checks};
 use crate::concurrent;
 use crate::ledger::journal::{Entry, Journal};
-use crate::ops::access::entrance::Entrance;
+use crate::ops::access::exposure::TillerExposure;
 use crate::ops::access::holders::{self, Holder};
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::ledger::LedgerRoute;
 use crate::ops::audit::{AuditReport, AuditSnapshot};
 use crate::pki::earlier;
 use crate::text::explain;
@@ -40,12 +40,12 @@ pub async fn read(
 ) -> (Vec<Details>, Vec<String>) {
     let mut gaps = Vec::new();
     let namespaces: BTreeSet<&str> = tillers.iter().map(|tiller| tiller.namespace).collect();
-    let entrance = |namespace: &&str| {
+    let exposure = |namespace: &&str| {
         let is_open = tillers.iter().any(|tiller| tiller.namespace == *namespace && tiller.stage == Stage::Open);
-        Entrance::of(namespace, &snapshot.tillers, !is_open)
+        TillerExposure::of(namespace, &snapshot.tillers, !is_open)
     };
-    let entrances: Vec<Entrance> = namespaces.iter().map(entrance).filter(|found| found.pods.is_some()).collect();
-    let holders = who_can_deploy(snapshot, report, &entrances).await;
+    let exposures: Vec<TillerExposure> = namespaces.iter().map(exposure).filter(|found| found.pods.is_some()).collect();
+    let holders = who_can_deploy(snapshot, report, &exposures).await;
     let holders = holders.map_err(|error| gaps.push(format!("who can deploy: {}", explain(&error)))).ok();
     let journals = journals(snapshot, report, &namespaces).await;
     let journals = journals.map_err(|error| gaps.push(format!("recent changes: {}", explain(&error)))).ok();
@@ -53,7 +53,7 @@ pub async fn read(
 
     let start = earlier(Timestamp::now(), RECENT);
     let details = |tiller: &AuditedTiller<'_>| {
-        let entrance = entrances.iter().find(|entrance| entrance.namespace == tiller.namespace);
+        let exposure = exposures.iter().find(|exposure| exposure.namespace == tiller.namespace);
         let cells = |holder: &Holder| {
             [
                 holder.kind.to_string(),
@@ -66,28 +66,32 @@ pub async fn read(
         let own = |all: &Vec<Holder>| all.iter().filter(|one| one.namespace == tiller.namespace).map(cells).collect();
         let recent =
             |journal: &Journal| journal.calls.iter().rev().filter(|call| call.time >= start).cloned().collect();
-        let uses_our_certificates = entrance.is_some_and(|entrance| !entrance.has_own_certificates);
+        let uses_our_certificates = exposure.is_some_and(|exposure| !exposure.has_own_certificates);
         Details {
             passed: checks::passed(tiller, report.unknown.is_empty(), uses_our_certificates),
             findings: tiller.risks.iter().copied().map(Finding::from).collect(),
             subjects: holders.as_ref().map(own),
-            remarks: entrance.map(Entrance::remarks).unwrap_or_default(),
+            remarks: exposure.map(TillerExposure::remarks).unwrap_or_default(),
             changes: journals.as_ref().map(|all| all.get(tiller.namespace).map(recent).unwrap_or_default()),
         }
     };
     (tillers.iter().map(details).collect(), gaps)
 }
 
-async fn who_can_deploy(snapshot: &AuditSnapshot, report: &AuditReport, entrances: &[Entrance]) -> Result<Vec<Holder>> {
+async fn who_can_deploy(
+    snapshot: &AuditSnapshot,
+    report: &AuditReport,
+    exposures: &[TillerExposure],
+) -> Result<Vec<Holder>> {
     let cluster = &snapshot.cluster;
-    if entrances.is_empty() {
+    if exposures.is_empty() {
         return Ok(Vec::new());
     }
-    let certificates = match Ledger::open(cluster).await?.list(cluster, snapshot.scope(), |_| ()).await {
+    let certificates = match LedgerRoute::open(cluster).await?.list(cluster, snapshot.scope(), |_| ()).await {
         Err(_) if report.installed == Some(false) => Vec::new(),
         listed => listed?,
     };
-    holders::of_entrances(cluster, entrances, &certificates).await
+    holders::of_entrances(cluster, exposures, &certificates).await
 }
 
 async fn journals<'a>(
@@ -96,7 +100,7 @@ async fn journals<'a>(
     namespaces: &BTreeSet<&'a str>,
 ) -> Result<BTreeMap<&'a str, Journal>> {
     let cluster = &snapshot.cluster;
-    let ledger = Ledger::open(cluster).await?;
+    let ledger = LedgerRoute::open(cluster).await?;
     let read = async |namespace: &'a str| Ok((namespace, ledger.journal(cluster, namespace).await?));
     match concurrent::each(AT_ONCE, namespaces.iter().copied(), read).await {
         Err(_) if report.installed == Some(false) => Ok(BTreeMap::new()),

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 pub use self::details::Details;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::{Cluster, cluster_name};
-use crate::ops::access::entrance::Entrance;
-use crate::ops::audit::{self, AuditReport, AuditSnapshot, NextRestart, Risk, Row};
+use crate::ops::access::exposure::TillerExposure;
+use crate::ops::audit::{self, AuditReport, AuditSnapshot, AuditedWorkload, NextRestart, Risk};
 use crate::policy::{Level, Mode, gate};
 use crate::release::record::Medium;
 use crate::release::record::tombstone::Departure;
@@ -198,9 +198,9 @@ fn audited_tillers<'a>(snapshot: &'a AuditSnapshot, report: &'a AuditReport) -> 
 }
 
 /// By the pods that run, or with none by the next one.
-fn stage(snapshot: &AuditSnapshot, found: &TillerWorkload, row: &Row, is_guarded: bool) -> Stage {
+fn stage(snapshot: &AuditSnapshot, found: &TillerWorkload, row: &AuditedWorkload, is_guarded: bool) -> Stage {
     let will_be_hardened = is_guarded && matches!(row.next_restart, NextRestart::Patched | NextRestart::Unchanged);
-    if Entrance::of(found.namespace(), std::slice::from_ref(found), will_be_hardened).is_open {
+    if TillerExposure::of(found.namespace(), std::slice::from_ref(found), will_be_hardened).is_open {
         return Stage::Open;
     }
     let mut pods = found.pods.iter().filter(|pod| !is_leaving(pod)).peekable();

@@ -23,7 +23,7 @@ pub const TILLERS_OWN: &str = "OWNER=TILLER";
 pub const DIGEST_ANNOTATION: &str = "tillerguard.dev/moved-sha256";
 /// On a copy: the UID of its original, for as long as `setup` has not deleted that.
 pub const ORIGINAL_ANNOTATION: &str = "tillerguard.dev/copy-of";
-/// Format 1 left this on its copies. Nothing depends on it.
+/// Stored copies and workloads may bear it. Nothing depends on it.
 pub const RUN_ANNOTATION: &str = "tillerguard.dev/run";
 /// It holds the record's values once more, in the form of one kind.
 pub const KUBECTL_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";

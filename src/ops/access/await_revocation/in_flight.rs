@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::state::TillerState;
+use super::state::LiveTiller;
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{Cluster, created};
 use crate::release::helm2::Status;
@@ -30,7 +30,7 @@ pub struct ReleaseChange {
 }
 
 impl RunningTillers {
-    pub fn of(state: &TillerState) -> Self {
+    pub fn of(state: &LiveTiller) -> Self {
         let pods = state.tillers.iter();
         let since = pods.clone().map(|pod| created(&pod.object)).min().unwrap_or_default();
         let stores = pods.filter_map(|pod| Some((Medium::of(storage_of(&pod.object)?)?, pod.release_namespace()?)));

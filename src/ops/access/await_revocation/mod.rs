@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use self::in_flight::{ReleaseChange, RunningTillers, enumerate};
 use self::state::Obstacle;
-pub use self::state::{Ban, TillerState, trust_in};
+pub use self::state::{Ban, LiveTiller, trust_in};
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, Right, created, kinds, refusal_code, wait_for};
 use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
@@ -28,7 +28,7 @@ const IN_USE_FOR: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct RestartOptions {
     /// How long to wait for Tiller's restart. With `None` the command returns before it.
     pub timeout: Option<Duration>,
     /// Have the signer evict Tiller without waiting for calls in flight.
@@ -37,7 +37,7 @@ pub struct Patience {
 
 /// A namespace's Tiller as it was before the change.
 #[derive(Default)]
-pub struct TillerSnapshot {
+pub struct TillerBeforeRevocation {
     pub namespace: String,
     pub trust: Vec<Certificate>,
     /// Why no revocation of ours would close a Tiller here.
@@ -51,10 +51,10 @@ pub struct TillerSnapshot {
     in_flight: Option<Vec<ReleaseChange>>,
 }
 
-impl TillerSnapshot {
+impl TillerBeforeRevocation {
     /// What the user may not read stays unknown, since that must not stand in the way of a revocation.
     pub async fn read(cluster: &Cluster, namespace: &str) -> Self {
-        let Ok(state) = TillerState::read(cluster, namespace).await else {
+        let Ok(state) = LiveTiller::read(cluster, namespace).await else {
             return Self { namespace: namespace.to_owned(), has_pods: true, ..Self::default() };
         };
         let running = RunningTillers::of(&state);
@@ -71,11 +71,13 @@ impl TillerSnapshot {
     }
 
     /// What to tell the user before `ban` is recorded. `None` when Tiller need not restart for it.
-    pub fn notice(&self, ban: &Ban, patience: Patience) -> Option<String> {
+    pub fn notice(&self, ban: &Ban, restart_options: RestartOptions) -> Option<String> {
         let in_flight = match self.in_flight.as_deref() {
             None => "What it is working on can't be read.".to_owned(),
             Some([]) => "No change to a release is in flight.".to_owned(),
-            Some(changes) if patience.cuts_calls => format!("That cuts what is in flight: {}.", enumerate(changes)),
+            Some(changes) if restart_options.cuts_calls => {
+                format!("That cuts what is in flight: {}.", enumerate(changes))
+            }
             Some(changes) => format!("It first waits for what is in flight: {}.", enumerate(changes)),
         };
         let restarts = self.has_pods && (self.trust.is_empty() || ban.is_broken_by(&self.trust));
@@ -83,26 +85,33 @@ impl TillerSnapshot {
     }
 
     /// Asking the signer to hold back is a write too, but an optional one: no revocation fails for lack of that right.
-    pub fn rights(&self, patience: Patience) -> Vec<Right> {
-        let verbs: &[&str] = if patience.cuts_calls { &["get", "patch"] } else { &[] };
+    pub fn rights(&self, restart_options: RestartOptions) -> Vec<Right> {
+        let verbs: &[&str] = if restart_options.cuts_calls { &["get", "patch"] } else { &[] };
         Right::each(verbs, kinds::SECRET, &self.namespace, TLS_SECRET)
     }
 
     /// Returns once no Tiller lets in what `ban` names. `meanwhile` says what the wait for a call means to the user.
-    pub async fn await_ban(&self, run: &Run<'_>, ban: &Ban, patience: Patience, meanwhile: &str) -> Result<()> {
-        let Some(timeout) = patience.timeout.or(patience.cuts_calls.then_some(Duration::from_mins(1))) else {
+    pub async fn await_ban(
+        &self,
+        run: &Run<'_>,
+        ban: &Ban,
+        restart_options: RestartOptions,
+        meanwhile: &str,
+    ) -> Result<()> {
+        let Some(timeout) = restart_options.timeout.or(restart_options.cuts_calls.then_some(Duration::from_mins(1)))
+        else {
             return Ok(());
         };
         let (start, mut unblocked_at, mut said) = (Instant::now(), Instant::now(), String::new());
         loop {
-            let state = TillerState::read(&run.cluster, &self.namespace).await?;
+            let state = LiveTiller::read(&run.cluster, &self.namespace).await?;
             let Some(obstacle) = state.obstacle(ban) else {
                 self.report_cut_calls(run, &state).await;
                 return Ok(());
             };
             let changes = self.running.changes(&run.cluster).await.unwrap_or_default();
-            let is_heard = advise_signer(&run.cluster, &state, patience, !changes.is_empty()).await?;
-            if patience.timeout.is_none() && is_heard && obstacle != Obstacle::Unwritten {
+            let is_heard = advise_signer(&run.cluster, &state, restart_options, !changes.is_empty()).await?;
+            if restart_options.timeout.is_none() && is_heard && obstacle != Obstacle::Unwritten {
                 return Ok(());
             }
             if !matches!(obstacle, Obstacle::Blocked(_)) {
@@ -122,10 +131,15 @@ impl TillerSnapshot {
     }
 
     /// Returns once Helm finds a ready pod again, if it did before.
-    pub async fn await_return(&self, cluster: &Cluster, console: &dyn Console, patience: Patience) -> Result<()> {
-        let Some(timeout) = patience.timeout.filter(|_| self.was_ready) else { return Ok(()) };
+    pub async fn await_return(
+        &self,
+        cluster: &Cluster,
+        console: &dyn Console,
+        restart_options: RestartOptions,
+    ) -> Result<()> {
+        let Some(timeout) = restart_options.timeout.filter(|_| self.was_ready) else { return Ok(()) };
         let namespace = &self.namespace;
-        let is_back = async || Ok(TillerState::read(cluster, namespace).await?.has_ready_pod());
+        let is_back = async || Ok(LiveTiller::read(cluster, namespace).await?.has_ready_pod());
         if is_back().await? {
             return Ok(());
         }
@@ -135,7 +149,7 @@ impl TillerSnapshot {
     }
 
     /// A change that began before the oldest of the present pods has lost its Tiller.
-    async fn report_cut_calls(&self, run: &Run<'_>, state: &TillerState) {
+    async fn report_cut_calls(&self, run: &Run<'_>, state: &LiveTiller) {
         let oldest = state.pods.iter().filter(|pod| !is_leaving(pod)).map(created).min().unwrap_or(Timestamp::MAX);
         if !self.has_pods || !self.running.predates(oldest) {
             return;
@@ -152,10 +166,15 @@ impl TillerSnapshot {
 }
 
 /// Edits the note by which the signer times the restart. Returns whether the note now says what we want.
-async fn advise_signer(cluster: &Cluster, state: &TillerState, patience: Patience, is_in_use: bool) -> Result<bool> {
+async fn advise_signer(
+    cluster: &Cluster,
+    state: &LiveTiller,
+    restart_options: RestartOptions,
+    is_in_use: bool,
+) -> Result<bool> {
     let (Some(secret), Some(held)) = (&state.secret, state.pending_restart()) else { return Ok(false) };
     let now = Timestamp::now();
-    let wanted = if patience.cuts_calls {
+    let wanted = if restart_options.cuts_calls {
         // By the signer's own clock, so that ours does not matter.
         PendingRestart { deadline: held.deadline.min(held.since), ..held.clone() }
     } else if is_in_use && held.calls.is_none() && held.in_use_until < Some(later(now, IN_USE_FOR / 2)) {
@@ -168,14 +187,14 @@ async fn advise_signer(cluster: &Cluster, state: &TillerState, patience: Patienc
     }
     let change = json!({"metadata": {"annotations": {RESTART_ANNOTATION: json!(wanted).to_string()}}});
     match cluster.change(kinds::SECRET, secret, change).await {
-        Err(error) if patience.cuts_calls && !matches!(refusal_code(&error), Some(404 | 409)) => {
+        Err(error) if restart_options.cuts_calls && !matches!(refusal_code(&error), Some(404 | 409)) => {
             Err(error.context("could not ask the signer to restart Tiller at once"))
         }
         changed => Ok(changed.is_ok()),
     }
 }
 
-fn describe(obstacle: Obstacle, state: &TillerState, changes: &[ReleaseChange], meanwhile: &str) -> String {
+fn describe(obstacle: Obstacle, state: &LiveTiller, changes: &[ReleaseChange], meanwhile: &str) -> String {
     let namespace = &state.namespace;
     let pods = match obstacle {
         Obstacle::Blocked(reason) => return reason,

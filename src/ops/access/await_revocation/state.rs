@@ -41,8 +41,9 @@ impl Ban {
     }
 }
 
+/// Tiller's TLS Secret and pods, as they are now.
 #[derive(Default)]
-pub struct TillerState {
+pub struct LiveTiller {
     pub namespace: String,
     pub secret: Option<Value>,
     /// The pods that mount the Secret `tillerguard-tls`, and read it only when they start.
@@ -61,7 +62,7 @@ pub enum Obstacle {
     Blocked(String),
 }
 
-impl TillerState {
+impl LiveTiller {
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
         Ok(Self {
             namespace: namespace.to_owned(),
@@ -155,7 +156,7 @@ mod tests {
                 "data": {"ca.crt": BASE64_STANDARD.encode(trusted.certificate.pem())},
             });
             let pods = vec![json!({"metadata": {"name": "tiller", "uid": "1"}})];
-            TillerState { secret: Some(secret), pods, ..TillerState::default() }.obstacle(&ban)
+            LiveTiller { secret: Some(secret), pods, ..LiveTiller::default() }.obstacle(&ban)
         };
         let stale = Some(Obstacle::Stale("tiller".into()));
         assert_eq!(obstacle(&old, json!([]), Value::Null, false), Some(Obstacle::Unwritten));

@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::signals::{Signals, exit_code, pass_on};
-use super::login::{Application, Credentials, Home, helm_variables, signer_api};
+use super::login::{Credentials, LoginLocation, LoginRequest, helm_variables, signer_api};
 use crate::cluster::inventory::is_serving;
 use crate::cluster::{Cluster, kinds};
 use crate::files::write_private;
@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_secs(2);
 
 pub struct Execution {
-    pub application: Application,
+    pub application: LoginRequest,
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// Our own `--kubeconfig` and `--context`, which the command must use too.
@@ -74,7 +74,7 @@ impl Execution {
         console: &dyn Console,
     ) -> Result<u8> {
         let folder = std::path::absolute(folder)?;
-        Home::Folder(folder.clone()).write(namespace, credentials).await?;
+        LoginLocation::Folder(folder.clone()).write(namespace, credentials).await?;
         tokio::select! {
             biased;
             signal = signals.next() => return Ok(exit_code(signal.as_raw())),

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::credentials::Credentials;
-use super::home::{Home, read_if_there};
+use super::home::{LoginLocation, read_if_there};
 use super::{helm, signer_api};
 use crate::cluster::inventory::{is_serving, verifies_clients};
 use crate::cluster::{Cluster, kinds, refusal_code};
@@ -27,27 +27,27 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Cause {
+pub struct CheckVerdict {
     pub name: String,
     pub message: String,
 }
 
 fn cause(name: &str, message: impl Into<String>) -> anyhow::Error {
-    Cause { name: name.into(), message: message.into() }.into()
+    CheckVerdict { name: name.into(), message: message.into() }.into()
 }
 
 /// The cause is named `ok` when nothing stands in the way.
-pub async fn run(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Cause> {
+pub async fn run(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> Result<CheckVerdict> {
     match diagnose(cluster, namespace, home).await {
         Ok(user) => {
-            Ok(Cause { name: "ok".into(), message: format!("the Tiller of {namespace} accepts you as {user}") })
+            Ok(CheckVerdict { name: "ok".into(), message: format!("the Tiller of {namespace} accepts you as {user}") })
         }
         Err(error) => error.downcast(),
     }
 }
 
 /// In the order in which Helm meets them. Returns the name by which Tiller knows the user.
-async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<String> {
+async fn diagnose(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> Result<String> {
     let login = format!("run tillerguard login -n {namespace}");
     let files = files_that_helm_reads(home).await?;
     let authorities = Certificate::all_from_pem(&files.ca).unwrap_or_default();
@@ -116,7 +116,7 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &Home) -> Result<Str
     Ok(certificate.common_name().unwrap_or_default())
 }
 
-async fn files_that_helm_reads(home: &Home) -> Result<Credentials> {
+async fn files_that_helm_reads(home: &LoginLocation) -> Result<Credentials> {
     let mut files = home.read().await?;
     for (variable, file) in [
         ("HELM_TLS_KEY", &mut files.key),

@@ -17,12 +17,12 @@ use crate::ops::access::stored_logins::TILLER_ANNOTATION;
 use crate::server::secret;
 use crate::text::shell_word;
 
-pub enum Home {
+pub enum LoginLocation {
     Folder(PathBuf),
     Secret { cluster: Cluster, namespace: String, name: String },
 }
 
-impl Home {
+impl LoginLocation {
     pub fn choose(
         folder: Option<PathBuf>,
         secret: Option<&str>,
@@ -185,7 +185,7 @@ impl Home {
     }
 }
 
-impl fmt::Display for Home {
+impl fmt::Display for LoginLocation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(folder) => folder.display().fmt(formatter),

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 pub use self::credentials::Credentials;
 pub use self::helm::helm_variables;
-pub use self::home::Home;
+pub use self::home::LoginLocation;
 use crate::cluster::Cluster;
 use crate::ledger::resource::CertificateStatus;
 use crate::pki::{Certificate, Identity, KeyAlgorithm, new_request};
@@ -24,7 +24,7 @@ use crate::plan::{Consent, Console};
 /// The lifetime of a certificate for one command.
 const BRIEF: Duration = Duration::from_hours(1);
 
-pub struct Application {
+pub struct LoginRequest {
     pub via: Via,
     pub lifetime: Option<Duration>,
     /// With no `lifetime`, whether to ask for an hour and not for the signer's default.
@@ -48,13 +48,13 @@ pub enum Via {
     Csr,
 }
 
-impl Application {
+impl LoginRequest {
     /// `None` after a dry run that found a new certificate to be needed.
     pub async fn log_in(
         &self,
         cluster: &Cluster,
         namespace: &str,
-        home: &Home,
+        home: &LoginLocation,
         renew: bool,
         console: &dyn Console,
         consent: Consent,

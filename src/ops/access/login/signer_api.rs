@@ -47,7 +47,7 @@ pub async fn give_back(cluster: &Cluster, namespace: &str, certificate: &Certifi
     let reply = tokio::time::timeout(GIVE_BACK_TIMEOUT, create(cluster, &object)).await;
     let Err(error) = reply.context("the signer did not answer")? else { return Ok(None) };
     let cause = match refusal_code(&error) {
-        Some(400) if error.to_string().contains("unknown field") => "this signer is from before logout".to_owned(),
+        Some(400) if error.to_string().contains("unknown field") => "this signer does not support logout".to_owned(),
         Some(400 | 403) => error.to_string(),
         Some(404) if error.to_string().contains("namespace") => error.to_string(),
         Some(404) => "this cluster has no APIService for tillerguard".to_owned(),

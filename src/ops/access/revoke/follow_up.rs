@@ -13,8 +13,8 @@ use super::whom::{Whom, unknown_serial};
 use crate::cluster::rbac::AUTHENTICATED;
 use crate::cluster::{Right, refusal_code, wait_for};
 use crate::ledger::resource::{Access, CertificateStatus};
-use crate::ops::access::await_revocation::{Ban, Patience, TillerSnapshot};
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::await_revocation::{Ban, RestartOptions, TillerBeforeRevocation};
+use crate::ops::access::ledger::LedgerRoute;
 use crate::plan::{Run, Step};
 
 const AT_ONCE: usize = 16;
@@ -23,13 +23,13 @@ const NOT_YET: &str = "the revocation is recorded, but Tiller does not honour it
 const MEANWHILE: &str = "The revoked key works until then; revoke --now cuts it off at once";
 
 pub struct FollowUp {
-    pub ledger: Ledger,
+    pub ledger: LedgerRoute,
     pub whom: Whom,
     /// Each user's groups at their last request for a certificate.
     pub groups: BTreeMap<String, Vec<String>>,
     /// Each Tiller, with the certificates that were to be revoked there.
-    pub tillers: Vec<(TillerSnapshot, Vec<CertificateStatus>)>,
-    pub patience: Patience,
+    pub tillers: Vec<(TillerBeforeRevocation, Vec<CertificateStatus>)>,
+    pub restart_options: RestartOptions,
     pub names_namespace: bool,
     pub failures: Failures,
 }
@@ -37,10 +37,10 @@ pub struct FollowUp {
 #[async_trait(?Send)]
 impl Step for FollowUp {
     fn describe(&self) -> Vec<String> {
-        let verb = match self.patience {
-            Patience { cuts_calls: true, .. } => "cut the calls in flight at",
-            Patience { timeout: Some(_), .. } => "wait for",
-            Patience { timeout: None, .. } => return Vec::new(),
+        let verb = match self.restart_options {
+            RestartOptions { cuts_calls: true, .. } => "cut the calls in flight at",
+            RestartOptions { timeout: Some(_), .. } => "wait for",
+            RestartOptions { timeout: None, .. } => return Vec::new(),
         };
         self.concerned().map(|tiller| format!("{verb} the Tiller of {}", tiller.namespace)).collect()
     }
@@ -54,7 +54,7 @@ impl Step for FollowUp {
         if self.names_namespace {
             return Vec::new();
         }
-        let mut rights: Vec<Right> = self.concerned().flat_map(|tiller| tiller.rights(self.patience)).collect();
+        let mut rights: Vec<Right> = self.concerned().flat_map(|tiller| tiller.rights(self.restart_options)).collect();
         // A user may get a certificate that the plan does not know of, until their grant is gone.
         for (tiller, _) in self.tillers.iter().filter(|_| !self.whom.users.is_empty()) {
             rights.extend(self.ledger.rights_to_revoke(&tiller.namespace, ""));
@@ -63,22 +63,24 @@ impl Step for FollowUp {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let settle = async |(tiller, planned): &(TillerSnapshot, Vec<CertificateStatus>)| {
+        let settle = async |(tiller, planned): &(TillerBeforeRevocation, Vec<CertificateStatus>)| {
             let targets = self.failures.note(&tiller.namespace, self.catch_up(run, &tiller.namespace, planned).await);
             // So that no Tiller's cut waits for another's restart. `enforce` tries again, and reports a failure.
             if self.names_namespace
-                && self.patience.cuts_calls
+                && self.restart_options.cuts_calls
                 && targets.as_ref().is_some_and(|found| !found.is_empty())
             {
                 let ban = Ban::of(&targets.unwrap_or_default(), Timestamp::now());
-                let _ = tiller.await_ban(run, &ban, Patience { timeout: None, ..self.patience }, MEANWHILE).await;
+                let _ = tiller
+                    .await_ban(run, &ban, RestartOptions { timeout: None, ..self.restart_options }, MEANWHILE)
+                    .await;
             }
             for user in &self.whom.users {
                 self.warn_of_remaining_right(run, &tiller.namespace, user).await;
             }
         };
         stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &settle).await;
-        let enforce = async |(tiller, _): &(TillerSnapshot, Vec<CertificateStatus>)| {
+        let enforce = async |(tiller, _): &(TillerBeforeRevocation, Vec<CertificateStatus>)| {
             let outcome = self.failures.note(&tiller.namespace, self.enforce(run, tiller).await);
             if let Some(outcome) = outcome.flatten().filter(|_| !self.failures.has(&tiller.namespace)) {
                 let place = if self.names_namespace { format!("{}: ", tiller.namespace) } else { String::new() };
@@ -97,7 +99,7 @@ impl Step for FollowUp {
 }
 
 impl FollowUp {
-    fn concerned(&self) -> impl Iterator<Item = &TillerSnapshot> {
+    fn concerned(&self) -> impl Iterator<Item = &TillerBeforeRevocation> {
         self.tillers.iter().filter(|(_, targets)| !targets.is_empty()).map(|(tiller, _)| tiller)
     }
 
@@ -128,19 +130,19 @@ impl FollowUp {
     }
 
     /// Waits until one Tiller refuses the revoked certificates. Returns the line to print, if there is one.
-    async fn enforce(&self, run: &Run<'_>, tiller: &TillerSnapshot) -> Result<Option<&'static str>> {
+    async fn enforce(&self, run: &Run<'_>, tiller: &TillerBeforeRevocation) -> Result<Option<&'static str>> {
         let mut targets = self.catch_up(run, &tiller.namespace, &[]).await?;
         if targets.is_empty() {
             return Ok(self.names_namespace.then_some("No certificate to revoke."));
         }
         for _ in 0..ROUNDS {
             let ban = Ban::of(&targets, Timestamp::now());
-            tiller.await_ban(run, &ban, self.patience, MEANWHILE).await.context(NOT_YET)?;
+            tiller.await_ban(run, &ban, self.restart_options, MEANWHILE).await.context(NOT_YET)?;
             targets = self.catch_up(run, &tiller.namespace, &[]).await?;
             if targets.iter().all(|target| target.revoked) {
-                let back = tiller.await_return(&run.cluster, run.console, self.patience).await;
+                let back = tiller.await_return(&run.cluster, run.console, self.restart_options).await;
                 back.context("the revocation is in force")?;
-                return Ok(Some(match self.patience.timeout {
+                return Ok(Some(match self.restart_options.timeout {
                     _ if tiller.is_gated => "The gate no longer accepts it, and Tiller has not restarted.",
                     Some(_) => "Tiller no longer accepts it.",
                     None => "Recorded. It takes effect when Tiller has restarted.",

@@ -16,8 +16,8 @@ use self::follow_up::FollowUp;
 pub use self::steps::RevokeCertificate;
 use self::steps::{Failures, Isolated};
 pub use self::whom::Whom;
-use super::await_revocation::{Ban, Patience, TillerSnapshot};
-use super::ledger::Ledger;
+use super::await_revocation::{Ban, RestartOptions, TillerBeforeRevocation};
+use super::ledger::LedgerRoute;
 use super::stored_logins::{self, StoredLogin};
 use super::{grant, scope};
 use crate::cluster::kinds::Kind;
@@ -32,12 +32,12 @@ pub struct RevokeOrder {
     /// Tiller's namespace, or `None` for every Tiller.
     pub namespace: Option<String>,
     pub whom: Whom,
-    pub patience: Patience,
+    pub restart_options: RestartOptions,
 }
 
 /// One namespace's Tiller, certificates and grants, as they were read.
 struct AccessSnapshot {
-    tiller: TillerSnapshot,
+    tiller: TillerBeforeRevocation,
     /// Live and revoked certificates, oldest first.
     certificates: Vec<CertificateStatus>,
     /// The bindings that `grant` made for the users.
@@ -46,7 +46,7 @@ struct AccessSnapshot {
 
 impl RevokeOrder {
     pub async fn run(&self, cluster: &Cluster, console: &dyn Console, consent: Consent) -> Result<()> {
-        let (ledger, failures) = (Ledger::open(cluster).await?, Failures::default());
+        let (ledger, failures) = (LedgerRoute::open(cluster).await?, Failures::default());
         let snapshots = self.read(cluster, ledger, console, &failures).await?;
         let stopped_clients = self.stopped_clients(cluster, &snapshots).await;
         let (mut plan, notices) = self.decide(ledger, snapshots, &failures)?;
@@ -77,7 +77,7 @@ impl RevokeOrder {
     async fn read(
         &self,
         cluster: &Cluster,
-        ledger: Ledger,
+        ledger: LedgerRoute,
         console: &dyn Console,
         failures: &Failures,
     ) -> Result<Vec<AccessSnapshot>> {
@@ -97,7 +97,7 @@ impl RevokeOrder {
             let grants = self.grants(cluster, &namespace).await;
             let grants =
                 if self.is_everywhere() { failures.note(&namespace, grants).unwrap_or_default() } else { grants? };
-            let tiller = TillerSnapshot::read(cluster, &namespace).await;
+            let tiller = TillerBeforeRevocation::read(cluster, &namespace).await;
             snapshots.push(AccessSnapshot { tiller, certificates, grants });
         }
         Ok(snapshots)
@@ -128,7 +128,12 @@ impl RevokeOrder {
     }
 
     /// Returns the plan, and what to say of each Tiller before it runs.
-    fn decide(&self, ledger: Ledger, read: Vec<AccessSnapshot>, failures: &Failures) -> Result<(Plan, Vec<String>)> {
+    fn decide(
+        &self,
+        ledger: LedgerRoute,
+        read: Vec<AccessSnapshot>,
+        failures: &Failures,
+    ) -> Result<(Plan, Vec<String>)> {
         let (mut plan, mut notices, names_namespace) = (Plan::narrated(), Vec::new(), self.is_everywhere());
         let groups = self.check_names(&read, &mut plan)?;
         let (mut tillers, mut imported) = (Vec::new(), Vec::new());
@@ -136,7 +141,7 @@ impl RevokeOrder {
             let (namespace, targets) = (&tiller.namespace, self.whom.targets(&certificates));
             let live: Vec<CertificateStatus> = targets.iter().filter(|status| !status.revoked).cloned().collect();
             if !live.is_empty() {
-                notices.extend(tiller.notice(&Ban::of(&live, Timestamp::now()), self.patience));
+                notices.extend(tiller.notice(&Ban::of(&live, Timestamp::now()), self.restart_options));
             }
             if live.iter().any(|status| status.door == Origin::Import) {
                 imported.push(namespace.clone());
@@ -166,8 +171,8 @@ impl RevokeOrder {
             ));
             plan.question = Some("Revoking will cut off all of them, until they run tillerguard login. Go on?".into());
         }
-        let (whom, patience, failures) = (self.whom.clone(), self.patience, failures.clone());
-        plan.push(FollowUp { ledger, whom, groups, tillers, patience, names_namespace, failures });
+        let (whom, restart_options, failures) = (self.whom.clone(), self.restart_options, failures.clone());
+        plan.push(FollowUp { ledger, whom, groups, tillers, restart_options, names_namespace, failures });
         Ok((plan, notices))
     }
 

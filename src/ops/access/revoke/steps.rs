@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use crate::cluster::{Cluster, Right};
 use crate::ledger::resource::CertificateStatus;
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::ledger::LedgerRoute;
 use crate::plan::{self, Run, Step};
 
 /// The first failure in each namespace.
@@ -36,7 +36,7 @@ impl Failures {
 
 /// A revocation only ever adds to a record, so nothing that has changed since it was read can make it wrong.
 pub struct RevokeCertificate {
-    pub ledger: Ledger,
+    pub ledger: LedgerRoute,
     pub namespace: String,
     pub status: CertificateStatus,
     pub names_namespace: bool,

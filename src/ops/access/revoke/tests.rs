@@ -19,7 +19,7 @@ fn certificate(serial: &str, username: &str, issuer: &str) -> CertificateStatus 
 }
 
 fn snapshot(namespace: &str, certificates: Vec<CertificateStatus>) -> AccessSnapshot {
-    let mut tiller = TillerSnapshot::default();
+    let mut tiller = TillerBeforeRevocation::default();
     tiller.namespace = namespace.into();
     let grant = (kinds::ROLE_BINDING, kinds::ROLE_BINDING.object(namespace, "grant", json!({})));
     AccessSnapshot { tiller, certificates, grants: vec![grant] }
@@ -30,9 +30,9 @@ fn decide(namespace: Option<&str>, users: &[&str], serials: &[&str], snapshots: 
     let revocation = RevokeOrder {
         namespace: namespace.map(str::to_owned),
         whom: Whom::new(&owned(users), &[], &owned(serials), namespace)?,
-        patience: Patience { timeout: Some(Duration::from_secs(1)), cuts_calls: false },
+        restart_options: RestartOptions { timeout: Some(Duration::from_secs(1)), cuts_calls: false },
     };
-    Ok(revocation.decide(Ledger::Signer, snapshots, &Failures::default())?.0)
+    Ok(revocation.decide(LedgerRoute::Signer, snapshots, &Failures::default())?.0)
 }
 
 #[test]

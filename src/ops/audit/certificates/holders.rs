@@ -8,7 +8,7 @@ use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::Rbac;
 use crate::cluster::{Cluster, kinds};
 use crate::ledger::resource::{Access, ClientCertificate};
-use crate::ops::access::entrance::Entrance;
+use crate::ops::access::exposure::TillerExposure;
 use crate::ops::access::holders::{self, HeldCertificate, SubjectKind};
 use crate::ops::audit::report::Risk;
 use crate::policy::gate;
@@ -27,8 +27,8 @@ pub async fn without_right(
     }
     let rbac = Rbac::read(cluster, namespaces.iter().copied()).await?;
     let mut risks = Vec::new();
-    let entrances = namespaces.iter().map(|namespace| Entrance::of(namespace, &[], false));
-    for holder in entrances.flat_map(|entrance| holders::of_namespace(&rbac, &entrance, certificates)) {
+    let exposures = namespaces.iter().map(|namespace| TillerExposure::of(namespace, &[], false));
+    for holder in exposures.flat_map(|exposure| holders::of_namespace(&rbac, &exposure, certificates)) {
         let (namespace, name) = (&holder.namespace, &holder.name);
         let mut pods =
             tillers.iter().filter(|tiller| tiller.namespace() == namespace).flat_map(|tiller| &tiller.pods).peekable();

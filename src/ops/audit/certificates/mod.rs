@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use self::trust::Basis;
+use self::trust::TrustInputs;
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, verifies_clients};
@@ -22,7 +22,7 @@ use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, NamespaceId, UID_LAB
 use crate::ledger::record::Record;
 use crate::ledger::resource::ClientCertificate;
 use crate::names::{LISTEN_LABEL, STORED_SELECTOR, SYSTEM_NAMESPACE, TLS_SECRET};
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::ledger::LedgerRoute;
 use crate::pki::{Certificate, Lineage};
 use crate::policy::is_token_mount;
 use crate::server::secret;
@@ -62,11 +62,12 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let certificates: Vec<ClientCertificate> = match &records {
         Some(records) => records.iter().cloned().map(Into::into).collect(),
         // A namespace's admin can't read the records, but the signer lists them.
-        None => Ledger::Signer.list(cluster, snapshot.scope(), |_| ()).await.unwrap_or_default(),
+        None => LedgerRoute::Signer.list(cluster, snapshot.scope(), |_| ()).await.unwrap_or_default(),
     };
     for stored in &tiller_secrets {
-        let basis = basis(snapshot, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
-        report.findings.extend(trust::check(stored, &basis, Timestamp::now()));
+        let trust_inputs =
+            trust_inputs(snapshot, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
+        report.findings.extend(trust::check(stored, &trust_inputs, Timestamp::now()));
     }
     let holders = holders::without_right(cluster, &certificates, &snapshot.tillers).await;
     let holders = report.known("who may log in", holders);
@@ -74,12 +75,12 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     report.findings.extend(open_ports(snapshot));
 }
 
-fn basis<'a>(
+fn trust_inputs<'a>(
     snapshot: &'a AuditSnapshot,
     namespace: &str,
     stored: Option<(&[Value], &[Record])>,
     certificates: &[ClientCertificate],
-) -> Basis<'a> {
+) -> TrustInputs<'a> {
     let authorities = stored.and_then(|(ours, records)| {
         let name =
             NamespaceId { name: namespace.into(), uid: snapshot.namespace(namespace)?.uid.clone() }.secret_name();
@@ -88,7 +89,7 @@ fn basis<'a>(
         Some((Lineage::from_files(&secret::files(&own)).ok()?, records))
     });
     let revoked = certificates.iter().filter(|found| found.namespace() == namespace && found.status.revoked);
-    Basis {
+    TrustInputs {
         revoked: revoked.map(|found| found.status.clone()).collect(),
         authorities,
         tillers: snapshot.tillers.iter().filter(|found| found.namespace() == namespace).collect(),

@@ -25,7 +25,7 @@ use crate::tiller;
 const FIRST_WRITE: Duration = Duration::from_secs(20);
 
 /// What a namespace's Secret should follow from.
-pub struct Basis<'a> {
+pub struct TrustInputs<'a> {
     pub revoked: Vec<CertificateStatus>,
     /// `None` when they can't be read.
     pub authorities: Option<(Lineage, Vec<Record>)>,
@@ -41,7 +41,7 @@ pub fn copied_from(stored: &Value) -> Option<String> {
     homes.first().filter(|_| !homes.contains(&namespace_of(stored))).map(|home| (*home).to_owned())
 }
 
-pub fn check(stored: &Value, basis: &Basis<'_>, now: Timestamp) -> Option<Risk> {
+pub fn check(stored: &Value, trust_inputs: &TrustInputs<'_>, now: Timestamp) -> Option<Risk> {
     let namespace = namespace_of(stored);
     let object = format!("Secret {namespace}/{TLS_SECRET}");
     let rewrite = format!("kubectl -n {namespace} delete secret {TLS_SECRET} # the signer writes it again");
@@ -51,8 +51,9 @@ pub fn check(stored: &Value, basis: &Basis<'_>, now: Timestamp) -> Option<Risk> 
         return Some(Risk::error("tls-secret-copied", object, message, rewrite));
     }
     let held = trust_in(stored);
-    let let_in = basis.revoked.iter().find(|status| Ban::of(std::slice::from_ref(status), now).is_broken_by(&held));
-    let differs = basis.authorities.as_ref().is_some_and(|(lineage, records)| {
+    let let_in =
+        trust_inputs.revoked.iter().find(|status| Ban::of(std::slice::from_ref(status), now).is_broken_by(&held));
+    let differs = trust_inputs.authorities.as_ref().is_some_and(|(lineage, records)| {
         trust::compute(lineage, records, now).is_ok_and(|wanted| !trust::amounts_to(&held, &wanted, records, now))
     });
     let fault = let_in
@@ -67,17 +68,18 @@ pub fn check(stored: &Value, basis: &Basis<'_>, now: Timestamp) -> Option<Risk> 
             let message = "it is immutable, so no revocation or renewal can reach Tiller";
             Some(Risk::error("tls-secret-immutable", object, message, rewrite))
         }
-        (None, false) => not_restarted(stored, basis),
+        (None, false) => not_restarted(stored, trust_inputs),
     }
 }
 
-fn not_restarted(stored: &Value, basis: &Basis<'_>) -> Option<Risk> {
+fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Risk> {
     let restart = PendingRestart::read(annotation(stored, RESTART_ANNOTATION));
-    let restart = restart.filter(|restart| restart.changes_trust || !basis.revoked.is_empty())?;
+    let restart = restart.filter(|restart| restart.changes_trust || !trust_inputs.revoked.is_empty())?;
     let is_stale = |pod: &&Value| {
         !is_leaving(pod) && reads_ours(pod) && !gate::is_in(pod) && restart.awaits(text(&pod["metadata"]["uid"]))
     };
-    let (found, pod) = basis.tillers.iter().find_map(|found| Some((found, found.pods.iter().find(is_stale)?)))?;
+    let (found, pod) =
+        trust_inputs.tillers.iter().find_map(|found| Some((found, found.pods.iter().find(is_stale)?)))?;
     let message = restart.blocked.clone().unwrap_or_else(|| {
         format!("pod {} has not restarted since its trust changed, so a revoked certificate may get in", name_of(pod))
     });

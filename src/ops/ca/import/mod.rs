@@ -13,8 +13,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 
 pub use self::source::CaSource;
-use self::source::Incoming;
-use super::steps::{MergeRecords, Present, SaveAuthorities};
+use self::source::CaToImport;
+use super::steps::{CaSecret, MergeRecords, SaveAuthorities};
 use super::stored;
 use crate::cluster::{Cluster, kinds};
 use crate::ledger::client::Listing;
@@ -28,7 +28,7 @@ use crate::server::secret;
 /// The CAs and certificate records that the cluster holds before an import.
 struct StoredCas {
     namespace: NamespaceId,
-    present: Present,
+    present: CaSecret,
     /// Every Secret that tillerguard keeps in its own namespace.
     ours: Vec<Secret>,
     /// The records of this namespace and of earlier ones of its name, which may hold revocations that the source lacks.
@@ -52,7 +52,7 @@ pub async fn run(
     let published: ConfigMap = serde_json::from_value(published)?;
     foreign::refuse_foreign_keys(&namespace, &incoming.lineage, &ours, &published, of_server)?;
     let known = ledger.listing(&format!("{NAMESPACE_LABEL}={name}")).await?;
-    let present = Present::of(ledger.lineage_secret(&namespace).await?);
+    let present = CaSecret::of(ledger.lineage_secret(&namespace).await?);
 
     let subject = incoming.lineage.server_issuer().certificate.subject_text();
     let plan = StoredCas { namespace, present, ours, known }.decide(incoming, Timestamp::now());
@@ -75,7 +75,7 @@ pub async fn run(
 }
 
 impl StoredCas {
-    fn decide(&self, Incoming { mut lineage, listing, served }: Incoming, now: Timestamp) -> Plan {
+    fn decide(&self, CaToImport { mut lineage, listing, served }: CaToImport, now: Timestamp) -> Plan {
         let mut plan = Plan::narrated();
         // To go back to an earlier state of the same CAs would only lose their newer keys.
         if let Some(present) = self.present.lineage().filter(|present| served.is_some() && present.continues(&lineage))
@@ -119,11 +119,11 @@ impl StoredCas {
     fn question(&self, lineage: &Lineage, served: Option<&str>) -> Option<String> {
         let name = &self.namespace.name;
         let replaces = match &self.present {
-            Present::Nothing => false,
-            Present::Usable(_, present) => {
+            CaSecret::Absent => false,
+            CaSecret::Usable(_, present) => {
                 !lineage.server_authorities().contains(&&present.server_issuer().certificate)
             }
-            Present::Unusable(..) => true,
+            CaSecret::Unusable(..) => true,
         };
         let stranger = served.filter(|served| served != name).map(|served| {
             format!(

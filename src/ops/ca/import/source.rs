@@ -28,7 +28,7 @@ pub enum CaSource {
     Secret(String),
 }
 
-pub struct Incoming {
+pub struct CaToImport {
     pub lineage: Lineage,
     pub listing: Listing,
     /// The namespace that it served, if it is one of ours.
@@ -36,13 +36,13 @@ pub struct Incoming {
 }
 
 impl CaSource {
-    pub async fn read(&self, cluster: &Cluster, namespace: &NamespaceId) -> Result<Incoming> {
+    pub async fn read(&self, cluster: &Cluster, namespace: &NamespaceId) -> Result<CaToImport> {
         let (origin, text) = match self {
             Self::Backup { origin, text } => {
                 let backup = Backup::read(text).context(origin.clone())?;
                 let lineage = backup.lineage().context(origin.clone())?;
                 let listing = Listing { records: backup.records, unreadable: backup.unreadable };
-                return Ok(Incoming { lineage, listing, served: Some(backup.namespace) });
+                return Ok(CaToImport { lineage, listing, served: Some(backup.namespace) });
             }
             Self::Pem { origin, text } => (origin.clone(), text.clone()),
             Self::Secret(reference) => {
@@ -56,7 +56,7 @@ impl CaSource {
                 let stored: Secret = serde_json::from_value(stored).context(origin.clone())?;
                 let files = secret::files(&stored);
                 if let (true, Some(uid)) = (files.contains_key(INDEX_FILE), stored.labels().get(UID_LABEL)) {
-                    return Ok(Incoming {
+                    return Ok(CaToImport {
                         lineage: Lineage::from_files(&files).context(origin)?,
                         listing: LedgerClient::new(cluster).listing(&format!("{UID_LABEL}={uid}")).await?,
                         served: stored.labels().get(NAMESPACE_LABEL).cloned(),
@@ -69,7 +69,7 @@ impl CaSource {
         let now = Timestamp::now();
         let authority = find_authority(&text, now).with_context(|| format!("{origin}: nothing was imported"))?;
         let records = vec![Record::for_earlier_clients(namespace, &authority.certificate, now)];
-        Ok(Incoming {
+        Ok(CaToImport {
             lineage: Lineage::of(authority),
             listing: Listing { records, unreadable: Vec::new() },
             served: None,

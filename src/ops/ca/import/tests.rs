@@ -23,8 +23,8 @@ fn restore(
     served: &str,
 ) -> Plan {
     let listing = |records| Listing { records, unreadable: Vec::new() };
-    let present = Present::of(present.map(|present| lineage_to_secret(&team(), present, None)));
-    let incoming = Incoming { lineage: lineage.clone(), listing: listing(records), served: Some(served.into()) };
+    let present = CaSecret::of(present.map(|present| lineage_to_secret(&team(), present, None)));
+    let incoming = CaToImport { lineage: lineage.clone(), listing: listing(records), served: Some(served.into()) };
     StoredCas { namespace: team(), present, ours: Vec::new(), known: listing(known) }.decide(incoming, Timestamp::now())
 }
 
@@ -77,6 +77,6 @@ fn a_file_that_was_added_to_the_secret_by_hand_is_copied() {
     let lineage = new_lineage();
     let mut stored = lineage_to_secret(&team(), &lineage, None);
     stored.data.as_mut().unwrap().insert("spare.key".into(), k8s_openapi::ByteString(b"key".into()));
-    let (copy, _) = SaveAuthorities::new(&team(), &lineage, &Present::of(Some(stored.clone()))).copy.unwrap();
+    let (copy, _) = SaveAuthorities::new(&team(), &lineage, &CaSecret::of(Some(stored.clone()))).copy.unwrap();
     assert_eq!(copy["data"], serde_json::json!(stored.data));
 }

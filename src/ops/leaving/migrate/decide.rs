@@ -14,7 +14,7 @@ use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::Status;
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium};
-use crate::store::{self, Helm2Revision, History, Protection, ReleaseInBothHelms, State, StorageInUse};
+use crate::store::{self, Helm2Revision, History, Protection, ReleaseInBothHelms, ReleaseState, StorageInUse};
 
 /// `None` when there is nothing to do.
 pub fn handover(
@@ -94,7 +94,8 @@ fn protection(snapshot: &MigrateSnapshot, release: &ReleaseInBothHelms) -> Prote
 
 /// Whether a migrated release's objects went with its Helm 3 records. If they did not, those records were lost.
 fn is_uninstalled(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> bool {
-    release.state() == State::Migrated && !objects.all().any(|object| object.is_marked && object.goes_with_release)
+    release.state() == ReleaseState::Migrated
+        && !objects.all().any(|object| object.is_marked && object.goes_with_release)
 }
 
 /// Fails if Tiller's records and the release's objects have all gone since an earlier run began on it.
@@ -184,7 +185,7 @@ fn ensure_unused(release: &ReleaseInBothHelms) -> Result<()> {
     ensure_not_diverged(release)?;
     let (name, namespace) = (&release.history.name, &release.namespace);
     // While Tiller has the release, another release of its name in Helm 3 is no reason not to take back our own writes.
-    let is_tillers = !release.history.live.is_empty() && release.state() == State::Migrating;
+    let is_tillers = !release.history.live.is_empty() && release.state() == ReleaseState::Migrating;
     if is_tillers && (release.is_half_written() || release.conversions().next().is_none()) {
         return Ok(());
     }
@@ -207,7 +208,7 @@ fn ensure_not_diverged(release: &ReleaseInBothHelms) -> Result<()> {
         && release.helm3.is_empty()
         && live.last().map(Header::revision) >= migrated.last().map(Header::revision);
     ensure!(
-        release.state() != State::Diverged || is_tillers_alone,
+        release.state() != ReleaseState::Diverged || is_tillers_alone,
         "Helm 2 has written to it since it left. Never purge it there, which would delete the workload. Stop \
          what still runs Helm 2, then {}",
         store::back_up_and_delete(tiller_namespace, live)
@@ -232,7 +233,7 @@ fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<Strin
                 .to_owned(),
         );
     }
-    if release.state() == State::Migrated {
+    if release.state() == ReleaseState::Migrated {
         warnings.push(format!(
             "Helm 3 has no record of it, and gets its history up to revision {} again. If Helm 3 had upgraded it since, \
              give the next upgrade today's chart and values",

@@ -23,7 +23,7 @@ use anyhow::Result;
 use self::batch::Batch;
 pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
-pub use self::preview::{Preview, Previews};
+pub use self::preview::{MigrationPreview, MigrationPreviewer};
 use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 use super::{grantees, recent_deployers};
 use crate::cluster::Cluster;
@@ -31,7 +31,7 @@ use crate::plan::{Consent, Console};
 use crate::store;
 use crate::text::shell_word;
 
-pub struct Selection {
+pub struct MigrateOptions {
     pub tiller_namespace: String,
     /// Empty for all.
     pub releases: Vec<String>,
@@ -42,13 +42,13 @@ pub struct Selection {
 /// Returns how many releases were refused.
 pub async fn migrate(
     cluster: &Cluster,
-    selection: &Selection,
+    options: &MigrateOptions,
     console: &dyn Console,
     consent: Consent,
 ) -> Result<usize> {
-    let snapshot = MigrateSnapshot::read(cluster, selection).await?;
+    let snapshot = MigrateSnapshot::read(cluster, options).await?;
     let ownership = Ownership::read(&snapshot).await?;
-    let read = async |history: &_| ReleaseToMigrate::read(&snapshot, history, selection).await;
+    let read = async |history: &_| ReleaseToMigrate::read(&snapshot, history, options).await;
     let decisions = snapshot.read_each(console, read).await?.into_iter();
     let decisions = decisions.map(|(history, read)| (history, decide::handover(&snapshot, &ownership, history, read)));
     let batch = Batch::admit(&snapshot, "Migrating", decisions.collect(), console).await?;
@@ -59,24 +59,29 @@ pub async fn migrate(
         None => "helm list --all-namespaces".into(),
     };
     let namespaces = batch.releases().map(|release| release.namespace.as_str()).collect();
-    let shut_out = grantees::warnings(cluster, &selection.tiller_namespace, namespaces).await;
+    let shut_out = grantees::warnings(cluster, &options.tiller_namespace, namespaces).await;
     let names = batch.releases().map(|release| release.history.name.as_str()).collect();
-    let deployers = recent_deployers::warnings(cluster, &selection.tiller_namespace, names, console).await;
+    let deployers = recent_deployers::warnings(cluster, &options.tiller_namespace, names, console).await;
     let mut plan = batch.into_plan();
     plan.warnings.extend(shut_out.into_iter().chain(deployers));
     if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));
         console.line("Helm 3's first upgrade undoes live changes. See what it would do:");
-        console.line(&format!("  tillerguard rehearse -n {}", selection.tiller_namespace));
+        console.line(&format!("  tillerguard rehearse -n {}", options.tiller_namespace));
     }
     Ok(refused)
 }
 
 /// Returns how many releases were refused.
-pub async fn undo(cluster: &Cluster, selection: &Selection, console: &dyn Console, consent: Consent) -> Result<usize> {
-    let snapshot = MigrateSnapshot::read(cluster, selection).await?;
-    let in_use = store::medium_in_use(cluster, &selection.tiller_namespace).await?;
+pub async fn undo(
+    cluster: &Cluster,
+    options: &MigrateOptions,
+    console: &dyn Console,
+    consent: Consent,
+) -> Result<usize> {
+    let snapshot = MigrateSnapshot::read(cluster, options).await?;
+    let in_use = store::medium_in_use(cluster, &options.tiller_namespace).await?;
     let read = async |history: &_| ReleaseToGiveBack::read(&snapshot, history).await;
     let decisions = snapshot.read_each(console, read).await?.into_iter();
     let decisions = decisions.map(|(history, read)| (history, decide::handback(&snapshot, in_use, read)));
@@ -85,7 +90,7 @@ pub async fn undo(cluster: &Cluster, selection: &Selection, console: &dyn Consol
     let (count, refused) = (batch.releases().count(), batch.refused.len());
     if batch.into_plan().carry_out(cluster, console, consent).await? {
         console.line(&format!("Gave {count} of {} releases back to Tiller. With Helm 2, try:", count + refused));
-        console.line(&format!("  helm list --tiller-namespace {}", selection.tiller_namespace));
+        console.line(&format!("  helm list --tiller-namespace {}", options.tiller_namespace));
     }
     Ok(refused)
 }

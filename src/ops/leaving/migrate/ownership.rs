@@ -11,7 +11,7 @@ use crate::concurrent;
 use crate::release::record::ReleaseRecord;
 use crate::release::revision::Revision;
 use crate::release::served::ObjectAddress;
-use crate::store::{self, DeployedRecords, History, Outlines, State, StoreSnapshot};
+use crate::store::{self, DeployedRecords, History, Outlines, ReleaseState, StoreSnapshot};
 
 const AT_ONCE: usize = 6;
 
@@ -41,7 +41,7 @@ impl Ownership {
             Err(_) => (namespace.into(), Outlines::read(cluster, namespace).await.complete()?),
             all => (Namespaces::All, all?),
         };
-        let has_left = |history: &History| matches!(history.state(), State::Migrated | State::Diverged);
+        let has_left = |history: &History| matches!(history.state(), ReleaseState::Migrated | ReleaseState::Diverged);
         let histories = stores.iter().flat_map(StoreSnapshot::releases);
         let histories: Vec<&History> =
             histories.filter(|history| !has_left(history) || history.tiller_namespace != *namespace).collect();

@@ -5,31 +5,31 @@ use serde_json::Value;
 
 use super::ownership::Ownership;
 use super::snapshot::{MigrateSnapshot, ReleaseToMigrate};
-use super::{Selection, decide};
+use super::{MigrateOptions, decide};
 use crate::cluster::Cluster;
 use crate::ops::conversion::Converter;
 use crate::store::{History, StoreSnapshot};
 
-pub struct Previews {
+pub struct MigrationPreviewer {
     snapshot: MigrateSnapshot,
-    selection: Selection,
+    options: MigrateOptions,
     ownership: Ownership,
 }
 
-pub struct Preview {
+pub struct MigrationPreview {
     /// Helm 3's Secrets, oldest first. An upgrade reads only the deployed revision and the newest.
     pub records: Vec<Value>,
     /// The API path of each live object, and the merge patch that marks it as Helm 3's.
     pub marks: Vec<(String, Value)>,
 }
 
-impl Previews {
+impl MigrationPreviewer {
     /// With no name, for all of Tiller's releases.
     pub async fn read(cluster: &Cluster, tiller_namespace: &str, releases: &[String]) -> Result<Self> {
-        let selection =
-            Selection { tiller_namespace: tiller_namespace.into(), releases: releases.into(), history: Some(1) };
-        let snapshot = MigrateSnapshot::read(cluster, &selection).await?;
-        Ok(Self { ownership: Ownership::read(&snapshot).await?, snapshot, selection })
+        let options =
+            MigrateOptions { tiller_namespace: tiller_namespace.into(), releases: releases.into(), history: Some(1) };
+        let snapshot = MigrateSnapshot::read(cluster, &options).await?;
+        Ok(Self { ownership: Ownership::read(&snapshot).await?, snapshot, options })
     }
 
     pub fn records(&self) -> &StoreSnapshot {
@@ -41,10 +41,9 @@ impl Previews {
     }
 
     /// Fails with the reason for which `migrate` would refuse the release.
-    pub async fn of(&self, history: &History) -> Result<Preview> {
+    pub async fn of(&self, history: &History) -> Result<MigrationPreview> {
         decide::ensure_one_history(history, &self.snapshot.in_use)?;
-        let ReleaseToMigrate::Converted(read) =
-            ReleaseToMigrate::read(&self.snapshot, history, &self.selection).await?
+        let ReleaseToMigrate::Converted(read) = ReleaseToMigrate::read(&self.snapshot, history, &self.options).await?
         else {
             bail!("it has been migrated");
         };
@@ -55,7 +54,7 @@ impl Previews {
                 records.extend(step.converted.records(&self.snapshot.cluster, index).await?.1);
             }
         }
-        Ok(Preview {
+        Ok(MigrationPreview {
             records,
             marks: step.markings.iter().map(|marking| (marking.path.clone(), marking.patch())).collect(),
         })

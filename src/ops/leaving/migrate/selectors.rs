@@ -32,11 +32,11 @@ const SELECTIONS: [(&str, Kind, &str); 13] = [
     ("ClusterRole", kinds::CLUSTER_ROLE, "clusterRoleSelectors"),
 ];
 
-/// The live objects with a selector on that label, by their path. Each kind is listed once, when it is first needed.
+/// The live objects that select by `app.kubernetes.io/managed-by`. Each kind is listed once, when it is first needed.
 #[derive(Default)]
-pub struct Selectors(RefCell<BTreeMap<String, Option<Rc<Vec<Value>>>>>);
+pub struct ManagedBySelectors(RefCell<BTreeMap<String, Option<Rc<Vec<Value>>>>>);
 
-impl Selectors {
+impl ManagedBySelectors {
     /// The first object that relabelling `target` would affect. `manifest` stands in for what the user may not list.
     pub async fn affected_by(
         &self,

@@ -4,10 +4,10 @@ use std::cell::Cell;
 
 use anyhow::Result;
 
-use super::Selection;
+use super::MigrateOptions;
 use super::converted::ConvertedHistory;
 use super::objects::ReleaseObjects;
-use super::selectors::Selectors;
+use super::selectors::ManagedBySelectors;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, kinds};
 use crate::concurrent;
@@ -15,7 +15,7 @@ use crate::ops::conversion::Converter;
 use crate::plan::Console;
 use crate::release::record::Medium;
 use crate::store::helm3::Helm3Lists;
-use crate::store::{Finishes, History, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot};
+use crate::store::{History, ReleaseInBothHelms, ReleaseState, ResumableWork, StorageInUse, StoreSnapshot};
 
 pub const RELEASES_AT_ONCE: usize = 4;
 /// How much of what has been read and converted is cached for the writes. The rest is read and converted again.
@@ -27,7 +27,7 @@ pub struct MigrateSnapshot {
     /// Narrowed to the releases that were named.
     pub records: StoreSnapshot,
     pub helm3: Helm3Lists,
-    pub selectors: Selectors,
+    pub selectors: ManagedBySelectors,
     pub in_use: StorageInUse,
     cached_bytes: Cell<usize>,
 }
@@ -54,16 +54,16 @@ pub struct ReleaseToGiveBack {
 }
 
 impl MigrateSnapshot {
-    pub async fn read(cluster: &Cluster, selection: &Selection) -> Result<Self> {
-        let mut records = StoreSnapshot::read(cluster, &selection.tiller_namespace).await?;
+    pub async fn read(cluster: &Cluster, options: &MigrateOptions) -> Result<Self> {
+        let mut records = StoreSnapshot::read(cluster, &options.tiller_namespace).await?;
         let all = records.clone();
-        records.narrow_to(&selection.releases);
-        records.ensure_settled(Finishes::Migrations)?;
-        all.ensure_has(cluster, &selection.releases).await?;
+        records.narrow_to(&options.releases);
+        records.ensure_settled(ResumableWork::Migrations)?;
+        all.ensure_has(cluster, &options.releases).await?;
         Ok(Self {
             cluster: cluster.clone(),
             converter: Converter::new(cluster).await?,
-            selectors: Selectors::default(),
+            selectors: ManagedBySelectors::default(),
             in_use: StorageInUse::of(&Inventory::take(cluster, &records.namespace).await?.tillers),
             records,
             helm3: Helm3Lists::default(),
@@ -94,18 +94,18 @@ impl MigrateSnapshot {
 }
 
 impl ReleaseToMigrate {
-    pub async fn read(snapshot: &MigrateSnapshot, history: &History, selection: &Selection) -> Result<Self> {
+    pub async fn read(snapshot: &MigrateSnapshot, history: &History, options: &MigrateOptions) -> Result<Self> {
         let cluster = &snapshot.cluster;
         let mut release = ReleaseInBothHelms::open(cluster, &snapshot.helm3, history).await?;
-        if history.state() == State::Migrated {
+        if history.state() == ReleaseState::Migrated {
             release = release.with_state(cluster).await?;
         }
         // Helm 3's records may have been uninstalled on purpose, so lost ones are written again only when asked for.
-        let may_be_restored = release.helm3.is_empty() && !selection.releases.is_empty();
-        if release.state() == State::Migrated && !may_be_restored {
+        let may_be_restored = release.helm3.is_empty() && !options.releases.is_empty();
+        if release.state() == ReleaseState::Migrated && !may_be_restored {
             return Ok(Self::Migrated(release));
         }
-        let converted = ConvertedHistory::read(snapshot, &mut release, selection.history).await?;
+        let converted = ConvertedHistory::read(snapshot, &mut release, options.history).await?;
         let objects = ReleaseObjects::read(snapshot, &release, converted.live.clone()).await?;
         // Someone who may not read Namespaces learns of a missing one from the dry run of the first record.
         let has_namespace = !matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None));
@@ -118,10 +118,10 @@ impl ReleaseToGiveBack {
     pub async fn read(snapshot: &MigrateSnapshot, history: &History) -> Result<Option<Self>> {
         let cluster = &snapshot.cluster;
         let mut release = match ReleaseInBothHelms::open(cluster, &snapshot.helm3, history).await {
-            Err(_) if history.state() == State::Helm2 => return Ok(None),
+            Err(_) if history.state() == ReleaseState::Helm2 => return Ok(None),
             release => release?.with_state(cluster).await?,
         };
-        if release.state() == State::Helm2 {
+        if release.state() == ReleaseState::Helm2 {
             return Ok(None);
         }
         let media = release.read_revisions(cluster, async |record, _| Ok(record.header.medium)).await?;

@@ -41,13 +41,13 @@ impl Scene {
     }
 
     fn start(&self, namespace: &str, undoes: bool, history: Option<usize>, halt: Halt) -> Session {
-        let selection = Selection { tiller_namespace: namespace.into(), releases: Vec::new(), history };
+        let options = MigrateOptions { tiller_namespace: namespace.into(), releases: Vec::new(), history };
         let consent = Consent { dry_run: false, yes: true };
         Session::start(&self.0, halt, 1, async move |cluster, console| {
             let refused = if undoes {
-                undo(&cluster, &selection, &console, consent).await?
+                undo(&cluster, &options, &console, consent).await?
             } else {
-                migrate(&cluster, &selection, &console, consent).await?
+                migrate(&cluster, &options, &console, consent).await?
             };
             anyhow::ensure!(refused == 0, "it was refused");
             Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::world::{NAMESPACES, NEW, RELEASES, World};
-use crate::ops::leaving::migrate::{self, Selection};
+use crate::ops::leaving::migrate::{self, MigrateOptions};
 use crate::ops::leaving::retire::Retirement;
 use crate::ops::{backup, setup};
 use crate::plan::Consent;
@@ -73,12 +73,12 @@ impl Command {
             }),
             Self::Migrate { namespace, release, undoes } => {
                 Session::start(&api, halt, seed, async move |cluster, console| {
-                    let selection =
-                        Selection { tiller_namespace: namespace.into(), releases: names(release), history: None };
+                    let options =
+                        MigrateOptions { tiller_namespace: namespace.into(), releases: names(release), history: None };
                     let refused = if undoes {
-                        migrate::undo(&cluster, &selection, &console, CONSENT).await?
+                        migrate::undo(&cluster, &options, &console, CONSENT).await?
                     } else {
-                        migrate::migrate(&cluster, &selection, &console, CONSENT).await?
+                        migrate::migrate(&cluster, &options, &console, CONSENT).await?
                     };
                     anyhow::ensure!(refused == 0, "{refused} refused");
                     Ok(())

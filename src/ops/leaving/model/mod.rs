@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use self::command::Command;
 use self::world::{NAMESPACES, NEW, RELEASES, World};
-use crate::store::{Finishes, StoreSnapshot};
+use crate::store::{ResumableWork, StoreSnapshot};
 use crate::testing::{Halt, Session, TEAM};
 use crate::text::explain;
 
@@ -103,7 +103,7 @@ async fn settle(world: &mut World, random: &mut Rng) {
     for attempt in 0..8 {
         let mut check = Session::start(&world.api, Halt::Never, 0, async |cluster, _| {
             for namespace in NAMESPACES {
-                StoreSnapshot::read(&cluster, namespace).await?.ensure_settled(Finishes::Nothing)?;
+                StoreSnapshot::read(&cluster, namespace).await?.ensure_settled(ResumableWork::Nothing)?;
             }
             Ok(())
         });

@@ -18,7 +18,7 @@ use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
 use crate::release::record::tombstone::Departure;
-use crate::store::{Protection, State};
+use crate::store::{Protection, ReleaseState};
 use crate::text::{shell_word, some_of};
 
 /// The releases that have not left, each with what to run.
@@ -28,17 +28,17 @@ pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<Stri
         let migrate = format!("tillerguard migrate -n {namespace} {}", shell_word(name));
         match state {
             _ if retirement.abandoned.contains(name) || tombstone.departure == Departure::Deleted => None,
-            State::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
-            State::Helm2 | State::Moving => Some(format!("{name} has not been migrated. Run: {migrate}")),
-            State::Retiring if tombstone.departure == Departure::Migrated => None,
-            State::Retiring => Some(format!(
+            ReleaseState::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
+            ReleaseState::Helm2 | ReleaseState::Moving => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            ReleaseState::Retiring if tombstone.departure == Departure::Migrated => None,
+            ReleaseState::Retiring => Some(format!(
                 "an earlier run has begun to abandon {name}. Name it with --abandon again, or restore it with \
                  tillerguard releases import"
             )),
-            State::Diverged => Some(format!(
+            ReleaseState::Diverged => Some(format!(
                 "{name} has diverged: Helm 2 has written to it since it left. See: tillerguard releases -n {namespace}"
             )),
-            State::Migrated | State::Absent => None,
+            ReleaseState::Migrated | ReleaseState::Absent => None,
         }
     };
     snapshot.releases.iter().filter_map(obstacle).collect()
@@ -50,10 +50,9 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     snapshot.tillers.iter().try_for_each(ensure_removable)?;
     let mut plan = Plan::listed(namespace);
     plan.warnings.extend(weak_guard(namespace, &snapshot));
-    let abandoned = snapshot
-        .releases
-        .iter()
-        .filter(|release| release.state == State::Migrating || release.tombstone.departure == Departure::Abandoned);
+    let abandoned = snapshot.releases.iter().filter(|release| {
+        release.state == ReleaseState::Migrating || release.tombstone.departure == Departure::Abandoned
+    });
     if let names @ [_, ..] = abandoned.map(|release| &release.tombstone.release).collect::<Vec<_>>().as_slice() {
         plan.warnings.push(format!("the objects of {} stay, and no Helm will manage them", some_of(names)));
     }

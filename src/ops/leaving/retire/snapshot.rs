@@ -10,7 +10,7 @@ use crate::cluster::quota::Quotas;
 use crate::cluster::{Cluster, label, name_of, refusal_code};
 use crate::names::{PRODUCT, RETIRED_LABEL, TLS_SECRET};
 use crate::ops::access::GRANT_LABEL;
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::ledger::LedgerRoute;
 use crate::ops::audit;
 use crate::ops::backup::{self, BackupFile};
 use crate::ops::setup::MadeObjects;
@@ -18,7 +18,9 @@ use crate::policy::Mode;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::store::helm3::Helm3Lists;
-use crate::store::{self, Class, Finishes, History, ReleaseInBothHelms, State, StorageInUse, StoreSnapshot, Summary};
+use crate::store::{
+    self, Class, History, ReleaseInBothHelms, ReleaseState, ResumableWork, StorageInUse, StoreSnapshot, Summary,
+};
 use crate::text::{explain, some_of};
 
 #[derive(Default)]
@@ -35,14 +37,14 @@ pub struct RetireSnapshot {
     /// Tiller's certificates, our grants and what `setup` made, in the order of their removal.
     pub ours: Vec<(Kind, Value)>,
     /// The ledger, and the serials of the live certificates.
-    pub certificates: Option<(Ledger, Vec<String>)>,
+    pub certificates: Option<(LedgerRoute, Vec<String>)>,
     /// The mode of a namespace with no label, or why there is no telling that the webhook guards it.
     pub default_mode: Option<Result<Mode, String>>,
     pub warnings: Vec<String>,
 }
 
 pub struct RetiringRelease {
-    pub state: State,
+    pub state: ReleaseState,
     /// What will stand for it once its records are gone.
     pub tombstone: Tombstone,
 }
@@ -62,7 +64,7 @@ impl RetireSnapshot {
             backup::ensure_writable(&retirement.backup)?;
         }
         snapshot.records = StoreSnapshot::read_with_digests(cluster, &store).await?;
-        snapshot.records.ensure_settled(Finishes::Retirement)?;
+        snapshot.records.ensure_settled(ResumableWork::Retirement)?;
         snapshot.quotas = Quotas::read(cluster, [store.as_str()].into()).await?;
         snapshot.read_releases(cluster, retirement).await?;
         snapshot.services = cluster.list(kinds::SERVICE.all_in(namespace)).await?;
@@ -105,9 +107,11 @@ impl RetireSnapshot {
             let newest = store::fetch(cluster, history.newest()).await?.release().ok();
             let departure = match (state, history.departure()) {
                 _ if history.live.is_empty() => Departure::Migrated,
-                (State::Diverged, Some(departure)) => departure,
-                (State::Helm2 | State::Retiring, _) if self.is_deleted(history, newest.as_ref()) => Departure::Deleted,
-                (State::Helm2 | State::Migrating | State::Retiring, _) => Departure::Abandoned,
+                (ReleaseState::Diverged, Some(departure)) => departure,
+                (ReleaseState::Helm2 | ReleaseState::Retiring, _) if self.is_deleted(history, newest.as_ref()) => {
+                    Departure::Deleted
+                }
+                (ReleaseState::Helm2 | ReleaseState::Migrating | ReleaseState::Retiring, _) => Departure::Abandoned,
                 _ => Departure::Migrated,
             };
             let namespace = newest.map(|release| release.namespace).unwrap_or_default();
@@ -140,7 +144,7 @@ impl RetireSnapshot {
                 _ => Departure::Abandoned,
             };
             let tombstone = Tombstone { release: history.name.clone(), namespace: String::new(), departure };
-            RetiringRelease { state: State::Absent, tombstone }
+            RetiringRelease { state: ReleaseState::Absent, tombstone }
         };
         saved.releases().filter(|history| is_gone(&history.name)).map(release).collect()
     }
@@ -177,7 +181,7 @@ impl RetireSnapshot {
         self.warnings.extend(made.warnings);
 
         let live = async {
-            let ledger = Ledger::open(cluster).await?;
+            let ledger = LedgerRoute::open(cluster).await?;
             let listed =
                 ledger.list(cluster, namespace, |_| ()).await?.into_iter().map(|certificate| certificate.status);
             anyhow::Ok((ledger, listed.filter(|status| !status.revoked).map(|status| status.serial).collect()))

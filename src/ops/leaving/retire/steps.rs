@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use crate::cluster::Right;
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::ledger::LedgerRoute;
 use crate::ops::workload::Stop;
 use crate::plan::objects::LabelNamespace;
 use crate::plan::{Run, Step};
@@ -51,7 +51,7 @@ impl Step for ShutDown {
 }
 
 pub struct RevokeAll {
-    pub ledger: Ledger,
+    pub ledger: LedgerRoute,
     pub namespace: String,
     pub count: usize,
 }

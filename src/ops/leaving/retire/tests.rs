@@ -9,7 +9,7 @@ use crate::policy::Mode;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
 use crate::release::record::tombstone::{Departure, Tombstone};
-use crate::store::{State, StoreSnapshot, Summary};
+use crate::store::{ReleaseState, StoreSnapshot, Summary};
 use crate::testing::{TEAM, record, release, tiller_deployment};
 
 fn retirement(abandoned: &[&str]) -> Retirement {
@@ -28,14 +28,14 @@ fn snapshot() -> RetireSnapshot {
         object: json!({"metadata": {"name": TEAM}}),
         tillers: vec![TillerWorkload { kind: kinds::DEPLOYMENT, object: tiller_deployment(), pods: Vec::new() }],
         records,
-        releases: vec![shop(State::Migrated)],
+        releases: vec![shop(ReleaseState::Migrated)],
         default_mode: Some(Ok(Mode::Enforce)),
         ..RetireSnapshot::default()
     }
 }
 
-fn shop(state: State) -> RetiringRelease {
-    let departure = if state == State::Migrated { Departure::Migrated } else { Departure::Abandoned };
+fn shop(state: ReleaseState) -> RetiringRelease {
+    let departure = if state == ReleaseState::Migrated { Departure::Migrated } else { Departure::Abandoned };
     RetiringRelease { state, tombstone: Tombstone { release: "shop".into(), namespace: TEAM.into(), departure } }
 }
 
@@ -46,11 +46,11 @@ fn refusal(snapshot: RetireSnapshot) -> String {
 #[test]
 fn a_release_that_has_not_left_stands_in_the_way_unless_it_is_abandoned() {
     for (state, expected) in [
-        (State::Migrated, [0, 0]),
-        (State::Helm2, [1, 0]),
-        (State::Diverged, [1, 0]),
-        (State::Migrating, [1, 0]),
-        (State::Retiring, [1, 0]),
+        (ReleaseState::Migrated, [0, 0]),
+        (ReleaseState::Helm2, [1, 0]),
+        (ReleaseState::Diverged, [1, 0]),
+        (ReleaseState::Migrating, [1, 0]),
+        (ReleaseState::Retiring, [1, 0]),
     ] {
         let snapshot = RetireSnapshot { releases: vec![shop(state)], ..snapshot() };
         assert_eq!(

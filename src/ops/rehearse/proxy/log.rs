@@ -9,7 +9,7 @@ use crate::ops::rehearse::redact::SecretValues;
 use crate::release::manifest::kind_of;
 
 #[derive(Default)]
-pub struct Log {
+pub struct RecordedWrites {
     /// In the order of the upgrade, with those of its hooks.
     pub writes: Vec<Write>,
     /// The new revision. `None` if Helm stopped before it.
@@ -74,7 +74,7 @@ impl Outcome {
     }
 }
 
-impl Log {
+impl RecordedWrites {
     /// Why the server's refusal of a dry run says nothing about the real write, if that is so.
     pub(super) fn excuse(&self, resource: &Resource, status: &Value) -> Option<String> {
         let message = text(&status["message"]);
@@ -138,7 +138,7 @@ mod tests {
         let spec = json!({"group": "a.test", "names": {"plural": "sizes"}});
         let outcome = Outcome::Updated { live: json!({}), result: json!({"spec": spec}) };
         let definition = Write { resource: Resource::default(), kind: "CustomResourceDefinition".into(), outcome };
-        let log = Log { writes: vec![definition], ..Log::default() };
+        let log = RecordedWrites { writes: vec![definition], ..RecordedWrites::default() };
         let resource = Resource::at("/apis/a.test/v1/sizes/a").unwrap();
         for (code, message, is_excused) in [
             (404, "the server could not find the requested resource", true),

@@ -20,12 +20,12 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCod
 use serde_json::{Value, json};
 
 use self::dry_run::DryRun;
-pub use self::log::{Log, Outcome, Write};
+pub use self::log::{Outcome, RecordedWrites, Write};
 pub use self::request::Resource;
 use self::request::{Call, Parameters};
 pub use self::upstream::Upstream;
 use crate::cluster::{if_found, parse};
-use crate::ops::leaving::migrate::Preview;
+use crate::ops::leaving::migrate::MigrationPreview;
 use crate::server::{ClientCertificates, Health, Listener};
 use crate::text::explain;
 
@@ -42,7 +42,7 @@ pub struct Proxy {
     records: Option<Vec<Value>>,
     /// The merge patches by which `migrate` would mark the live objects.
     marks: Vec<(Resource, Value)>,
-    log: Mutex<Log>,
+    log: Mutex<RecordedWrites>,
 }
 
 /// How to reach a proxy.
@@ -54,7 +54,12 @@ pub struct Endpoint {
 }
 
 impl Proxy {
-    pub fn new(upstream: Arc<Upstream>, release: &str, namespace: &str, overlay: Option<Preview>) -> Result<Self> {
+    pub fn new(
+        upstream: Arc<Upstream>,
+        release: &str,
+        namespace: &str,
+        overlay: Option<MigrationPreview>,
+    ) -> Result<Self> {
         let mut token = [0; 32];
         aws_lc_rs::rand::fill(&mut token).map_err(|_| anyhow!("the system gave no random bytes"))?;
         let (records, marks) = overlay.map(|overlay| (overlay.records, overlay.marks)).unzip();
@@ -81,7 +86,7 @@ impl Proxy {
     }
 
     /// Once Helm has ended. Fails if what Helm saw was not what a real upgrade would see.
-    pub async fn finish(&self, has_helm_succeeded: bool) -> Result<Log> {
+    pub async fn finish(&self, has_helm_succeeded: bool) -> Result<RecordedWrites> {
         if has_helm_succeeded {
             const NO_RECORD: &str = "Helm stored no new revision through the proxy; give --helm the program itself";
             let record = self.log().record.clone().context(NO_RECORD)?;
@@ -165,7 +170,7 @@ impl Proxy {
         }
     }
 
-    fn log(&self) -> MutexGuard<'_, Log> {
+    fn log(&self) -> MutexGuard<'_, RecordedWrites> {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

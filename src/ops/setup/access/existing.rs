@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Fitted, accounts, candidate_namespaces, leaves_default, object_name};
+use super::{FittedRbac, accounts, candidate_namespaces, leaves_default, object_name};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, name_of, namespace_of, refusal_code};
 use crate::ops::setup::snapshot::SetupSnapshot;
@@ -13,7 +13,7 @@ use crate::ops::setup::{Options, pod_security};
 use crate::text::explain;
 
 pub struct ExistingAccess {
-    pub fitted: Fitted,
+    pub fitted: FittedRbac,
     /// The stored objects, by their API path.
     pub objects: BTreeMap<String, Value>,
     /// The PodSecurityPolicies to carry over, or why they are unknown.
@@ -60,9 +60,9 @@ impl ExistingAccess {
                 }
             }
         }
-        let fitted = match Fitted::read(cluster, namespace).await {
+        let fitted = match FittedRbac::read(cluster, namespace).await {
             // Without the flag they only spare a warning.
-            Err(error) if refusal_code(&error) == Some(403) && !options.fit_releases => Fitted::default(),
+            Err(error) if refusal_code(&error) == Some(403) && !options.fit_releases => FittedRbac::default(),
             fitted => fitted?,
         };
         Ok(Self { fitted, objects, policies, accounts_get_secrets: cluster.minor_version().await? < 24 })

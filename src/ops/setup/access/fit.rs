@@ -25,14 +25,15 @@ const KINDS: [Kind; 4] = [kinds::CLUSTER_ROLE_BINDING, kinds::ROLE_BINDING, kind
 
 /// The roles and bindings that earlier runs made.
 #[derive(Default)]
-pub struct Fitted {
+pub struct FittedRbac {
     by_release: BTreeMap<String, Vec<RbacObject>>,
     /// The same objects as the server gave them, for the steps that change or delete them.
     stored: Vec<(Kind, Value)>,
 }
 
+/// The roles and bindings that `--fit-releases` makes and deletes.
 #[derive(Default)]
-pub struct Fit {
+pub struct FitPlan {
     /// A step for each role and binding that the releases need, even if it is up to date.
     pub wanted: Vec<Make>,
     /// The roles and bindings that no release needs any more.
@@ -42,7 +43,7 @@ pub struct Fit {
     pub leaves_one_out: bool,
 }
 
-impl Fitted {
+impl FittedRbac {
     pub async fn read(cluster: &Cluster, tiller: &str) -> Result<Self> {
         let (selector, mut fitted) = (format!("{SETUP_LABEL}={tiller},{RELEASE_LABEL}"), Self::default());
         for kind in KINDS {
@@ -61,7 +62,7 @@ impl Fitted {
     }
 }
 
-impl Fit {
+impl FitPlan {
     pub fn design(
         options: &Options,
         release_needs: &ReleaseNeeds,
@@ -127,7 +128,7 @@ impl Fit {
     }
 
     /// Rights are added before any is taken away.
-    pub fn add_to(self, plan: &mut Plan, fitted: &Fitted) {
+    pub fn add_to(self, plan: &mut Plan, fitted: &FittedRbac) {
         plan.warnings.extend(self.warnings);
         for make in self.wanted {
             let Make { kind, object, .. } = &make;

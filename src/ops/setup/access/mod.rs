@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::Subject;
 use serde_json::{Value, json};
 
 pub use self::existing::ExistingAccess;
-pub use self::fit::{Fit, Fitted};
+pub use self::fit::{FitPlan, FittedRbac};
 use super::Options;
 use super::made::SETUP_LABEL;
 use super::snapshot::SetupSnapshot;

@@ -12,7 +12,7 @@ use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
 use crate::names::TLS_SECRET;
 use crate::ops::access::await_revocation::{Ban, trust_in};
-use crate::ops::access::ledger::Ledger;
+use crate::ops::access::ledger::LedgerRoute;
 use crate::ops::access::revoke::RevokeCertificate;
 use crate::plan::{Plan, Run, Step};
 use crate::text::shell_word;
@@ -20,17 +20,17 @@ use crate::text::shell_word;
 const AT_ONCE: usize = 8;
 
 /// The live certificates for full access whose holder, as their record knows them, has no right to it now.
-pub struct Refused {
+pub struct CertificatesWithoutRight {
     namespace: String,
-    ledger: Ledger,
+    ledger: LedgerRoute,
     certificates: Vec<CertificateStatus>,
     /// Whether an imported CA signed one of them, and still has clients from before its import.
     shares_an_imported_ca: bool,
 }
 
-impl Refused {
+impl CertificatesWithoutRight {
     pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Self> {
-        let ledger = Ledger::open(cluster).await?;
+        let ledger = LedgerRoute::open(cluster).await?;
         let listed = ledger.list(cluster, namespace, |_| ()).await?.into_iter();
         let live: Vec<CertificateStatus> = listed.map(|found| found.status).filter(|status| !status.revoked).collect();
         let reviewed = live.iter().filter(|status| !status.unreviewed && !status.view_only && !status.is_logged_out());
@@ -88,7 +88,7 @@ impl Step for AwaitTrust {
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let (cluster, namespace) = (&run.cluster, &self.namespace);
-        let listed = Ledger::open(cluster).await?.list(cluster, namespace, |_| ()).await?.into_iter();
+        let listed = LedgerRoute::open(cluster).await?.list(cluster, namespace, |_| ()).await?.into_iter();
         let revoked: Vec<_> = listed.map(|found| found.status).filter(|status| status.revoked).collect();
         let ban = Ban::of(&revoked, Timestamp::now());
         let what =

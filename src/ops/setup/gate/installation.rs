@@ -24,7 +24,7 @@ pub async fn ensure_ready_for_the_gate(cluster: &Cluster) -> Result<()> {
     };
     ensure!(
         items(&served["resources"]).iter().any(|resource| resource["name"] == kinds::GATE_REVIEW.plural),
-        "this cluster's tillerguard is from before the gate, so nothing was changed. Upgrade it first"
+        "this cluster's tillerguard does not support the gate, so nothing was changed. Upgrade it first"
     );
     let pods = cluster.list(kinds::POD.all_in(SYSTEM_NAMESPACE).labelled(OWN_PODS_SELECTOR)).await;
     let pods =

@@ -8,7 +8,7 @@ mod trial;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use self::certificates::{AwaitTrust, Refused};
+use self::certificates::{AwaitTrust, CertificatesWithoutRight};
 use self::restart::RelabelAndRestart;
 use self::trial::TryGate;
 use super::made::SETUP_LABEL;
@@ -26,7 +26,7 @@ use crate::plan::objects::{Delete, Make};
 use crate::plan::{Consent, Console, Plan};
 use crate::policy::{self, Action, Mode, NamespaceSettings, Rule, gate};
 use crate::release::rights::{RbacObject, Scope, rule};
-use crate::store::Finishes;
+use crate::store::ResumableWork;
 use crate::tiller::service_account;
 
 /// The Role and the RoleBinding by which the gate may ask the signer.
@@ -58,7 +58,7 @@ pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, co
     plan.extend(right_to_ask(cluster, options, &snapshot.tillers).await?);
     let tillers = to_restart(options, &snapshot, GateSwitch::On)?;
     if !tillers.is_empty() || !snapshot.is_gated() {
-        plan.warnings.extend(Refused::read(cluster, namespace).await?.warnings());
+        plan.warnings.extend(CertificatesWithoutRight::read(cluster, namespace).await?.warnings());
     }
     plan.extend(RelabelAndRestart::decide(options, &snapshot, tillers, GateSwitch::On));
     if plan.carry_out(cluster, console, consent).await? {
@@ -79,7 +79,7 @@ pub async fn remove(cluster: &Cluster, options: &Options, console: &dyn Console,
     let tillers = to_restart(options, &snapshot, GateSwitch::Off)?;
     let mut plan = Plan::listed(namespace);
     if !tillers.is_empty() || snapshot.is_gated() {
-        Refused::read(cluster, namespace).await?.revoke_in(&mut plan);
+        CertificatesWithoutRight::read(cluster, namespace).await?.revoke_in(&mut plan);
     }
     plan.extend((!tillers.is_empty()).then(|| AwaitTrust { namespace: namespace.clone(), timeout: options.timeout }));
     plan.extend(RelabelAndRestart::decide(options, &snapshot, tillers, GateSwitch::Off));
@@ -109,7 +109,7 @@ pub async fn add_ahead_of(
 
 async fn read(cluster: &Cluster, namespace: &str) -> Result<SetupSnapshot> {
     let snapshot = SetupSnapshot::read(cluster, namespace).await?;
-    snapshot.records.ensure_settled(Finishes::Nothing).map(|()| snapshot)
+    snapshot.records.ensure_settled(ResumableWork::Nothing).map(|()| snapshot)
 }
 
 /// What the webhook would refuse a Tiller's next pod for, in a namespace that enforces and has the gate.

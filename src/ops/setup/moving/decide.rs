@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 
 use crate::release::record::Medium;
-use crate::store::{Pair, StoreSnapshot, Summary};
+use crate::store::{RecordPair, StoreSnapshot, Summary};
 use crate::text::some_of;
 
+/// What a move between storages does with one record.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transfer {
     /// The target is missing, or is this stale one.
@@ -13,9 +14,9 @@ pub enum Transfer {
     /// The target has the same bytes already.
     Adopt { source: Summary, target: Summary },
     /// Tiller has written to the target since the source was copied from it.
-    Yield { source: Summary },
+    KeepTarget { source: Summary },
     /// A stale copy of a record that is gone. Left in Tiller's sight, it would bring a purged release back.
-    Evict { target: Summary },
+    SetAsideStale { target: Summary },
 }
 
 /// Fails on what must stop a move before it starts.
@@ -50,10 +51,10 @@ pub fn transfers(records: &StoreSnapshot, to: Medium) -> Result<Vec<Transfer>> {
 
 struct Conflict;
 
-fn transfer(pair: &Pair, to: Medium) -> Result<Option<Transfer>, Conflict> {
+fn transfer(pair: &RecordPair, to: Medium) -> Result<Option<Transfer>, Conflict> {
     let is_stale = |summary: &Summary| summary.header.is_moved();
     Ok(Some(match (pair.get(to.other()).cloned(), pair.get(to).cloned()) {
-        (None, Some(target)) if is_stale(&target) => Transfer::Evict { target },
+        (None, Some(target)) if is_stale(&target) => Transfer::SetAsideStale { target },
         (Some(source), None) if !is_stale(&source) => Transfer::Copy { source, over: None, sets_aside: false },
         (None, _) | (_, None) => return Ok(None),
         (Some(source), Some(target)) => match () {
@@ -63,7 +64,7 @@ fn transfer(pair: &Pair, to: Medium) -> Result<Option<Transfer>, Conflict> {
             () if target.is_behind(&source) => {
                 Transfer::Copy { source, over: Some(target), sets_aside: !pair.are_alike }
             }
-            () if source.is_behind(&target) && !is_stale(&target) => Transfer::Yield { source },
+            () if source.is_behind(&target) && !is_stale(&target) => Transfer::KeepTarget { source },
             () => return Err(Conflict),
         },
     }))
@@ -73,7 +74,7 @@ impl Transfer {
     /// The stale record that it takes out of Tiller's sight with no copy that stands in for it.
     pub fn set_aside(&self) -> Option<&Summary> {
         match self {
-            Self::Copy { over: Some(target), sets_aside: true, .. } | Self::Evict { target } => Some(target),
+            Self::Copy { over: Some(target), sets_aside: true, .. } | Self::SetAsideStale { target } => Some(target),
             _ => None,
         }
     }

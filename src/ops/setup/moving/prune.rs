@@ -10,7 +10,7 @@ use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Right, refusal_code};
 use crate::plan::{Run, Step};
 use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
-use crate::store::{self, Pair, StoreSnapshot, Summary};
+use crate::store::{self, RecordPair, StoreSnapshot, Summary};
 
 pub struct Prune {
     pub names: Vec<String>,
@@ -38,7 +38,7 @@ impl Prune {
         let find = async |medium: Medium| store::find(cluster, medium, &self.records.namespace, name).await;
         let Some(source) = find(self.from).await? else { return Ok(None) };
         let copy = find(self.from.other()).await?.filter(|copy| copy.header.is_tillers() && copy.payload().is_some());
-        let mut pair = Pair::default();
+        let mut pair = RecordPair::default();
         [&source].into_iter().chain(&copy).for_each(|record| pair.put(Summary::of(record)));
         pair.are_alike = copy.as_ref().is_some_and(|copy| copy.stands_in_for(&source));
         if let Some(reason) = reason_to_keep(&pair, self.from) {
@@ -59,7 +59,7 @@ impl Prune {
     }
 }
 
-fn reason_to_keep(pair: &Pair, from: Medium) -> Option<&'static str> {
+fn reason_to_keep(pair: &RecordPair, from: Medium) -> Option<&'static str> {
     let is_as_moved = pair.get(from).is_some_and(|source| source.header.is_moved() && source.is_intact());
     match pair.get(from.other()) {
         _ if !is_as_moved => Some("has changed since it was moved"),

@@ -65,7 +65,7 @@ impl Move {
     }
 
     fn moved(&self) -> usize {
-        self.transfers.iter().filter(|transfer| !matches!(transfer, Transfer::Evict { .. })).count()
+        self.transfers.iter().filter(|transfer| !matches!(transfer, Transfer::SetAsideStale { .. })).count()
     }
 
     async fn carry_out(&self, run: &Run<'_>) -> Result<()> {
@@ -99,8 +99,8 @@ impl Move {
             store::set_aside(cluster, &store::fetch(cluster, &stale.header).await?, Reason::Stale).await?;
         }
         Ok(match transfer {
-            Transfer::Evict { target } => store::delete(cluster, &target.header).await.map(|()| None)?,
-            Transfer::Yield { source } => Some((source, None)),
+            Transfer::SetAsideStale { target } => store::delete(cluster, &target.header).await.map(|()| None)?,
+            Transfer::KeepTarget { source } => Some((source, None)),
             Transfer::Adopt { source, target } => Some((source, Some(target.header.clone()))),
             Transfer::Copy { source, over, .. } => {
                 let copy = self.copy_of(cluster, source).await?;
@@ -155,8 +155,8 @@ impl Step for Move {
             let own = match transfer {
                 Transfer::Copy { over: None, .. } => on(self.to, &["get", "create", "patch"]),
                 Transfer::Copy { .. } => on(self.to, &["get", "update", "patch"]),
-                Transfer::Adopt { .. } | Transfer::Yield { .. } => on(self.to, &["patch"]),
-                Transfer::Evict { .. } => on(self.to, &["get", "delete"]),
+                Transfer::Adopt { .. } | Transfer::KeepTarget { .. } => on(self.to, &["patch"]),
+                Transfer::SetAsideStale { .. } => on(self.to, &["get", "delete"]),
             };
             own.into_iter().chain(transfer.set_aside().into_iter().flat_map(|_| on(Medium::Secret, &["get", "create"])))
         });
@@ -169,7 +169,7 @@ impl Step for Move {
 
     /// One write of each kind shows whether admission allows such writes at all.
     async fn check(&self, cluster: &Cluster) -> Result<()> {
-        let evicted = self.transfers.iter().filter(|transfer| matches!(transfer, Transfer::Evict { .. }));
+        let evicted = self.transfers.iter().filter(|transfer| matches!(transfer, Transfer::SetAsideStale { .. }));
         store::try_delete(cluster, evicted.filter_map(Transfer::set_aside).map(|stale| &stale.header)).await?;
         if let Some(stale) = self.set_aside().next() {
             store::try_create(cluster, &store::fetch(cluster, &stale.header).await?.set_aside(Reason::Stale)?).await?;

@@ -39,7 +39,7 @@ fn verdict(records: &StoreSnapshot) -> &'static str {
         Ok([Transfer::Copy { sets_aside: true, .. }]) => "set aside, then copy",
         Ok([Transfer::Copy { .. }]) => "copy over",
         Ok([Transfer::Adopt { .. }]) => "adopt",
-        Ok([Transfer::Yield { .. }]) => "yield",
+        Ok([Transfer::KeepTarget { .. }]) => "yield",
         Ok(_) => "set aside",
         Err(error) if error.to_string().contains("immutable") => "immutable",
         Err(_) => "conflict",

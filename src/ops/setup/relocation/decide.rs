@@ -17,7 +17,7 @@ use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::tombstone::Departure;
 use crate::release::record::{Header, Medium};
-use crate::store::{Finishes, State, StorageInUse};
+use crate::store::{ReleaseState, ResumableWork, StorageInUse};
 
 pub struct Relocation {
     /// The workload that Tiller leaves. `None` once it has been deleted.
@@ -58,8 +58,8 @@ impl Relocation {
         close: impl IntoIterator<Item = LabelNamespace>,
     ) -> Result<()> {
         let Self { source, target, arriving } = self;
-        from.records.ensure_settled(Finishes::MoveWith(&to.namespace))?;
-        to.records.ensure_settled(Finishes::MoveWith(&from.namespace))?;
+        from.records.ensure_settled(ResumableWork::MoveWith(&to.namespace))?;
+        to.records.ensure_settled(ResumableWork::MoveWith(&from.namespace))?;
         let transfer = TransferRecords::decide(&from.records, &to.records, medium, &mut plan.warnings);
         let is_first_run = target.is_none() && !source.iter().any(TillerWorkload::is_arriving);
         let is_waiting = target.as_ref().is_none_or(TillerWorkload::is_arriving);
@@ -152,7 +152,7 @@ fn ensure_one_history_each(from: &SetupSnapshot, to: &SetupSnapshot) -> Result<(
     for history in from.records.histories().filter(|history| !history.live.is_empty()) {
         let name = &history.name;
         ensure!(
-            history.state() != State::Diverged,
+            history.state() != ReleaseState::Diverged,
             "Helm 2 has written to {name} since it left, so nothing was changed. See: tillerguard releases -n {}",
             from.namespace
         );

@@ -13,7 +13,7 @@ use crate::ops::setup::moving::Prune;
 use crate::plan::{Run, Step};
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::store::{self, Finishes, History, Protection, StoreSnapshot, placeholder, rights_on};
+use crate::store::{self, History, Protection, ResumableWork, StoreSnapshot, placeholder, rights_on};
 
 /// It is decided on what the namespaces held when the plan was made. Tiller may write more before it stops, so both are
 /// read again before anything moves.
@@ -149,7 +149,9 @@ impl Step for TransferRecords {
 
     async fn confirm_basis(&self, cluster: &Cluster) -> Result<()> {
         for (own, other) in [(&self.from, &self.to), (&self.to, &self.from)] {
-            StoreSnapshot::read(cluster, &own.namespace).await?.ensure_settled(Finishes::MoveWith(&other.namespace))?;
+            StoreSnapshot::read(cluster, &own.namespace)
+                .await?
+                .ensure_settled(ResumableWork::MoveWith(&other.namespace))?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::ops::setup::ReleaseNeeds;
 use crate::release::rights::{Needs, Permission, Scope, escalation, is_ordinary};
 use crate::text::some_of;
 
-pub struct Dependence<'a> {
+pub struct AccountRights<'a> {
     pub tiller: &'a TillerWorkload,
     /// What RBAC gives Tiller's account.
     pub grants: Vec<RbacGrant<'a>>,
@@ -15,7 +15,7 @@ pub struct Dependence<'a> {
     pub release_needs: Option<&'a ReleaseNeeds>,
 }
 
-impl Dependence<'_> {
+impl AccountRights<'_> {
     pub fn beyond_rights(&self) -> Vec<Risk> {
         let holds = |permission: &Permission| self.grants.iter().any(|grant| grant.gives(permission));
         let risk = |(release, needs): (&String, &Needs)| {

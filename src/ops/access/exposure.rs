@@ -14,7 +14,7 @@ use crate::tiller::{self, Address, Tiller, service_account};
 /// What the Tillers of one namespace ask of a client.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entrance {
+pub struct TillerExposure {
     pub namespace: String,
     /// Whether a Tiller obeys a client that has no certificate.
     pub is_open: bool,
@@ -31,21 +31,21 @@ pub struct Entrance {
     accounts: Vec<String>,
 }
 
-impl Entrance {
+impl TillerExposure {
     /// `is_guarded` tells whether the webhook will harden a Tiller that has no pod now.
     pub fn of(namespace: &str, tillers: &[TillerWorkload], is_guarded: bool) -> Self {
-        let mut entrance = Self { namespace: namespace.to_owned(), ..Self::default() };
+        let mut exposure = Self { namespace: namespace.to_owned(), ..Self::default() };
         for workload in tillers.iter().filter(|workload| workload.namespace() == namespace) {
             let running: Vec<&Value> = workload.pods.iter().filter(|pod| !is_leaving(pod)).collect();
-            *entrance.pods.get_or_insert(0) += running.len();
-            entrance.pod_names.extend(running.iter().map(|pod| name_of(pod).to_owned()));
-            entrance.pod_names.extend((workload.kind == kinds::STATEFUL_SET).then(|| format!("{}-0", workload.name())));
+            *exposure.pods.get_or_insert(0) += running.len();
+            exposure.pod_names.extend(running.iter().map(|pod| name_of(pod).to_owned()));
+            exposure.pod_names.extend((workload.kind == kinds::STATEFUL_SET).then(|| format!("{}-0", workload.name())));
             let next = running.is_empty().then(|| workload.template());
             for pod in running.iter().copied().chain(next) {
-                entrance.add(pod, next.is_some() && is_guarded);
+                exposure.add(pod, next.is_some() && is_guarded);
             }
         }
-        entrance
+        exposure
     }
 
     fn add(&mut self, pod: &Value, will_be_hardened: bool) {
