@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
-use super::kinds::escape;
+use super::kinds::api_path;
 use super::{Cluster, if_found};
 use crate::json::{items, text};
 use crate::release::served::{ObjectAddress, Served};
@@ -36,7 +36,5 @@ pub async fn discover(cluster: &Cluster) -> Result<Served> {
 }
 
 pub fn path_of(ObjectAddress { api_version, plural, namespace, name, .. }: &ObjectAddress) -> String {
-    let root = if api_version.contains('/') { "apis" } else { "api" };
-    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
-    format!("/{root}/{api_version}{scope}/{plural}/{}", escape(name))
+    api_path(api_version, plural, namespace, name)
 }

@@ -18,12 +18,8 @@ impl Kind {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// An empty namespace or name is left out.
     pub fn path(self, namespace: &str, name: &str) -> String {
-        let root = if self.group().is_empty() { "api" } else { "apis" };
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
-        let object = if name.is_empty() { String::new() } else { format!("/{}", escape(name)) };
-        format!("/{root}/{}{scope}/{}{object}", self.api_version, self.plural)
+        api_path(self.api_version, self.plural, namespace, name)
     }
 
     pub fn all_in<'a>(self, namespaces: impl Into<Namespaces<'a>>) -> Query<'a> {
@@ -111,6 +107,14 @@ pub fn kind_of(medium: Medium) -> Kind {
 
 pub fn cron_job(minor_version: u32) -> Kind {
     if minor_version < 21 { CRON_JOB_BEFORE_1_21 } else { CRON_JOB }
+}
+
+/// An empty namespace or name is left out.
+pub fn api_path(api_version: &str, plural: &str, namespace: &str, name: &str) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
+    let object = if name.is_empty() { String::new() } else { format!("/{}", escape(name)) };
+    format!("/{root}/{api_version}{scope}/{plural}{object}")
 }
 
 /// As one part of a URL.

@@ -39,7 +39,13 @@ pub struct Account<'a> {
     pub name: &'a str,
 }
 
-impl Account<'_> {
+impl<'a> Account<'a> {
+    /// `None` for a user who is no ServiceAccount.
+    pub fn of_username(username: &'a str) -> Option<Self> {
+        let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+        Some(Self { namespace, name })
+    }
+
     pub fn username(&self) -> String {
         format!("system:serviceaccount:{}:{}", self.namespace, self.name)
     }
@@ -177,7 +183,7 @@ impl RbacGrant<'_> {
         let Subject { kind, name, namespace, .. } = self.subject();
         match (kind.as_str(), namespace.as_deref().unwrap_or_default(), self.scope) {
             ("Group", ..) => None,
-            ("User", ..) => name.strip_prefix("system:serviceaccount:")?.split_once(':'),
+            ("User", ..) => Account::of_username(name).map(|account| (account.namespace, account.name)),
             (_, "", Scope::Namespace(bindings)) => Some((bindings, name)),
             (_, own, _) => Some((own, name)),
         }

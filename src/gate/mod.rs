@@ -13,10 +13,9 @@ mod upstream;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
@@ -25,7 +24,9 @@ use self::signer::Signer;
 use self::upstream::Upstream;
 pub use self::upstream::try_call;
 use crate::cluster::Cluster;
-use crate::server::{BodyBudget, ClientCertificates, Connections, Health, spawn_vital, tls_config, while_tasks_live};
+use crate::server::{
+    BodyBudget, ClientCertificates, Connections, Health, accept, spawn_vital, tls_config, while_tasks_live,
+};
 
 const MAX_CONNECTIONS: usize = 256;
 /// Three messages of the largest size, and room for ordinary ones beside them.
@@ -95,14 +96,4 @@ async fn bind(address: &str) -> Result<TcpListener> {
         None => TcpListener::bind(address).await,
     };
     bound.with_context(|| format!("can't listen on {address}; choose another address"))
-}
-
-async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            Err(error) => tracing::warn!(%error, "could not accept a connection"),
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
 }

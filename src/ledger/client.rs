@@ -45,6 +45,12 @@ pub struct UnreadableRecord {
     pub data: BTreeMap<String, String>,
 }
 
+impl UnreadableRecord {
+    pub fn label(&self, key: &str) -> &str {
+        self.labels.get(key).map_or("", String::as_str)
+    }
+}
+
 /// Reads and writes through a `Cluster`, so that its dry run and its lock hold for the CAs and records too.
 #[derive(Clone)]
 pub struct LedgerClient {

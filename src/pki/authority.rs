@@ -158,9 +158,7 @@ pub(super) fn read_key(pem: &[u8]) -> Result<KeyPair> {
 
 impl Serial {
     pub fn random() -> Result<Self> {
-        let mut bytes = [0; 16];
-        aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("the system gave no random bytes"))?;
-        Ok(Self::from_bytes(bytes))
+        super::random_bytes().map(Self::from_bytes)
     }
 
     /// The same for the same `seed`, and as random as it is.

@@ -28,9 +28,13 @@ pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
 
 /// Sixteen random hexadecimal digits.
 pub fn random_id() -> anyhow::Result<String> {
-    let mut bytes = [0; 8];
+    random_bytes::<8>().map(hex::encode)
+}
+
+pub fn random_bytes<const N: usize>() -> anyhow::Result<[u8; N]> {
+    let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow::anyhow!("the system gave no random bytes"))?;
-    Ok(hex::encode(bytes))
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ mod frozen;
 pub mod hazards;
 pub mod helm2;
 pub mod helm3;
-mod limits;
+pub mod limits;
 pub mod manifest;
 pub mod packing;
 mod pod_labels;

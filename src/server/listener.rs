@@ -53,29 +53,32 @@ impl Listener {
         let routes = routes.merge(health.routes());
         let (graceful, connections) = (GracefulShutdown::new(), Connections::new(MAX_CONNECTIONS));
         loop {
-            let accepted = tokio::select! {
-                accepted = self.socket.accept() => accepted,
+            let stream = tokio::select! {
+                stream = accept(&self.socket) => stream,
                 () = health.stopped() => break,
             };
-            match accepted {
-                Ok((stream, _)) => {
-                    let (seat, watcher) = (connections.admit(), graceful.watcher());
-                    let (acceptor, routes, health) = (acceptor.clone(), routes.clone(), health.clone());
-                    tokio::spawn(async move {
-                        tokio::select! {
-                            () = connection(stream, &seat, acceptor, routes, health, watcher) => {}
-                            () = seat.lost() => {}
-                        }
-                    });
+            let (seat, watcher) = (connections.admit(), graceful.watcher());
+            let (acceptor, routes, health) = (acceptor.clone(), routes.clone(), health.clone());
+            tokio::spawn(async move {
+                tokio::select! {
+                    () = connection(stream, &seat, acceptor, routes, health, watcher) => {}
+                    () = seat.lost() => {}
                 }
-                Err(error) => {
-                    tracing::warn!(%error, "could not accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
+            });
         }
         drop(self.socket);
         let _ = timeout(SHUTDOWN_TIMEOUT, graceful.shutdown()).await;
+    }
+}
+
+/// Outlasts a failure, such as a lack of file descriptors.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => tracing::warn!(%error, "could not accept a connection"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 

@@ -21,7 +21,7 @@ pub use self::body_budget::{BodyBudget, Share};
 pub use self::client::{connect_tls, connect_tls_offering, fetch};
 pub use self::connections::{Connections, Seat};
 pub use self::health::Health;
-pub use self::listener::{Listener, Peer};
+pub use self::listener::{Listener, Peer, accept};
 pub use self::metrics::METRICS;
 pub use self::mirror::{Mirror, named};
 pub use self::refusal::Refusal;

@@ -222,6 +222,9 @@ fn a_backup_names_a_damaged_record_and_is_not_taken_for_another_namespaces() {
         .run()
         .ok();
 
+    let audit = tillerguard("audit -n exported -o json").run().exits(2).json();
+    assert!(audit["unknown"].to_string().contains(damaged.as_str().unwrap()), "{audit}");
+    assert_eq!(tillerguard("audit -n default -o json").run().json()["unknown"], json!([]));
     workshop.ca("export -n exported --file ca.json").exits(1).says(damaged.as_str().unwrap()).says("1 records");
     assert!(workshop.read("ca.json").contains("cut sho"));
     workshop.ca("import -n exported --backup ca.json").ok().says(damaged.as_str().unwrap());

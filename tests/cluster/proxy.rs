@@ -203,6 +203,7 @@ fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, state: Arc<Ta
                 && text.contains(&*state.word.lock().unwrap())
                 && !line.contains("dryRun")
                 && !line.contains("accessreviews")
+                && !line.contains("selfsubjectreviews")
             {
                 match state.writes.fetch_add(1, Ordering::SeqCst) + 1 {
                     count if count > nth => return,

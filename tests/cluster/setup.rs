@@ -260,7 +260,9 @@ fn says_what_the_releases_need_and_keeps_an_account_of_tillers_own() {
                     apiVersion: v1\nkind: Service\nmetadata: {name: a, namespace: kube-system}\nspec: {}\nspec: {}\n";
     let mut junk = record("junk", 1, "DEPLOYED", "default", "");
     junk["data"]["release"] = json!("not a release");
-    old_install(&proxy, namespace, "warn", 1, &[record("ingress", 1, "DEPLOYED", "default", manifest), junk]);
+    let (ingress, dns) =
+        (record("ingress", 1, "DEPLOYED", "default", manifest), record("dns", 1, "DEPLOYED", "kube-system", ""));
+    old_install(&proxy, namespace, "warn", 1, &[ingress, dns, junk]);
     kubectl("-n footprint set serviceaccount deployment/tiller-deploy own").run().ok();
 
     let objects = setup(namespace, "--dry-run -o yaml").ok().stdout;
@@ -272,7 +274,7 @@ fn says_what_the_releases_need_and_keeps_an_account_of_tillers_own() {
         .says("Add --fit-releases")
         .says("junk.v1");
     assert_eq!(tiller(namespace)["spec"]["template"]["spec"]["serviceAccountName"], "own");
-    assert_eq!(records(&proxy, namespace, "secrets").len(), 2);
+    assert_eq!(records(&proxy, namespace, "secrets").len(), 3);
     assert!(!tiller_may(namespace, "create pods -n kube-system"));
 
     old_install(&proxy, "narrow", "warn", 0, &[record("shop", 1, "DEPLOYED", "default", "")]);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::gate::pod::GatedTiller;
 use crate::lab::*;
-use crate::proxy::{Kubelet, Proxy};
+use crate::proxy::{Kubelet, Proxy, Tap};
 use crate::releases::*;
 use crate::support::*;
 
@@ -52,6 +52,11 @@ fn the_next_command_leads_from_an_open_tiller_to_none() {
         if command.contains("manifests") {
             guard = Some(Guard::start());
             continue;
+        }
+        let tap = Tap::new(&proxy, usize::MAX);
+        for report in ["status", "audit", "access", "releases", "post-render"] {
+            let output = tillerguard(&format!("{report} -n led {}", tap.flag)).feed(object.to_string());
+            assert!(output.code < 2 && tap.writes() == 0, "{report} changes nothing: {output:?}");
         }
         if command.contains("retire") {
             tillerguard("releases -n led").run().ok().says("Every release has been migrated: 1 of 1.");
@@ -134,13 +139,15 @@ fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_cle
 fn the_report_for_auditors_has_each_part_and_keeps_text_as_text() {
     let _guard = Guard::start();
     let tiller = GatedTiller::start("reported");
-    Person::logged_in("reported-ann", tiller.namespace).helm("install shop").ok();
+    Person::logged_in("reported-ann", tiller.namespace).helm_with("-values hunter2", "install shop").ok();
     tillerguard("grant -n reported --user").arg("<script>\u{202e}\"x").run().ok();
     assert_eq!(line(tiller.namespace)["stage"], "gated");
 
     let (live, admin) = cluster_and_user(&std::env::var("KUBECONFIG").unwrap());
-    let config =
-        fleet(&[("<img src=a>", &json!({"server": "https://127.0.0.1:1"}), admin.clone()), ("live", &live, admin)]);
+    let config = fleet(&[
+        ("<img src=a>", &json!({"server": "https://a:hunter2@127.0.0.1:1"}), admin.clone()),
+        ("live", &live, admin),
+    ]);
     let page = tillerguard("status --all-contexts -n reported -o html --kubeconfig").arg(config.path()).run().exits(2);
     let parts = [
         concat!("tillerguard ", env!("CARGO_PKG_VERSION")),
@@ -155,7 +162,7 @@ fn the_report_for_auditors_has_each_part_and_keeps_text_as_text() {
         "&lt;img src=a&gt;",
     ];
     let page = parts.into_iter().fold(page, Output::says).stdout;
-    for unwanted in ["<script", "<img", "<link", "url(", "href=\"h", "\u{202e}", "It can manage each"] {
+    for unwanted in ["<script", "<img", "<link", "url(", "href=\"h", "\u{202e}", "It can manage each", "hunter2"] {
         assert!(!page.contains(unwanted), "{unwanted}");
     }
 }

@@ -236,13 +236,8 @@ fn subject_of(grant: &RbacGrant<'_>) -> (SubjectKind, String) {
     }
 }
 
-fn account_of(username: &str) -> Option<Account<'_>> {
-    let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-    Some(Account { namespace, name })
-}
-
 fn kind_of(username: &str) -> SubjectKind {
-    account_of(username).map_or(SubjectKind::User, |_| SubjectKind::ServiceAccount)
+    Account::of_username(username).map_or(SubjectKind::User, |_| SubjectKind::ServiceAccount)
 }
 
 /// Kubernetes keeps no list of a group's members, so a person's are those of their last request.
@@ -251,7 +246,7 @@ fn groups_of(kind: SubjectKind, name: &str, held: &[&CertificateStatus]) -> BTre
     match kind {
         SubjectKind::Group => groups.extend([name, AUTHENTICATED].map(str::to_owned)),
         SubjectKind::User => groups.extend([AUTHENTICATED.to_owned()]),
-        SubjectKind::ServiceAccount => groups.extend(account_of(name).iter().flat_map(Account::groups)),
+        SubjectKind::ServiceAccount => groups.extend(Account::of_username(name).iter().flat_map(Account::groups)),
         SubjectKind::Anyone | SubjectKind::Unrecorded => {}
     }
     groups

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
 
+use crate::cluster::rbac::Account;
 use crate::cluster::{Cluster, Namespaces, Query, annotation, kinds, name_of, namespace_of, parse};
 use crate::pki::Certificate;
 use crate::server::secret;
@@ -22,7 +23,7 @@ pub struct StoredLogin {
 
 impl StoredLogin {
     pub fn is_a_persons(&self) -> bool {
-        !self.username.starts_with("system:serviceaccount:")
+        Account::of_username(&self.username).is_none()
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::json::text;
 use crate::release::manifest::Manifest;
-use crate::release::packing;
+use crate::release::{limits, packing};
 use crate::yaml::YamlReader;
 
 #[derive(Clone, Default, Deserialize)]
@@ -36,7 +36,9 @@ impl HelmRecord {
     }
 
     pub fn unpack(packed: &[u8]) -> Result<Self> {
-        serde_json::from_slice(&packing::unpack(packed)?).ok().context("its record is not a Helm 3 release")
+        let json = packing::unpack(packed)?;
+        limits::check_json(&json)?;
+        serde_json::from_slice(&json).ok().context("its record is not a Helm 3 release")
     }
 
     pub fn objects(&self) -> Vec<Value> {
@@ -71,4 +73,19 @@ impl Hook {
 
 pub fn objects_of(manifest: &str) -> Vec<Value> {
     Manifest::read(manifest, &mut YamlReader::default()).objects().cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_too_many_values_is_refused_before_it_is_parsed() {
+        let unpack = |count: usize| {
+            let json = format!(r#"{{"config":[{}0]}}"#, "0,".repeat(count));
+            HelmRecord::unpack(packing::pack(json.as_bytes(), flate2::Compression::fast()).as_bytes())
+        };
+        assert!(unpack(1000).is_ok());
+        assert!(unpack(1_000_000).err().unwrap().to_string().contains("more than 1000000 keys and values"));
+    }
 }

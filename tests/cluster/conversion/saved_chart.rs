@@ -1,6 +1,7 @@
 //! `releases chart`: what it writes, and what `helm package` makes of that.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use super::stored::{Stored, StoredChart};
 use super::{Helm, install};
@@ -21,6 +22,7 @@ fn a_saved_chart_stays_in_its_folder() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     assert_eq!(fs::read(folder.path().join("shop/files/inside")).unwrap(), b"b");
     assert_eq!(fs::read(folder.path().join("shop/release-values.yaml")).unwrap(), b"password: a");
+    assert_eq!(fs::metadata(folder.path().join("shop/release-values.yaml")).unwrap().mode() & 0o777, 0o600);
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn each_change_is_on_record_and_outlasts_a_purge_a_restart_and_retire() {
         && line["user"] == "journal-bob"
         && line["release"] == "shop"));
     assert!(!log.contains("hunter2"));
+    assert!(lines.iter().all(|line| line["target"].as_str().unwrap().starts_with("tillerguard")), "no library logs");
 
     Proxy::start()
         .create(&path(tiller.namespace, "secrets"), &as_secret(record("shop", 1, "DEPLOYED", tiller.namespace, "")));

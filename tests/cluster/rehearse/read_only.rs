@@ -139,7 +139,7 @@ fn no_request_writes_and_a_signal_leaves_nothing_behind() {
     assert_eq!(scene.get(&format!("namespace/{namespace}"))["status"]["phase"], "Active");
     let first_token = paused.authorization.clone();
     paused.stop("TERM");
-    for signal in ["INT", "HUP"] {
+    for signal in ["INT", "HUP", "QUIT"] {
         let paused = Paused::start(&scene);
         assert_eq!(paused.client.try_send("GET", &one, &first_token, b"").unwrap().code, 401);
         paused.stop(signal);

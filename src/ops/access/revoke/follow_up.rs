@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::steps::{Failures, RevokeCertificate};
 use super::whom::{Whom, unknown_serial};
 use crate::cluster::rbac::AUTHENTICATED;
-use crate::cluster::{Right, refusal_code, wait_for};
+use crate::cluster::{Right, wait_for};
 use crate::ledger::resource::{Access, CertificateStatus};
 use crate::ops::access::await_revocation::{Ban, RestartOptions, TillerBeforeRevocation};
 use crate::ops::access::ledger::LedgerRoute;
@@ -155,15 +155,19 @@ impl FollowUp {
     /// Kubernetes keeps no list of a group's members, so this goes by the groups of the person's last request.
     async fn warn_of_remaining_right(&self, run: &Run<'_>, namespace: &str, user: &str) {
         let groups = self.groups.get(user).cloned().unwrap_or_else(|| vec![AUTHENTICATED.to_owned()]);
+        let mut is_answered = false;
         let has_lost_it = async || {
+            is_answered = false;
             let may = async |access: Access| {
                 run.cluster.may_other(user, &groups, "create", access.kind(), namespace, "").await
             };
-            Ok(!may(Access::Full).await? && !may(Access::View).await?)
+            let may_log_in = may(Access::Full).await? || may(Access::View).await?;
+            is_answered = true;
+            Ok(!may_log_in)
         };
         match wait_for("RBAC", Duration::from_secs(1), has_lost_it).await {
             Ok(()) => {}
-            Err(error) if refusal_code(&error).is_some() => {
+            Err(error) if !is_answered => {
                 run.console.note(&format!("warning: could not check whether {user} can log in again: {error}"))
             }
             Err(_) => run.console.note(&format!(

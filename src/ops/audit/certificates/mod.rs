@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
 use self::trust::TrustInputs;
@@ -18,6 +17,7 @@ use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, verifies_clients};
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
 use crate::json::items;
+use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, NamespaceId, UID_LABEL};
 use crate::ledger::record::Record;
 use crate::ledger::resource::ClientCertificate;
@@ -56,8 +56,11 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         ours.retain(|secret| snapshot.scope().include(label(secret, NAMESPACE_LABEL)));
         report.findings.extend(authorities(snapshot, ours, &tiller_secrets));
     }
-    let records = records(snapshot).await;
-    let records = report.known("client certificates", records);
+    let listed = listing(snapshot).await;
+    let (records, unreadable) =
+        report.known("client certificates", listed).map(|listed| (listed.records, listed.unreadable)).unzip();
+    let unreadable = unreadable.unwrap_or_default();
+    report.unknown.extend(unreadable.iter().map(|record| format!("client certificates: {}", record.fault)));
     report.findings.extend(records.iter().flat_map(|records| ending_clients(records)));
     let certificates: Vec<ClientCertificate> = match &records {
         Some(records) => records.iter().cloned().map(Into::into).collect(),
@@ -65,8 +68,10 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         None => LedgerRoute::Signer.list(cluster, snapshot.scope(), |_| ()).await.unwrap_or_default(),
     };
     for stored in &tiller_secrets {
-        let trust_inputs =
-            trust_inputs(snapshot, namespace_of(stored), ours.as_deref().zip(records.as_deref()), &certificates);
+        let namespace = namespace_of(stored);
+        let has_every_record = unreadable.iter().all(|record| record.label(NAMESPACE_LABEL) != namespace);
+        let whole = ours.as_deref().zip(records.as_deref()).filter(|_| has_every_record);
+        let trust_inputs = trust_inputs(snapshot, namespace, whole, &certificates);
         report.findings.extend(trust::check(stored, &trust_inputs, Timestamp::now()));
     }
     let holders = holders::without_right(cluster, &certificates, &snapshot.tillers).await;
@@ -224,22 +229,15 @@ fn authorities(snapshot: &AuditSnapshot, ours: &[Value], tiller_secrets: &[Value
     risks
 }
 
-/// Those of the snapshot's namespaces that have not ended, oldest first.
-async fn records(snapshot: &AuditSnapshot) -> Result<Vec<Record>> {
-    let mut records = Vec::new();
-    let selector = format!("{KIND_LABEL}=certificate");
-    let visit = |json: &str| {
-        let stored: ConfigMap = serde_json::from_str(json)?;
-        let [name, uid] = [NAMESPACE_LABEL, UID_LABEL].map(|key| stored.labels().get(key));
-        if name.and_then(|name| snapshot.namespace(name)).is_some_and(|found| Some(&found.uid) == uid) {
-            records
-                .extend(Some(Record::from_config_map(&stored)?).filter(|record| Timestamp::now() <= record.not_after));
-        }
-        Ok(())
-    };
-    snapshot.cluster.for_each(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector), visit).await?;
-    records.sort_by(|a, b| (a.issued, &a.serial).cmp(&(b.issued, &b.serial)));
-    Ok(records)
+/// The records of the snapshot's namespaces, without those of certificates that have ended.
+async fn listing(snapshot: &AuditSnapshot) -> Result<Listing> {
+    let is_audited = |name: &str, uid: &str| snapshot.namespace(name).is_some_and(|found| found.uid == uid);
+    let mut listing = LedgerClient::new(&snapshot.cluster).listing("").await?;
+    listing.records.retain(|Record { namespace, not_after, .. }| {
+        is_audited(&namespace.name, &namespace.uid) && Timestamp::now() <= *not_after
+    });
+    listing.unreadable.retain(|record| is_audited(record.label(NAMESPACE_LABEL), record.label(UID_LABEL)));
+    Ok(listing)
 }
 
 /// People whose last certificate is about to end.

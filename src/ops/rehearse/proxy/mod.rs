@@ -11,7 +11,7 @@ mod upstream;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -26,6 +26,7 @@ use self::request::{Call, Parameters};
 pub use self::upstream::Upstream;
 use crate::cluster::{if_found, parse};
 use crate::ops::leaving::migrate::MigrationPreview;
+use crate::pki::random_bytes;
 use crate::server::{ClientCertificates, Health, Listener};
 use crate::text::explain;
 
@@ -60,8 +61,7 @@ impl Proxy {
         namespace: &str,
         overlay: Option<MigrationPreview>,
     ) -> Result<Self> {
-        let mut token = [0; 32];
-        aws_lc_rs::rand::fill(&mut token).map_err(|_| anyhow!("the system gave no random bytes"))?;
+        let token = random_bytes::<32>()?;
         let (records, marks) = overlay.map(|overlay| (overlay.records, overlay.marks)).unzip();
         let marks = marks.into_iter().flatten().filter_map(|(path, mark)| Some((Resource::at(&path)?, mark)));
         Ok(Self {

@@ -4,7 +4,7 @@ use axum::extract::Query;
 use axum::http::{HeaderMap, Method, Uri, header};
 use percent_encoding::percent_decode_str;
 
-use crate::cluster::kinds::escape;
+use crate::cluster::kinds::{api_path, escape};
 use crate::names::is_dns_label;
 
 const READ_PARAMETERS: &[&str] = &["labelSelector", "fieldSelector", "limit", "continue", "resourceVersion", "hash"];
@@ -76,11 +76,7 @@ impl Resource {
     }
 
     pub fn path(&self) -> String {
-        let Self { api_version, namespace, plural, name } = self;
-        let root = if api_version.contains('/') { "apis" } else { "api" };
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", escape(namespace)) };
-        let object = if name.is_empty() { String::new() } else { format!("/{}", escape(name)) };
-        format!("/{root}/{api_version}{scope}/{plural}{object}")
+        api_path(&self.api_version, &self.plural, &self.namespace, &self.name)
     }
 
     pub fn group(&self) -> &str {
