@@ -1,5 +1,8 @@
 //! Reading and editing Kubernetes objects as raw JSON, which keeps the fields that typed models drop.
 //! As for the API server, `null` and absent are the same. Nothing here panics.
+//!
+//! The tree is our own so that only the fields that the rules read are built: a `serde_json::Value` of a 3 MB pod and
+//! its diff fill the webhook's memory. A library's diff would also overwrite the fields that were left out.
 
 mod edits;
 pub mod lean;

@@ -25,11 +25,8 @@ fn the_readmes_cluster_commands_work_in_order() {
             .env("PATH", &path)
             .current_dir(&home)
             .run();
-        // Other tests have left unsafe Tillers for the audit to find.
-        assert!(
-            output.code == 0 || (["status", "audit"].contains(&&*words) && output.code == 1),
-            "{words}: {output:?}"
-        );
+        // Other tests have left unsafe Tillers for `status` to find.
+        assert!(output.code == 0 || (words == "status" && output.code == 1), "{words}: {output:?}");
     }
     assert!(home.path().join(".helm/env").exists());
 }

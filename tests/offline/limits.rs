@@ -101,7 +101,7 @@ fn processor_time(dev: &Dev) -> Duration {
     Duration::from_millis(ticks * 10)
 }
 
-/// With `--nocapture` this prints the figures in `docs/limits.md`.
+/// With `--nocapture` this prints the cost of each.
 #[test]
 #[cfg(target_os = "linux")]
 fn the_costliest_reviews_take_under_100_mib() {

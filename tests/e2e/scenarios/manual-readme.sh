@@ -22,10 +22,11 @@ for user in dev@example.com leaver@example.com; do tests/lab/cluster user "$user
 log_in leaver@example.com
 become dev@example.com
 follow_through "helm list"
-prints "hello dev@example.com"
+prints "through the gate"
 become admin
 follow_through "tillerguard revoke"
-is_refused leaver@example.com
+fails forwarded team caller -home "$WORK/leaver@example.com" ADDRESS list
+prints "your certificate has been revoked"
 follow_to_the_end
 use_helm_3
 succeeds helm status shop --namespace apps
