@@ -89,7 +89,7 @@ fn revoke_claims_no_success_while_a_tiller_obeys_anyone() {
 #[ignore = "needs a cluster"]
 fn no_pod_is_evicted_while_the_webhook_is_down() {
     let _guard = Guard::start_with("", "--webhook-addr 127.0.0.1:1");
-    revoke_one(with_tiller("unguarded")).exits(2).says("needs the webhook");
+    revoke_one(with_tiller("webhook-down")).exits(2).says("needs the webhook");
 }
 
 #[test]

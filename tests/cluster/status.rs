@@ -91,7 +91,7 @@ fn the_next_command_leads_from_an_open_tiller_to_none() {
 #[ignore = "needs a cluster"]
 fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_clean() {
     uninstall();
-    old_install(&Proxy::start(), "fleet", "warn", 1, &[]);
+    old_install(&Proxy::start(), "many-contexts", "warn", 1, &[]);
     let (live, admin) = cluster_and_user(&std::env::var("KUBECONFIG").unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let [dead, silent] = ["127.0.0.1:1".to_owned(), listener.local_addr().unwrap().to_string()]
@@ -109,7 +109,8 @@ fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_cle
         ("it's live", &live, admin.clone()),
         ("silent", &silent, admin),
     ]);
-    let words = format!("status --all-contexts -n fleet --request-timeout 4s --kubeconfig {}", config.path().display());
+    let words =
+        format!("status --all-contexts -n many-contexts --request-timeout 4s --kubeconfig {}", config.path().display());
     let clusters = tillerguard(&format!("{words} -o json")).run().exits(2).json()["clusters"].take();
     let causes =
         ["credential plugin sh failed", "can't reach", "may not", "did not answer within 4s", "", "can't reach"];
@@ -138,6 +139,8 @@ fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_cle
 #[ignore = "needs a cluster"]
 fn the_report_for_auditors_has_each_part_and_keeps_text_as_text() {
     let _guard = Guard::start();
+    // With no kubelet, the rollouts that other tests began never end, and `setup --gate` would refuse.
+    kubectl(&format!("-n {SYSTEM} delete replicasets,pods --all --force --grace-period 0")).run().ok();
     let tiller = GatedTiller::start("reported");
     Person::logged_in("reported-ann", tiller.namespace).helm_with("-values hunter2", "install shop").ok();
     tillerguard("grant -n reported --user").arg("<script>\u{202e}\"x").run().ok();

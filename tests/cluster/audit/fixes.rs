@@ -124,7 +124,7 @@ fn a_client_that_dials_the_service_is_named_before_it_is_cut_off() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_switch_to_secrets_by_hand_is_warned_of_at_admission_and_in_an_event() {
-    let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), new_namespace("by-hand"));
+    let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), new_namespace("hand-switched"));
     let _kubelet = Kubelet::start(&proxy);
     create(namespace, &record("shop", 1, "DEPLOYED", namespace, "")).ok();
     let tiller = workload("Deployment", &safe_pod());
@@ -135,7 +135,7 @@ fn a_switch_to_secrets_by_hand_is_warned_of_at_admission_and_in_an_event() {
     create(namespace, &tiller).ok();
     eventually("the Event", || !event_messages(namespace, "ReleasesStranded").is_empty());
     run_fix(&event_messages(namespace, "ReleasesStranded")[0]);
-    assert!(exists("-n by-hand secret/shop.v1"));
+    assert!(exists("-n hand-switched secret/shop.v1"));
     eventually("no warning", || !try_out(namespace, &safe_pod()).stderr.contains("stranded-releases"));
 }
 

@@ -30,7 +30,8 @@ fn tombstones_outlast_a_move_and_a_retirement_and_count_as_no_release() {
     for namespace in ["graves", "graves-new"] {
         assert_eq!(tombstones(namespace, "shop"), 2, "{namespace}");
         assert_eq!(list(&format!("-n {namespace} configmaps,secrets -l tillerguard.dev/placeholder")).len(), 2);
-        assert_eq!(audited(namespace), [""; 0]);
+        // A move leaves the old account's bindings.
+        assert!(audited(namespace).iter().all(|rule| rule == "leftover-binding"), "{namespace}");
         assert_eq!(tillerguard(&format!("releases -n {namespace} -o json")).run().ok().json()["releases"], json!([]));
         let import = format!("releases import -n {namespace} --file {} --yes", scene.file("before"));
         tillerguard(&import).run().exits(2).says("shop has been migrated");
@@ -119,9 +120,9 @@ fn every_command_sees_a_move_that_was_stopped_and_names_its_end() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_purge_during_a_migration_leaves_helm_3_no_release_without_objects() {
-    let scene = Scene::new("purged");
+    let scene = Scene::new("purged-midway");
     scene.install("shop", &settings("shop"));
-    assert!(scene.proxy.kill_after_write_of("configmaps/shop.v", 1, "migrate -n purged --yes"));
+    assert!(scene.proxy.kill_after_write_of("configmaps/shop.v", 1, "migrate -n purged-midway --yes"));
     for words in ["setup --yes", "setup --undo --yes"] {
         scene.run(words).exits(2).says("the migration of shop is not finished");
     }
