@@ -25,7 +25,7 @@ pub use self::lookup::{back_up_and_delete, explain_absence};
 pub use self::outline::{Outlines, changing_releases};
 pub use self::pair::{RecordPair, Summary};
 pub use self::protection::{Protection, lift_tombstones};
-pub use self::read::{fetch, fetch_revision, find, list_set_aside, rights_on};
+pub use self::read::{fetch, fetch_revision, find, rights_on};
 pub use self::snapshot::StoreSnapshot;
 pub use self::state::ReleaseState;
 pub use self::storage_in_use::{StorageInUse, medium_in_use};

@@ -6,7 +6,6 @@ use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Namespaces, Query, Right, parse};
 use crate::plan::Stale;
 use crate::release::helm2::Release;
-use crate::release::record::aside::ASIDE_LABEL;
 use crate::release::record::{Header, Medium, ReleaseRecord};
 
 /// A record may take 1 MiB.
@@ -38,13 +37,6 @@ pub(super) async fn for_each(
 ) -> Result<()> {
     let query = Query { page_size: PAGE_OF_RECORDS, ..kind_of(medium).all_in(namespace).labelled(selector) };
     cluster.for_each(query, |json| visit(ReleaseRecord::of(medium, &parse(json)?)?)).await
-}
-
-/// The headers of one release's set-aside records, as they are now.
-pub async fn list_set_aside(cluster: &Cluster, namespace: &str, release: &str) -> Result<Vec<Header>> {
-    let (selector, mut headers) = (format!("{ASIDE_LABEL},NAME={release}"), Vec::new());
-    for_each_header(cluster, Medium::Secret, namespace, &selector, |header| headers.push(header)).await?;
-    Ok(headers)
 }
 
 pub async fn find(cluster: &Cluster, medium: Medium, namespace: &str, name: &str) -> Result<Option<ReleaseRecord>> {

@@ -33,13 +33,6 @@ pub struct Handover {
     pub is_tillers_yet: Cell<bool>,
 }
 
-/// The set-aside copy of one revision.
-struct AsideCopy {
-    name: String,
-    /// Its header, if this run wrote it and the server answered with the same bytes.
-    verified: Option<Header>,
-}
-
 #[async_trait(?Send)]
 impl Step for Handover {
     fn describe(&self) -> Vec<String> {
@@ -191,47 +184,40 @@ impl Handover {
         Ok(())
     }
 
-    async fn set_aside(&self, cluster: &Cluster, index: usize, record: &ReleaseRecord) -> Result<AsideCopy> {
+    /// Returns the name of the copy.
+    async fn set_aside(&self, cluster: &Cluster, index: usize, record: &ReleaseRecord) -> Result<String> {
         let header = &self.release.helm2[index].header;
         if !header.is_tillers() {
-            return Ok(AsideCopy { name: header.name.clone(), verified: None });
+            return Ok(header.name.clone());
         }
         let mut aside = record.set_aside(Reason::Migrated)?;
         if index == self.last() {
             aside.header.annotations.insert(EARLIER_ANNOTATION.into(), json!(self.earlier).to_string());
         }
-        let stored = match cluster.create(kinds::SECRET, &aside.to_object()).await {
-            Ok(stored) => ReleaseRecord::of(Medium::Secret, &stored).ok(),
-            Err(error) if refusal_code(&error) == Some(409) => None,
-            Err(error) => return Err(error.context(format!("could not write {}", aside.header))),
-        };
-        let verified = stored.filter(|stored| stored.content == aside.content).map(|stored| stored.header);
-        Ok(AsideCopy { name: aside.header.name, verified })
+        match cluster.create(kinds::SECRET, &aside.to_object()).await {
+            Err(error) if refusal_code(&error) != Some(409) => {
+                Err(error.context(format!("could not write {}", aside.header)))
+            }
+            // It is read back just before its original goes.
+            _ => Ok(aside.header.name),
+        }
     }
 
     /// Deletes Tiller's records, the oldest first and the newest last, so Tiller never takes an old one for current.
-    async fn take_from_tiller(&self, cluster: &Cluster, aside: &[AsideCopy]) -> Result<()> {
+    async fn take_from_tiller(&self, cluster: &Cluster, aside: &[String]) -> Result<()> {
         let ReleaseInBothHelms { history, helm2, .. } = &self.release;
-        let copy_of = |header: &Header| {
-            helm2.iter().position(|own| own.header.revision() == header.revision()).map(|index| &aside[index])
-        };
-        let read_copy_of = async |header: &Header| match copy_of(header) {
-            Some(copy) => store::find(cluster, Medium::Secret, &history.tiller_namespace, &copy.name).await,
-            None => Ok(None),
-        };
+        let copy_of =
+            async |header: &Header| match helm2.iter().position(|own| own.header.revision() == header.revision()) {
+                Some(index) => store::find(cluster, Medium::Secret, &history.tiller_namespace, &aside[index]).await,
+                None => Ok(None),
+            };
         // Besides `setup`'s copies: what an unfinished run set aside of a record that Tiller has rewritten since.
-        let outdated = history.migrated.iter().filter(|header| aside.iter().all(|copy| copy.name != header.name));
-        each(WRITES_AT_ONCE, history.moved.iter().chain(outdated), async |header| {
-            store::delete_spare(cluster, header, read_copy_of(header).await?).await
-        })
-        .await?;
+        let spare = history.moved.iter().chain(history.migrated.iter().filter(|header| !aside.contains(&header.name)));
+        each(WRITES_AT_ONCE, spare, async |header| store::delete_spare(cluster, header, copy_of(header).await?).await)
+            .await?;
 
-        // A copy that is listed with the UID and resource version of its write need not be read again.
-        let listed = store::list_set_aside(cluster, &history.tiller_namespace, &history.name).await?;
         let remove = async |Helm2Revision { header, digest, .. }: &Helm2Revision| {
-            let verified = copy_of(header).and_then(|copy| copy.verified.as_ref());
-            let is_safe = verified.is_some_and(|verified| listed.contains(verified))
-                || read_copy_of(header).await?.is_some_and(|copy| copy.digest() == *digest);
+            let is_safe = copy_of(header).await?.is_some_and(|copy| copy.digest() == *digest);
             ensure!(is_safe, "the copy of {header} did not read back as it was written; does something change it?");
             store::delete_live(cluster, header).await
         };
