@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::installation::{Call, post, send_all};
-use crate::lab::{Person, kubectl};
+use crate::lab::Person;
 use crate::measure::{Goal, milliseconds, row};
 use crate::proxy::{Proxy, Tap};
 use crate::stored::{DEPLOYED, Stored, StoredChart};
@@ -53,13 +53,12 @@ pub fn run() {
     let migrate = command("migrate -n link-0 shop --yes", 0, "Migrated 1 of 1");
     row("slow link: `migrate` of one release", "calls", migrate.0, ("goal", 150.0), Goal::AtMost(1.0));
     row("the same", "s", migrate.1, ("`audit`", audit.1), Goal::None);
-    kubectl("delete namespaces -l link --wait=false").run().ok();
 }
 
 /// Each in a namespace of its own, hardened, and with two releases of one object.
 fn make_tillers(proxy: &Proxy, indexes: std::ops::Range<usize>) {
     let (last, names): (usize, Vec<String>) = (indexes.end, indexes.map(|index| format!("link-{index}")).collect());
-    let namespace = |name: &String| json!({"metadata": {"name": name, "labels": {"link": "slow"}}}).to_string();
+    let namespace = |name: &String| json!({"metadata": {"name": name}}).to_string();
     send_all(names.iter().map(|name| ("POST", "/api/v1/namespaces".to_owned(), namespace(name))).collect());
     let object = |kind: &str, name: &str| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}});
     let mut calls: Vec<Call> = names.iter().map(|name| post(name, &object("ServiceAccount", "tiller"))).collect();

@@ -30,6 +30,7 @@ impl Kind {
             fields: "",
             is_metadata_only: false,
             page_size: 200,
+            not_older_than: "",
         }
     }
 
@@ -78,6 +79,9 @@ pub struct Query<'a> {
     pub fields: &'a str,
     pub is_metadata_only: bool,
     pub page_size: usize,
+    /// A resource version, or empty. With one, the server may answer from its cache, in one page that holds that
+    /// version's write. Otherwise it may have to read every object from etcd to apply a selector.
+    pub not_older_than: &'a str,
 }
 
 impl<'a> Query<'a> {

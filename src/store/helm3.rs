@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::read;
-use crate::cluster::{Cluster, Namespaces, kinds};
+use crate::cluster::{Cluster, Namespaces, Query, kinds, refusal_code};
 use crate::plan::objects::stale_on_conflict;
 use crate::release::helm2::{Release, Status};
 use crate::release::helm3::Helm3Record;
@@ -44,7 +44,7 @@ impl Helm3Lists {
         let known = self.0.borrow().get(namespace).cloned();
         let all = match known {
             Some(all) => all,
-            None => Rc::new(list(cluster, namespace.into(), "owner=helm").await?),
+            None => Rc::new(list(cluster, kinds::SECRET.all_in(namespace).labelled("owner=helm")).await?),
         };
         self.0.borrow_mut().insert(namespace.to_owned(), all.clone());
         Ok(all.iter().filter(|revision| revision.header.label("name") == release).cloned().collect())
@@ -57,16 +57,32 @@ pub async fn revisions(
     namespaces: impl Into<Namespaces<'_>>,
     release: &str,
 ) -> Result<Vec<Helm3Revision>> {
-    list(cluster, namespaces.into(), &format!("owner=helm,name={release}")).await
+    list(cluster, kinds::SECRET.all_in(namespaces).labelled(&selector(release))).await
 }
 
-async fn list(cluster: &Cluster, namespaces: Namespaces<'_>, selector: &str) -> Result<Vec<Helm3Revision>> {
+/// The revisions of the release that `written` belongs to, as they were at that write or later. This costs the server
+/// far less than `revisions` does in a namespace with many Secrets.
+pub async fn revisions_since(cluster: &Cluster, written: &Header) -> Result<Vec<Helm3Revision>> {
+    let selector = selector(written.label("name"));
+    let query = kinds::SECRET.all_in(&*written.namespace).labelled(&selector);
+    match list(cluster, Query { not_older_than: &written.resource_version, ..query }).await {
+        // The server's cache is behind.
+        Err(error) if refusal_code(&error) == Some(504) => list(cluster, query).await,
+        listed => listed,
+    }
+}
+
+fn selector(release: &str) -> String {
+    format!("owner=helm,name={release}")
+}
+
+async fn list(cluster: &Cluster, query: Query<'_>) -> Result<Vec<Helm3Revision>> {
     let mut all = Vec::new();
     let add = |header: Header| {
         let (number, status) = (header.label("version").parse(), Status::from_helm3_name(header.label("status")));
         all.push(Helm3Revision { header, number: number.unwrap_or_default(), status, likeness: Likeness::Foreign });
     };
-    read::for_each_header(cluster, Medium::Secret, namespaces, selector, add).await?;
+    read::for_each_header_of(cluster, Medium::Secret, query, add).await?;
     all.sort_by_key(|revision| revision.number);
     Ok(all)
 }

@@ -20,11 +20,20 @@ pub(super) async fn for_each_header(
     medium: Medium,
     namespaces: impl Into<Namespaces<'_>>,
     selector: &str,
-    mut visit: impl FnMut(Header),
+    visit: impl FnMut(Header),
 ) -> Result<()> {
     let namespaces: Namespaces<'_> = namespaces.into();
-    let query = kind_of(medium).all_in(namespaces).labelled(selector).metadata();
-    let listed = cluster.for_each(query, |json| parse(json).map(|object| visit(Header::of(medium, &object))));
+    for_each_header_of(cluster, medium, kind_of(medium).all_in(namespaces).labelled(selector), visit).await
+}
+
+pub(super) async fn for_each_header_of(
+    cluster: &Cluster,
+    medium: Medium,
+    query: Query<'_>,
+    mut visit: impl FnMut(Header),
+) -> Result<()> {
+    let listed =
+        cluster.for_each(query.metadata(), |json| parse(json).map(|object| visit(Header::of(medium, &object))));
     listed.await.context("can't list the release records")
 }
 

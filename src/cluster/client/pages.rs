@@ -38,9 +38,14 @@ struct Page<'a> {
 impl Cluster {
     pub fn pages(&self, query: Query<'_>) -> Result<Pages<'_>> {
         let filter = format!("labelSelector={}&fieldSelector={}", escape(query.labels), escape(query.fields));
+        // Beside a limit, a resource version would mean exactly that version.
+        let extent = match query.not_older_than {
+            "" => format!("limit={}", query.page_size),
+            version => format!("resourceVersion={}", escape(version)),
+        };
         Ok(Pages {
             cluster: self,
-            url: format!("{}?limit={}&{filter}&continue=", query.path()?, query.page_size),
+            url: format!("{}?{extent}&{filter}&continue=", query.path()?),
             accept: if query.is_metadata_only { METADATA_LIST } else { JSON },
             token: Some(String::new()),
             last_visited: String::new(),

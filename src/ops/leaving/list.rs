@@ -17,7 +17,7 @@ use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::{Header, ReleaseRecord};
 use crate::release::revision::Revision;
-use crate::store::helm3::{self, Helm3Revision};
+use crate::store::helm3::{Helm3Lists, Helm3Revision};
 use crate::store::{
     self, DeployedRecords, History, Outlines, ReleaseInBothHelms, ReleaseState, StoreSnapshot, UnfinishedMoves,
 };
@@ -76,11 +76,12 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
     }
     let (converter, homes) =
         (Converter::new(cluster).await?, NamespaceLabels::for_up_to(cluster, histories.len()).await);
+    let helm3_lists = Helm3Lists::default();
     let mut unseen: BTreeMap<&str, usize> =
         histories.iter().enumerate().map(|(index, (_, history))| (history.newest().uid.as_str(), index)).collect();
     let list = async |(index, newest): (usize, Option<ReleaseRecord>)| {
         let (records, history): (&StoreSnapshot, _) = histories[index];
-        let mut listed = inspect(cluster, &converter, &homes, history, newest).await?;
+        let mut listed = inspect(cluster, &converter, &homes, &helm3_lists, history, newest).await?;
         listed.findings.extend(records.unfinished_move.iter().map(|unfinished| {
             ReleaseFinding::new("unfinished", format!("Namespace {}", records.namespace), unfinished.to_string())
                 .with_fix(unfinished.command())
@@ -103,6 +104,7 @@ async fn inspect(
     cluster: &Cluster,
     converter: &Converter,
     namespaces: &NamespaceLabels,
+    helm3_lists: &Helm3Lists,
     history: &History,
     record: Option<ReleaseRecord>,
 ) -> Result<Listed> {
@@ -130,7 +132,7 @@ async fn inspect(
     // Helm 3's stand-in shows that Tiller has only gone on after a migration was stopped.
     let mut state = history.state();
     if state == ReleaseState::Diverged
-        && let Some(helm3) = helm3_revisions(cluster, history, &release.namespace).await
+        && let Some(helm3) = helm3_revisions(cluster, helm3_lists, history, &release.namespace).await
         && let Ok(both) = ReleaseInBothHelms::new(history, &release.namespace, helm3).with_state(cluster).await
         && both.state() == ReleaseState::Migrating
     {
@@ -138,7 +140,7 @@ async fn inspect(
     }
     match listed.state {
         ListedState::Migrated => {
-            let helm3 = helm3_revisions(cluster, history, &release.namespace).await;
+            let helm3 = helm3_revisions(cluster, helm3_lists, history, &release.namespace).await;
             let is_upgrade_ahead = match &helm3 {
                 Some(helm3) => first_upgrade::is_ahead(cluster, history, helm3).await.unwrap_or(true),
                 None => true,
@@ -187,8 +189,13 @@ async fn current_revision(
 }
 
 /// `None` if they can't be read.
-async fn helm3_revisions(cluster: &Cluster, history: &History, namespace: &str) -> Option<Vec<Helm3Revision>> {
-    if is_dns_label(namespace) { helm3::revisions(cluster, namespace, &history.name).await.ok() } else { None }
+async fn helm3_revisions(
+    cluster: &Cluster,
+    lists: &Helm3Lists,
+    history: &History,
+    namespace: &str,
+) -> Option<Vec<Helm3Revision>> {
+    if is_dns_label(namespace) { lists.of(cluster, namespace, &history.name).await.ok() } else { None }
 }
 
 /// What the user may not read of Helm 3's side is unknown, and gives no finding.

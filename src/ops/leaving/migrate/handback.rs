@@ -119,7 +119,7 @@ impl Handback {
         self.converter.look_up(&revision, &mut live).await?;
         let over = self.release.helm3_record(newest);
         let written = helm3::put(cluster, revision.convert(self.converter.served(), &live)?.secret, over).await?;
-        let now = helm3::revisions(cluster, namespace, &history.name).await?;
+        let now = helm3::revisions_since(cluster, &written).await?;
         ensure!(
             now.len() == seen.len() + usize::from(over.is_none()),
             Stale(format!("the Helm 3 release {namespace}/{}", history.name))

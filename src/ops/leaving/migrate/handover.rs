@@ -147,13 +147,13 @@ impl Handover {
     /// Another Tiller's release of this name may be migrated at the same moment, under another lock. Each run looks
     /// for the other's records after writing its stand-in, so at least one of them sees the other and withdraws.
     async fn claim_name(&self, cluster: &Cluster, stand_in: &Header) -> Result<()> {
-        let ReleaseInBothHelms { history, namespace, helm3: seen, .. } = &self.release;
+        let ReleaseInBothHelms { namespace, helm3: seen, .. } = &self.release;
         let is_known =
             |header: &Header| header.uid == stand_in.uid || seen.iter().any(|seen| seen.header.uid == header.uid);
         let mut rival = None;
         // Where each sees the other, the one with the higher revision waits and goes on.
         wait_for("another run to give up this name", RIVAL_WITHDRAWS_WITHIN, async || {
-            let now = helm3::revisions(cluster, namespace, &history.name).await?;
+            let now = helm3::revisions_since(cluster, stand_in).await?;
             rival = now.into_iter().rfind(|revision| !is_known(&revision.header)).map(|revision| revision.number);
             Ok(rival.is_none_or(|rival| rival > self.release.newest().header.revision()))
         })
