@@ -89,7 +89,8 @@ steady() {
     -e 's/[[:space:]]+/ /g; s/^ //; s/ $//'
 }
 
-# tillerguard asks only on a terminal. The answer comes through a pipe that stays open, or `script` would linger.
+# tillerguard asks only on a terminal, and at most twice. The answers come through a pipe that stays open, or `script`
+# would linger.
 tillerguard() {
   # A command that reads a pipe asks nothing.
   [[ " $* " != *" - "* ]] || { command tillerguard "$@"; return; }
@@ -97,7 +98,7 @@ tillerguard() {
   keyboard=$(mktemp -u -p "$WORK")
   mkfifo "$keyboard"
   {
-    echo y >&0
+    printf 'y\ny\n' >&0
     SHELL=$BASH script --quiet --return --command "tillerguard ${*@Q} >&3 2>&4" /dev/null 3>&1 4>&2 >/dev/null
   } <>"$keyboard"
 }

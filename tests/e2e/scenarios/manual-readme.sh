@@ -17,6 +17,9 @@ inherit_tiller
 deploy shop configmap
 unset image
 open_page README.md
+follow_through "tillerguard status"
+fails tillerguard audit
+prints default-service-account stuck-releases
 follow_through "tillerguard grant"
 for user in dev@example.com leaver@example.com; do tests/lab/cluster user "$user" developers; done
 log_in leaver@example.com
