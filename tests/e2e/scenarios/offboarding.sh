@@ -24,7 +24,7 @@ eventually grep -q "The revoked key works until then" "$WORK/revoke"
 
 say "A CI job that starts meanwhile waits for the restart, and then gets in"
 # The helper finds Tiller through its Deployment, which a grant does not let anyone read.
-export -f handshake
+export -f handshake forwarded
 as deployer tillerguard exec -n team -- env "KUBECONFIG=$LAB_DIR/admin.conf" bash -c 'handshake team' &>"$WORK/job" &
 job=$!
 sleep 70
