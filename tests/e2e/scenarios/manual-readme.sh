@@ -28,7 +28,7 @@ follow_through "helm list"
 prints "through the gate"
 become admin
 follow_through "tillerguard revoke"
-fails forwarded team caller -home "$WORK/leaver@example.com" ADDRESS list
+fails forwarded team env caller -home "$WORK/leaver@example.com" ADDRESS list
 prints "your certificate has been revoked"
 follow_to_the_end
 use_helm_3
