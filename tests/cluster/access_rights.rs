@@ -99,7 +99,9 @@ fn access_and_ca_commands_need_no_write_but_those_that_they_declare() {
     let revoke = "revoke -n declared --user declared-first --now";
     let rights =
         ["delete clientcertificates in declared", "delete rolebindings in declared", "patch secrets in declared"];
-    with_declared_rights("revoker", revoke, &rights).run(revoke).ok();
+    let revoked = with_declared_rights("revoker", revoke, &rights).run(revoke).ok();
+    // This user may not ask about others' rights.
+    assert!(!revoked.says("could not check whether declared-first can log in").stderr.contains("can still log in"));
     assert!(!first.is_trusted_in(namespace) && second.is_trusted_in(namespace));
 
     let serial = second.run("login -n declared -o json").ok().json()["serial"].take();
