@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::kinds::api_path;
-use super::{Cluster, if_found};
+use super::{Cluster, if_found, name_of};
 use crate::json::{items, text};
 use crate::release::served::{ObjectAddress, Served};
 
@@ -19,13 +19,23 @@ pub async fn discover(cluster: &Cluster) -> Result<Served> {
     const FAILED: &str = "could not ask the API server which kinds it serves";
     let mut served = Served::default();
     served.add("v1", &cluster.get_path("/api/v1").await.context(FAILED)?);
-    let groups = cluster.get_path("/apis").await.context(FAILED)?;
+    let groups = cluster.api_groups().await.context(FAILED)?;
     let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
-    let versions: Vec<String> = versions.map(|version| text(&version["groupVersion"]).to_owned()).collect();
+    let mut to_ask: Vec<String> = versions.map(|version| text(&version["groupVersion"]).to_owned()).collect();
+    for group in items(&groups["items"]) {
+        for version in items(&group["versions"]) {
+            let api_version = format!("{}/{}", name_of(group), text(&version["version"]));
+            if version["freshness"] == "Current" {
+                served.add_aggregated(&api_version, version);
+            } else {
+                to_ask.push(api_version);
+            }
+        }
+    }
     let ask = |version: String| async move {
         (timeout(PATIENCE, cluster.get_path(&format!("/apis/{version}"))).await.map(if_found), version)
     };
-    let mut answers = stream::iter(versions).map(ask).buffer_unordered(AT_ONCE);
+    let mut answers = stream::iter(to_ask).map(ask).buffer_unordered(AT_ONCE);
     while let Some((answer, version)) = answers.next().await {
         match answer {
             Ok(Ok(list)) => served.add(&version, &list.unwrap_or_default()),

@@ -41,6 +41,16 @@ impl Served {
         self.resources.entry(api_version.to_owned()).or_default().extend(by_kind);
     }
 
+    /// From the `APIVersionDiscovery` of one version.
+    pub fn add_aggregated(&mut self, api_version: &str, version: &Value) {
+        let by_kind = items(&version["resources"]).iter().map(|found| {
+            let (plural, is_namespaced) = (text(&found["resource"]).to_owned(), found["scope"] == "Namespaced");
+            (text(&found["responseKind"]["kind"]).to_owned(), Resource { plural, is_namespaced })
+        });
+        // A resource that has only subresources has no kind.
+        self.resources.entry(api_version.to_owned()).or_default().extend(by_kind.filter(|(kind, _)| !kind.is_empty()));
+    }
+
     pub fn add_silent(&mut self, api_version: &str) {
         self.silent.insert(api_version.to_owned());
     }

@@ -24,6 +24,8 @@ use crate::json::{field_mut, text};
 
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const AGGREGATED_DISCOVERY: &str =
+    "application/json;as=APIGroupDiscoveryList;g=apidiscovery.k8s.io;v=v2,application/json";
 
 /// An API server gives up on a request after this long itself, unless it was told otherwise.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
@@ -137,6 +139,11 @@ impl Cluster {
 
     pub async fn get_path(&self, path: &str) -> Result<Value> {
         parse(&self.send(Method::GET, path, JSON, None).await?)
+    }
+
+    /// An `APIGroupDiscoveryList`, which has every group's resources. Before Kubernetes 1.30, an `APIGroupList`.
+    pub(super) async fn api_groups(&self) -> Result<Value> {
+        parse(&self.send(Method::GET, "/apis", AGGREGATED_DISCOVERY, None).await?)
     }
 
     pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value> {

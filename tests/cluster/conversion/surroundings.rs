@@ -51,6 +51,25 @@ fn a_dropped_version_of_a_crd_gets_a_fix_that_mends_it() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_release_is_not_migrated_while_the_aggregated_api_of_one_of_its_objects_is_down() {
+    let namespace = new_namespace("api-down");
+    let manifest = "apiVersion: down.test/v1\nkind: Widget\nmetadata: {name: a}\n";
+    for (name, manifest) in [("widget", manifest), ("plain", "")] {
+        create(namespace, &Stored { name, namespace, manifest, ..Stored::default() }.config_map(1, DEPLOYED)).ok();
+    }
+    let spec = json!({"group": "down.test", "version": "v1", "service": {"namespace": namespace, "name": "absent"},
+        "insecureSkipTLSVerify": true, "groupPriorityMinimum": 100, "versionPriority": 100});
+    let service = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+        "metadata": {"name": "v1.down.test"}, "spec": spec});
+    kubectl("create -f -").feed(service.to_string()).ok();
+    eventually("kubectl sees that it is down", || kubectl("api-resources").run().stderr.contains("down.test/v1"));
+    let migration = tillerguard(&format!("migrate -n {namespace} --yes")).run();
+    kubectl("delete apiservice v1.down.test").run().ok();
+    migration.exits(1).says("down.test/v1, which does not answer").says("Migrated 1 of 2");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn odd_values_of_an_old_revision_cost_no_record() {
     let namespace = new_namespace("odd-values");
     let store = |name, revision, status, values: &[u8]| {
