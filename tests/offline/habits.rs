@@ -136,3 +136,18 @@ fn a_kubeconfig_that_leads_nowhere_is_named_as_the_cause() {
                    clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1', certificate-authority-data: '?'}}]\n";
     audit(damaged).says("the kubeconfig's settings").says("certificate authority");
 }
+
+#[test]
+fn no_error_shows_the_password_in_a_servers_address() {
+    for (flags, shown) in [
+        ("--server https://a:hunter2@127.0.0.1:1", "server at https://127.0.0.1:1"),
+        ("--server a:hunter2@127.0.0.1:1 --token t", "write https://127.0.0.1:1"),
+        ("--server ftp://a:hunter2@127.0.0.1:1", "\"ftp://127.0.0.1:1\" is no address"),
+    ] {
+        for command in ["audit", "status", "status -o html"] {
+            let output = tillerguard(&format!("{command} {flags}")).run().exits(2);
+            let printed = (output.stdout + &output.stderr).replace("&quot;", "\"");
+            assert!(printed.contains(shown) && !printed.contains("hunter2"), "{printed}");
+        }
+    }
+}

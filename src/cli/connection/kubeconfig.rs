@@ -107,8 +107,7 @@ impl KubectlFlags {
         let user = self.kube_user.clone().or(chosen.and_then(|context| context.user)).filter(|_| self.token.is_none());
         ConnectionNames {
             context: context.filter(|_| !is_elsewhere).unwrap_or_default(),
-            // A URL may hold a password.
-            server: server.rsplit_once('@').map_or(server.clone(), |(_, host)| host.to_owned()),
+            server: without_password(&server),
             user: self.as_user.clone().or(user.map(|name| format!("kubeconfig user {name}"))).unwrap_or_default(),
         }
     }
@@ -162,9 +161,10 @@ impl KubectlFlags {
 
     fn for_server(&self, server: &str, context: Context, mut cluster: Cluster, mut user: AuthInfo) -> Result<Config> {
         let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
-        ensure!(url == server || self.token.is_none(), "--token would travel in the clear: write https://{server}");
+        let shown = without_password(server);
+        ensure!(url == server || self.token.is_none(), "--token would travel in the clear: write https://{shown}");
         let is_url = url.parse::<Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        ensure!(is_url, "{server:?} is no address of an API server: write it as https://HOST:PORT");
+        ensure!(is_url, "{shown:?} is no address of an API server: write it as https://HOST:PORT");
         if url.starts_with("http://") {
             // A stored credential never crosses the network in the clear.
             user = impersonation_of(user);
@@ -215,6 +215,12 @@ impl KubectlFlags {
         }
         Ok(())
     }
+}
+
+/// A server's address for people to read. It need not be a valid URL, since errors quote it.
+fn without_password(server: &str) -> String {
+    let Some((login, host)) = server.rsplit_once('@') else { return server.to_owned() };
+    login.split_once("://").map_or(host.to_owned(), |(scheme, _)| format!("{scheme}://{host}"))
 }
 
 /// Whom `user` acts as, with none of its credentials.

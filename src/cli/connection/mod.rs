@@ -112,9 +112,8 @@ impl Connection {
         }
         // `Cluster` times each request as a whole, and names the one that was too slow.
         config.read_timeout = None;
-        let (address, namespace) = (config.cluster_url.to_string(), config.default_namespace.clone());
-        let cluster = server_check::verified(client_for(config)?, &address, self.flags.request_timeout).await?;
-        let ConnectionNames { context, server, .. } = self.names();
+        let (ConnectionNames { context, server, .. }, namespace) = (self.names(), config.default_namespace.clone());
+        let cluster = server_check::verified(client_for(config)?, &server, self.flags.request_timeout).await?;
         Ok((cluster.named(&cluster_name(&context, &server)), namespace))
     }
 
