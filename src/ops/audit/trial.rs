@@ -14,7 +14,7 @@ use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::Mode;
 use crate::text::explain;
 
-const AT_ONCE: usize = 16;
+const AT_ONCE: usize = 32;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let mut namespaces: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
