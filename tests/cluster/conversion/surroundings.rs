@@ -62,7 +62,9 @@ fn a_release_is_not_migrated_while_the_aggregated_api_of_one_of_its_objects_is_d
     let service = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
         "metadata": {"name": "v1.down.test"}, "spec": spec});
     kubectl("create -f -").feed(service.to_string()).ok();
-    eventually("kubectl sees that it is down", || kubectl("api-resources").run().stderr.contains("down.test/v1"));
+    eventually("it is seen to be down", || {
+        tillerguard(&format!("migrate -n {namespace} --dry-run")).run().stdout.contains("does not answer")
+    });
     let migration = tillerguard(&format!("migrate -n {namespace} --yes")).run();
     kubectl("delete apiservice v1.down.test").run().ok();
     migration.exits(1).says("down.test/v1, which does not answer").says("Migrated 1 of 2");
