@@ -51,10 +51,10 @@ impl Signer {
         let _ = tokio::time::timeout(PATIENCE, reporting).await;
     }
 
-    async fn ask_for(&self, restart_options: Duration, question: &Question) -> Result<Answer> {
+    async fn ask_for(&self, patience: Duration, question: &Question) -> Result<Answer> {
         let mut review = kinds::GATE_REVIEW.object(&self.namespace, "", json!({"spec": question}));
         review["spec"]["version"] = json!(VERSION);
-        let (deadline, mut pause) = (Instant::now() + restart_options, FIRST_PAUSE);
+        let (deadline, mut pause) = (Instant::now() + patience, FIRST_PAUSE);
         loop {
             match self.cluster.create(kinds::GATE_REVIEW, &review).await {
                 Err(error) if may_pass(&error) && Instant::now() + pause < deadline => sleep(pause).await,

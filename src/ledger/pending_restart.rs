@@ -50,12 +50,12 @@ impl PendingRestart {
         serde_json::from_str(annotation).ok()
     }
 
-    pub fn after_change(secret: &Secret, restart_options: Duration, changes_trust: bool) -> Self {
+    pub fn after_change(secret: &Secret, longest_wait: Duration, changes_trust: bool) -> Self {
         let since = Timestamp::now();
         let earlier = Self::of(secret).unwrap_or(Self { deadline: Timestamp::MAX, ..Self::default() });
         Self {
             since,
-            deadline: earlier.deadline.min(later(since, restart_options)),
+            deadline: earlier.deadline.min(later(since, longest_wait)),
             changes_trust: changes_trust || earlier.changes_trust,
             in_use_until: earlier.in_use_until,
             ..Self::default()

@@ -65,8 +65,8 @@ async fn ask_child(command: &Status, context: &str) -> Result<ClusterStatus> {
     let mut lines = BufReader::new(child.stdout.take().context("the process has no output")?).lines();
 
     let limit = command.connection.request_timeout().unwrap_or(LOGIN_TIMEOUT);
-    let restart_options = if limit.is_zero() { command.timeout } else { limit + GRACE };
-    if timeout(restart_options, lines.next_line()).await.is_err() {
+    let login_timeout = if limit.is_zero() { command.timeout } else { limit + GRACE };
+    if timeout(login_timeout, lines.next_line()).await.is_err() {
         bail!(
             "its credential plugin or its server did not answer within {}. Log in to it with kubectl, or allow more time \
              with --request-timeout",

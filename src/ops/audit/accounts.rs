@@ -48,7 +48,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         .collect();
     let rbac = report.known("what accounts may do", Rbac::read(&snapshot.cluster, relevant).await);
 
-    let mut dependences = Vec::new();
+    let mut all_rights = Vec::new();
     for (index, found) in snapshot.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
         // A rollout that is stuck leaves the old pod on one account and the template on another.
         let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(snapshot, found)]).collect();
@@ -76,7 +76,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
                         risk.fix += " --fit-releases";
                     }
                 }
-                dependences.push(account_rights);
+                all_rights.push(account_rights);
                 risks.extend(too_little(rbac, found, &account, pod));
             }
             report.tillers[index].findings.extend(risks);
@@ -85,7 +85,7 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     if let Some(rbac) = &rbac {
         report
             .findings
-            .extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace, &dependences)));
+            .extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace, &all_rights)));
     }
 }
 
@@ -193,7 +193,7 @@ fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &
     })
 }
 
-fn privileged_default(rbac: &Rbac, namespace: &str, dependences: &[AccountRights<'_>]) -> Vec<Risk> {
+fn privileged_default(rbac: &Rbac, namespace: &str, all_rights: &[AccountRights<'_>]) -> Vec<Risk> {
     let grants = rbac.grants(&Account { namespace, name: "default" });
     let ways = grants.iter().filter_map(|grant| {
         let reads_secrets = ["get", "list"].iter().any(|verb| grant.allows(verb, "", "secrets", namespace));
@@ -207,7 +207,7 @@ fn privileged_default(rbac: &Rbac, namespace: &str, dependences: &[AccountRights
     });
     ways.map(|(grant, way)| {
         let message = format!("every pod here with no account of its own {way}: {}", grant.describe());
-        let mut own = dependences.iter().filter(|account_rights| account_rights.tiller.namespace() == namespace);
+        let mut own = all_rights.iter().filter(|account_rights| account_rights.tiller.namespace() == namespace);
         let (message, fix) = match own.find_map(|account_rights| account_rights.on(grant)) {
             Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
             None => (message, format!("once nothing depends on it: {}", grant.unbind_command())),

@@ -77,12 +77,12 @@ pub async fn reconcile(
         let own = held.get("tls.crt").and_then(|pem| Certificate::from_pem(pem).ok());
         let keeps_its_ca = own.is_some_and(|own| lineage.server_authorities().iter().any(|ca| own.is_issued_by(ca)));
         let shuts_out = held_trust.iter().any(|held| now <= held.not_after && !trust.contains(held));
-        let restart_options = match (was_edited, shuts_out, keeps_its_ca) {
+        let longest_wait = match (was_edited, shuts_out, keeps_its_ca) {
             (true, ..) | (_, true, false) => settings.short_wait(),
             (_, true, true) => settings.long_wait(),
             (_, false, _) => settings.profile.renew_before.div_f32(2.0),
         };
-        PendingRestart::after_change(&existing, restart_options, !is_current).write_to(&mut wanted);
+        PendingRestart::after_change(&existing, longest_wait, !is_current).write_to(&mut wanted);
     }
     if wanted == existing {
         return Ok((existing, due));
