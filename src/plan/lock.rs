@@ -160,6 +160,18 @@ pub async fn usable_kinds(cluster: &Cluster, namespace: &str) -> Result<Vec<Kind
     Ok(usable)
 }
 
+/// Names a run that has locked one of these namespaces, which may be why a plan is out of date.
+pub async fn held_by_another(cluster: &Cluster, namespaces: &BTreeSet<String>) -> Option<String> {
+    for namespace in namespaces {
+        for kind in KINDS {
+            if let Ok(Some(lock)) = cluster.get(kind, namespace, NAME).await {
+                return Some(busy(namespace, &lock));
+            }
+        }
+    }
+    None
+}
+
 /// With the verb that whoever may run `setup` has on that kind already.
 async fn rewrite(cluster: &Cluster, kind: Kind, mut lock: Value, change: Value) -> Result<Value> {
     if kind == kinds::CONFIG_MAP {

@@ -8,6 +8,8 @@ mod rights;
 mod run;
 mod show;
 #[cfg(test)]
+mod stale_tests;
+#[cfg(test)]
 mod timeout_tests;
 
 use std::any::Any;

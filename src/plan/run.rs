@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::lock::{Locks, usable_kinds};
-use super::{Console, MissingRights, Plan, with_parts};
+use super::lock::{Locks, held_by_another, usable_kinds};
+use super::{Console, MissingRights, Plan, Stale, with_parts};
 use crate::cluster::Cluster;
 use crate::concurrent;
 
@@ -39,7 +39,13 @@ impl Plan {
             usable_kinds(cluster, namespace).await.context("nothing was changed")?;
         }
         for step in self.steps.iter().filter(|_| !self.is_checked) {
-            super::check(step.as_ref(), cluster).await.context("nothing was changed")?;
+            match super::check(step.as_ref(), cluster).await {
+                Err(error) if error.is::<Stale>() => {
+                    let next = held_by_another(cluster, &namespaces).await.unwrap_or_else(|| "run this again".into());
+                    return Err(error.context(format!("nothing was changed; {next}")));
+                }
+                checked => checked.context("nothing was changed")?,
+            }
         }
         if consent.dry_run {
             return Ok(false);
