@@ -171,7 +171,6 @@ fn rotation_keeps_recorded_clients_unless_told_to_revoke_all() {
 fn revoke_all_succeeds_only_once_the_old_ca_opens_no_tiller() {
     let _guard = Guard::start();
     let namespace = with_tiller("leaked");
-    // Only now, or the pod would seem to have started on a Secret that was lost, and be due for a restart.
     let _kubelet = Kubelet::start(&Proxy::start());
     Person::logged_in("leaked-user", namespace);
     eventually("Tiller is ready", || list("-n leaked pods")[0]["status"]["phase"] == "Running");

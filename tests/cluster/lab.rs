@@ -129,6 +129,34 @@ pub fn with_tiller(name: &str) -> &str {
     name
 }
 
+/// A namespace's one pod, which outlasts its deletion until this is dropped. It is bound to a node with no kubelet. A
+/// finalizer would not do, since the garbage collector soon marks a deleted pod that has no node as failed.
+pub struct LingeringPod {
+    namespace: &'static str,
+    name: String,
+}
+
+impl LingeringPod {
+    pub fn of(namespace: &'static str) -> Self {
+        let pods = || list(&format!("-n {namespace} pods"));
+        eventually("there is one pod", || pods().len() == 1);
+        let name = pods()[0]["metadata"]["name"].as_str().unwrap().to_owned();
+        create(namespace, &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": namespace}})).ok();
+        let binding = json!({"metadata": {"name": name}, "target": {"kind": "Node", "name": namespace}});
+        kubectl(&format!("create --raw /api/v1/namespaces/{namespace}/pods/{name}/binding -f -"))
+            .feed(binding.to_string())
+            .ok();
+        Self { namespace, name }
+    }
+}
+
+impl Drop for LingeringPod {
+    fn drop(&mut self) {
+        let Self { namespace, name } = self;
+        kubectl(&format!("-n {namespace} delete pod/{name} node/{namespace} --force --grace-period 0")).run();
+    }
+}
+
 /// A user with a Helm folder of their own.
 pub struct Person {
     pub kubeconfig: String,
@@ -204,7 +232,8 @@ pub fn apply(objects: &Value) {
 
 /// Applies `deploy/`, and writes the kubeconfig of its ServiceAccount.
 pub fn install() {
-    apply(&render(kustomization()));
+    static OBJECTS: OnceLock<Value> = OnceLock::new();
+    apply(OBJECTS.get_or_init(|| render(kustomization())));
     fs::write(folder().join("tillerguard.conf"), account_config(SYSTEM, "tillerguard").to_string()).unwrap();
 }
 

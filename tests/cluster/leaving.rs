@@ -354,13 +354,12 @@ fn retire_removes_what_is_tillers_and_keeps_the_next_one_out() {
 fn retire_starts_tiller_again_if_it_wrote_while_it_was_stopping() {
     let (_guard, scene) = (Guard::start(), Scene::new("last-minute"));
     setup("last-minute", "").ok();
-    let pod = scene.kubectl("get pods -o name").stdout;
-    scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": ["example.com/wait"]}}}}'"#));
+    let pod = LingeringPod::of("last-minute");
     let mut running =
         Running::start(&format!("retire -n last-minute --yes --backup {}/all", scene.folder.path().display()));
     eventually("Tiller is stopping", || tiller("last-minute")["spec"]["replicas"] == 0);
     create("last-minute", &as_secret(record("late", 1, "DEPLOYED", "last-minute", ""))).ok();
-    scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": null}}}}'"#));
+    drop(pod);
     running.wait().exits(2).says("late.v1 changed").says("started again as it was");
     eventually("Tiller has a pod again", || exists("-n last-minute pods"));
     assert!(exists("-n last-minute secret/late.v1"));

@@ -128,17 +128,15 @@ fn a_plan_that_went_stale_at_the_prompt_stops() {
 #[ignore = "needs a cluster"]
 fn a_second_run_names_the_first_and_takes_over_from_one_that_is_paused() {
     let scene = Scene::new("two-runs", 200);
-    // A pod that does not end keeps the first run waiting, with its lock.
-    eventually("Tiller has a pod", || !list("-n two-runs pods").is_empty());
-    let pod = scene.kubectl("get pods -o name").stdout;
-    scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": ["example.com/wait"]}}}}'"#));
+    // It keeps the first run waiting, with its lock.
+    let pod = LingeringPod::of("two-runs");
     let mut first = Running::start("setup -n two-runs --yes --prune");
     eventually("the first has stopped Tiller", || scene.replicas() == 0);
     let holder = format!("locked by tillerguard setup (process {} on", first.id());
     scene.setup("--prune").exits(2).says(&holder).says("nothing was changed");
 
     first.signal("STOP");
-    scene.kubectl(&format!(r#"patch {pod} -p '{{"metadata": {{"finalizers": null}}}}'"#));
+    drop(pod);
     scene.setup("--prune").ok().says(&holder);
     let versions = || {
         let objects = list("-n two-runs secrets,configmaps");

@@ -249,6 +249,12 @@ impl Kubelet {
                 };
                 for pod in selectors.iter().flat_map(pending).filter(starts) {
                     let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+                    // Like a real kubelet. The signer restarts a pod that ran before its Secret was written.
+                    let secret = format!("/api/v1/namespaces/{namespace}/secrets/tillerguard-tls");
+                    let mounts_secret = pod["spec"]["volumes"].to_string().contains(r#""tillerguard-tls""#);
+                    if mounts_secret && proxy.call("GET", &secret, &Value::Null)["code"] == 404 {
+                        continue;
+                    }
                     let status =
                         json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
                     proxy.call("PATCH", &format!("/api/v1/namespaces/{namespace}/pods/{name}/status"), &status);
