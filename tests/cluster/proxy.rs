@@ -87,13 +87,23 @@ impl Proxy {
                 return false;
             }
         }
+        let holder = format!("(process {} on", process.0.id());
         drop(process);
-        for lock in self.list("/api/v1/configmaps?fieldSelector=metadata.name%3Dtillerguard-lock") {
+        let locks = self.list("/api/v1/configmaps?fieldSelector=metadata.name%3Dtillerguard-lock");
+        for lock in locks.iter().filter(|lock| lock["metadata"]["annotations"].to_string().contains(&holder)) {
             let namespace = lock["metadata"]["namespace"].as_str().unwrap();
             self.call("DELETE", &format!("/api/v1/namespaces/{namespace}/configmaps/tillerguard-lock"), &Value::Null);
         }
         true
     }
+}
+
+/// Calls `attempt` with each number from `first` on, until it returns false. Three run at once, since a command mostly
+/// waits for controllers. Returns how many returned true.
+pub fn for_each_write(first: usize, attempt: impl Fn(usize) -> bool + Sync) -> usize {
+    let next = AtomicUsize::new(first);
+    let work = || std::iter::repeat_with(|| attempt(next.fetch_add(1, Ordering::SeqCst))).take_while(|more| *more);
+    thread::scope(|scope| [(); 3].map(|()| scope.spawn(|| work().count())).map(|one| one.join().unwrap()).iter().sum())
 }
 
 /// Stands between a program and a `Proxy`, to cut it off or turn it away.

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::lab::*;
-use crate::proxy::{Kubelet, Proxy};
+use crate::proxy::{Kubelet, Proxy, for_each_write};
 use crate::releases::*;
 use crate::support::*;
 
@@ -117,8 +117,7 @@ fn a_fresh_namespace_takes_a_plain_helm_init() {
 fn killed_after_any_write_it_finishes_the_job_when_run_again() {
     let (_guard, proxy) = (Guard::start(), Proxy::start());
     let _kubelet = Kubelet::start(&proxy);
-    let mut kills = 0;
-    for nth in 1.. {
+    let kills = for_each_write(1, |nth| {
         let namespace = &format!("killed-{nth}");
         old_install(&proxy, namespace, "warn", 2, &corpus_records()[4..]);
         let (before, template) =
@@ -140,11 +139,8 @@ fn killed_after_any_write_it_finishes_the_job_when_run_again() {
         let spec = tiller(namespace)["spec"].take();
         assert_eq!(json!([spec["replicas"], spec["template"], mode(namespace)]), json!([2, template, "warn"]));
         assert!(!exists(&format!("-A roles,rolebindings,serviceaccounts -l tillerguard.dev/setup={namespace}")));
-        if !was_killed {
-            break;
-        }
-        kills += 1;
-    }
+        was_killed
+    });
     assert!(
         kills >= 23,
         "5 objects, 3 records written 5 times each, a stop, a start and a label; but only {kills} writes"

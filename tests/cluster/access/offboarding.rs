@@ -61,7 +61,6 @@ fn all_tillers_are_told_whichever_of_them_fails_and_each_restarts_once() {
 fn a_release_in_flight_is_awaited_until_someone_says_now_and_then_its_cure_is_named() {
     let _guard = Guard::start();
     let namespace = with_tiller("busy");
-    // Only now, or the pod would seem to have started on a Secret that was lost, and be due for a restart.
     let _kubelet = Kubelet::start(&Proxy::start());
     let [_, job] = ["busy-leaver", "busy-job"].map(|name| Person::logged_in(name, namespace));
     eventually("Tiller is ready", || list("-n busy pods")[0]["status"]["phase"] == "Running");

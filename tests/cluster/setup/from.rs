@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{setup, tiller, tiller_may};
 use crate::lab::*;
-use crate::proxy::{Kubelet, Proxy};
+use crate::proxy::{Kubelet, Proxy, for_each_write};
 use crate::releases::*;
 use crate::support::*;
 
@@ -83,14 +83,15 @@ fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
     let (_guard, proxy) = (Guard::start(), Proxy::start());
     let _kubelet = Kubelet::start(&proxy);
     // The writes before these are the lock, the namespace and its rights, as in any setup.
-    for nth in 9..=22 {
+    for_each_write(9, |nth| {
+        if nth > 22 {
+            return false;
+        }
         let (old, new) = (&format!("leaves-{nth}"), &format!("arrives-{nth}"));
         old_install(&proxy, old, "warn", 2, &two_records());
         let before = records(&proxy, old, "configmaps");
         let kill = |nth: usize, flags: &str| {
             let was_killed = proxy.kill_after_write(nth, &format!("setup -n {new} --yes {flags}"));
-            // As when its lock has run out.
-            kubectl("delete configmaps -A --field-selector metadata.name=tillerguard-lock").run().ok();
             for (namespace, plural) in [(old, "configmaps"), (new, "secrets")] {
                 let running =
                     list(&format!("-n {namespace} deployments")).iter().any(|one| one["spec"]["replicas"] != 0);
@@ -114,5 +115,6 @@ fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
         assert!(holds_nothing(new) && tiller(old)["spec"]["replicas"] == 2, "write {nth}");
         assert_eq!(records(&proxy, old, "configmaps"), before, "write {nth}");
         kubectl(&format!("-n {old} delete deployment tiller-deploy")).run().ok();
-    }
+        true
+    });
 }
