@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::lab::{Guard, WEBHOOK_PORT, apply, get, kubectl, label, new_namespace};
 use crate::measure::{Goal, interleave, milliseconds, row};
-use crate::peers::{CANNED_PORT, OPA_PORT, api_server, baseline};
+use crate::peers::{CANNED_PORT, OPA_PORT, api_server, policy};
 use crate::support::https::Connection;
 use crate::support::{Run, eventually, safe_pod};
 
@@ -21,8 +21,8 @@ pub fn run(guard: &Guard) {
         register(name, port, has_conditions);
     }
     label(new_namespace("cel"), "mode=off");
-    kubectl("label namespace cel baseline=cel").run().ok();
-    kubectl("apply -f").arg(baseline("cel-policy.yaml")).run().ok();
+    kubectl("label namespace cel peer=cel").run().ok();
+    kubectl("apply -f").arg(policy("tiller-cel.yaml")).run().ok();
 
     let mut api = Connection::new(api_server().connect().unwrap());
     let mut create = |namespace: &str, pod: &str| {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::measure::{Goal, interleave, milliseconds, row};
-use crate::peers::{baseline, opa, tiller_review};
+use crate::peers::{opa, policy, tiller_review};
 use crate::support::{Run, program, tillerguard};
 
 const COUNT: usize = 10_000;
@@ -72,12 +72,12 @@ fn check(path: &Path) -> usize {
 
 fn conftest(rule: &Path, folder: &Path) -> usize {
     let mut command = program(&std::env::var("CONFTEST").unwrap(), "test --no-color -p");
-    command.arg(baseline("opa-policy.rego")).arg("-p").arg(rule).arg(folder);
+    command.arg(policy("tiller.rego")).arg("-p").arg(rule).arg(folder);
     command.run().exits(1).stdout.matches("ServiceAccount of its own").count()
 }
 
 fn opa_eval(list: &Path) -> usize {
     let mut command = opa("eval -f raw -d");
-    command.arg(baseline("opa-policy.rego")).arg("-i").arg(list).arg(FOR_OPA);
+    command.arg(policy("tiller.rego")).arg("-i").arg(list).arg(FOR_OPA);
     command.run().ok().stdout.trim().parse().unwrap()
 }

@@ -4,12 +4,13 @@ use std::fs;
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
-use crate::lab::{Guard, SYSTEM, folder, get};
+use crate::lab::{Guard, SYSTEM, folder, get, label, new_namespace, try_out};
 use crate::support::https::Client;
-use crate::support::{Process, decode, eventually, program};
+use crate::support::{Process, decode, eventually, program, review, safe_pod};
 
 pub const OPA_PORT: u16 = 28181;
 pub const CANNED_PORT: u16 = 28182;
@@ -22,14 +23,29 @@ pub struct Peers {
     authority: String,
 }
 
-pub fn baseline(name: &str) -> PathBuf {
-    PathBuf::from("../shared/baseline").join(name).canonicalize().unwrap()
+pub fn policy(name: &str) -> PathBuf {
+    PathBuf::from("benches/peers").join(name).canonicalize().unwrap()
 }
 
-/// A 4 KB review of a Tiller Pod that needs the patch, in a namespace that exists.
+/// A 4 KB review of a Tiller Pod that needs the patch. The API server fills the Pod in, as it does before admission.
 pub fn tiller_review() -> Value {
-    let mut review: Value = serde_json::from_slice(&fs::read(baseline("review.json")).unwrap()).unwrap();
+    static POD: OnceLock<Value> = OnceLock::new();
+    let pod = POD.get_or_init(|| {
+        label(new_namespace("sample"), "mode=off");
+        let manifest = fs::read_to_string("tests/fixtures/open-tiller.yaml").unwrap();
+        let documents: Vec<Value> = serde_saphyr::from_str_multiple(&manifest).unwrap();
+        let mut pod = safe_pod();
+        let command = pod["spec"]["containers"][0]["command"].take();
+        pod["spec"]["containers"] = documents[1]["spec"]["template"]["spec"]["containers"].clone();
+        pod["spec"]["containers"][0]["command"] = command;
+        eventually("the Pod is not patched", || !try_out("sample", &pod).ok().stdout.contains("--tls-verify"));
+        try_out("sample", &pod).ok().json()
+    });
+    let mut review = review(pod, None);
     review["request"]["namespace"] = json!("default");
+    review["request"]["object"]["metadata"]["namespace"] = json!("default");
+    let padding = 4000_usize.saturating_sub(review.to_string().len());
+    review["request"]["object"]["metadata"]["annotations"] = json!({"note": "x".repeat(padding)});
     review
 }
 
@@ -63,7 +79,7 @@ impl Peers {
         let tls = "--tls-cert-file peer-tls.crt --tls-private-key-file peer-tls.key";
         let mut opa =
             opa(&format!("run --server --skip-version-check --log-level error --addr 127.0.0.1:{OPA_PORT} {tls}"));
-        let mut bare = crate::support::review(&crate::support::safe_pod(), None);
+        let mut bare = review(&safe_pod(), None);
         bare["request"]["namespace"] = json!("default");
         bare["request"]["object"]["spec"]["volumes"] = json!([{"name": "token"}]);
         bare["request"]["object"]["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "token"}]);
@@ -77,7 +93,7 @@ impl Peers {
             &format!("serve -loglevel 5 -address 127.0.0.1 -port {CFSSL_PORT} -ca peer-ca.crt -ca-key peer-ca.sec1"),
         );
         Self {
-            opa: spawn(opa.arg(baseline("opa-policy.rego")), OPA_PORT),
+            opa: spawn(opa.arg(policy("tiller.rego")), OPA_PORT),
             canned: spawn(&mut canned, CANNED_PORT),
             cfssl: spawn(&mut cfssl, CFSSL_PORT),
             authority: decode(&serving["ca.crt"]),

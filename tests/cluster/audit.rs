@@ -114,7 +114,7 @@ fn names_what_slipped_past_and_what_is_not_enforced() {
 fn names_ownerless_records_lost_cas_and_ending_certificates() {
     let _guard = Guard::start();
     let namespace = new_namespace("leftovers");
-    create(namespace, &corpus_records()[0]).ok();
+    create(namespace, &old_records()[0]).ok();
     assert_eq!(audited(namespace), ["unknown-tiller"]);
 
     let mut params = rcgen::CertificateParams::default();

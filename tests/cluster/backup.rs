@@ -16,7 +16,7 @@ fn a_backup_restores_every_byte_into_the_storage_that_tiller_reads() {
     let (proxy, folder) = (Proxy::start(), tempfile::tempdir().unwrap());
     let _kubelet = Kubelet::start(&proxy);
     let releases = |words: &str| tillerguard(&format!("releases {words}")).current_dir(&folder).run();
-    old_install(&proxy, "saved", "warn", 1, &corpus_records());
+    old_install(&proxy, "saved", "warn", 1, &old_records());
     setup("saved", "").ok();
     kubectl("-n saved delete secrets -l NAME=broken").run().ok();
     let truth = records(&proxy, "saved", "secrets");

@@ -5,6 +5,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
+use crate::conversion::stored::{DELETED, DEPLOYED, FAILED, SUPERSEDED, Stored};
 use crate::lab::*;
 use crate::proxy::Proxy;
 use crate::support::*;
@@ -30,9 +31,24 @@ pub fn records(proxy: &Proxy, namespace: &str, plural: &str) -> Records {
         .collect()
 }
 
-pub fn corpus_records() -> Vec<Value> {
-    let list: Value = serde_json::from_slice(&std::fs::read(corpus("release-configmaps.json")).unwrap()).unwrap();
-    list["items"].as_array().unwrap().clone()
+/// Seven records of three releases: one whose upgrade failed, one that was deleted, and one with a longer history.
+pub fn old_records() -> Vec<Value> {
+    let histories: [(&str, &[(i32, &str)]); 3] = [
+        ("broken", &[DEPLOYED, FAILED]),
+        ("old.site", &[DELETED]),
+        ("shop", &[SUPERSEDED, SUPERSEDED, SUPERSEDED, DEPLOYED]),
+    ];
+    let mut records = Vec::new();
+    for (name, statuses) in histories {
+        for (revision, status) in (1..).zip(statuses) {
+            let manifest = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}-{revision}}}}}");
+            let stored = Stored { name, namespace: "default", manifest: &manifest, ..Stored::default() };
+            let mut record = stored.config_map(revision, *status);
+            record["metadata"]["labels"]["MODIFIED_AT"] = json!((1_500_000_000 + revision).to_string());
+            records.push(record);
+        }
+    }
+    records
 }
 
 /// A ConfigMap as Tiller writes it: base64 of a gzipped protobuf.

@@ -32,7 +32,7 @@ fn from_an_unsafe_tiller_to_a_safe_one_with_every_release() {
     uninstall();
     let (proxy, namespace) = (Proxy::start(), "journey");
     let _kubelet = Kubelet::start(&proxy);
-    old_install(&proxy, namespace, "enforce", 1, &corpus_records());
+    old_install(&proxy, namespace, "enforce", 1, &old_records());
     kubectl("create clusterrolebinding journey --clusterrole cluster-admin --serviceaccount journey:default")
         .run()
         .ok();
@@ -89,7 +89,7 @@ fn a_fresh_namespace_takes_a_plain_helm_init() {
     assert!(tiller_may("fresh", "create services -n fresh-apps"));
     wait_for_account("fresh", "default");
     wait_for_account("fresh", "tiller");
-    let plain = fs::read_to_string(corpus("helm-init/plain.yaml")).unwrap().replace("kube-system", "fresh");
+    let plain = fs::read_to_string("tests/fixtures/open-tiller.yaml").unwrap().replace("kube-system", "fresh");
     eventually("repair mode admits it", || kubectl("apply -f -").feed(&plain).code == 0);
     eventually("a hardened pod", || exists("-n fresh pods -l tillerguard.dev/hardened"));
 
@@ -107,7 +107,7 @@ fn a_fresh_namespace_takes_a_plain_helm_init() {
     assert!(!pod.to_string().contains("default-token"));
     assert_eq!(audited("fresh"), ["depends-on-repair"]);
 
-    create("fresh", &corpus_records()[0]).ok();
+    create("fresh", &old_records()[0]).ok();
     eventually("repair hides no release", || try_out("fresh", &unsafe_pod()).stderr.contains("would hide them"));
     assert!(audited("fresh").contains(&"stranded-releases".to_owned()));
 }
@@ -119,7 +119,7 @@ fn killed_after_any_write_it_finishes_the_job_when_run_again() {
     let _kubelet = Kubelet::start(&proxy);
     let kills = for_each_write(1, |nth| {
         let namespace = &format!("killed-{nth}");
-        old_install(&proxy, namespace, "warn", 2, &corpus_records()[4..]);
+        old_install(&proxy, namespace, "warn", 2, &old_records()[4..]);
         let (before, template) =
             (records(&proxy, namespace, "configmaps"), tiller(namespace)["spec"]["template"].take());
 
@@ -152,7 +152,7 @@ fn killed_after_any_write_it_finishes_the_job_when_run_again() {
 fn an_upgrade_and_a_purge_outlive_a_second_run_an_undo_and_a_third_run() {
     let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "between");
     let _kubelet = Kubelet::start(&proxy);
-    old_install(&proxy, namespace, "warn", 1, &corpus_records());
+    old_install(&proxy, namespace, "warn", 1, &old_records());
     kubectl("-n between create serviceaccount tiller").run().ok();
     setup(namespace, "").ok();
 
@@ -182,7 +182,7 @@ fn an_upgrade_and_a_purge_outlive_a_second_run_an_undo_and_a_third_run() {
 fn an_old_tiller_that_is_started_by_hand_loses_and_resurrects_nothing() {
     let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "by-hand");
     let _kubelet = Kubelet::start(&proxy);
-    old_install(&proxy, namespace, "warn", 1, &corpus_records());
+    old_install(&proxy, namespace, "warn", 1, &old_records());
     let run = |words: &str| kubectl(&format!("-n {namespace} {words}")).run().ok();
     run(
         r#"patch deployment tiller-deploy --type json -p '[{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": ["--storage=configmap"]}]'"#,

@@ -26,3 +26,11 @@ deployed_record() { # deployed_record NAME NAMESPACE MANIFEST_FILE [TEMPLATE_FIL
   kubectl create configmap "$1.v1" --from-literal release="$record" --dry-run=client -o json |
     jq --arg name "$1" '.metadata.labels = {OWNER: "TILLER", NAME: $name, STATUS: "DEPLOYED", VERSION: "1"}'
 }
+
+old_records() { # prints the ConfigMaps of three releases, each of one object in the namespace default
+  local release
+  for release in forum old.site wiki; do
+    echo "{apiVersion: v1, kind: ConfigMap, metadata: {name: $release}}" >"$WORK/$release.manifest"
+    deployed_record $release default "$WORK/$release.manifest"
+  done
+}

@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # What the scenarios share. Each step prints its command and output, so a run is also a transcript.
 set -euo pipefail
-corpus=${CORPUS:-../shared/corpus}
-[ -d "$corpus" ] || { echo "no corpus of manifests at $corpus: set CORPUS" >&2; exit 2; }
 
 say() { printf '\n# %s\n' "$*"; }
 
@@ -36,6 +34,19 @@ eventually() {
 as() { KUBECONFIG=$LAB_DIR/$1.conf "${@:2}"; }
 kubeconfig_with() { kubectl config view --raw -o json | jq --arg token "$1" '.users[0].user = {$token}'; }
 new_users() { for user; do tests/lab/cluster user "$user" >/dev/null; done; }
+
+tiller_manifest() { # tiller_manifest NAMESPACE [PATCH...]: writes the open Tiller of tests/fixtures, and prints its path
+  local folder patch
+  folder=$(mktemp -d -p "$WORK")
+  sed "s/kube-system/$1/g" tests/fixtures/open-tiller.yaml >"$folder/open.yaml"
+  echo $'resources: [open.yaml]\npatches:' >"$folder/kustomization.yaml"
+  for patch in "${@:2}"; do
+    { echo $'apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: any}'; cat "tests/fixtures/$patch.yaml"; } >"$folder/$patch.yaml"
+    echo "- {path: $patch.yaml, target: {kind: Deployment}}" >>"$folder/kustomization.yaml"
+  done
+  kubectl kustomize "$folder" --output "$folder/tiller.yaml"
+  echo "$folder/tiller.yaml"
+}
 
 image=$(sed -n 's/^ *image: //p' deploy/base/deployment.yaml | head -n 1)
 

@@ -1,10 +1,15 @@
 //! Real manifests from public repositories, held against the corpus's model-labelled index.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Run, corpus, tillerguard};
+use crate::support::{Run, tillerguard};
+
+fn corpus(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus").join(path)
+}
 
 fn rules(tiller: &Value) -> Vec<&str> {
     tiller["findings"].as_array().unwrap().iter().map(|finding| finding["rule"].as_str().unwrap()).collect()

@@ -4,7 +4,6 @@
 pub mod https;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -116,10 +115,6 @@ pub fn validate_sarif(output: &Output) {
     let file = tempfile::Builder::new().suffix(".sarif").tempfile().unwrap();
     std::fs::write(&file, &output.stdout).unwrap();
     program("tests/lab/validate-sarif", "").arg(file.path()).run().ok();
-}
-
-pub fn corpus(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus").join(path)
 }
 
 pub fn decode(value: &Value) -> String {

@@ -17,7 +17,7 @@ unset image
 use_helm_2
 become admin
 
-helm_init() { sed "s/kube-system/$1/" "$corpus/helm-init/plain.yaml" | kubectl apply -f - "${@:2}"; }
+helm_init() { kubectl apply -f "$(tiller_manifest "$1")" "${@:2}"; }
 await_tiller() { kubectl -n "$1" rollout status deployment/tiller-deploy --timeout=120s; }
 has_one_tiller_pod() { [[ $(tiller_pod) =~ ^tiller[^\ ]*$ ]]; }
 

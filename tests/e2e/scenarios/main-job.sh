@@ -6,12 +6,12 @@ say "Install"
 install_tillerguard --default-mode enforce
 
 say "A plain helm init is refused"
-fails kubectl apply -f "$corpus/helm-init/plain.yaml"
+fails kubectl apply -f "$(tiller_manifest kube-system)"
 prints default-service-account configmap-storage "tillerguard setup -n kube-system" "helm init --tiller-namespace kube-system"
 
 say "With an account and Secret storage it becomes a hardened, Ready pod"
 succeeds kubectl -n kube-system create serviceaccount tiller
-succeeds kubectl apply -f "$corpus/helm-init/secret-storage.yaml"
+succeeds kubectl apply -f "$(tiller_manifest kube-system secret-storage)"
 succeeds kubectl -n kube-system rollout status deployment/tiller-deploy --timeout=120s
 succeeds kubectl -n kube-system get pods -l tillerguard.dev/hardened=true -o 'jsonpath={.items[0].spec.containers[0].command}'
 prints --tls-verify --listen=127.0.0.1:44134

@@ -47,11 +47,11 @@ outage() {
   kubectl -n tillerguard-system scale deployment/tillerguard --replicas 0
   kubectl -n tillerguard-system wait --for=delete pods --all --timeout=60s
   gets_in ann
-  fails kubectl apply --dry-run=server -f "$corpus/helm-init/plain.yaml"
+  fails kubectl apply --dry-run=server -f "$(tiller_manifest kube-system)"
   prints "failed calling webhook"
 
   follow_through "kubectl delete"
-  eventually kubectl apply --dry-run=server -f "$corpus/helm-init/plain.yaml"
+  eventually kubectl apply --dry-run=server -f "$(tiller_manifest kube-system)"
   succeeds diff "$WORK/secrets" <(kubectl -n tillerguard-system get secrets -o name)
   follow_to_the_end
   prints Hardened Issued Restarted

@@ -20,7 +20,7 @@ rolling_out() {
 
   kubectl label namespace kube-system tillerguard.dev/mode=warn
   eventually helm_init kube-system
-  kubectl -n kube-system create -f "$corpus/release-configmaps.json"
+  old_records | kubectl -n kube-system create -f -
   await_tiller kube-system
   follow_through "--from kube-system"
   fails helm_init kube-system --dry-run=server
@@ -28,7 +28,7 @@ rolling_out() {
   follow_through "setup -n tiller --undo"
   become admin
   kubectl -n kube-system delete deployment,service tiller-deploy
-  kubectl -n kube-system delete -f "$corpus/release-configmaps.json"
+  old_records | kubectl -n kube-system delete -f -
   kubectl label namespace kube-system tillerguard.dev/mode-
 
   follow_to_the_end

@@ -94,7 +94,6 @@ succeeds kubectl -n team delete deployment tiller-deploy --cascade=foreground
 diagnosis no-ready-pod second second
 succeeds kubectl -n team create secret generic tiller-secret \
   --from-file "tls.crt=$LAB_DIR/apiserver.crt" --from-file "tls.key=$LAB_DIR/apiserver.key" --from-file "$LAB_DIR/ca.crt"
-sed s/kube-system/team/ "$corpus/helm-init/own-tls-verify.yaml" >"$WORK/own.yaml"
-succeeds kubectl apply -f "$WORK/own.yaml"
+succeeds kubectl apply -f "$(tiller_manifest team secret-storage own-certificates)"
 succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
 diagnosis own-certificates second second

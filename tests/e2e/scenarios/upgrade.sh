@@ -1,12 +1,13 @@
 # shellcheck shell=bash
-# The life of an install, as docs/install.md has it: from the release that wrote format 1, through an upgrade and a
+# The life of an install, as docs/install.md has it: from the last release, through an upgrade and a
 # change of mode, to an uninstall. The CAs, records and logins that the old release made keep working.
 source tests/e2e/steps.sh
+source tests/e2e/records.sh
 released=$(tests/lab/build-released)
 authorities() { tillerguard ca show -n team -o json | jq -c '[.authorities[].keyId]'; }
 is_refusing() { [[ $(kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1) == *"unsafe Tiller"* ]]; }
 is_warning() { kubectl -n default create --dry-run=server -f "$WORK/plain.yaml" 2>&1 | grep -c "^Warning: default-service"; }
-grep -v 'namespace: kube-system' "$corpus/helm-init/plain.yaml" | sed s/kube-system/team/ >"$WORK/plain.yaml"
+grep -v 'namespace: team' "$(tiller_manifest team)" >"$WORK/plain.yaml"
 
 say "The old release hardens a Tiller, lets three people in, and shuts one out"
 install -D "$released" "$WORK/old/usr/local/bin/tillerguard"
@@ -17,7 +18,7 @@ image=localhost/tillerguard:old install_tillerguard
 kubectl create namespace team
 succeeds kubectl label namespace team tillerguard.dev/mode=warn
 eventually kubectl -n team apply -f "$WORK/plain.yaml"
-succeeds kubectl -n team create -f "$corpus/release-configmaps.json"
+old_records | kubectl -n team create -f -
 succeeds tillerguard setup -n team --yes
 succeeds kubectl -n team rollout restart deployment/tiller-deploy
 succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
@@ -39,7 +40,7 @@ prints "Already logged in"
 
 say "The new release works on what the old one stored, and the old command line on the new services"
 succeeds tillerguard setup -n team --prune --yes
-prints "delete 7 moved ConfigMaps"
+prints "delete 3 moved ConfigMaps"
 succeeds tillerguard revoke -n team --user leaver
 succeeds tillerguard ca import -n team --backup "$WORK/ca.json" --yes
 succeeds as stayer "$released" login -n team --home "$WORK/stayer" --renew
