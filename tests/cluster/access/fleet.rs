@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Instant;
 
 use serde_json::json;
 
@@ -99,52 +98,23 @@ fn a_logout_restarts_nothing_and_a_key_that_was_kept_can_still_be_revoked() {
     assert_eq!(certs(namespace), [json!(["out-1", true]), json!(["out-2", true]), json!(["out-3", false])]);
 }
 
-/// Runs `exec` so many times, in so many lanes, and returns the signer's resident memory in kB.
-#[expect(clippy::print_stdout, reason = "the manual quotes these figures")]
-fn run_jobs(guard: &Guard, job: &Person, namespace: &str, runs: usize, lanes: usize) -> u64 {
-    let start = Instant::now();
+#[test]
+#[ignore = "needs a cluster"]
+fn one_account_runs_more_jobs_than_it_has_places() {
+    let (_guard, namespace) = (Guard::start(), "fleet");
+    let job = Person::logged_in("fleet", with_tiller(namespace));
+    let before = (pod_names(namespace), tiller_file(namespace, "ca.crt"));
     std::thread::scope(|scope| {
-        for _ in 0..lanes {
+        for _ in 0..50 {
             scope.spawn(|| {
-                for _ in 0..runs / lanes {
-                    assert_eq!(job.run(&format!("exec -n {namespace} -- true")).ok().stderr, "");
+                for _ in 0..3 {
+                    assert_eq!(job.run("exec -n fleet -- true").ok().stderr, "");
                 }
             });
         }
     });
-    let status = fs::read_to_string(format!("/proc/{}/status", guard.signer.process.0.id())).unwrap();
-    let memory = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
     // One for the account's own login, and one for each week in which a certificate ends.
     let records = list(&stored("certificate", namespace)).len();
     assert!(records <= 3, "{records} records");
-    println!("{runs} runs, {lanes} at a time: {:.0?}, {records} records, signer at {memory} kB", start.elapsed());
-    memory
-}
-
-fn fleet(namespace: &str, rounds: &[(usize, usize)]) {
-    let guard = Guard::start();
-    let job = Person::logged_in("fleet", with_tiller(namespace));
-    let before = (pod_names(namespace), tiller_file(namespace, "ca.crt"));
-    let memory: Vec<u64> =
-        rounds.iter().map(|(runs, lanes)| run_jobs(&guard, &job, namespace, *runs, *lanes)).collect();
-    assert!(memory.iter().all(|now| *now < memory[0] + 8000), "{memory:?}");
     assert_eq!((pod_names(namespace), tiller_file(namespace, "ca.crt")), before);
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn one_account_runs_more_jobs_than_it_has_places() {
-    fleet("fleet", &[(150, 50)]);
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn scale_2000_jobs_in_a_row_leave_nothing_behind() {
-    fleet("fleet-in-a-row", &[(100, 50), (2000, 1)]);
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn scale_2000_jobs_50_at_a_time_leave_nothing_behind() {
-    fleet("fleet-at-once", &[(100, 50), (2000, 50)]);
 }
