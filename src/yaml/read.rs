@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Parser, options};
 
@@ -42,6 +42,13 @@ impl YamlReader {
             }
             text.to_mut().insert(offset, ' ');
         }
+    }
+
+    /// Counts toward the limit what a caller adds to the values that it has read.
+    pub fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.spent += bytes;
+        ensure!(self.spent <= MAX_BYTES, "the YAML is past the limit of {} MiB", MAX_BYTES >> 20);
+        Ok(())
     }
 }
 

@@ -172,6 +172,28 @@ fn manages_each_removed_api(major: u32) {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn the_items_of_a_typed_list_are_converted_and_marked() {
+    let (helm, namespace) = (Helm::new(3), new_namespace("typed-list"));
+    let manifest = "
+apiVersion: rbac.authorization.k8s.io/v1beta1
+kind: RoleList
+items: [{metadata: {name: reader}, rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]}]
+---
+apiVersion: extensions/v1beta1
+kind: NetworkPolicyList
+items: []
+";
+    create(namespace, &Stored { name: "shop", namespace, manifest, ..Stored::default() }.config_map(1, DEPLOYED)).ok();
+    kubectl(&format!("-n {namespace} create role reader --verb get --resource pods")).run().ok();
+    migrate(namespace);
+    let role = format!("-n {namespace} role/reader");
+    assert_eq!(get(&role)["metadata"]["annotations"]["meta.helm.sh/release-name"], "shop");
+    helm.command(&format!("uninstall shop -n {namespace}")).run().ok();
+    assert!(!exists(&role));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_frozen_label_is_found_and_the_advice_gets_the_upgrade_through() {
     for major in [3, 4] {
         let (helm, name) = (Helm::new(major), format!("frozen-{major}"));

@@ -33,7 +33,8 @@ pub fn needs_live_object(object: &Value, served: &Served) -> bool {
 }
 
 pub fn convert_all(manifest: &Manifest, destination: Destination<'_>, notes: &mut Vec<ReleaseFinding>) -> String {
-    manifest.rewrite(
+    manifest.rewrite_with_lists(
+        |api_version, kind| removed::is_convertible(api_version, kind, destination.served),
         |object| is_outdated(object, destination.served),
         |object| convert(object, manifest, destination, notes),
     )

@@ -1,11 +1,14 @@
 //! A manifest: YAML documents, each one object or a list of them.
 
-use std::ops::Range;
+mod document;
+mod lists;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use crate::json::{items, text};
+use self::document::ManifestDocument;
+use self::lists::{edit_within, flatten};
+use crate::json::text;
 use crate::yaml::{self, YamlReader};
 
 /// The most YAML documents in a manifest, and in a record's manifest and hooks together.
@@ -15,14 +18,6 @@ const SEPARATOR: &str = "\n---";
 pub struct Manifest {
     source: String,
     documents: Vec<ManifestDocument>,
-}
-
-struct ManifestDocument {
-    /// With the `---` before it.
-    whole: Range<usize>,
-    /// Where the separator and the leading comments end.
-    body_start: usize,
-    content: Result<Value, String>,
 }
 
 /// What an edit did to an object.
@@ -47,7 +42,7 @@ impl Manifest {
         Self { documents: documents.collect(), source: source.to_owned() }
     }
 
-    /// Why each unreadable document is so.
+    /// Why each unreadable document is so. Helm may well find objects in one.
     pub fn faults(&self) -> impl Iterator<Item = &str> {
         self.documents.iter().filter_map(|document| document.content.as_ref().err().map(String::as_str))
     }
@@ -61,12 +56,30 @@ impl Manifest {
     }
 
     /// The text after `edit` has seen each object that `concerns` picks. Untouched documents stay byte for byte.
-    pub fn rewrite(&self, concerns: impl Fn(&Value) -> bool, mut edit: impl FnMut(&mut Value) -> Edited) -> String {
+    pub fn rewrite(&self, concerns: impl Fn(&Value) -> bool, edit: impl FnMut(&mut Value) -> Edited) -> String {
+        self.rewrite_with_lists(|_, _| false, concerns, edit)
+    }
+
+    /// The same, and a typed list whose version and kind of item `is_removed` picks becomes a plain one. Helm looks
+    /// up the list's own kind, even if it is empty or its items name others.
+    pub fn rewrite_with_lists(
+        &self,
+        is_removed: impl Fn(&str, &str) -> bool,
+        concerns: impl Fn(&Value) -> bool,
+        mut edit: impl FnMut(&mut Value) -> Edited,
+    ) -> String {
+        let is_removed =
+            |list: &Value| lists::is_list(list) && is_removed(api_version_of(list), lists::item_kind_of(list));
+        let is_concerned = |content: &&Value| is_removed(content) || flatten(content).into_iter().any(&concerns);
+        let mut edit_object = |object: &mut Value| if concerns(object) { edit(object) } else { Edited::No };
+        let mut edit_document = |content: &mut Value| match edit_within(content, &mut edit_object) {
+            Edited::No if is_removed(content) => lists::make_plain(content),
+            edited => edited,
+        };
         let mut output = String::with_capacity(self.source.len());
         for ManifestDocument { whole, body_start, content } in &self.documents {
-            let mut copy = content.iter().find(|content| flatten(content).into_iter().any(&concerns)).cloned();
-            let mut edit = |object: &mut Value| if concerns(object) { edit(object) } else { Edited::No };
-            match copy.as_mut().map(|copy| (edit_within(copy, &mut edit), copy)) {
+            let mut copy = content.iter().find(is_concerned).cloned();
+            match copy.as_mut().map(|copy| (edit_document(copy), copy)) {
                 None | Some((Edited::No, _)) => output += &self.source[whole.clone()],
                 Some((Edited::Dropped, _)) => {}
                 Some((Edited::Yes, copy)) => {
@@ -77,30 +90,6 @@ impl Manifest {
             }
         }
         output
-    }
-}
-
-impl ManifestDocument {
-    fn read(source: &str, whole: Range<usize>, reader: &mut YamlReader) -> Self {
-        let piece = &source[whole.clone()];
-        let piece = piece.strip_prefix("---").unwrap_or(piece);
-        let is_blank = |line: &&str| line.trim_ascii().is_empty() || line.trim_ascii_start().starts_with('#');
-        let (head, body) = piece.split_at(piece.split_inclusive(['\n', '\r']).take_while(is_blank).map(str::len).sum());
-        let content = match body {
-            "" => Ok(Value::Null),
-            _ if body.ends_with('\n') => reader.read(body),
-            // Kubernetes ends the last line before it parses, which shows in a block scalar.
-            _ => reader.read(&format!("{body}\n")),
-        };
-        let content = content.map_err(|error| {
-            // Both the file's name and the parser's message come from the record, and may be of any length.
-            let error = format!("{error:#}");
-            match head.lines().find_map(|line| line.strip_prefix("# Source: ")) {
-                Some(file) => format!("a document of {file:.200}, {error:.200}"),
-                None => format!("the document at byte {}, {error:.200}", whole.start),
-            }
-        });
-        Self { body_start: whole.end - body.len(), whole, content }
     }
 }
 
@@ -115,41 +104,6 @@ pub fn api_version_of(object: &Value) -> &str {
 
 pub fn kind_of(object: &Value) -> &str {
     text(&object["kind"])
-}
-
-/// Kubernetes takes whatever has `items` for a list, whatever its kind.
-fn is_list(value: &Value) -> bool {
-    value["items"].is_array() || (kind_of(value) == "List" && value["items"].is_null())
-}
-
-fn flatten(value: &Value) -> Vec<&Value> {
-    match kind_of(value) {
-        _ if is_list(value) => items(&value["items"]).iter().flat_map(flatten).collect(),
-        "" => Vec::new(),
-        _ => vec![value],
-    }
-}
-
-fn edit_within(value: &mut Value, edit: &mut impl FnMut(&mut Value) -> Edited) -> Edited {
-    if !is_list(value) {
-        return if kind_of(value).is_empty() { Edited::No } else { edit(value) };
-    }
-    let Some(Value::Array(list)) = value.get_mut("items") else { return Edited::No };
-    let mut is_edited = false;
-    list.retain_mut(|item| {
-        let edited = edit_within(item, edit);
-        is_edited |= edited != Edited::No;
-        edited != Edited::Dropped
-    });
-    match (is_edited, list.is_empty()) {
-        (false, _) => Edited::No,
-        (true, true) => Edited::Dropped,
-        (true, false) => {
-            // A typed list, such as a DeploymentList, would still name the removed version.
-            (value["apiVersion"], value["kind"]) = ("v1".into(), "List".into());
-            Edited::Yes
-        }
-    }
 }
 
 #[cfg(test)]
@@ -186,6 +140,68 @@ mod tests {
         let list = "apiVersion: old/v1\nkind: AList\nitems: [{kind: A}, {kind: X}, {kind: List, items: [{kind: X}]}]";
         assert_eq!(read(list).objects().map(kind_of).collect::<Vec<_>>(), ["A", "X", "X"]);
         assert_eq!(rewrite(list), "apiVersion: v1\nkind: List\nitems:\n  - kind: B\n");
+    }
+
+    fn kinds(source: &str) -> Vec<String> {
+        let manifest = read(source);
+        manifest.check().unwrap();
+        manifest.objects().map(|object| format!("{} {}", api_version_of(object), kind_of(object))).collect()
+    }
+
+    #[test]
+    fn the_items_of_a_typed_list_get_its_kind() {
+        let list = "{apiVersion: old/v1, kind: AList, items: [{a: b}, {apiVersion: v2, kind: C}]}";
+        assert_eq!(kinds(list), ["old/v1 A", "v2 C"]);
+        assert_eq!(kinds(&rewrite(list)), ["old/v1 B", "v2 C"]);
+        assert_eq!(
+            kinds("{apiVersion: v1, kind: A, items: [{}, {items: [{apiVersion: v2, kind: C}]}]}"),
+            ["v1 A", "v2 C"]
+        );
+        assert_eq!(kinds("{apiVersion: v1, kind: AList, items: null}"), [""; 0]);
+    }
+
+    #[test]
+    fn a_list_of_a_removed_version_becomes_plain_whatever_it_holds() {
+        let convert = |items: &str| {
+            let list = read(&format!("{{apiVersion: old/v1, kind: AList, items: {items}}}"));
+            list.rewrite_with_lists(|version, kind| (version, kind) == ("old/v1", "A"), |_| false, |_| Edited::No)
+        };
+        assert_eq!(convert("[{kind: C}]"), "apiVersion: v1\nkind: List\nitems:\n  - kind: C\n");
+        assert_eq!(convert("[]"), "");
+    }
+
+    #[test]
+    fn inferred_kinds_count_toward_the_limit_on_memory() {
+        let list = format!("{{kind: {}List, items: [{}]}}", "A".repeat(1 << 20), "{},".repeat(100));
+        assert!(read(&list).check().unwrap_err().to_string().contains("past the limit"));
+    }
+
+    #[test]
+    fn each_line_break_of_yaml_1_1_ends_a_comment() {
+        for line_break in ['\u{85}', '\u{2028}', '\u{2029}'] {
+            assert_eq!(kinds(&format!("---\n# note{line_break}kind: A")), [" A"]);
+            assert_eq!(kinds(&format!("kind: C # note{line_break}kind: A")), [" A"]);
+        }
+    }
+
+    #[test]
+    fn text_that_helms_readers_disagree_on_is_a_fault() {
+        for source in [
+            r#"{"kind": "C"} {"kind": "A"}"#,
+            "{\"kind\": \"C\"}\nkind: A",
+            "---\n\u{a0}kind: A",
+            "kind: A\nname: a\u{a0}",
+            "---\n# note\n\u{feff}items: []\nkind: A",
+            "--- #\ritems: []\nkind: A",
+            "---\n  kind: C\nkind: A",
+            "kind: C\nItems: [{kind: A}]",
+        ] {
+            assert_eq!(read(source).faults().count(), 1, "{source:?}");
+        }
+        assert_eq!(
+            kinds("{\"kind\": \"A\"} # note\n--- {kind: B}\n---\n# note\n  kind: C\n  a: b"),
+            [" A", " B", " C"]
+        );
     }
 
     #[test]
