@@ -1,6 +1,7 @@
 //! The API as raw JSON, and what the commands and the signer read through it. Raw, because a typed model would drop
 //! the fields that it does not know from the objects that we write back.
 
+mod addon;
 mod client;
 pub mod discovery;
 mod errors;

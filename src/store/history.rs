@@ -1,10 +1,10 @@
 //! The objects that a namespace holds for one release.
 
-use super::placeholder;
+use super::{import_mark, placeholder};
 use crate::release::helm2::Status;
-use crate::release::record::Header;
 use crate::release::record::aside::Reason;
 use crate::release::record::tombstone::{Departure, Tombstone};
+use crate::release::record::{Header, Medium};
 
 /// One release of one Tiller. Each list is in the order of the revisions.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +20,12 @@ pub struct History {
     /// The records that were set aside because Tiller had purged or replaced them.
     pub stale: Vec<Header>,
     pub placeholders: Vec<Header>,
+    /// Those that say why it has left the Tiller.
     pub tombstones: Vec<Header>,
+    /// The tombstones that hold only for their own storage.
+    pub pruned: Vec<Header>,
+    /// The marks of a `releases import` that has not finished.
+    pub import_marks: Vec<Header>,
     /// Whether its Tiller is in the middle of a move, so that some of its records may be elsewhere.
     pub is_moving: bool,
     /// Whether `retire` has stopped its Tiller and not yet deleted it, so that some of its records may be gone.
@@ -36,6 +41,8 @@ pub enum Class {
     Stale,
     Placeholder,
     Tombstone,
+    Pruned,
+    ImportMark,
 }
 
 impl Class {
@@ -44,12 +51,20 @@ impl Class {
         let class = match header.aside_reason() {
             Some(Reason::Migrated) => Self::Migrated,
             Some(Reason::Stale) => Self::Stale,
-            None if !header.is_tillers() => return Some((Self::Placeholder, placeholder::release_of(header)?)),
+            None if !header.is_tillers() => {
+                let mark = import_mark::release_of(header).map(|release| (Self::ImportMark, release));
+                return mark.or_else(|| Some((Self::Placeholder, placeholder::release_of(header)?)));
+            }
+            None if header.is_pruned_tombstone() => Self::Pruned,
             None if header.is_tombstone() => Self::Tombstone,
             None if header.is_moved() => Self::Moved,
             None => Self::Live,
         };
         Some((class, header.release()))
+    }
+
+    pub fn holds_a_revision(self) -> bool {
+        matches!(self, Self::Live | Self::Moved | Self::Migrated | Self::Stale)
     }
 }
 
@@ -62,14 +77,20 @@ impl History {
             Class::Stale => &mut self.stale,
             Class::Placeholder => &mut self.placeholders,
             Class::Tombstone => &mut self.tombstones,
+            Class::Pruned => &mut self.pruned,
+            Class::ImportMark => &mut self.import_marks,
         };
         list.insert(list.partition_point(|earlier| earlier.revision() <= header.revision()), header);
     }
 
-    /// Keeps only the newest record and the deployed one of each list, which is all that a report looks at.
+    /// Keeps only what a report looks at in each list: the newest record, the deployed one, and one that is a copy.
     pub(super) fn trim(&mut self) {
         for list in [&mut self.live, &mut self.moved, &mut self.migrated, &mut self.stale] {
-            let kept = [list.len().checked_sub(1), list.iter().rposition(is_deployed)];
+            let kept = [
+                list.len().checked_sub(1),
+                list.iter().rposition(is_deployed),
+                list.iter().rposition(Header::has_original),
+            ];
             let mut indexes = 0..;
             list.retain(|_| kept.contains(&indexes.next()));
         }
@@ -81,7 +102,23 @@ impl History {
     }
 
     pub(super) fn objects(&self) -> impl Iterator<Item = &Header> {
-        self.records().chain(&self.placeholders).chain(&self.tombstones)
+        self.records()
+            .chain([&self.placeholders, &self.tombstones, &self.pruned, &self.import_marks].into_iter().flatten())
+    }
+
+    /// Whether a Tiller on this storage finds a revision.
+    pub fn has_records_in(&self, medium: Medium) -> bool {
+        self.live.iter().chain(&self.moved).any(|header| header.medium == medium)
+    }
+
+    /// With any reason.
+    pub fn tombstone_in(&self, medium: Medium) -> Option<&Header> {
+        self.tombstones.iter().chain(&self.pruned).find(|header| header.medium == medium)
+    }
+
+    /// Whether nothing is left of it but a tombstone in the storage that it had left before it was purged.
+    pub fn is_purged(&self) -> bool {
+        self.objects().count() == self.pruned.len()
     }
 
     pub fn tombstone(&self) -> Option<Tombstone> {
@@ -121,7 +158,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::release::record::Medium;
     use crate::testing::{record, release, seeded};
 
     proptest! {

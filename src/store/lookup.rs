@@ -39,6 +39,12 @@ impl StoreSnapshot {
 
 /// Fails if it finds out why a namespace lacks this release, or any. It looks only as far as the user's rights reach.
 pub async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<()> {
+    for records in Outlines::read(cluster, namespace).await.by_namespace.values() {
+        let mut meant = records.histories().filter(|history| name.is_none_or(|name| history.name == name));
+        if let Some((what, cure)) = meant.find_map(|history| history.unfinished(history.state())) {
+            bail!("{what}. First: {cure}");
+        }
+    }
     for workload in Inventory::take(cluster, namespace).await?.tillers {
         let tiller = workload.describe();
         if let Some(storage @ (Storage::Sql | Storage::Memory)) = storage_of(workload.template()) {

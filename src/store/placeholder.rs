@@ -1,4 +1,4 @@
-//! What takes the place of a migrated release's first record.
+//! What takes the place of the first record of a release that was migrated, moved or abandoned.
 //!
 //! Early Tillers may get past a tombstone, and then overwrite `NAME.v1` with a FAILED record, whose purge would delete
 //! the workload. From Kubernetes 1.19, an immutable object under that name stops the overwrite.
@@ -13,9 +13,10 @@ use crate::names::FORMAT_ANNOTATION;
 use crate::plan::objects::stale_on_conflict;
 use crate::release::record::{Header, Medium, ReleaseRecord};
 
-const LABEL: &str = "tillerguard.dev/placeholder";
+pub(super) const LABEL: &str = "tillerguard.dev/placeholder";
 pub(super) const SELECTOR: &str = "tillerguard.dev/placeholder,!tillerguard.dev/set-aside,OWNER!=TILLER";
-/// It stands under the key `release`, since an older Tiller panics on an empty one, and is no base64.
+/// It stands under the key `release`, since an older Tiller panics on an empty one, and is no base64. Every
+/// version knows a placeholder by these words, so they are the same whatever became of the release.
 const NOTICE: &str = "This release has moved to Helm 3.";
 
 pub fn name(release: &str) -> String {

@@ -125,7 +125,7 @@ impl StoreSnapshot {
         let key = (header.name.clone(), header.medium);
         match Class::of(&header) {
             None => false,
-            Some((Class::Placeholder | Class::Tombstone, _)) => {
+            Some((class, _)) if !class.holds_a_revision() => {
                 self.add(header);
                 false
             }
@@ -212,6 +212,12 @@ impl StoreSnapshot {
     /// Whether an object that is not one of Tiller's records has this name.
     pub fn is_taken(&self, medium: Medium, name: &str) -> bool {
         self.other_names.contains(&(name.to_owned(), medium))
+    }
+
+    /// As `is_taken`, for a caller that deletes the release's placeholders first.
+    pub fn is_in_the_way(&self, medium: Medium, record: &Header) -> bool {
+        let mut placeholders = self.history(record.release()).into_iter().flat_map(|history| &history.placeholders);
+        self.is_taken(medium, &record.name) && !placeholders.any(|own| own.medium == medium && own.name == record.name)
     }
 
     /// `None` unless the contents were read.

@@ -18,8 +18,10 @@ pub enum ReleaseState {
     Diverged,
     /// `setup --from` or its undo has begun on its Tiller, and not finished.
     Moving,
-    /// `retire` has begun to delete its records, or `releases import` to bring them back, and not finished.
+    /// `retire` has begun to delete its records, and not finished.
     Retiring,
+    /// `releases import` has begun to restore its records, and not finished.
+    Importing,
 }
 
 impl History {
@@ -32,6 +34,7 @@ impl History {
 /// `helm3` has Helm 3's records of the release, and is empty where those are unknown.
 pub(super) fn state(history: &History, helm3: &[Helm3Revision]) -> ReleaseState {
     match (history.live.is_empty(), history.migrated.is_empty(), history.departure()) {
+        _ if !history.import_marks.is_empty() => ReleaseState::Importing,
         (true, true, _) => ReleaseState::Absent,
         _ if history.is_moving => ReleaseState::Moving,
         (false, _, Some(Departure::Abandoned | Departure::Deleted)) => ReleaseState::Retiring,

@@ -9,6 +9,7 @@ use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, refusal_code, unless_untestable};
 use crate::concurrent;
 use crate::release::record::{Header, ReleaseRecord};
+use crate::text::explain;
 
 const AT_ONCE: usize = 6;
 
@@ -20,8 +21,12 @@ pub async fn try_create(cluster: &Cluster, record: &ReleaseRecord) -> Result<()>
     };
     // The server finds that a name is taken only after admission has passed, quotas included.
     let is_excused = matches!(refusal_code(&error), Some(404 | 409))
-        || (error.to_string().contains("exceeded quota") && find(cluster, *medium, namespace, name).await?.is_some());
+        || (exceeds_quota(&error) && find(cluster, *medium, namespace, name).await?.is_some());
     if is_excused { Ok(()) } else { Err(error.context(format!("{} would be refused", record.header))) }
+}
+
+pub(super) fn exceeds_quota(error: &anyhow::Error) -> bool {
+    explain(error).contains("exceeded quota")
 }
 
 /// Fails if one of them would stay. Of the objects that differ only in their revision, it tries the last.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 
+use super::import_mark::{self, ImportMark};
 use super::{History, ReleaseState, StoreSnapshot};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Namespaces, annotation, kinds, label, name_of, refusal_code};
@@ -146,8 +147,8 @@ impl StoreSnapshot {
             let state = history.state();
             let is_own = match finishes {
                 ResumableWork::Migrations => state == ReleaseState::Migrating,
-                ResumableWork::Import => state == ReleaseState::Retiring,
-                ResumableWork::Retirement => true,
+                ResumableWork::Import => matches!(state, ReleaseState::Retiring | ReleaseState::Importing),
+                ResumableWork::Retirement => state != ReleaseState::Importing,
                 ResumableWork::Nothing | ResumableWork::MoveWith(_) => false,
             };
             if let Some((what, cure)) = history.unfinished(state).filter(|_| !is_own) {
@@ -159,10 +160,19 @@ impl StoreSnapshot {
 }
 
 impl History {
+    /// The advice for someone whose import of it can't be finished. Empty if none has begun.
+    pub fn give_up_import(&self) -> String {
+        self.import_marks.first().map(|mark| format!(". {}", import_mark::give_up(mark))).unwrap_or_default()
+    }
+
     /// What is half done of this release alone in that state, and how to finish it.
     pub fn unfinished(&self, state: ReleaseState) -> Option<(String, String)> {
         let (namespace, name) = (&self.tiller_namespace, shell_word(&self.name));
         match state {
+            ReleaseState::Importing => self.import_marks.first().map(|mark| {
+                let what = format!("releases import was stopped, and may have restored only some records of {name}");
+                (what, ImportMark::of(mark).command(namespace))
+            }),
             ReleaseState::Migrating => Some((
                 format!("the migration of {name} is not finished"),
                 format!("tillerguard migrate -n {namespace} {name}   # with --undo, Tiller keeps it"),
@@ -172,9 +182,7 @@ impl History {
                 format!("tillerguard retire -n {namespace} --backup FILE   # with the file that it was given"),
             )),
             ReleaseState::Retiring => Some((
-                format!(
-                    "retire was stopped while it deleted the records of {name}, or releases import while it restored them"
-                ),
+                format!("retire was stopped while it deleted the records of {name}"),
                 format!(
                     "run that again; to keep the release: tillerguard releases import -n {namespace} --file FILE {name}"
                 ),

@@ -69,7 +69,7 @@ fn the_lock_is_counted_among_the_rights_and_the_room_that_an_import_needs() {
     releases("export -n tight-from").ok();
     old_install(&proxy, "tight", "warn", 0, &[]);
 
-    kubectl("-n tight create role restorer --verb create,get,list --resource configmaps,secrets").run().ok();
+    kubectl("-n tight create role restorer --verb create,get,list,delete --resource configmaps,secrets").run().ok();
     for role in ["--role restorer", "--clusterrole view"] {
         kubectl(&format!("-n tight create rolebinding {} {role} --user restorer", &role[2..6])).run().ok();
     }

@@ -2,6 +2,7 @@
 
 mod import;
 mod ownership;
+mod pruned;
 mod refused_writes;
 mod rights;
 mod tombstones;
@@ -327,11 +328,13 @@ fn retire_removes_what_is_tillers_and_keeps_the_next_one_out() {
             "configmap/deleted.tombstone",
             "configmap/relic",
             "configmap/relic.tombstone",
+            "configmap/relic.v1",
             "configmap/shop",
             "configmap/shop.tombstone",
             "configmap/shop.v1",
             "secret/deleted.tombstone",
             "secret/relic.tombstone",
+            "secret/relic.v1",
             "secret/sh.helm.release.v1.shop.v1",
             "secret/sh.helm.release.v1.shop.v2",
             "secret/shop.tombstone",
@@ -346,7 +349,9 @@ fn retire_removes_what_is_tillers_and_keeps_the_next_one_out() {
 
     scene.run("releases import --file all --yes").ok();
     assert_eq!(scene.records("secrets"), relic);
-    assert_eq!(["deleted", "relic", "shop"].map(|name| tombstones("retired", name)), [0, 0, 2]);
+    // The records have returned to Secrets alone.
+    assert_eq!(["deleted", "relic", "shop"].map(|name| tombstones("retired", name)), [1, 1, 2]);
+    assert!(exists("-n retired configmap/relic.tombstone") && !exists("-n retired configmap/relic.v1"));
 }
 
 #[test]

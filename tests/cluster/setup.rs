@@ -1,3 +1,4 @@
+mod addon;
 mod fit;
 mod from;
 
@@ -317,7 +318,12 @@ fn scale_5000_revisions_move_in_under_200_mb() {
     let (output, megabytes) = measure_memory(&format!("setup -n {namespace} --yes --prune"));
     output.ok().says("Moved 5000 records");
     let count = |plural: &str| {
-        kubectl(&format!("-n {namespace} get {plural} -l OWNER=TILLER --no-headers")).run().ok().stdout.lines().count()
+        kubectl(&format!("-n {namespace} get {plural} -l OWNER=TILLER,VERSION!=0 --no-headers"))
+            .run()
+            .ok()
+            .stdout
+            .lines()
+            .count()
     };
     assert_eq!([count("secrets"), count("configmaps")], [5000, 0]);
     println!("peak memory of setup: {megabytes} MB");

@@ -7,6 +7,7 @@ mod clients;
 pub mod forbidden;
 mod kube_system;
 mod leftover_bindings;
+mod other_storage;
 mod purged_releases;
 mod releases;
 mod report;

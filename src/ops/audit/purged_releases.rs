@@ -91,7 +91,7 @@ async fn release_names(
     cluster: &Cluster,
     stores: impl IntoIterator<Item = &StoreSnapshot>,
 ) -> Result<BTreeSet<String>> {
-    let histories = stores.into_iter().flat_map(StoreSnapshot::histories);
+    let histories = stores.into_iter().flat_map(StoreSnapshot::histories).filter(|history| !history.is_purged());
     let mut names: BTreeSet<String> = histories.map(|history| history.name.clone()).collect();
     let helm3 = kinds::SECRET.all_in(Namespaces::All).labelled("owner=helm,status!=superseded").metadata();
     names.extend(cluster.list(helm3).await?.iter().map(|record| label(record, "name").to_owned()));

@@ -1,5 +1,6 @@
 //! Release records that are hidden, exposed, ownerless or set aside.
 
+use super::other_storage;
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
 use crate::policy::bring_releases_back;
@@ -21,6 +22,9 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         .map(|found| found.release_namespace().unwrap_or_else(|| found.namespace().to_owned()))
         .collect();
     for ((found, row), store) in snapshot.tillers.iter().zip(&mut report.tillers).zip(&stores) {
+        row.findings.extend(
+            found.addon_reverts().map(|(what, cure)| Risk::error("managed-by-addon", found.describe(), what, cure)),
+        );
         let stranded = snapshot.unmoved_config_maps(store);
         if let Some(storage) = row.storage.filter(|storage| *storage != Storage::ConfigMap && stranded > 0) {
             let message = format!(
@@ -34,9 +38,10 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         let object = || format!("Namespace {namespace}");
         let tiller =
             stores.iter().position(|store| store == namespace).map(|index| snapshot.tillers[index].namespace());
-        for (message, fix) in records.releases().filter_map(|history| history.unfinished(history.state())) {
+        for (message, fix) in records.histories().filter_map(|history| history.unfinished(history.state())) {
             report.findings.push(Risk::warning("unfinished", object(), message, fix));
         }
+        report.findings.extend(other_storage::risks(records, tiller.unwrap_or(namespace)));
         if let moved @ 1.. = records.count(Class::Moved, Medium::ConfigMap) {
             let message =
                 format!("{moved} release ConfigMaps have been moved to Secrets, but still expose their values");

@@ -20,7 +20,13 @@ pub async fn export(cluster: &Cluster, namespace: &str, path: &Path, console: &d
     for unfinished in UnfinishedMoves::read(cluster, &store).await?.found {
         console.note(&format!("warning: {unfinished}. To finish it: {}", unfinished.command()));
     }
-    if Outlines::read(cluster, &store).await.complete()?.iter().flat_map(StoreSnapshot::records).next().is_none() {
+    let outlines = Outlines::read(cluster, &store).await.complete()?;
+    for history in outlines.iter().flat_map(StoreSnapshot::releases) {
+        if let Some((what, cure)) = history.unfinished(history.state()) {
+            console.note(&format!("warning: {what}. To finish it: {cure}"));
+        }
+    }
+    if outlines.iter().flat_map(StoreSnapshot::records).next().is_none() {
         store::explain_absence(cluster, namespace, None).await?;
         bail!("{store} holds no Helm 2 record, so no file was written; see tillerguard releases -A");
     }

@@ -24,6 +24,8 @@ pub struct ImportSnapshot {
     pub file: BackupFile,
     /// The headers of those releases in the file.
     pub saved: StoreSnapshot,
+    /// The releases that the command names.
+    pub named: Vec<String>,
     pub records: StoreSnapshot,
     /// The storage that live records go into.
     pub to: Medium,
@@ -77,7 +79,8 @@ impl ImportSnapshot {
                 file.namespace
             ));
         }
-        let mut snapshot = Self { file, saved, records, to, namespaces, in_helm3, alike, warnings };
+        let mut snapshot =
+            Self { file, saved, named: releases.to_vec(), records, to, namespaces, in_helm3, alike, warnings };
         snapshot.compare(cluster).await?;
         snapshot.read_helm3(cluster).await?;
         Ok(snapshot)
@@ -159,7 +162,7 @@ impl BackupFile {
         // A backup may hold tombstones as records. They are made anew from what the file says of each release.
         for header in self.entries.iter().map(|(_, summary)| &summary.header).filter(|header| !header.is_tombstone()) {
             // Anyone can compute a checksum, so a file must not be a way to have other Secrets made.
-            let is_record = Class::of(header).is_some_and(|(class, _)| class != Class::Placeholder);
+            let is_record = Class::of(header).is_some_and(|(class, _)| class.holds_a_revision());
             ensure!(is_record, "{path} holds {}, which is no release record", header.name);
             saved.add(header.clone());
         }

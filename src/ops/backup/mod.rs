@@ -3,6 +3,7 @@
 mod export;
 mod file;
 mod import;
+mod marks;
 mod restore;
 
 pub use self::export::{ensure_writable, export, write};

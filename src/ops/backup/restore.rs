@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use async_trait::async_trait;
 
 use super::import::ImportSnapshot;
+use super::marks::ImportMarks;
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
 use crate::plan::{Run, Step};
@@ -19,9 +20,11 @@ pub struct Restore {
     /// The entries of the file that the cluster lacks.
     pub missing: Vec<(usize, Placement)>,
     snapshot: ImportSnapshot,
-    /// The tombstones and placeholders that the migrated releases lack.
+    marks: ImportMarks,
+    /// The tombstones and placeholders that the migrated releases lack, and the tombstones in ConfigMaps of those that
+    /// are restored into Secrets.
     protections: Vec<Protection>,
-    /// The releases that `retire` had removed, and that are Tiller's again afterwards.
+    /// The releases that have a tombstone or a placeholder, and are Tiller's again afterwards.
     revived: Vec<History>,
 }
 
@@ -61,24 +64,23 @@ impl Restore {
             if is_held {
                 continue;
             }
-            snapshot.ensure_may_return(&release, placement)?;
+            let give_up = || records.history(&release).map(History::give_up_import).unwrap_or_default();
+            snapshot.ensure_may_return(&release, placement).map_err(|error| anyhow!("{error}{}", give_up()))?;
             let is_contradicted = pair.get(to.other()).is_some_and(|other| !other.header.is_moved())
                 && !snapshot.alike.contains(&(index, to.other()));
-            let is_placeholder = records
-                .history(&release)
-                .is_some_and(|held| held.placeholders.iter().any(|one| one.name == header.name));
-            if is_there || is_contradicted || (records.is_taken(header.medium, &header.name) && !is_placeholder) {
-                conflicts.push(header.name);
+            if is_there || is_contradicted || records.is_in_the_way(header.medium, &header) {
+                conflicts.push(header);
             } else {
                 missing.push((index, placement));
             }
         }
-        if !conflicts.is_empty() {
+        if let Some(first) = conflicts.first() {
             bail!(
                 "conflict: {} holds other content under the name {}, so nothing was changed. {NAME_THE_OTHERS}. Or import \
-                 into another namespace, or export these and delete the ones that are wrong",
+                 into another namespace, or export these and delete the ones that are wrong{}",
                 records.namespace,
-                some_of(conflicts)
+                some_of(conflicts.iter().map(|header| &header.name)),
+                records.history(first.release()).map(History::give_up_import).unwrap_or_default()
             );
         }
 
@@ -90,17 +92,28 @@ impl Restore {
                 .where_names_are_free()
         };
         let protections = migrated.into_iter().filter(|name| !is_live(name)).map(protect);
-        let protections = protections.filter(|protection| !protection.is_empty()).collect();
-        let revived = made_live.iter().filter_map(|name| records.history(name));
-        let revived = revived
-            .filter(|held| is_retired(held) || (held.state() == ReleaseState::Absent && !held.placeholders.is_empty()))
-            .cloned()
-            .collect();
-        Ok(Self { missing, snapshot, protections, revived })
+        let mut protections: Vec<Protection> = protections.filter(|protection| !protection.is_empty()).collect();
+        let is_revived = |held: &&History| {
+            is_retired(held)
+                || (held.revisions().is_empty() && !held.placeholders.is_empty())
+                || held.pruned.iter().any(|header| header.medium == to)
+        };
+        let revived: Vec<History> =
+            made_live.iter().filter_map(|name| records.history(name)).filter(is_revived).cloned().collect();
+
+        let restored: BTreeSet<&str> =
+            missing.iter().map(|(index, _)| snapshot.file.entries[*index].1.header.release()).collect();
+        for name in made_live.iter().filter(|name| to == Medium::Secret && restored.contains(name.as_str())) {
+            let namespace = snapshot.namespaces.get(name).map_or("", String::as_str);
+            protections.extend(Protection::in_config_maps(records, name, namespace));
+        }
+        let changed = restored.into_iter().chain(revived.iter().map(|history| &*history.name)).collect();
+        let marks = ImportMarks::decide(&snapshot, &changed)?;
+        Ok(Self { missing, snapshot, marks, protections, revived })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.missing.is_empty() && self.protections.is_empty() && self.revived.is_empty()
+        self.missing.is_empty() && self.protections.is_empty() && self.revived.is_empty() && self.marks.is_empty()
     }
 
     pub fn new_objects(&self) -> impl Iterator<Item = NewObjects> {
@@ -109,7 +122,7 @@ impl Restore {
             .missing
             .iter()
             .map(|(_, placement)| NewObjects::new(namespace, self.snapshot.medium_of(*placement), 1));
-        records.chain(self.protections.iter().flat_map(Protection::new_objects))
+        records.chain(self.protections.iter().flat_map(Protection::new_objects)).chain(self.marks.new_objects())
     }
 
     /// The missing entries in three rounds: those that stay out of Tiller's sight, each release's newest live one, and
@@ -125,7 +138,9 @@ impl Restore {
     }
 
     fn in_the_way(&self) -> impl Iterator<Item = &Header> {
-        self.revived.iter().flat_map(|history| history.tombstones.iter().chain(&history.placeholders))
+        let pruned = self.revived.iter().flat_map(|history| &history.pruned);
+        let pruned = pruned.filter(|header| header.medium == self.snapshot.to);
+        self.revived.iter().flat_map(|history| history.tombstones.iter().chain(&history.placeholders)).chain(pruned)
     }
 }
 
@@ -222,16 +237,16 @@ impl Step for Restore {
         let (aside, namespace) = (self.missing.len() - live, &self.snapshot.records.namespace);
         let revived = some_of(self.revived.iter().map(|history| &history.name));
         let lines = [
-            (self.protections.len(), format!("leave tombstones of {} migrated releases", self.protections.len())),
+            (self.protections.len(), format!("leave tombstones of {} releases", self.protections.len())),
             (live, format!("restore {live} release records in {namespace} as {}s", self.snapshot.to)),
             (aside, format!("restore {aside} records in {namespace} that stay set aside, out of Tiller's sight")),
             (self.revived.len(), format!("lift the tombstones of {revived}")),
         ];
-        lines.into_iter().filter(|(count, _)| *count > 0).map(|(_, line)| line).collect()
+        lines.into_iter().filter(|(count, _)| *count > 0).map(|(_, line)| line).chain(self.marks.describe()).collect()
     }
 
     fn parts(&self) -> Vec<&dyn Step> {
-        self.protections.iter().map(|protection| protection as &dyn Step).collect()
+        self.protections.iter().map(|protection| protection as &dyn Step).chain([&self.marks as &dyn Step]).collect()
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -239,9 +254,7 @@ impl Step for Restore {
         let media: BTreeSet<Medium> =
             self.missing.iter().map(|(_, placement)| self.snapshot.medium_of(*placement)).collect();
         let writing = media.into_iter().flat_map(|medium| rights_on(medium, namespace, &["get", "create"]));
-        writing
-            .chain(self.in_the_way().flat_map(|header| rights_on(header.medium, namespace, &["get", "delete"])))
-            .collect()
+        writing.chain(store::rights_to_lift(self.in_the_way(), self.snapshot.to)).collect()
     }
 
     fn locks(&self) -> Vec<String> {
@@ -262,6 +275,7 @@ impl Step for Restore {
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let (cluster, namespace) = (&run.cluster, &self.snapshot.records.namespace);
+        self.marks.apply(run).await?;
         run.each("Protecting", &self.protections, async |protection| protection.apply(run).await).await?;
         for header in self.revived.iter().flat_map(|history| &history.placeholders) {
             placeholder::delete(cluster, header).await?;
@@ -273,6 +287,7 @@ impl Step for Restore {
             run.each("Restoring", round, restore).await?;
         }
         let lift = async |history: &History| store::lift_tombstones(cluster, namespace, &history.name).await;
-        run.each("Lifting", &self.revived, lift).await.map(drop)
+        run.each("Lifting", &self.revived, lift).await?;
+        self.marks.lift(run).await
     }
 }

@@ -53,7 +53,7 @@ impl Listed {
     /// Whether nothing was found for which `migrate` refuses a release.
     pub fn is_ready(&self) -> bool {
         let is_refused = |finding: &ReleaseFinding| {
-            ["unreadable", "pending", "missing-namespace", "unfinished"].contains(&finding.rule)
+            ["unreadable", "pending", "missing-namespace", "unfinished", "purged-elsewhere"].contains(&finding.rule)
         };
         self.state == ListedState::Helm2 && !self.findings.iter().any(is_refused)
     }
@@ -159,7 +159,10 @@ async fn inspect(
             return Ok(listed);
         }
         ListedState::Helm2 => {
-            listed.findings.extend(unfinished(history, state).into_iter().chain(pending(newest, &release)))
+            listed.findings.extend(unfinished(history, state).into_iter().chain(pending(newest, &release)));
+            listed.findings.extend(history.purged_elsewhere().map(|(message, fix)| {
+                ReleaseFinding::new("purged-elsewhere", format!("release {}", history.name), message).with_fix(fix)
+            }));
         }
     }
     if matches!(namespaces.of(cluster, &release.namespace).await, Ok(None)) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::access::{AccessDesign, ExistingAccess, FitPlan};
 use super::made::SETUP_LABEL;
 use super::snapshot::SetupSnapshot;
-use super::{Options, switch, template};
+use super::{Options, addon, switch, template};
 use crate::cluster::objects::contains;
 use crate::cluster::{kinds, name_of};
 use crate::names::MODE_LABEL;
@@ -17,6 +17,7 @@ use crate::release::record::Medium;
 
 pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);
+    plan.warnings = addon::check(options, snapshot)?;
     let GrantOutcome { pull_secrets_for_pods, token_secrets, coverage } =
         grant(&mut plan, options, snapshot, existing)?;
     let mut changes = Vec::new();

@@ -2,6 +2,7 @@
 //! by running it again.
 
 mod access;
+mod addon;
 mod clients;
 mod forward;
 mod gate;

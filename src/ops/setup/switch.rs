@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::moving::{Move, Prune};
+use super::moving::{LiftTombstones, Move, close_storage};
 use super::snapshot::SetupSnapshot;
 use super::{GateSwitch, Options};
 use crate::cluster::inventory::storage_of;
@@ -77,10 +77,9 @@ pub fn add_to(
         moving.stopped.clone_from(&tillers);
         moving
     }));
+    plan.extend(to.and_then(|to| LiftTombstones::decide(records, to)));
     plan.extend((!tillers.is_empty()).then_some(Start { tillers, timeout: options.timeout }));
-    let prune = to.filter(|_| options.prune).and_then(|to| Prune::decide(records, to.other(), &mut plan.warnings));
-    plan.extend(prune);
-    Ok(())
+    to.map_or(Ok(()), |to| close_storage(plan, snapshot, to.other(), options.prune))
 }
 
 /// A Tiller elsewhere that writes these records would go on doing so during the move.

@@ -41,7 +41,7 @@ fn rights_come_first_and_records_move_only_while_tiller_is_stopped() {
     let lines = plan.lines();
     let mut verbs: Vec<&str> = lines.iter().map(|line| line.split(' ').next().unwrap()).collect();
     verbs.dedup();
-    assert_eq!(verbs, ["create", "stop", "copy", "start", "delete", "label"]);
+    assert_eq!(verbs, ["create", "stop", "copy", "start", "leave", "delete", "label"]);
     assert_eq!(plan.steps_of::<Move>()[0].stopped.len(), 1);
     assert!(plan.steps_of::<Stop>()[0].may_resume);
 }

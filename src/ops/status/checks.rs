@@ -7,7 +7,15 @@ const BY_FINDINGS: [(&str, &[&str]); 6] = [
     ("It runs as a ServiceAccount of its own", &["default-service-account", "missing-account"]),
     (
         "Its releases are kept safely, and none is left in ConfigMaps",
-        &["configmap-storage", "exposed-releases", "stranded-releases", "memory-storage", "unknown-storage"],
+        &[
+            "configmap-storage",
+            "exposed-releases",
+            "stranded-releases",
+            "memory-storage",
+            "unknown-storage",
+            "purged-elsewhere",
+            "managed-by-addon",
+        ],
     ),
     (
         "It listens only inside its own pod",

@@ -27,6 +27,10 @@ fn choose(tiller: &AuditedTiller<'_>, installed: Option<bool>) -> Option<String>
     if let Some(unfinished) = risks.iter().find(|risk| risk.rule == "unfinished") {
         return Some(plain_command(unfinished).unwrap_or(audit));
     }
+    // Only a person can switch the add-on off, and until then each command is refused or taken back.
+    if risks.iter().any(|risk| risk.rule == "managed-by-addon") {
+        return Some(audit);
+    }
     if !is_retired && matches!(tiller.releases, Some(ReleaseCounts { helm2: 0, migrated: 1.. })) {
         return Some(retire(namespace));
     }

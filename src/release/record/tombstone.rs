@@ -1,4 +1,4 @@
-//! What stands for a release that has left a Tiller.
+//! What stands for a release that has left a Tiller, or one of its two storages.
 //!
 //! A Tiller that finds no record of a name installs it, over the live objects, and purges those when that fails. It
 //! finds records by their labels, but writes and deletes them by the name `NAME.vN`. So a valid record under another
@@ -15,6 +15,8 @@ use crate::release::helm2::{self, Release, Status};
 const LABEL: &str = "tillerguard.dev/tombstone";
 const NAMESPACE_ANNOTATION: &str = "tillerguard.dev/release-namespace";
 const MOVED_TO_ANNOTATION: &str = "tillerguard.dev/moved-to";
+/// Whether its own storage held records of the release.
+const EMPTIED_ANNOTATION: &str = "tillerguard.dev/emptied";
 const FORMAT: &str = "1";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub enum Departure {
     Deleted,
     /// It went with its Tiller to this namespace.
     Moved(String),
+    /// It lives on in the other storage. Unlike the other reasons, this holds only for the tombstone's own storage.
+    Pruned,
 }
 
 pub fn name(release: &str) -> String {
@@ -50,6 +54,7 @@ impl Tombstone {
             ("migrated", _) => Departure::Migrated,
             ("abandoned", _) => Departure::Abandoned,
             ("deleted", _) => Departure::Deleted,
+            ("pruned", _) => Departure::Pruned,
             ("moved", to) if is_dns_label(to) => Departure::Moved(to.to_owned()),
             _ => return None,
         };
@@ -93,6 +98,7 @@ impl Departure {
             Self::Abandoned => "was abandoned when its Tiller was retired".into(),
             Self::Deleted => "had been deleted when its Tiller was retired".into(),
             Self::Moved(to) => format!("has moved with its Tiller to namespace {to}"),
+            Self::Pruned => "lives on in Tiller's other storage".into(),
         }
     }
 }
@@ -102,9 +108,24 @@ impl Header {
     pub fn is_tombstone(&self) -> bool {
         self.is_tillers() && !self.label(LABEL).is_empty() && self.name == name(self.release())
     }
+
+    pub fn is_pruned_tombstone(&self) -> bool {
+        self.is_tombstone() && Tombstone::of(self).is_some_and(|tombstone| tombstone.departure == Departure::Pruned)
+    }
+
+    /// Whether this tombstone has taken the place of records in its own storage. One from before that was noted counts
+    /// if it is in ConfigMaps, which are Tiller's default.
+    pub fn marks_emptied_storage(&self) -> bool {
+        self.annotation(EMPTIED_ANNOTATION).parse().unwrap_or(self.medium == Medium::ConfigMap)
+    }
 }
 
 impl ReleaseRecord {
+    pub fn marking_emptied_storage(mut self, is_emptied: bool) -> Self {
+        self.header.annotations.insert(EMPTIED_ANNOTATION.into(), is_emptied.to_string());
+        self
+    }
+
     /// Whether its content is a tombstone's too, so that deleting it loses nothing.
     pub fn is_tombstone(&self) -> bool {
         let is_empty =
@@ -139,7 +160,9 @@ mod tests {
                 },
             })
         );
-        for written in [Departure::Migrated, Departure::Abandoned, Departure::Deleted, moved.departure].map(tombstone) {
+        let reasons =
+            [Departure::Migrated, Departure::Abandoned, Departure::Deleted, Departure::Pruned, moved.departure];
+        for written in reasons.map(tombstone) {
             let mut record = written.record(Medium::Secret, "team", Timestamp::UNIX_EPOCH);
             assert!(record.is_tombstone() && !record.header.is_moved());
             assert_eq!(Tombstone::of(&record.header), Some(written));

@@ -81,3 +81,32 @@ fn an_abandoned_release_stays_away_from_tiller_if_helm_3_has_it() {
     scene.run("releases import --file all --yes blog").ok().says("Helm 3 has another release converted/blog");
     assert_eq!(["shop", "blog"].map(|name| tombstones("converted", name)), [2, 0]);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn every_command_sees_an_import_that_was_killed_and_names_its_end() {
+    uninstall();
+    let scene = Scene::new("half-restored");
+    for revision in 1..=20 {
+        scene.store(&record("shop", revision, if revision == 20 { "DEPLOYED" } else { "SUPERSEDED" }, "default", ""));
+        if revision == 2 {
+            scene.run("releases export --file early").ok();
+        }
+    }
+    scene.run("releases export --file all").ok();
+    scene.kubectl("delete configmaps -l NAME=shop");
+    let finish = format!("tillerguard releases import -n half-restored --file {}", scene.file("all"));
+    assert!(scene.proxy.kill_after_write_of("shop.v", 3, &format!("{} --yes", &finish["tillerguard ".len()..])));
+    assert!(scene.records("configmaps").len() < 20);
+
+    for words in ["migrate", "setup", "retire --backup last --abandon shop", "releases import --file early"] {
+        scene.run(&format!("{words} --yes")).exits(2).says(&finish);
+    }
+    setup("half-restored-new", "--from half-restored").exits(2).says(&finish);
+    scene.run("audit").exits(1).says(&finish);
+    assert_eq!(scene.run("status -o json").json()["clusters"][0]["tillers"][0]["next"], finish);
+    scene.run("releases export --file partial").ok().says(&finish);
+    follow_own(&scene.run("releases").exits(1), "fix: ");
+    assert!(!exists("-n half-restored configmap/shop.importing"));
+    scene.run("migrate --dry-run").ok().says("convert 20 of 20 revisions");
+}

@@ -45,7 +45,8 @@ fn tombstones_outlast_a_move_and_a_retirement_and_count_as_no_release() {
     // The way back that the refusal names.
     tillerguard(&format!("releases import -n graves-new --file {} --yes", scene.file("last"))).run().ok();
     tillerguard("migrate -n graves-new --undo --yes").run().ok();
-    assert_eq!((records(&scene.proxy, "graves-new", "secrets").len(), tombstones("graves-new", "shop")), (2, 0));
+    assert_eq!((records(&scene.proxy, "graves-new", "secrets").len(), tombstones("graves-new", "shop")), (2, 1));
+    assert!(exists("-n graves-new configmaps -l tillerguard.dev/tombstone=pruned"));
 }
 
 #[test]

@@ -44,7 +44,9 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
     setup(new, "--from old-home").ok().says("TILLER_NAMESPACE=new-home").says("Service old-home/metrics selects");
     assert!(!exists("-n new-home service/metrics"));
     kubectl("-n old-home delete service metrics").run().ok();
-    assert_eq!([old, new].map(|namespace| tombstones(namespace, "shop")), [2, 0]);
+    assert_eq!([old, new].map(|namespace| tombstones(namespace, "shop")), [2, 1]);
+    assert!(exists("-n new-home configmaps -l tillerguard.dev/tombstone=pruned"));
+    assert_eq!(list("-n old-home configmaps,secrets -l tillerguard.dev/placeholder").len(), 2);
     assert_eq!(records(&proxy, new, "secrets"), before);
     assert!(holds_nothing(old) && tiller_may(new, "create deployments -n default"));
     let pod = list("-n new-home pods -l tillerguard.dev/hardened").remove(0).to_string();
@@ -67,6 +69,7 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
     assert_eq!(json!([tiller(old)["spec"]["template"], tiller(old)["status"]["readyReplicas"]]), json!([template, 1]));
     assert!(holds_nothing(new) && exists("-n old-home service/tiller-deploy"));
     assert_eq!([old, new].map(|namespace| tombstones(namespace, "shop")), [0, 2]);
+    assert!(!exists("-n old-home configmaps,secrets -l tillerguard.dev/placeholder"));
     setup(new, "--undo").ok().says("Nothing to undo");
 
     // One that has been set up where it is leaves no moved ConfigMap behind.

@@ -162,6 +162,9 @@ pub fn ensure_one_history(history: &History, in_use: &StorageInUse) -> Result<()
 
 fn ensure_fit(release: &ReleaseInBothHelms) -> Result<()> {
     ensure_not_diverged(release)?;
+    if let Some((what, cure)) = release.history.purged_elsewhere() {
+        bail!("{what}. First {cure}");
+    }
     let Helm2Revision { header: newest, status, .. } = release.newest();
     ensure!(
         !status.is_pending(),

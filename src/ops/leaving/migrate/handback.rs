@@ -45,6 +45,7 @@ impl Step for Handback {
         for header in self.deleted() {
             rights.extend(rights_on(header.medium, &header.namespace, &["get", "delete"]));
         }
+        rights.extend(store::rights_to_lift(&history.tombstones, self.to));
         rights.into_iter().chain(self.markings.iter().map(Marking::right)).collect()
     }
 

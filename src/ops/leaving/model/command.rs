@@ -47,6 +47,10 @@ impl Command {
             ["migrate", _, _, name, ..] => {
                 Self::Migrate { namespace, release: RELEASES.into_iter().find(|own| *own == name), undoes }
             }
+            ["releases", "import", _, _, "--file", file, ref named @ ..] if file != "FILE" => Self::Import {
+                backup: file.rsplit('/').next().unwrap().parse().unwrap(),
+                release: RELEASES.into_iter().find(|own| named.contains(own)),
+            },
             ["retire" | "releases", ..] => Self::Retire { namespace, abandons: true },
             _ => panic!("{advice}"),
         }

@@ -31,8 +31,9 @@ async fn play(seed: u64) {
     finish(&mut world, &Command::Export(TEAM), Halt::Never, &mut random).await;
     for _ in 0..random.usize(3..9) {
         let (command, write) = (any_command(&world, &mut random), random.usize(1..30));
-        match random.u8(..12) {
+        match random.u8(..13) {
             0 | 1 => any_client_call(&mut world, &mut random),
+            12 => restore_lost_records(&mut world, &mut random).await,
             2..=6 => finish(&mut world, &command, Halt::Never, &mut random).await,
             7 => finish(&mut world, &command, Halt::Signal(write), &mut random).await,
             8 => finish(&mut world, &command, Halt::LoseReply(write), &mut random).await,
@@ -68,16 +69,35 @@ fn any_client_call(world: &mut World, random: &mut Rng) {
     }
 }
 
+/// Someone deletes a release's records by mistake, and the import that brings them back is killed and later finished.
+async fn restore_lost_records(world: &mut World, random: &mut Rng) {
+    let (namespace, release) = (world.home(), RELEASES[random.usize(..RELEASES.len())]);
+    settle(world, random).await;
+    finish(world, &Command::Export(namespace), Halt::Never, random).await;
+    if world.someone_deletes_records(namespace, release) {
+        let import = Command::Import { backup: world.backups.len() - 1, release: Some(release) };
+        finish(world, &import, Halt::Freeze(random.usize(3..8)), random).await;
+    }
+}
+
 /// A run that is frozen is killed.
 async fn finish(world: &mut World, command: &Command, halt: Halt, random: &mut Rng) {
     let was_clean = world.tombstone_beside_records().is_none();
+    let before = world.imported_records(command);
     let outcome = command.start(world, halt, random.u64(..)).go_on().await;
+    world.assert_import_is_whole_or_marked(command, &before);
     if outcome.is_none() {
         // Its last requests arrive, and its hold on the lock runs out.
         tokio::time::sleep(Duration::from_mins(1)).await;
     }
-    world.log(format!("  {:?}", outcome.map(|outcome| outcome.map_err(|error| explain(&error)))));
+    let outcome = outcome.map(|outcome| outcome.map_err(|error| explain(&error)));
+    world.log(format!("  {outcome:?}"));
     world.note_end_of(command);
+    match (command, outcome) {
+        (_, Some(Err(refusal))) => world.give_up_import(&refusal),
+        (_, Some(Ok(()))) => world.assert_placeholders_stand(command),
+        (_, None) => {}
+    }
     if let (true, Halt::Never, Some(tombstone)) = (was_clean, halt, world.tombstone_beside_records()) {
         world.fail(&format!("a run that was not stopped left {tombstone} beside live records"));
     }

@@ -12,7 +12,9 @@ use crate::cluster::inventory::storage_of;
 use crate::cluster::kinds::kind_of;
 use crate::cluster::{label, name_of, namespace_of};
 use crate::ops::backup::BackupFile;
+use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium, ReleaseRecord};
+use crate::store::{ReleaseState, StoreSnapshot, placeholder};
 use crate::testing::{Api, TEAM, tiller_deployment};
 
 pub const NEW: &str = "new";
@@ -30,6 +32,8 @@ pub struct World {
     written: BTreeMap<(String, u32), String>,
     /// Each release, with a namespace that it has been live in since it was last purged.
     homes: BTreeSet<(String, &'static str)>,
+    /// The same for each storage, with the moved copies counted.
+    storages: BTreeSet<(String, &'static str, Medium)>,
     /// The releases that an import has given records. Their objects and their later revisions may be gone.
     imported: BTreeSet<String>,
     events: Vec<String>,
@@ -42,9 +46,9 @@ impl World {
             api.put("namespaces", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
         }
         api.put("deployments", tiller_deployment());
-        let (backups, written, homes, imported) = <_>::default();
+        let (backups, written, homes, storages, imported) = <_>::default();
         let (api, folder) = (Arc::new(Mutex::new(api)), tempfile::tempdir().unwrap());
-        Self { api, backups, folder, written, homes, imported, events: vec![format!("seed {seed}")] }
+        Self { api, backups, folder, written, homes, storages, imported, events: vec![format!("seed {seed}")] }
     }
 
     pub fn client_upgrades(&mut self, name: &str, fails: bool) {
@@ -58,13 +62,98 @@ impl World {
         self.log(format!("{tiller:?} purges {name}"));
         tiller.purge(self, name);
         if !self.is_live(tiller.namespace, name) {
-            self.homes.retain(|(release, _)| release != name);
+            self.forget_homes(name);
             self.written.retain(|(release, _), _| release != name);
+        }
+    }
+
+    /// Returns whether it had any, and the last backup holds them.
+    pub fn someone_deletes_records(&mut self, namespace: &str, name: &str) -> bool {
+        let is_left_alone = |medium| {
+            self.objects(namespace, medium)
+                .iter()
+                .all(|record| record.header.release() != name || record.header.is_tillers())
+        };
+        if !self.is_live(namespace, name) || !Medium::BOTH.into_iter().all(is_left_alone) {
+            return false;
+        }
+        self.log(format!("someone deletes the records of {name}"));
+        for header in self.live(namespace).into_iter().filter(|header| header.release() == name) {
+            self.api.lock().unwrap().remove(kind_of(header.medium).plural, namespace, &header.name);
+        }
+        self.forget_homes(name);
+        self.imported.insert(name.to_owned());
+        true
+    }
+
+    fn forget_homes(&mut self, name: &str) {
+        self.homes.retain(|(release, _)| release != name);
+        self.storages.retain(|(release, ..)| release != name);
+    }
+
+    /// Does what the refusal of an import that can't be finished advises.
+    pub fn give_up_import(&mut self, refusal: &str) {
+        let Some((_, advice)) = refusal.split_once("To keep the release as it is now: kubectl -n ") else { return };
+        let [namespace, "delete", kind, name] = advice.split(' ').collect::<Vec<_>>()[..] else { panic!("{advice}") };
+        self.api.lock().unwrap().remove(&format!("{kind}s"), namespace, name);
+    }
+
+    /// The revisions that an import's namespace holds of each release, in Tiller's sight or not.
+    pub fn imported_records(&self, command: &Command) -> BTreeSet<(String, u32)> {
+        let Command::Import { backup, .. } = command else { return BTreeSet::new() };
+        let objects = Medium::BOTH.into_iter().flat_map(|medium| self.objects(self.backups[*backup].0, medium));
+        let revisions = objects.map(|record| (record.header.release().to_owned(), record.header.revision()));
+        revisions.filter(|(_, revision)| *revision > 0).collect()
+    }
+
+    pub fn assert_import_is_whole_or_marked(&self, command: &Command, before: &BTreeSet<(String, u32)>) {
+        let Command::Import { backup, .. } = command else { return };
+        let ((namespace, path), now) = (&self.backups[*backup], self.imported_records(command));
+        let mut records = StoreSnapshot::empty(namespace);
+        for record in Medium::BOTH.into_iter().flat_map(|medium| self.objects(namespace, medium)) {
+            records.add(record.header);
+        }
+        for (name, _) in now.difference(before) {
+            let saved = BackupFile::open(path).unwrap().entries.into_iter().map(|(_, entry)| entry.header);
+            let is_whole = saved
+                .filter(|header| header.release() == name)
+                .all(|header| now.contains(&(name.clone(), header.revision())));
+            if !is_whole && records.history(name).unwrap().state() != ReleaseState::Importing {
+                self.fail(&format!("only a part of {name} is restored, and nothing says so"));
+            }
+        }
+    }
+
+    /// After a move or a retirement that has finished, for the releases whose objects live on.
+    pub fn assert_placeholders_stand(&self, command: &Command) {
+        let namespace = match command {
+            Command::Move => TEAM,
+            Command::Retire { namespace, .. } => namespace,
+            _ => return,
+        };
+        for medium in Medium::BOTH {
+            let objects = self.objects(namespace, medium);
+            for Tombstone { release, departure, .. } in
+                objects.iter().filter_map(|record| Tombstone::of(&record.header))
+            {
+                let has_one = objects.iter().any(|record| record.header.name == placeholder::name(&release));
+                if !has_one && ![Departure::Deleted, Departure::Pruned].contains(&departure) {
+                    self.fail(&format!("{release} has no placeholder in the {medium}s of {namespace}"));
+                }
+            }
         }
     }
 
     pub fn note_end_of(&mut self, command: &Command) {
         for namespace in NAMESPACES {
+            for record in
+                Medium::BOTH.into_iter().flat_map(|medium| self.objects(namespace, medium)).collect::<Vec<_>>()
+            {
+                let (header, name) = (&record.header, record.header.release());
+                if is_revision_of(header, name) && self.is_live(namespace, name) {
+                    self.storages.insert((name.to_owned(), namespace, header.medium));
+                }
+            }
             for header in self.live(namespace) {
                 let is_new_here = self.homes.insert((header.release().to_owned(), namespace));
                 let is_unknown = !self.written.contains_key(&(header.release().to_owned(), header.revision()));
@@ -123,15 +212,20 @@ impl World {
         }
     }
 
-    /// A forgotten pipeline runs, on either storage, wherever a release once was and no longer is.
+    /// A forgotten pipeline runs wherever a release once was and no longer is: on either storage of a namespace that it
+    /// has left, and on a storage that it has left for the other.
     fn assert_helm_2_changes_nothing_that_has_left(&mut self) {
         for (name, namespace) in self.homes.clone() {
             let has_record =
                 |medium| self.objects(namespace, medium).iter().any(|record| is_revision_of(&record.header, &name));
-            if Medium::BOTH.into_iter().any(has_record) {
-                continue;
-            }
-            for tiller in Medium::BOTH.map(|medium| Tiller { namespace, medium }) {
+            let has_left = |medium: &Medium| {
+                !has_record(*medium)
+                    && (!has_record(medium.other())
+                        || (self.is_live(namespace, &name)
+                            && self.storages.contains(&(name.clone(), namespace, *medium))))
+            };
+            for medium in Medium::BOTH.into_iter().filter(has_left).collect::<Vec<_>>() {
+                let tiller = Tiller { namespace, medium };
                 let before = self.service(&name);
                 tiller.upgrade_or_install(self, &name, false);
                 tiller.purge(self, &name);
@@ -146,7 +240,12 @@ impl World {
         let objects =
             NAMESPACES.into_iter().flat_map(|namespace| Medium::BOTH.map(|medium| self.objects(namespace, medium)));
         let mut headers = objects.flatten().map(|record| record.header);
-        headers.find(|header| header.is_tombstone() && self.is_live(&header.namespace, header.release()))
+        headers.find(|tombstone| {
+            let mut live =
+                self.live(&tombstone.namespace).into_iter().filter(|header| header.release() == tombstone.release());
+            tombstone.is_tombstone()
+                && live.any(|header| !tombstone.is_pruned_tombstone() || header.medium == tombstone.medium)
+        })
     }
 
     pub fn remember(&mut self, record: &ReleaseRecord) {
@@ -154,6 +253,7 @@ impl World {
         let (name, namespace) =
             (record.header.release().to_owned(), NAMESPACES.into_iter().find(|own| own == namespace).unwrap());
         self.written.insert((name.clone(), record.header.revision()), record.digest());
+        self.storages.insert((name.clone(), namespace, record.header.medium));
         self.homes.insert((name, namespace));
     }
 

@@ -18,7 +18,7 @@ use crate::plan::objects::{Delete, LabelNamespace};
 use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
 use crate::release::record::tombstone::Departure;
-use crate::store::{Protection, ReleaseState};
+use crate::store::{ProtectReleases, Protection, ReleaseState};
 use crate::text::{shell_word, some_of};
 
 /// The releases that have not left, each with what to run.
@@ -29,7 +29,9 @@ pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<Stri
         match state {
             _ if retirement.abandoned.contains(name) || tombstone.departure == Departure::Deleted => None,
             ReleaseState::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
-            ReleaseState::Helm2 | ReleaseState::Moving => Some(format!("{name} has not been migrated. Run: {migrate}")),
+            ReleaseState::Helm2 | ReleaseState::Moving | ReleaseState::Importing => {
+                Some(format!("{name} has not been migrated. Run: {migrate}"))
+            }
             ReleaseState::Retiring if tombstone.departure == Departure::Migrated => None,
             ReleaseState::Retiring => Some(format!(
                 "an earlier run has begun to abandon {name}. Name it with --abandon again, or restore it with \
@@ -50,6 +52,7 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     snapshot.tillers.iter().try_for_each(ensure_removable)?;
     let mut plan = Plan::listed(namespace);
     plan.warnings.extend(weak_guard(namespace, &snapshot));
+    plan.warnings.extend(snapshot.tillers.iter().filter_map(TillerWorkload::addon_returns));
     let abandoned = snapshot.releases.iter().filter(|release| {
         release.state == ReleaseState::Migrating || release.tombstone.departure == Departure::Abandoned
     });
@@ -58,11 +61,10 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
     }
     let services: Vec<Value> =
         snapshot.services.iter().filter(|service| is_tillers_service(service, &snapshot.tillers)).cloned().collect();
-    let protect = |release: &RetiringRelease| {
-        Protection::decide(&snapshot.records, release.tombstone.clone()).where_names_are_free()
-    };
-    let protections: Vec<Protection> =
-        snapshot.releases.iter().map(protect).filter(|protection| !protection.is_empty()).collect();
+    let protect = |release: &RetiringRelease| Protection::decide(&snapshot.records, release.tombstone.clone());
+    let mut protections = Protection::of_departed(&snapshot.records);
+    protections.retain(|own| snapshot.releases.iter().all(|release| release.tombstone.release != own.release()));
+    protections.extend(snapshot.releases.iter().map(protect).filter(|protection| !protection.is_empty()));
     snapshot
         .quotas
         .beside_lock(&snapshot.records.namespace)
@@ -86,6 +88,8 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
         let (save, remove) = RemoveRecords::decide(retirement, records, protections, backed_up, &tillers)?;
         plan.push(save);
         plan.push(remove);
+    } else {
+        plan.extend(ProtectReleases::departed(&records));
     }
     plan.extend(services.into_iter().map(|object| Delete { kind: kinds::SERVICE, object }));
     // The gate's right goes with the rest, and a later Tiller must not get a gate without it.

@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 
 use self::snapshot::RetireSnapshot;
 use crate::cluster::Cluster;
+use crate::cluster::inventory::TillerWorkload;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::{Consent, Console};
 
@@ -40,8 +41,12 @@ impl Retirement {
             return Ok(false);
         }
         let leftovers = leftovers::find(cluster, &snapshot).await;
+        let addons: Vec<String> = snapshot.tillers.iter().filter_map(TillerWorkload::addon_returns).collect();
         if decide::plan(self, snapshot)?.carry_out(cluster, console, consent).await? {
             console.line(&format!("The Tiller of {namespace} is retired."));
+            for addon in &addons {
+                console.line(&format!("But {addon}."));
+            }
             if self.backup.exists() {
                 console.line(&format!("Keep {} safe: it holds the releases' passwords.", self.backup.display()));
             }

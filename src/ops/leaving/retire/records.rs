@@ -115,10 +115,15 @@ impl Step for RemoveRecords {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        run.each("Protecting", &self.protections, async |protection| protection.apply(run).await).await?;
+        let cluster = &run.cluster;
+        run.each("Protecting", &self.protections, async |protection| protection.write_tombstones(cluster).await)
+            .await?;
         for round in self.records.removal_order() {
-            run.each("Deleting", round, async |header| store::delete(&run.cluster, header).await).await?;
+            run.each("Deleting", round, async |header| store::delete(cluster, header).await).await?;
         }
+        // A placeholder takes the name of a first record.
+        run.each("Protecting", &self.protections, async |protection| protection.write_placeholders(cluster).await)
+            .await?;
         // Only a Tiller that runs as a local process can have written one.
         match StoreSnapshot::scan(&run.cluster, &self.records.namespace, |_| Ok(())).await?.records().next() {
             Some(late) => bail!("Helm 2 has written {late} since the backup, so the next run needs another --backup"),

@@ -3,7 +3,6 @@ use serde_json::json;
 use super::decide::{obstacles, plan};
 use super::snapshot::RetiringRelease;
 use super::*;
-use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
 use crate::policy::Mode;
 use crate::release::helm2::Status;

@@ -44,10 +44,12 @@ async fn play(seed: u64) {
             _ => resume(&mut world, paused.pop()).await,
         }
         world.assert_nothing_is_lost();
+        world.assert_no_emptied_storage_is_open();
     }
     while let Some(session) = paused.pop() {
         resume(&mut world, Some(session)).await;
         world.assert_nothing_is_lost();
+        world.assert_no_emptied_storage_is_open();
     }
 
     let last = Command { undoes: false, prunes: random.bool(), halt: Halt::Never, seed };

@@ -18,6 +18,8 @@ pub struct World {
     written: BTreeSet<(String, String)>,
     /// The bytes of each moved record whose copy was deleted by mistake. `setup` may set these aside, and no more.
     last_copies: BTreeMap<(Medium, String), String>,
+    /// Each release, with a storage that has held it since it was last purged or deleted by hand.
+    homes: BTreeSet<(String, Medium)>,
     history: Vec<String>,
 }
 
@@ -31,13 +33,16 @@ impl World {
         api.put("namespaces", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": TEAM}}));
         api.put("deployments", tiller_deployment());
         let (api, history) = (Arc::new(Mutex::new(api)), vec![format!("seed {seed}")]);
-        Self { api, written: BTreeSet::new(), last_copies: BTreeMap::new(), history }
+        Self { api, written: BTreeSet::new(), last_copies: BTreeMap::new(), homes: BTreeSet::new(), history }
     }
 
     pub fn tiller_upgrades(&mut self, name: &str) {
         let Some(medium) = self.running_on() else { return };
         self.log(format!("Tiller upgrades {name} in {medium}s"));
         let seen = self.revisions(medium, name);
+        if self.has_tombstone(medium, name) && seen.iter().all(|old| old.header.status() != Status::Deployed) {
+            return self.log("  it has no deployed releases".into());
+        }
         let unique = format!("# {}", self.history.len());
         for old in seen.iter().filter(|old| old.header.status() == Status::Deployed) {
             let mut superseded = old.release().unwrap();
@@ -53,6 +58,9 @@ impl World {
     pub fn tiller_purges(&mut self, name: &str) {
         let Some(medium) = self.running_on() else { return };
         self.log(format!("Tiller purges {name} from {medium}s"));
+        if self.has_tombstone(medium, name) {
+            return self.log("  it stops at the tombstone, which it can't delete".into());
+        }
         for record in self.revisions(medium, name) {
             // A run that was killed may have left a copy that its original knows nothing of. Purging that purges nothing.
             let original = self.find(medium.other(), &record.header.name);
@@ -144,9 +152,30 @@ impl World {
         }
     }
 
+    pub fn assert_no_emptied_storage_is_open(&mut self) {
+        for medium in Medium::BOTH {
+            self.homes.extend(self.records(medium).iter().map(|record| (record.header.release().to_owned(), medium)));
+        }
+        for (name, medium) in &self.homes {
+            let lives_on = self.revisions(medium.other(), name).iter().any(|record| !record.header.is_moved());
+            if lives_on && self.revisions(*medium, name).is_empty() && !self.has_tombstone(*medium, name) {
+                self.fail(&format!("a Tiller on {medium}s would install over {name}"));
+            }
+        }
+    }
+
     pub fn assert_tiller_sees_exactly_its_revisions(&self) {
         if self.running_on() != Some(Medium::Secret) {
             self.fail("Tiller does not run on Secrets");
+        }
+        if let Some(tombstone) = self.objects(Medium::Secret).iter().find(|object| object.header.is_tombstone()) {
+            self.fail(&format!("{} is in Tiller's way", tombstone.header));
+        }
+        for record in self.records(Medium::Secret) {
+            let name = record.header.release();
+            if self.revisions(Medium::ConfigMap, name).is_empty() && !self.has_tombstone(Medium::ConfigMap, name) {
+                self.fail(&format!("a Tiller on ConfigMaps would install over {name}"));
+            }
         }
         let seen: BTreeSet<_> = self.records(Medium::Secret).iter().map(entry).collect();
         if let Some(odd) = seen.symmetric_difference(&self.written).next() {
@@ -180,7 +209,14 @@ impl World {
     }
 
     fn records(&self, medium: Medium) -> Vec<ReleaseRecord> {
-        self.objects(medium).into_iter().filter(|record| record.header.is_tillers()).collect()
+        self.objects(medium)
+            .into_iter()
+            .filter(|record| record.header.is_tillers() && record.header.revision() > 0)
+            .collect()
+    }
+
+    fn has_tombstone(&self, medium: Medium, release: &str) -> bool {
+        self.objects(medium).iter().any(|object| object.is_tombstone() && object.header.release() == release)
     }
 
     fn revisions(&self, medium: Medium, release: &str) -> Vec<ReleaseRecord> {
@@ -198,6 +234,7 @@ impl World {
     }
 
     fn delete(&mut self, record: &ReleaseRecord) {
+        self.homes.retain(|(name, _)| name != record.header.release());
         self.last_copies.remove(&(record.header.medium, record.header.name.clone()));
         self.api.lock().unwrap().remove(kind_of(record.header.medium).plural, TEAM, &record.header.name);
     }

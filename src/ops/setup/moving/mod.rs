@@ -10,9 +10,11 @@ mod decide;
 
 mod prune;
 mod step;
+mod tombstones;
 
 pub use self::prune::Prune;
 pub use self::step::Move;
+pub use self::tombstones::{LiftTombstones, close_storage};
 
 #[cfg(test)]
 mod tests;

@@ -9,13 +9,15 @@ use serde_json::json;
 use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Right, refusal_code};
 use crate::plan::{Run, Step};
-use crate::release::record::{Medium, ORIGINAL_ANNOTATION};
-use crate::store::{self, RecordPair, StoreSnapshot, Summary};
+use crate::release::helm2::Status;
+use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
+use crate::store::{self, ProtectReleases, RecordPair, StoreSnapshot, Summary};
 
 pub struct Prune {
     pub names: Vec<String>,
     from: Medium,
     records: StoreSnapshot,
+    tombstones: Option<ProtectReleases>,
 }
 
 impl Prune {
@@ -30,7 +32,25 @@ impl Prune {
                 None => names.push(name.clone()),
             }
         }
-        (!names.is_empty()).then(|| Self { names, from, records: records.clone() })
+        (!names.is_empty()).then(|| Self { names, from, records: records.clone(), tombstones: None })
+    }
+
+    pub fn leaving(self, tombstones: Option<ProtectReleases>) -> Self {
+        Self { tombstones, ..self }
+    }
+
+    /// The records that go before the tombstones are written, and so make room for them in a full quota, and then the
+    /// newest and the deployed ones, which keep a Tiller from installing anew.
+    pub fn rounds(&self) -> [Vec<&String>; 2] {
+        let mut last = BTreeSet::new();
+        for history in self.records.histories() {
+            let own = || history.live.iter().chain(&history.moved).filter(|header| header.medium == self.from);
+            let deployed = own().filter(|header| header.status() == Status::Deployed);
+            last.extend(
+                deployed.chain(own().max_by_key(|header| header.revision())).map(|header: &Header| &header.name),
+            );
+        }
+        <[_; 2]>::from(self.names.iter().partition(|name| !last.contains(name)))
     }
 
     /// Returns a warning if the record is kept.
@@ -83,7 +103,13 @@ fn kept(record: &Summary, reason: &str) -> String {
 #[async_trait(?Send)]
 impl Step for Prune {
     fn describe(&self) -> Vec<String> {
-        vec![format!("delete {} moved {}s, each once its copy has been read back", self.names.len(), self.from)]
+        let deleting =
+            format!("delete {} moved {}s, each once its copy has been read back", self.names.len(), self.from);
+        self.tombstones.iter().flat_map(Step::describe).chain([deleting]).collect()
+    }
+
+    fn parts(&self) -> Vec<&dyn Step> {
+        self.tombstones.iter().map(|tombstones| tombstones as &dyn Step).collect()
     }
 
     fn rights(&self) -> Vec<Right> {
@@ -107,7 +133,12 @@ impl Step for Prune {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        let kept = run.each("Deleting", &self.names, async |name| self.prune(&run.cluster, name).await).await?;
+        let ([older, last], prune) = (self.rounds(), async |name: &String| self.prune(&run.cluster, name).await);
+        let mut kept = run.each("Deleting", older, &prune).await?;
+        if let Some(tombstones) = &self.tombstones {
+            tombstones.apply(run).await?;
+        }
+        kept.extend(run.each("Deleting", last, &prune).await?);
         kept.into_iter().flatten().for_each(|warning| run.console.note(&format!("warning: {warning}")));
         Ok(())
     }

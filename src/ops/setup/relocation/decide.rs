@@ -17,7 +17,7 @@ use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::tombstone::Departure;
 use crate::release::record::{Header, Medium};
-use crate::store::{ReleaseState, ResumableWork, StorageInUse};
+use crate::store::{ProtectReleases, ReleaseState, ResumableWork, StorageInUse};
 
 pub struct Relocation {
     /// The workload that Tiller leaves. `None` once it has been deleted.
@@ -108,6 +108,7 @@ impl Relocation {
             // A move that is called off may have left it stopped.
             let stopped = Some(TemplateChange::none(&tiller)).filter(TemplateChange::needs_restart);
             plan.extend(stopped.map(|stopped| Start { tillers: vec![stopped], timeout: options.timeout }));
+            plan.extend(ProtectReleases::departed(&from.records));
         }
         Ok(())
     }
@@ -192,7 +193,7 @@ fn ensure_records_fit(
         let there = arrived.get(name).and_then(|pair| pair.get(medium));
         ensure!(
             there.is_none_or(|there| Some(&there.digest) == digest.as_ref() && !there.header.is_moved())
-                && !to.records.is_taken(medium, name),
+                && !to.records.is_in_the_way(medium, header),
             "conflict: {medium} {}/{name} exists with other content, and was not overwritten. Save it, delete it, and \
              run this again",
             to.namespace

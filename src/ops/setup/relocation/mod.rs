@@ -19,7 +19,7 @@ use super::forward::{self, Coverage};
 use super::made::MadeObjects;
 use super::release_needs::ReleaseNeeds;
 use super::snapshot::SetupSnapshot;
-use super::{Options, clients, gate, template};
+use super::{Options, addon, clients, gate, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::rbac::{Rbac, RbacGrant};
 use crate::cluster::{Cluster, annotation, label};
@@ -75,6 +75,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
             new.namespace
         );
     }
+    let addon_warnings = addon::check(options, &old)?;
     let referenced = ReferencedObjects::read(cluster, &old, &new).await?;
     // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
     let mut arriving = relocation.source.as_ref().map(|source| shape::workload_in(&new.namespace, source, &referenced));
@@ -85,6 +86,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     let existing = ExistingAccess::read(cluster, options, &new).await?;
 
     let mut plan = Plan::listed(&new.namespace);
+    plan.warnings = addon_warnings;
     let granted = forward::grant(&mut plan, options, &new, &existing)?;
     if let Some(arriving) = &mut arriving {
         // An undo goes back to how Tiller was before this move, and no further.

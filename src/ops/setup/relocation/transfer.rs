@@ -1,6 +1,6 @@
 //! The step that takes the records across, while no Tiller runs on either side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
@@ -22,6 +22,8 @@ pub struct TransferRecords {
     to: StoreSnapshot,
     medium: Medium,
     protections: Vec<Protection>,
+    /// The tombstones that the releases get in the new namespace's ConfigMaps, when they arrive in its Secrets.
+    on_arrival: Vec<Protection>,
     /// Deletes the copies that `setup` left. A Tiller on their storage goes by them until the tombstones stand.
     prune: Option<Prune>,
 }
@@ -30,12 +32,21 @@ impl TransferRecords {
     pub fn decide(from: &StoreSnapshot, to: &StoreSnapshot, medium: Medium, warnings: &mut Vec<String>) -> Self {
         let moved = from.histories().find_map(|history| history.moved.first());
         let prune = moved.and_then(|moved| Prune::decide(from, moved.medium, warnings));
-        Self { from: from.clone(), to: to.clone(), medium, protections: protections(from, to, &BTreeMap::new()), prune }
+        let purges = from.releases().filter_map(History::purged_elsewhere);
+        warnings.extend(purges.map(|(what, _)| format!("{what}. If those are gone, upgrade it to make them again")));
+        let unknown = BTreeMap::new();
+        let (protections, on_arrival) = (protections(from, to, &unknown), on_arrival(from, to, medium, &unknown));
+        Self { from: from.clone(), to: to.clone(), medium, protections, on_arrival, prune }
     }
 
     /// The tombstones and placeholders that it makes in one of the two namespaces.
     pub fn protections_in(&self, namespace: &str) -> Vec<NewObjects> {
-        self.protections.iter().flat_map(Protection::new_objects).filter(|new| new.namespace == namespace).collect()
+        self.protections
+            .iter()
+            .chain(&self.on_arrival)
+            .flat_map(Protection::new_objects)
+            .filter(|new| new.namespace == namespace)
+            .collect()
     }
 
     /// A record that is set aside goes along, and stays a Secret.
@@ -46,9 +57,54 @@ impl TransferRecords {
 
     /// What the new namespace holds against releases that are about to be live there.
     fn in_the_way(&self) -> impl Iterator<Item = &Header> {
-        let is_coming = |history: &&History| is_live(&self.from, &history.name) || is_lifted(history, &self.from);
-        self.to.histories().filter(is_coming).flat_map(|history| history.tombstones.iter().chain(&history.placeholders))
+        let coming = self.to.histories().filter(|history| is_coming(history, &self.from));
+        let pruned =
+            self.to.histories().flat_map(|history| &history.pruned).filter(|header| header.medium == self.medium);
+        coming.flat_map(|history| history.tombstones.iter().chain(&history.placeholders)).chain(pruned)
     }
+
+    /// Once every record has moved. The first ones have left their names to the placeholders by then.
+    async fn finish(&self, run: &Run<'_>, from: &StoreSnapshot, namespaces: &BTreeMap<&str, String>) -> Result<()> {
+        let (cluster, to) = (&run.cluster, &self.to.namespace);
+        let protect = async |protection: Protection| protection.apply(run).await;
+        run.each(
+            "Protecting",
+            Protection::of_departed(&StoreSnapshot::read(cluster, &from.namespace).await?),
+            &protect,
+        )
+        .await?;
+        let arrived = StoreSnapshot::read(cluster, to).await?;
+        let is_untrue = |history: &&History| {
+            is_lifted(history, from) || history.pruned.iter().any(|header| header.medium == self.medium)
+        };
+        let lift = async |history: &History| match history.tombstone_in(self.medium) {
+            Some(pruned) if !is_lifted(history, from) && pruned.is_pruned_tombstone() => {
+                store::delete_tombstone(cluster, pruned).await
+            }
+            _ => store::lift_tombstones(cluster, to, &history.name).await,
+        };
+        run.each("Lifting", arrived.histories().filter(is_untrue), lift).await?;
+        let arrived = StoreSnapshot::read(cluster, to).await?;
+        run.each("Protecting", on_arrival(&arrived, &arrived, self.medium, namespaces), &protect).await.map(drop)
+    }
+}
+
+/// A pipeline that runs a Tiller of its own is told the new namespace, and may still read ConfigMaps there.
+fn on_arrival(
+    from: &StoreSnapshot,
+    to: &StoreSnapshot,
+    medium: Medium,
+    namespaces: &BTreeMap<&str, String>,
+) -> Vec<Protection> {
+    let live = from.histories().chain(to.histories()).filter(|history| !history.live.is_empty());
+    let names: BTreeSet<&str> = live.map(|history| &*history.name).filter(|_| medium == Medium::Secret).collect();
+    let protect = |name: &str| Protection::in_config_maps(to, name, namespaces.get(name).map_or("", String::as_str));
+    names.into_iter().filter_map(protect).collect()
+}
+
+/// Whether a history of the new namespace belongs to a release that will be Tiller's there.
+fn is_coming(history: &History, from: &StoreSnapshot) -> bool {
+    is_live(from, &history.name) || is_lifted(history, from)
 }
 
 /// A live release leaves a tombstone behind. One that has left already keeps its tombstone, and gets it in the new
@@ -107,17 +163,21 @@ impl Step for TransferRecords {
             "move {count} release records from {from} to {medium}s in {to}, each once its copy has been read back"
         );
         let lifting = self.in_the_way().next().map(|_| format!("lift the tombstones that these releases have in {to}"));
+        let closing = (!self.on_arrival.is_empty())
+            .then(|| format!("leave tombstones in the ConfigMaps of {to}, for a Tiller that reads those"));
         tombstones
             .into_iter()
             .chain(self.prune.iter().flat_map(Step::describe))
             .chain([moving])
             .chain(lifting)
+            .chain(closing)
             .collect()
     }
 
     fn parts(&self) -> Vec<&dyn Step> {
         self.protections
             .iter()
+            .chain(&self.on_arrival)
             .map(|protection| protection as &dyn Step)
             .chain(self.prune.iter().map(|prune| prune as &dyn Step))
             .collect()
@@ -127,7 +187,8 @@ impl Step for TransferRecords {
         let (from, to) = (&self.from.namespace, &self.to.namespace);
         let mut rights = Medium::BOTH.map(|medium| rights_on(medium, from, &["get", "create", "delete"])).concat();
         rights.extend([self.medium, Medium::Secret].map(|medium| rights_on(medium, to, &["get", "create"])).concat());
-        rights.extend(self.in_the_way().flat_map(|header| rights_on(header.medium, to, &["get", "delete"])));
+        rights.extend(rights_on(Medium::ConfigMap, to, &["get", "create"]));
+        rights.extend(store::rights_to_lift(self.in_the_way(), self.medium));
         rights
     }
 
@@ -171,9 +232,10 @@ impl Step for TransferRecords {
             let release = store::fetch(cluster, history.newest()).await?.release();
             Ok((&*history.name, release.map(|release| release.namespace).unwrap_or_default()))
         });
-        let protections = protections(&from, &to, &namespaces.await?.into_iter().collect());
+        let namespaces = namespaces.await?.into_iter().collect();
+        let protections = protections(&from, &to, &namespaces);
         run.each("Protecting", &protections, async |protection| protection.apply(run).await).await?;
-        for history in to.histories().filter(|history| is_live(&from, &history.name)) {
+        for history in to.histories().filter(|history| is_coming(history, &from)) {
             for header in &history.placeholders {
                 placeholder::delete(cluster, header).await?;
             }
@@ -184,7 +246,7 @@ impl Step for TransferRecords {
                 prune.apply(run).await?;
                 StoreSnapshot::read_with_digests(cluster, &from.namespace).await?
             }
-            None => from,
+            None => from.clone(),
         };
 
         let mut count = 0;
@@ -204,12 +266,7 @@ impl Step for TransferRecords {
         {
             bail!("Helm 2 has written {late} during the move");
         }
-        let arrived = StoreSnapshot::read(cluster, &to.namespace).await?;
-        let lifted = arrived.histories().filter(|history| is_lifted(history, &from));
-        run.each("Lifting", lifted, async |history| {
-            store::lift_tombstones(cluster, &to.namespace, &history.name).await
-        })
-        .await?;
+        self.finish(run, &from, &namespaces).await?;
         run.console
             .note(&format!("Moved {count} records to {}, each read back and equal in every byte.", to.namespace));
         Ok(())
