@@ -88,6 +88,32 @@ impl KubectlFlags {
         Ok(config)
     }
 
+    /// These flags, with those of `other` where one is not given.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            kubeconfig: self.kubeconfig.or(other.kubeconfig),
+            context: self.context.or(other.context),
+            kube_cluster: self.kube_cluster.or(other.kube_cluster),
+            kube_user: self.kube_user.or(other.kube_user),
+            server: self.server.or(other.server),
+            tls_server_name: self.tls_server_name.or(other.tls_server_name),
+            certificate_authority: self.certificate_authority.or(other.certificate_authority),
+            insecure_skip_tls_verify: self.insecure_skip_tls_verify.or(other.insecure_skip_tls_verify),
+            token: self.token.or(other.token),
+            as_user: self.as_user.or(other.as_user),
+            as_groups: if self.as_groups.is_empty() { other.as_groups } else { self.as_groups },
+            request_timeout: self.request_timeout.or(other.request_timeout),
+        }
+    }
+
+    /// Whether only the kubeconfig's current context chooses the cluster, and it has others. Fails if none can be used.
+    pub fn is_one_of_several_contexts(&self) -> Result<bool> {
+        self.config()?;
+        let is_named =
+            [&self.context, &self.kube_cluster, &self.server].into_iter().flatten().any(|name| !name.is_empty());
+        Ok(!is_named && self.read_files()?.contexts.len() > 1)
+    }
+
     /// The name of each context, once.
     pub fn contexts(&self) -> Result<Vec<String>> {
         let names: BTreeSet<String> = self.read_files()?.contexts.into_iter().map(|named| named.name).collect();

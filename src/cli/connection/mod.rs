@@ -125,6 +125,15 @@ impl Connection {
         self.flags.request_timeout
     }
 
+    /// These flags, with those of `other` where one is not given.
+    pub fn or(&self, other: &Self) -> Self {
+        Self { flags: Box::new(self.flags.clone().or(*other.flags.clone())), is_unattended: self.is_unattended }
+    }
+
+    pub fn is_one_of_several_contexts(&self) -> Result<bool> {
+        self.flags.is_one_of_several_contexts()
+    }
+
     /// The same flags with each context of the kubeconfig.
     pub fn each_context(&self) -> Result<Vec<Self>> {
         Ok(self.flags.contexts()?.iter().map(|context| self.with_context(context)).collect())

@@ -1,4 +1,4 @@
-mod helm_variables;
+mod helms_cluster;
 mod plugin;
 
 use std::fs::{self, File};
@@ -22,8 +22,7 @@ use crate::yaml::YamlReader;
 #[command(after_help = "Example:\n  helm upgrade shop ./shop -n apps --post-renderer=tillerguard \\\n    \
                         --post-renderer-args=post-render --post-renderer-args=--namespace=apps\n\n\
                         Helm 4 needs a plugin first: tillerguard post-render --write-plugin ~/helm4-plugins\n\
-                        Like Helm, it obeys HELM_KUBECONTEXT and the other HELM_KUBE variables.")]
-#[command(mut_args = helm_variables::as_default)]
+                        It reads the cluster that Helm's flags choose, or HELM_KUBECONTEXT, HELM_KUBETOKEN and the like.")]
 pub struct PostRender {
     /// The release's namespace, not Tiller's
     #[arg(long, short, value_parser = namespace_name, required_unless_present = "write_plugin")]
@@ -71,7 +70,7 @@ impl PostRender {
         if let Some(fault) = rendered.faults().next() {
             bail!("standard input can't be read as YAML: {fault}");
         }
-        post_render::run(&self.connection.connect().await?, namespace, &rendered).await
+        post_render::run(&helms_cluster::connection(&self.connection)?.connect().await?, namespace, &rendered).await
     }
 }
 

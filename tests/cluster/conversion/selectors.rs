@@ -209,6 +209,44 @@ fn post_render_reads_the_cluster_that_helms_variables_name() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn post_render_reads_the_cluster_that_helms_flags_name() {
+    let namespace = new_namespace("helm-flags");
+    let helms = [Helm::new(3), Helm::new(4)];
+    migrated(&helms[0], namespace, SHOP);
+    let (home, lab) = (helms[0].home.path(), kubectl("config view --raw -o json").run().ok().json());
+    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    other.set_nonblocking(true).unwrap();
+    let mut both = lab.clone();
+    let server = format!("http://{}", other.local_addr().unwrap());
+    both["clusters"].as_array_mut().unwrap().push(json!({"name": "other", "cluster": {"server": server}}));
+    both["contexts"].as_array_mut().unwrap().push(json!({"name": "other", "context": {"cluster": "other"}}));
+    both["current-context"] = json!("other");
+    fs::write(home.join("both"), both.to_string()).unwrap();
+    fs::write(home.join("lab"), lab.to_string()).unwrap();
+    let upgrade = |helm: &Helm, flags: &str| {
+        let ours =
+            format!("--post-renderer tillerguard --post-renderer-args post-render --post-renderer-args -n={namespace}");
+        let mut upgrade = helm.command(&format!("upgrade shop chart -n {namespace} {ours} {flags}"));
+        upgrade.current_dir(home).env("KUBECONFIG", home.join("both")).run()
+    };
+    for helm in &helms {
+        upgrade(helm, "--kube-context lab").ok();
+        upgrade(helm, "--kubeconfig=lab").ok();
+    }
+    upgrade(&helms[0], "--kube-context lab --post-renderer-args=--context=other").exits(1).says("Helm works on");
+
+    // As when a program has Helm built in.
+    let alone = |flags: &str| {
+        let mut command = tillerguard(&format!("post-render -n {namespace} {flags}"));
+        command.env("KUBECONFIG", home.join("both")).feed(SHOP.replace("LABELS", "app: shop, heritage: Helm"))
+    };
+    alone("").exits(2).says("several contexts");
+    alone("--context lab").ok().says("heritage: Tiller");
+    assert_eq!(other.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_missing_namespace_gets_a_warning_and_an_install_may_make_it() {
     let manifest = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}\n";
     assert_eq!(tillerguard("post-render -n default").feed(manifest).ok().stderr, "");
