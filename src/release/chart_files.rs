@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use serde_json::Value;
 
+use super::given_values::{GivenSearch, GivenStrings};
 use super::helm2::{Release, StoredChart};
 use super::helm3::chart_metadata;
 use super::reused_values;
@@ -13,7 +15,8 @@ use crate::yaml::{self, YamlReader};
 
 /// Beside `Chart.yaml`: the values that the release was given.
 pub const RELEASE_VALUES: &str = "release-values.yaml";
-const IGNORE_LIST: &str = ".helmignore";
+const HELM_IGNORE: &str = ".helmignore";
+const GIT_IGNORE: &str = ".gitignore";
 /// These programs run commands that the files in their folders name.
 const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".svn", ".bzr", ".jj"];
 /// What every common file system takes.
@@ -25,8 +28,12 @@ pub struct ChartFiles {
     /// By relative path, none of which leads out of the folder or through another file.
     pub files: BTreeMap<String, Vec<u8>>,
     pub refused: Vec<RefusedFile>,
-    /// Whether values of the release's were taken out of `values.yaml`.
+    /// Whether values of the release's were taken out of a `values.yaml`.
     pub has_blanked_values: bool,
+    /// The chart's files that hold one of the release's values, and that git is told to ignore.
+    pub ignored: Vec<String>,
+    /// Those that do too, but that git must take: from a chart that lacks a template, Helm deletes its objects.
+    pub to_review: Vec<String>,
 }
 
 pub struct RefusedFile {
@@ -35,19 +42,60 @@ pub struct RefusedFile {
 }
 
 impl ChartFiles {
-    pub fn of(release: &Release) -> Self {
+    /// `given` has the values of the release's other revisions, which may have reached this one's chart.
+    pub fn of(release: &Release, mut given: GivenStrings) -> Result<Self> {
+        given.add(&release.config);
+        let search = given.search()?;
+        let divided = reused_values::divide(release, &search);
         let mut chart = Self::default();
-        chart.add(RELEASE_VALUES.to_owned(), release.config.raw.clone());
-        // They may hold passwords, which `helm package` must not publish.
-        let stored = release.chart.files.iter().find(|file| file.name == IGNORE_LIST);
-        let ignored = [stored.map_or(&[][..], |file| &file.data), format!("\n/{RELEASE_VALUES}\n").as_bytes()].concat();
-        chart.add(IGNORE_LIST.to_owned(), ignored);
-        chart.add_chart(&release.chart, "");
-        if let Some(defaults) = reused_values::defaults_without_them(release) {
-            chart.files.insert("values.yaml".to_owned(), defaults.into());
-            chart.has_blanked_values = true;
+        chart.add(RELEASE_VALUES.to_owned(), divided.release.map_or_else(|| release.config.raw.clone(), Vec::from));
+        for list in [HELM_IGNORE, GIT_IGNORE] {
+            let stored = release.chart.files.iter().find(|file| file.name == list);
+            chart.add(list.to_owned(), stored.map(|file| file.data.clone()).unwrap_or_default());
+            // They may hold passwords, which neither `helm package` nor `git add` must take.
+            chart.append(list, &format!("/{RELEASE_VALUES}"));
         }
-        chart
+        if release.chart.files.iter().all(|file| file.name != GIT_IGNORE) {
+            // A template can list the chart's files.
+            chart.append(HELM_IGNORE, &format!("/{GIT_IGNORE}"));
+        }
+        chart.add_chart(&release.chart, "");
+        let mut others: Vec<String> = chart.files.keys().filter(|path| *path != RELEASE_VALUES).cloned().collect();
+        for (path, defaults) in divided.defaults {
+            others.retain(|other| *other != path);
+            if let Some(stored) = chart.files.get_mut(&path) {
+                chart.has_blanked_values |= *stored != defaults;
+                *stored = defaults;
+            }
+        }
+        chart.keep_from_git(others, &search);
+        Ok(chart)
+    }
+
+    /// Helm 2 stored every file of a chart's folder, so a file of values that lay there is among them.
+    fn keep_from_git(&mut self, mut paths: Vec<String>, search: &GivenSearch) {
+        paths
+            .retain(|path| ![HELM_IGNORE, GIT_IGNORE].contains(&path.as_str()) && search.is_in_file(&self.files[path]));
+        for path in paths {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            if ["Chart.yaml", "requirements.yaml"].contains(&name) || path.split('/').any(|part| part == "templates") {
+                self.to_review.push(path);
+                continue;
+            }
+            // The list nearest to a file has the last word.
+            let mut folders = path.rmatch_indices('/').map(|(end, _)| &path[..=end]);
+            let folder = folders.find(|folder| self.files.contains_key(&format!("{folder}{GIT_IGNORE}"))).unwrap_or("");
+            let escape = |character| ["\\".repeat(usize::from("*?[ ".contains(character))), String::from(character)];
+            let pattern: String = path[folder.len()..].chars().flat_map(escape).collect();
+            self.append(&format!("{folder}{GIT_IGNORE}"), &format!("/{pattern}"));
+            self.ignored.push(path);
+        }
+    }
+
+    fn append(&mut self, list: &str, line: &str) {
+        let content = self.files.entry(list.to_owned()).or_default();
+        let line_break = if content.last().is_none_or(|last| *last == b'\n') { "" } else { "\n" };
+        content.extend(format!("{line_break}{line}\n").bytes());
     }
 
     fn add_chart(&mut self, chart: &StoredChart, folder: &str) {
@@ -60,7 +108,7 @@ impl ChartFiles {
                     self.add(format!("{folder}{}", file.name), fitted.clone().into())
                 }
                 ("requirements.lock", Some(_)) => {}
-                (IGNORE_LIST, _) if folder.is_empty() => {}
+                (HELM_IGNORE | GIT_IGNORE, _) if folder.is_empty() => {}
                 _ => self.add(format!("{folder}{}", file.name), file.data.clone()),
             }
         }

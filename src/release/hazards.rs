@@ -6,7 +6,7 @@ use super::destination::{Destination, LiveObjects};
 use super::finding::ReleaseFinding;
 use super::helm2::{Event, Hook, StoredChart};
 use super::manifest::{Manifest, api_version_of, kind_of};
-use super::removed::{self, EXTENSIONS, WORKLOADS};
+use super::removed::{self, WORKLOADS};
 use super::revision::Revision;
 use super::served::Served;
 use super::{flux, frozen};
@@ -40,7 +40,7 @@ pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<Relea
     let destination = revision.destination(served, live);
     let mut findings = Vec::new();
     for object in revision.manifest.objects() {
-        let checks = [frozen_label, blank_data, resource_policy, two_ingress_groups, unserved_kind];
+        let checks = [frozen_label, blank_data, resource_policy, two_groups, unserved_kind];
         findings.extend(checks.iter().filter_map(|check| check(object, destination)));
     }
     for (hook, manifest) in revision.hooks() {
@@ -125,17 +125,16 @@ fn resource_policy(object: &Value, destination: Destination<'_>) -> Option<Relea
     Some(ReleaseFinding::new("resource-policy", destination.describe(object), message).with_fix(fix))
 }
 
-fn two_ingress_groups(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
-    let (api_version, serves) =
-        (api_version_of(object), |version| destination.served.resource(version, "Ingress").is_some());
-    let is_ours = api_version == EXTENSIONS || api_version.starts_with("networking.k8s.io/");
-    (kind_of(object) == "Ingress" && is_ours && serves(EXTENSIONS) && serves("networking.k8s.io/v1beta1")).then(|| {
+fn two_groups(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+    let (api_version, kind) = (api_version_of(object), kind_of(object));
+    removed::is_in_two_groups(api_version, kind, destination.served).then(|| {
+        let rule = if kind == "Ingress" { "two-ingress-groups" } else { "two-groups" };
         let message = format!(
             "it is recorded as {api_version}, and this server serves it in two groups: if the next chart names the \
              other, Helm deletes it"
         );
-        let fix = "keep the group, or annotate the live Ingress with helm.sh/resource-policy=keep for that upgrade";
-        ReleaseFinding::new("two-ingress-groups", destination.describe(object), message).with_fix(fix)
+        let fix = format!("once it is migrated, give `helm upgrade` {}", post_render_flags(destination.namespace));
+        ReleaseFinding::new(rule, destination.describe(object), message).with_fix(fix)
     })
 }
 

@@ -11,9 +11,20 @@ struct VersionLine {
 
 /// The version that replaces this one, if the server lacks this one and has a later.
 pub fn successor(api_version: &str, kind: &str, served: &Served) -> Option<&'static str> {
-    let line = LINES.iter().find(|line| line.kinds.contains(&kind) && line.versions.contains(&api_version))?;
-    let later = line.versions.iter().rev().take_while(|version| **version != api_version);
+    let later = versions_of(api_version, kind).iter().rev().take_while(|version| **version != api_version);
     later.copied().find(|version| served.resource(version, kind).is_some()).filter(|_| served.lacks(api_version, kind))
+}
+
+/// Each version that this kind has had, from oldest to newest. Empty if none was removed.
+pub fn versions_of(api_version: &str, kind: &str) -> &'static [&'static str] {
+    let line = LINES.iter().find(|line| line.kinds.contains(&kind) && line.versions.contains(&api_version));
+    line.map_or(&[], |line| line.versions)
+}
+
+/// Whether the server has the same objects in `extensions` and in the group that the kind has moved to.
+pub fn is_in_two_groups(api_version: &str, kind: &str, served: &Served) -> bool {
+    let is_served = |version: &str| served.resource(version, kind).is_some();
+    matches!(versions_of(api_version, kind), [EXTENSIONS, later @ ..] if is_served(EXTENSIONS) && later.iter().copied().any(is_served))
 }
 
 /// Whether the conversion knows what to do with an object that the server does not serve.

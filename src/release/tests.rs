@@ -210,13 +210,32 @@ fn warns_of_an_ingress_only_while_two_groups_serve_it() {
 }
 
 #[test]
+fn warns_of_each_other_kind_in_two_groups() {
+    let moves = ["Deployment apps/v1", "DaemonSet apps/v1", "ReplicaSet apps/v1", "NetworkPolicy networking.k8s.io/v1"];
+    for (kind, new) in
+        moves.into_iter().chain(["PodSecurityPolicy policy/v1beta1"]).filter_map(|one| one.split_once(' '))
+    {
+        let both = ["extensions/v1beta1", new].map(|version| format!("{{apiVersion: {version}, kind: {kind}}}"));
+        for manifest in &both {
+            let revision = Revision::read(release(manifest));
+            assert_eq!(hazards::of(&revision, &serving(&both.join("\n---\n")), &live(""))[0].rule, "two-groups");
+            assert_eq!(hazards::of(&revision, &serving(manifest), &live("")), []);
+        }
+    }
+}
+
+fn files_of(release: &Release) -> ChartFiles {
+    ChartFiles::of(release, <_>::default()).unwrap()
+}
+
+#[test]
 fn saves_a_chart_whose_requirements_match_its_subcharts() {
     let mut old = release("");
     let required = "dependencies: [{name: redis, alias: cache, version: 1.x}, {name: switched-off}]";
     old.chart.files = vec![file("requirements.yaml", required), file("requirements.lock", "stale")];
     old.chart.subcharts = vec![subchart("cache", "a: b")];
-    let ChartFiles { files, refused, .. } = ChartFiles::of(&old);
-    let names = ".helmignore Chart.yaml charts/cache/Chart.yaml charts/cache/values.yaml release-values.yaml \
+    let ChartFiles { files, refused, .. } = files_of(&old);
+    let names = ".gitignore .helmignore Chart.yaml charts/cache/Chart.yaml charts/cache/values.yaml release-values.yaml \
                  requirements.yaml values.yaml";
     assert_eq!(files.keys().collect::<Vec<_>>(), names.split(' ').collect::<Vec<_>>());
     assert_eq!(files["requirements.yaml"], b"dependencies:\n  - name: cache\n    version: \"1.x\"\n");
@@ -232,13 +251,13 @@ fn saves_no_file_outside_the_chart_or_over_another() {
     let harmful =
         [".git/config", "a/.GIT", ".g\u{200c}it./hooks/a", ".hg/hgrc", "\x1b[2J", "a\nb", "a\0", &long, &deep];
     let bad = [&outside[..], &taken, &harmful].concat();
-    old.chart.templates = vec![file("templates/a", ""), file(".gitignore", ""), file(&"é".repeat(127), "")];
+    old.chart.templates = vec![file("templates/a", ""), file("a/.gitignore", ""), file(&"é".repeat(127), "")];
     old.chart.files = bad.iter().map(|name| file(name, "")).collect();
     old.chart.subcharts = vec![subchart("../..", "")];
-    let chart = ChartFiles::of(&old);
+    let chart = files_of(&old);
     let refused: Vec<&str> = chart.refused.iter().map(|file| file.path.as_str()).collect();
     assert_eq!(refused, [&bad[..], &["charts/../../Chart.yaml", "charts/../../values.yaml"]].concat());
-    assert_eq!(chart.files.len(), 7);
+    assert_eq!(chart.files.len(), 8);
 }
 
 #[test]
@@ -251,7 +270,8 @@ fn saves_none_of_the_releases_values_as_the_charts_defaults() {
         db: {user: u, size: 1, global: {token: t, zone: z}, common: {global: {token: t}}}}"
             .into();
     old.chart.subcharts = vec![StoredChart { subcharts: vec![subchart("common", "")], ..subchart("db", "") }];
-    let saved = |old: &Release| ChartFiles::of(old).files.remove("values.yaml").unwrap();
+    old.chart.templates = vec![file("templates/a", "{{ .Values.password }}")];
+    let saved = |old: &Release| files_of(old).files.remove("values.yaml").unwrap();
     let expected = json!({
         "password": "", "pin": 0, "keys": [], "gone": {}, "tls": true, "port": 80, "global": {"token": ""},
         "db": {"user": "", "size": 1, "global": {"token": "", "zone": "z"}, "common": {"global": {"token": ""}}},
@@ -262,6 +282,25 @@ fn saves_none_of_the_releases_values_as_the_charts_defaults() {
         old.chart.values.raw = untouched.into();
         assert_eq!(saved(&old), untouched.as_bytes());
     }
+}
+
+#[test]
+fn a_default_that_holds_a_given_string_joins_the_releases_values() {
+    let mut old = release("");
+    old.config.raw = "{password: given-secret, db: {size: 2}}".into();
+    old.chart.values.raw =
+        "# Kept.\n# Try given-secret.\npassword: given-secret # Kept too.\nurl: 'db://given-secret@db'\n".into();
+    old.chart.subcharts = vec![subchart("db", "{size: 1, args: [a, given-secret]}"), subchart("other", "a:   b")];
+    let files = files_of(&old).files;
+    let read = |path: &str| YamlReader::default().read(str::from_utf8(&files[path]).unwrap()).unwrap();
+    assert_eq!(files["values.yaml"], b"# Kept.\npassword: \"\" # Kept too.\nurl: \"\"\n");
+    assert_eq!(read("charts/db/values.yaml"), json!({"size": 1, "args": []}));
+    assert_eq!(files["charts/other/values.yaml"], b"a:   b");
+    let db = json!({"size": 2, "args": ["a", "given-secret"]});
+    assert_eq!(
+        read("release-values.yaml"),
+        json!({"password": "given-secret", "db": db, "url": "db://given-secret@db"})
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Old releases and charts, fitted to today's Kubernetes. Real Helm 3 and 4 are the judges.
 
+mod groups;
 mod saved_chart;
 mod selectors;
 pub mod stored;

@@ -2,6 +2,8 @@
 
 mod effects;
 mod read_only;
+mod unanswered;
+mod values;
 
 use std::fs;
 use std::path::{Path, PathBuf};

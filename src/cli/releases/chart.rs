@@ -9,7 +9,7 @@ use crate::cli::{Outcome, terminal};
 use crate::ops::leaving::chart;
 use crate::release::chart_files::{ChartFiles, RELEASE_VALUES, RefusedFile};
 use crate::release::hazards::post_render_flags;
-use crate::text::shell_word;
+use crate::text::{shell_word, some_of};
 
 /// Save the chart that a release stores, with its subcharts and the release's values
 #[derive(Args)]
@@ -31,8 +31,7 @@ impl Chart {
         let is_free = !self.dir.exists() || fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.next().is_none());
         ensure!(is_free, "{} is not an empty folder, so nothing was written; give a new --dir", self.dir.display());
         let (cluster, namespace) = self.target.connect().await?;
-        let release = chart::stored(&cluster, &namespace, &self.release, self.revision).await?;
-        let chart = ChartFiles::of(&release);
+        let (release, chart) = chart::stored(&cluster, &namespace, &self.release, self.revision).await?;
         save(&chart, &self.dir)?;
 
         for RefusedFile { path, reason } in &chart.refused {
@@ -40,7 +39,21 @@ impl Chart {
         }
         if chart.has_blanked_values {
             terminal::note(&format!(
-                "values.yaml is blank where {RELEASE_VALUES} sets a value, since Tiller may have copied passwords there"
+                "values.yaml is blank where it held what the release was given; {RELEASE_VALUES} has those values"
+            ));
+        }
+        if !chart.ignored.is_empty() {
+            terminal::note(&format!(
+                "git will ignore {}, where a value of the release stands. If a template reads such a file, keep it \
+                 with {RELEASE_VALUES}",
+                some_of(&chart.ignored)
+            ));
+        }
+        if !chart.to_review.is_empty() {
+            terminal::note(&format!(
+                "the chart's author wrote a word that is also a value of the release into {}. Git will take that, \
+                 since the chart needs it",
+                some_of(&chart.to_review)
             ));
         }
         // Without a slash, Helm takes the folder's name for a chart in a repository.

@@ -3,11 +3,18 @@
 use anyhow::{Context, Result};
 
 use crate::cluster::Cluster;
+use crate::release::chart_files::ChartFiles;
+use crate::release::given_values::GivenStrings;
 use crate::release::helm2::{Release, Status};
 use crate::store::{self, StoreSnapshot};
 
 /// With no number, the deployed revision or else the newest. That of a migrated release is among those set aside.
-pub async fn stored(cluster: &Cluster, namespace: &str, name: &str, revision: Option<u32>) -> Result<Release> {
+pub async fn stored(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+    revision: Option<u32>,
+) -> Result<(Release, ChartFiles)> {
     let records = StoreSnapshot::read(cluster, namespace).await?;
     records.ensure_has(cluster, &[name.to_owned()]).await?;
     let history = records.history(name).with_context(|| format!("there is no release {name}"))?;
@@ -24,5 +31,13 @@ pub async fn stored(cluster: &Cluster, namespace: &str, name: &str, revision: Op
     };
     let release = store::fetch(cluster, header).await?.release()?;
     anyhow::ensure!(!release.chart.metadata.name.is_empty(), "{header} stores no chart; try another --revision");
-    Ok(release)
+    let mut given = GivenStrings::default();
+    for other in held.iter().filter(|other| *other != header) {
+        // A damaged record must not keep the chart from its owner.
+        if let Ok(other) = store::fetch(cluster, other).await?.release() {
+            given.add(&other.config);
+        }
+    }
+    let files = ChartFiles::of(&release, given)?;
+    Ok((release, files))
 }

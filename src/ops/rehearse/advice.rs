@@ -1,35 +1,65 @@
 //! Which of a chart's values fills a field, read from the line of the template that writes it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::fields::FieldPath;
-use super::proxy::Write;
-use super::record::{HelmRecord, objects_of};
+use super::exposure::Exposures;
+use super::fields::{self, FieldPath};
+use super::proxy::{Outcome, Write};
+use super::redact::is_harmless;
 use crate::cluster::name_of;
+use crate::release::helm3_content::{HelmRecord, objects_of};
 use crate::release::manifest::kind_of;
 use crate::text::some_of;
 
 pub struct Templates<'a> {
     chart: &'a Path,
     manifest: &'a str,
+    pub exposures: Exposures,
 }
 
 impl<'a> Templates<'a> {
     pub fn new(chart: &'a Path, record: &'a HelmRecord) -> Self {
-        Self { chart, manifest: &record.manifest }
+        Self { chart, manifest: &record.manifest, exposures: Exposures::new() }
+    }
+
+    /// The values that a fix could name for a key of a Secret which the upgrade changes.
+    pub fn values_behind_secrets(&self, writes: &[Write]) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for write in writes.iter().filter(|write| write.resource.is_of_secrets()) {
+            let mut changed = match &write.outcome {
+                Outcome::Updated { live, result } => fields::changed(live, result),
+                Outcome::Deleted { live, hook: Some(_) } => fields::changed(live, &serde_json::json!({})),
+                _ => continue,
+            };
+            changed.retain(|field| field.is_under(&["data"]));
+            let (prefix, template) = self.template_of(write).unwrap_or_default();
+            let found = changed.iter().flat_map(|field| values_behind(&template, field.last_key()));
+            names.extend(found.map(|name| format!("{prefix}{name}")));
+        }
+        names
     }
 
     /// How to make the chart render what is live in these fields.
     pub fn how_to_keep(&self, write: &Write, fields: &[&FieldPath], live: &Value) -> String {
         let (prefix, template) = self.template_of(write).unwrap_or_default();
         let (mut settings, mut names, mut is_complete) = (Vec::new(), Vec::new(), true);
+        let mut warnings = BTreeSet::new();
+        let is_secret = |field: &&FieldPath| write.resource.is_of_secrets() && field.is_under(&["data"]);
         for field in fields {
-            let found = values_behind(&template, field.last_key());
+            let mut found = values_behind(&template, field.last_key());
+            if is_secret(field) {
+                found.retain(|name| {
+                    let warning = self.why_not_to_give(&format!("{prefix}{name}"));
+                    warnings.extend(warning.clone());
+                    warning.is_none()
+                });
+            }
             is_complete &= !found.is_empty();
             match (found.as_slice(), field.of(live)) {
-                ([only], value @ (Value::Number(_) | Value::Bool(_))) => {
+                ([only], value @ (Value::Number(_) | Value::Bool(_))) if is_harmless(write, field) => {
                     settings.push(format!("--set {prefix}{only}={value}"))
                 }
                 _ => names.extend(found.iter().map(|name| format!("{prefix}{name}"))),
@@ -45,9 +75,25 @@ impl<'a> Templates<'a> {
         }
         if !is_complete {
             let which = if steps.is_empty() { "it" } else { "the rest" };
-            steps.push(format!("put {which} into the chart's values or its template"));
+            steps.push(if fields.iter().any(is_secret) {
+                format!("make the Secret's template read {which} from a new value, which you give beside the chart")
+            } else {
+                format!("put {which} into the chart's values or its template")
+            });
         }
-        format!("to keep what is live, {}", steps.join(", and "))
+        format!("to keep what is live, {}{}", steps.join(", and "), String::from_iter(warnings))
+    }
+
+    /// `None` if the chart is known to write this value into Secrets alone.
+    fn why_not_to_give(&self, name: &str) -> Option<String> {
+        match self.exposures.get(name).map(Vec::as_slice) {
+            Some([]) => None,
+            Some(objects) => Some(format!(
+                ". Do not set {name} to it: the chart also writes that into {}, where it is not secret",
+                some_of(objects)
+            )),
+            None => Some(format!(". Before you set {name} to it, see that the chart writes that only into Secrets")),
+        }
     }
 
     /// With the prefix of its values, which is that of its subchart. `None` for a chart that is an archive.

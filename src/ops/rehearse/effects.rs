@@ -7,10 +7,11 @@ use super::advice::Templates;
 use super::fields::{self, FieldPath};
 use super::helm::Failure;
 use super::proxy::{Outcome, RecordedWrites, Write};
-use super::record::HelmRecord;
+use super::redact::is_harmless;
 use super::report::{Change, Effect, EffectKind};
 use crate::cluster::{name_of, namespace_of};
 use crate::json::{field_mut, text};
+use crate::release::helm3_content::HelmRecord;
 use crate::release::manifest::kind_of;
 use crate::text::some_of;
 
@@ -174,12 +175,14 @@ fn undoing(
     result: &Value,
     templates: &Templates<'_>,
 ) -> Option<Effect> {
-    // Any other text may be a password, as in a container's variables.
     let describe = |field: &&FieldPath| match (field.of(live), field.of(result)) {
-        (now, then) if !then.is_null() && (now.is_number() || now.is_boolean()) => {
+        (Value::String(now), Value::String(then)) if field.last_key() == "image" && field.is_under(&["spec"]) => {
             format!("{field} from {now} to {then}")
         }
-        (Value::String(now), Value::String(then)) if field.last_key() == "image" && field.is_under(&["spec"]) => {
+        // Any other text may be a password, as in a container's variables.
+        (now @ (Value::Number(_) | Value::Bool(_)), then @ (Value::Number(_) | Value::Bool(_)))
+            if is_harmless(write, field) =>
+        {
             format!("{field} from {now} to {then}")
         }
         _ => field.to_string(),

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::release::chart_files::{ChartFiles, RELEASE_VALUES};
+use crate::release::given_values::GivenStrings;
 use crate::release::helm2::Release;
 
 /// For its owner alone, since values hold passwords. It is removed when dropped.
@@ -27,7 +28,7 @@ impl PrivateFolder {
     /// Saves what `releases chart` would. Returns the chart's folder, and adds the release's file to `values`.
     pub fn save_chart(&self, release: &Release, values: &mut Vec<PathBuf>) -> Result<PathBuf> {
         ensure!(!release.chart.metadata.name.is_empty(), "its record stores no chart; give --chart");
-        for (name, content) in &ChartFiles::of(release).files {
+        for (name, content) in &ChartFiles::of(release, GivenStrings::default())?.files {
             self.write(&format!("chart/{name}"), content)?;
         }
         let chart = self.path().join("chart");

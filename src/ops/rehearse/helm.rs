@@ -128,7 +128,7 @@ impl Helm {
     /// Returns the file for the post-renderer's errors.
     fn add_post_renderer(&self, command: &mut Command, namespace: &str, folder: &PrivateFolder) -> Result<PathBuf> {
         let script = folder.write("post-render.sh", POST_RENDER_SCRIPT.as_bytes())?;
-        let errors = folder.path().join("post-render.errors");
+        let errors = folder.write("post-render.errors", b"")?;
         command.env("REHEARSAL_PROGRAM", std::env::current_exe().context("tillerguard can't find its own program")?);
         command.env("REHEARSAL_NAMESPACE", namespace).env("REHEARSAL_ERRORS", &errors);
         command.env("HELM_PLUGINS", folder.path().join("plugins"));

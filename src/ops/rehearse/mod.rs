@@ -2,11 +2,11 @@
 
 mod advice;
 mod effects;
+mod exposure;
 mod fields;
 mod folder;
 mod helm;
 mod proxy;
-mod record;
 mod redact;
 mod report;
 mod services;
@@ -22,14 +22,16 @@ use futures::{StreamExt, stream};
 use self::advice::Templates;
 use self::folder::PrivateFolder;
 pub use self::helm::Helm;
-use self::proxy::{Proxy, Upstream};
-use self::record::HelmRecord;
+use self::helm::{Failure, UpgradeArguments};
+use self::proxy::{Proxy, RecordedWrites, Upstream};
 use self::report::Skipped;
 pub use self::report::{EffectKind, Rehearsed, Report};
 use self::source::{Candidate, Candidates, ReleaseToRehearse, Upgrade};
 use crate::cluster::Cluster;
+use crate::cluster::discovery::path_of;
 use crate::ops::access::exec::signals::Signals;
 use crate::plan::Console;
+use crate::release::helm3_content::HelmRecord;
 use crate::text::explain;
 
 /// Each Helm takes a core while it renders, and 100 MB or more.
@@ -124,18 +126,23 @@ impl Rehearsal {
         }
 
         let proxy = Arc::new(Proxy::new(upstream.clone(), name, &namespace, overlay)?);
-        let (endpoint, serving) = proxy.listen().await?;
         let arguments =
-            helm::UpgradeArguments { name, namespace: &namespace, chart: &chart, values, settings: &self.settings };
-        let failure = tokio::select! {
-            failure = self.helm.upgrade(&arguments, &endpoint, &folder) => failure?,
-            () = serving => bail!("the proxy stopped"),
-        };
-        let mut log = proxy.finish(failure.is_none()).await?;
+            UpgradeArguments { name, namespace: &namespace, chart: &chart, values, settings: &self.settings };
+        let (mut log, failure) = self.run_helm(&proxy, &arguments, &folder).await?;
+        if failure.is_none() {
+            ensure_all_were_read(upstream, &log, &current, &namespace)?;
+        }
 
         log.secrets.learn_from_record(&current);
         log.secrets.learn_from_arguments(&self.values, &self.settings);
-        let templates = Templates::new(&chart, log.record.as_ref().unwrap_or(&current));
+        let mut templates = Templates::new(&chart, log.record.as_ref().unwrap_or(&current));
+        let trial = exposure::Trial::of(templates.values_behind_secrets(&log.writes));
+        if let Some((trial, record)) = trial.zip(log.record.as_ref()) {
+            let values = vec![folder.write("trial-values.json", record.config.to_string().as_bytes())?];
+            let arguments = UpgradeArguments { values, settings: &trial.settings(), ..arguments };
+            let (rendered, _) = self.run_helm(&Arc::new(proxy.for_rendering()), &arguments, &folder).await?;
+            templates.exposures = rendered.record.map(|record| trial.exposures(&record)).unwrap_or_default();
+        }
         let release = format!("Release {namespace}/{name}");
         rehearsed.effects = effects::failures(&log, failure.as_ref(), &release);
         rehearsed.effects.extend(effects::of_writes(&log, &current, &namespace, &templates));
@@ -145,4 +152,38 @@ impl Rehearsal {
         rehearsed.changes = effects::changes(&log.writes);
         Ok(())
     }
+
+    async fn run_helm(
+        &self,
+        proxy: &Arc<Proxy>,
+        arguments: &UpgradeArguments<'_>,
+        folder: &PrivateFolder,
+    ) -> Result<(RecordedWrites, Option<Failure>)> {
+        let (endpoint, serving) = proxy.listen().await?;
+        let failure = tokio::select! {
+            failure = self.helm.upgrade(arguments, &endpoint, folder) => failure?,
+            () = serving => bail!("the proxy stopped"),
+        };
+        Ok((proxy.finish(failure.is_none()).await?, failure))
+    }
+}
+
+/// Helm deletes no object that it may not read, but the Helm of someone with more rights would.
+fn ensure_all_were_read(
+    upstream: &Upstream,
+    log: &RecordedWrites,
+    current: &HelmRecord,
+    namespace: &str,
+) -> Result<()> {
+    if log.forbidden_reads.is_empty() {
+        return Ok(());
+    }
+    for place in upstream.converter.places(current.objects().iter(), namespace) {
+        let path = path_of(&place);
+        ensure!(
+            log.forbidden_reads.iter().all(|resource| resource.path() != path),
+            "you may not read {place}, which the upgrade may delete; rehearse as someone who has this right"
+        );
+    }
+    Ok(())
 }

@@ -1,35 +1,76 @@
-//! Keeping the values of Secrets out of the errors that Helm and the API server write.
+//! Keeping what a release was given, and what its Secrets hold, out of the errors that Helm and the API server write.
+//! Any value may be a password, whatever its name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::record::{HelmRecord, objects_of};
+use super::fields::FieldPath;
+use super::proxy::Write;
 use crate::cluster::label;
-use crate::json::{items, text};
+use crate::json::items;
+use crate::release::given_values::scalars;
+use crate::release::helm3_content::{HelmRecord, objects_of};
 use crate::release::manifest::kind_of;
 use crate::yaml::YamlReader;
 
 const HIDDEN: &str = "[hidden]";
 /// A shorter value is hidden only where it stands alone, since it would be part of many words.
 const LONG: usize = 6;
-/// A chart that fails to render makes no Secret, so its secret values can only be told by their names.
-const SECRET_WORDS: &[&str] = &["pass", "secret", "token", "key", "credential"];
+/// A run of this many bytes from a value is hidden too, since a chart may cut a value, escape it or change its case.
+const RUN: usize = 8;
 /// After these come a piece of a document, a Go value or the start of a YAML scalar, which no whole value would match.
 const EXCERPTS: &[&str] = &["error found in #", "map[", "!!"];
+/// The lines that follow this one compare the old pod with the new.
+const POD_COMPARISON: &str = "pod updates may not change";
+/// The server writes one of these between a field and its value.
+const QUOTATIONS: &[&str] = &[": Invalid value: ", ": Unsupported value: ", ": Duplicate value: ", ": Not found: "];
+/// The fields whose values are shown.
+const HARMLESS_KEYS: &[&str] = &[
+    "accessModes",
+    "clusterIP",
+    "containerPort",
+    "image",
+    "imagePullPolicy",
+    "nodePort",
+    "pathType",
+    "port",
+    "protocol",
+    "replicas",
+    "restartPolicy",
+    "storageClassName",
+    "targetPort",
+    "type",
+];
 const MAX_CHARACTERS: usize = 1000;
 
 #[derive(Default)]
-pub struct SecretValues(BTreeSet<String>);
+pub struct SecretValues {
+    given: BTreeSet<String>,
+    /// These are hidden even in a harmless field.
+    of_secrets: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    Shown,
+    Hidden,
+    LeftOut,
+}
+
+/// Whether a number in this field may be shown. In Kubernetes' own kinds, none is a password.
+pub fn is_harmless(write: &Write, field: &FieldPath) -> bool {
+    let group = write.resource.group();
+    !group.contains('.') || group.ends_with(".k8s.io") || HARMLESS_KEYS.contains(&field.last_key())
+}
 
 impl SecretValues {
     /// From a Secret, a patch of one, or a list of them.
     pub fn learn_from_secrets(&mut self, found: &Value) {
         for secret in items(&found["items"]).iter().chain([found]).filter(|secret| label(secret, "owner") != "helm") {
-            for field in ["data", "stringData"] {
-                self.learn_within(&secret[field], true);
-            }
+            self.of_secrets.extend(["data", "stringData"].iter().flat_map(|field| forms_within(&secret[field])));
         }
     }
 
@@ -38,101 +79,142 @@ impl SecretValues {
         for secret in record.objects().into_iter().chain(hooks).filter(|object| kind_of(object) == "Secret") {
             self.learn_from_secrets(&secret);
         }
-        self.learn_within(&record.config, false);
+        self.given.extend(forms_within(&record.config));
     }
 
     pub fn learn_from_arguments(&mut self, values: &[String], settings: &[String]) {
         for file in values {
-            self.learn_within(&YamlReader::default().read(file).unwrap_or_default(), false);
+            self.given.extend(forms_within(&YamlReader::default().read(file).unwrap_or_else(|_| file.as_str().into())));
         }
         for list in settings {
-            self.learn_within(&list.as_str().into(), false);
             for piece in list.replace('\\', "").split(',') {
-                match piece.split_once('=') {
-                    Some((key, value)) => self.learn_within(&value.into(), sounds_secret(key)),
-                    // The rest of a value that has a comma.
-                    None => self.learn(piece),
-                }
+                // A piece with no key is an item of a list, or the rest of a value that has a comma.
+                let value = piece.split_once('=').map_or(piece, |(_, value)| value);
+                self.given.extend(forms_within(&value.trim_matches(['{', '}']).into()));
             }
         }
     }
 
     /// On one line.
     pub fn redact(&self, message: &str) -> String {
-        let mut message = message.to_owned();
-        // Both quote whole objects, in several notations.
-        let opening = message.match_indices('{').map(|(at, _)| at).find(|at| !message[*at..].starts_with("{}"));
-        if let Some((start, end)) = opening.zip(message.rfind('}')).filter(|(start, end)| start < end) {
-            message.replace_range(start..=end, "{...}");
+        let mut marks = vec![Mark::Shown; message.len()];
+        hide(&self.given, message, &mut marks);
+        for (key, value) in quoted_values(message) {
+            marks[value].fill(if HARMLESS_KEYS.contains(&key) { Mark::Shown } else { Mark::Hidden });
         }
-        if let Some(start) = EXCERPTS.iter().filter_map(|excerpt| message.find(excerpt)).min() {
-            message.replace_range(start.., "...");
-        }
-        let mut is_hidden = vec![false; message.len()];
+        hide(&self.of_secrets, message, &mut marks);
         let unknown = message.split_whitespace().filter_map(password_in_url);
-        for value in self.0.iter().map(String::as_str).chain(unknown).chain(self.quoted_parts(&message)) {
-            for start in occurrences(value, &message) {
-                is_hidden[start..start + value.len()].fill(true);
-            }
+        hide(&unknown.map(str::to_owned).collect(), message, &mut marks);
+        for part in excerpts(message) {
+            marks[part].fill(Mark::LeftOut);
         }
-        let mut shown = String::new();
+        let (mut shown, mut last) = (String::new(), Mark::Shown);
         for (position, character) in message.char_indices() {
-            if !is_hidden[position] {
-                shown.push(character);
-            } else if position == 0 || !is_hidden[position - 1] {
-                shown += HIDDEN;
+            match marks[position] {
+                Mark::Shown => shown.push(character),
+                mark if mark == last => {}
+                Mark::Hidden => shown += HIDDEN,
+                Mark::LeftOut => shown += "...",
             }
+            last = marks[position];
         }
         shown.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MAX_CHARACTERS).collect()
     }
+}
 
-    /// A parser quotes only the part of a value at which it stops.
-    fn quoted_parts<'a>(&self, message: &'a str) -> Vec<&'a str> {
-        let mut parts = Vec::new();
-        for quote in ['"', '\'', '`'] {
-            let pieces: Vec<&str> = message.split(quote).collect();
-            for window in pieces.windows(3) {
-                let (before, part) = (window[0], window[1].trim_end_matches('\\'));
-                let is_known = || self.0.iter().any(|value| occurrences(part, value).next().is_some());
-                // YAML takes a value that begins with * for an alias, and then no value of that file is known.
-                if part.contains(char::is_alphanumeric) && (before.ends_with("anchor ") || is_known()) {
-                    parts.push(part);
-                }
-            }
-        }
-        parts
-    }
-
-    fn learn_within(&mut self, value: &Value, is_secret: bool) {
-        match value {
-            Value::Object(fields) => {
-                fields.iter().for_each(|(key, field)| self.learn_within(field, is_secret || sounds_secret(key)))
-            }
-            Value::Array(list) => list.iter().for_each(|item| self.learn_within(item, is_secret)),
-            Value::Number(number) if is_secret => self.learn(&number.to_string()),
-            Value::String(_) if is_secret => {
-                self.learn(text(value));
-                self.learn(&String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()));
-            }
-            Value::String(plain) => {
-                let pairs = plain.split([' ', '\n', '&', ';', '?']).filter_map(|pair| pair.split_once('='));
-                let named = pairs.filter(|(key, _)| sounds_secret(key)).map(|(_, value)| value);
-                for password in plain.split_whitespace().filter_map(password_in_url).chain(named) {
-                    self.learn(password);
-                }
-            }
-            _ => {}
+fn hide(values: &BTreeSet<String>, message: &str, marks: &mut [Mark]) {
+    for value in values.iter().map(String::as_str).chain(quoted_parts(values, message)) {
+        for start in occurrences(value, message) {
+            marks[start..start + value.len()].fill(Mark::Hidden);
         }
     }
-
-    fn learn(&mut self, value: &str) {
-        let long_lines = value.lines().map(str::trim).filter(|line| line.len() >= LONG);
-        for part in long_lines.chain([value.trim()]).filter(|part| !part.is_empty()) {
-            let quoted = Value::from(part).to_string();
-            self.0.extend([part.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
-        }
-        self.0.extend((!value.is_empty()).then(|| BASE64_STANDARD.encode(value)));
+    let lowered = message.to_ascii_lowercase();
+    let mut runs = HashMap::<_, Vec<_>>::new();
+    for (start, run) in lowered.as_bytes().windows(RUN).enumerate() {
+        runs.entry(run).or_default().push(start);
     }
+    for value in values.iter().map(|value| value.to_ascii_lowercase()) {
+        for start in value.as_bytes().windows(RUN).filter_map(|run| runs.remove(run)).flatten() {
+            marks[start..start + RUN].fill(Mark::Hidden);
+        }
+    }
+}
+
+/// A parser quotes only the part of a value at which it stops.
+fn quoted_parts<'a>(values: &BTreeSet<String>, message: &'a str) -> Vec<&'a str> {
+    let mut parts = Vec::new();
+    for quote in ['"', '\'', '`'] {
+        let pieces: Vec<&str> = message.split(quote).collect();
+        for window in pieces.windows(3) {
+            let (before, part) = (window[0], window[1].trim_end_matches('\\'));
+            let is_known = || values.iter().any(|value| occurrences(part, value).next().is_some());
+            // YAML takes a value that begins with * for an alias, and then no value of that file is known.
+            if part.contains(char::is_alphanumeric) && (before.ends_with("anchor ") || is_known()) {
+                parts.push(part);
+            }
+        }
+    }
+    parts
+}
+
+/// The last key of each field whose value the server quotes, and where that value is. A chart may have derived it from
+/// a given one, so it need not match any.
+fn quoted_values(message: &str) -> Vec<(&str, Range<usize>)> {
+    let mut found = Vec::new();
+    for (at, words) in QUOTATIONS.iter().flat_map(|words| message.match_indices(words)) {
+        let key = message[..at].rsplit(['.', ' ']).next().unwrap_or_default();
+        let start = at + words.len();
+        let rest = &message[start..];
+        if let Some(inner) = rest.strip_prefix('"') {
+            let mut is_escaped = false;
+            let end = inner.find(|character| {
+                let is_end = character == '"' && !is_escaped;
+                is_escaped = character == '\\' && !is_escaped;
+                is_end
+            });
+            // An object is left out anyway.
+            if !inner.starts_with('{') || !inner[..end.unwrap_or(inner.len())].ends_with('}') {
+                found.push((key, start + 1..start + 1 + end.unwrap_or(inner.len())));
+            }
+        } else if !rest.starts_with('{') {
+            found.push((key, start..start + rest.find(": ").unwrap_or(rest.len())));
+        }
+    }
+    found
+}
+
+/// Helm and the server quote whole objects, in several notations.
+fn excerpts(message: &str) -> impl Iterator<Item = Range<usize>> {
+    let opening = message.match_indices('{').map(|(at, _)| at + 1).find(|at| !message[*at..].starts_with('}'));
+    let object = opening.zip(message.rfind('}')).map(|(start, end)| start..end).filter(|inside| !inside.is_empty());
+    let starts = EXCERPTS.iter().flat_map(|excerpt| message.match_indices(excerpt)).map(|(at, _)| at);
+    let comparison = message.find(POD_COMPARISON).and_then(|at| Some(at + message[at..].find('\n')?));
+    let tail = starts.filter(|at| !object.as_ref().is_some_and(|inside| inside.contains(at))).chain(comparison).min();
+    object.into_iter().chain(tail.map(|start| start..message.len()))
+}
+
+/// Each way in which a message may spell the strings and numbers of a value, or a password inside one.
+fn forms_within(value: &Value) -> Vec<String> {
+    let mut forms = Vec::new();
+    for scalar in scalars(value) {
+        let decoded = BASE64_STANDARD.decode(&scalar).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        // Go writes a large float with an exponent.
+        let float = scalar.parse::<f64>().ok().filter(|number| number.abs() >= 1e6).map(|number| format!("{number:e}"));
+        forms.extend(
+            float.and_then(|float| Some(float.split_once('e')?.0.to_owned())).filter(|digits| digits.len() > 1),
+        );
+        for value in [scalar].into_iter().chain(decoded).filter(|value| !value.is_empty()) {
+            let assigned = value.split([' ', '\n', '&', ';', '?']).filter_map(|pair| Some(pair.split_once('=')?.1));
+            let long_parts = value.lines().map(str::trim).chain(assigned).filter(|part| part.len() >= LONG);
+            let passwords = value.split_whitespace().filter_map(password_in_url);
+            for part in long_parts.chain(passwords).chain([value.trim()]).filter(|part| !part.is_empty()) {
+                let quoted = Value::from(part).to_string();
+                forms.extend([part.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
+            }
+            forms.push(BASE64_STANDARD.encode(&value));
+        }
+    }
+    forms
 }
 
 /// Where each begins, but for those of a short part within a word.
@@ -148,10 +230,6 @@ fn occurrences(part: &str, whole: &str) -> impl Iterator<Item = usize> {
 fn password_in_url(word: &str) -> Option<&str> {
     let (login, _) = word.split_once("://")?.1.rsplit_once('@')?;
     Some(login.split_once(':')?.1).filter(|password| !password.is_empty())
-}
-
-fn sounds_secret(key: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word))
 }
 
 #[cfg(test)]
@@ -173,7 +251,7 @@ mod tests {
     #[test]
     fn hides_a_short_value_only_where_it_stands_alone() {
         let mut secrets = SecretValues::default();
-        secrets.learn_from_arguments(&["db: {rootPassword: in}".into()], &["name=is,apiToken=12".into()]);
+        secrets.learn_from_arguments(&["db: {rootPassword: in}".into()], &["name=shop,pin=12".into()]);
         assert_eq!(secrets.redact("'in' is invalid: 12"), "'[hidden]' is invalid: [hidden]");
     }
 
@@ -187,11 +265,32 @@ mod tests {
             ("", "password=abc,hunter2.x", r#"key map "hunter2" has no value"#),
             ("", "a=b", "can't use postgres://shop:hunter2@db/shop"),
             ("dsn: postgres://shop:hunter2@db/shop", "a=b", "hunter2 is too short"),
-            ("dsn: host=db password=hunter2", "a=b", "can't use host=db password=hunter2"),
+            ("dsn: host=db password=hunter2", "a=b", "can't use hunter2"),
+            ("greeting: hunter2", "a=b", "can't use hunter2"),
+            ("", "names={a,hunter2}", "can't use hunter2"),
         ] {
             let mut secrets = SecretValues::default();
             secrets.learn_from_arguments(&[values.into()], &[setting.into()]);
             assert_eq!(secrets.redact(message), message.replace("hunter2", HIDDEN), "{values} {setting}");
+        }
+    }
+
+    #[test]
+    fn hides_a_given_value_whatever_its_name_and_however_a_chart_has_changed_it() {
+        let mut secrets = SecretValues::default();
+        secrets.learn_from_arguments(&["{motto: 'correct{horse}battery', code: 12345678, kind: Nodeport}".into()], &[]);
+        for (message, expected) in [
+            ("can't use CORRECT{HOR", "can't use [hidden]"),
+            ("can't use correct{horse}battery here", "can't use [hidden]...[hidden] here"),
+            ("1.2345678e+07 is no string", "[hidden]e+07 is no string"),
+            (r#"metadata.labels: Invalid value: "a \" b": bad"#, r#"metadata.labels: Invalid value: "[hidden]": bad"#),
+            (r#"spec.type: Unsupported value: "Nodeport": bad"#, r#"spec.type: Unsupported value: "Nodeport": bad"#),
+            (
+                "spec: Forbidden: pod updates may not change fields\n- a\n+ b",
+                "spec: Forbidden: pod updates may not change fields...",
+            ),
+        ] {
+            assert_eq!(secrets.redact(message), expected);
         }
     }
 

@@ -60,7 +60,7 @@ pub fn convert(
         kind if WORKLOADS.contains(&kind) => workload::convert(object, live, manifest),
         kind if WEBHOOKS.contains(&kind) => notes.extend(webhooks::convert(object, live)),
         CRD => definition::convert(object, live),
-        "Ingress" if new == "networking.k8s.io/v1" => ingress::convert(object),
+        "Ingress" if new == ingress::V1 => ingress::convert(object),
         "HorizontalPodAutoscaler" if old == "autoscaling/v2beta1" => autoscaler::convert(object),
         "HorizontalPodAutoscaler" if old == EXTENSIONS => autoscaler::convert_extensions(object, destination.served),
         "EndpointSlice" => endpoint_slice::convert(object),
@@ -73,6 +73,19 @@ pub fn convert(
     }
     object["apiVersion"] = new.into();
     Edited::Yes
+}
+
+/// From `extensions` to the kind's other group or back, on a server that has both.
+pub fn move_to_group(object: &mut Value, api_version: &str, manifest: &Manifest, destination: Destination<'_>) {
+    match (kind_of(object), api_version_of(object), api_version) {
+        (kind, EXTENSIONS, _) if WORKLOADS.contains(&kind) => {
+            workload::convert(object, destination.live_object(object), manifest)
+        }
+        ("Ingress", _, ingress::V1) => ingress::convert(object),
+        ("Ingress", ingress::V1, _) => ingress::convert_back(object),
+        _ => {}
+    }
+    object["apiVersion"] = api_version.into();
 }
 
 /// An empty selector chose no pod, and now chooses all. A missing one chooses none in both.

@@ -1,18 +1,24 @@
 //! Fits what Helm 3 or 4 has rendered from an old chart to the cluster and its live objects.
 
+mod groups;
+
 use serde_json::Value;
 
+pub use self::groups::keep_recorded_groups;
 use super::bodies;
 use super::destination::Destination;
 use super::frozen::{self, Frozen};
-use super::manifest::{Edited, Manifest};
+use super::manifest::{Edited, Manifest, api_version_of, kind_of};
+use super::removed::is_in_two_groups;
 use super::selector_change::keep_longer_live_selector;
 use super::served::Served;
 use crate::yaml::YamlReader;
 
-/// Whether `fit` consults the live object.
+/// Whether `fit` or `keep_recorded_groups` consults the live object.
 pub fn needs_live_object(object: &Value, served: &Served) -> bool {
-    frozen::may_hold_label(object) || bodies::needs_live_object(object, served)
+    frozen::may_hold_label(object)
+        || bodies::needs_live_object(object, served)
+        || is_in_two_groups(api_version_of(object), kind_of(object), served)
 }
 
 pub fn fit(rendered: &Manifest, destination: Destination<'_>) -> String {

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::Value;
 
-use super::fit;
+use super::{fit, keep_recorded_groups};
 use crate::release::destination::{Destination, LiveObjects};
 use crate::release::selector_change::{self, SelectorChange};
 use crate::release::testing::{live, objects, parse, serving, today};
@@ -144,6 +144,35 @@ fn lets_a_hook_and_an_empty_field_differ_from_the_live_selector() {
     assert!(fit_to(&hook, &live).1.is_empty());
     let spelled_out = object("Deployment", "web", "{selector: {matchLabels: {app: web}, matchExpressions: []}}");
     assert!(fit_to(&spelled_out, &live).1.is_empty());
+}
+
+#[test]
+fn an_object_stays_in_its_recorded_group_unless_helm_would_keep_it() {
+    let ingress = |version: &str, metadata: &str, spec: &str| {
+        format!("---\n{{apiVersion: {version}, kind: Ingress, metadata: {{name: web, {metadata}}}, spec: {spec}}}\n")
+    };
+    let spec = |default: &str, first: &str, second: &str| {
+        format!("{{{default}: {first}, rules: [{{http: {{paths: [{{pathType: Prefix, backend: {second}}}]}}}}]}}")
+    };
+    let old = spec("backend", "{serviceName: a, servicePort: 80}", "{serviceName: b, servicePort: web}");
+    let new =
+        spec("defaultBackend", "{service: {name: a, port: {number: 80}}}", "{service: {name: b, port: {name: web}}}");
+    let (old, kept, new) = (
+        ingress("extensions/v1beta1", "", &old),
+        ingress("networking.k8s.io/v1", "annotations: {helm.sh/resource-policy: keep}", &new),
+        ingress("networking.k8s.io/v1", "", &new),
+    );
+    let elsewhere = old.replace("name: web,", "name: web, namespace: other,");
+    let served = serving(&format!("{old}{new}"));
+    let destination = Destination { served: &served, live: &LiveObjects::default(), namespace: "apps" };
+    for (rendered, recorded, expected) in
+        [(&new, &old, &old), (&old, &new, &new), (&kept, &old, &kept), (&new, &elsewhere, &new)]
+    {
+        assert_eq!(
+            objects(&keep_recorded_groups(&parse(rendered), &objects(recorded), destination)),
+            objects(expected)
+        );
+    }
 }
 
 proptest! {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::stored::{Stored, StoredChart};
+use super::stored::{DEPLOYED, SUPERSEDED, Stored, StoredChart};
 use super::{Helm, install};
-use crate::lab::new_namespace;
+use crate::lab::{create, new_namespace};
 use crate::support::{Run, program, tillerguard};
 
 #[test]
@@ -38,7 +38,7 @@ fn a_chart_is_saved_without_harmful_names_and_whole_or_not_at_all() {
     assert!(!output.stderr.contains('\x1b'));
     let mut names: Vec<_> = fs::read_dir(&chart).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     names.sort();
-    assert_eq!(names, [".helmignore", "Chart.yaml", "release-values.yaml", "templates", "values.yaml"]);
+    assert_eq!(names, [".gitignore", ".helmignore", "Chart.yaml", "release-values.yaml", "templates", "values.yaml"]);
 
     // The first files fit into the longest path that Linux takes, and the template does not.
     let parent = folder.path().join(format!("{}/", "p".repeat(199)).repeat(18));
@@ -71,4 +71,38 @@ fn values_that_tiller_reused_stay_out_of_the_package() {
         rendered
             .says(&format!(r#"{{"db":{{{token}}},{token},"password":"hunter2-new","port":80}}"#).replace('"', "\\\""));
     }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn git_takes_nothing_that_the_release_was_given() {
+    let (helm, namespace) = (Helm::new(3), new_namespace("saved-for-git"));
+    let template =
+        b"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {all: {{ toJson .Values | quote }} }}";
+    // An early Tiller's `--reuse-values` left the first revision's value in the defaults alone.
+    let chart = StoredChart {
+        values: "earlier: hunter2-first\nlist:\n- a\n- hunter2-second\nport: 80\nword: hunter2-second\n",
+        files: vec![
+            ("templates/a.yaml", template),
+            (".gitignore", b"!*.yaml"),
+            ("env/.gitignore", b"!*"),
+            ("env/prod [1].yaml", b"word: \"hunter\\x32-second\""),
+            ("README.md", b"Try hunter2-first."),
+        ],
+        subcharts: vec![StoredChart { name: "db", values: "# Ours.\nurl: db://hunter2-second@db", ..<_>::default() }],
+        ..StoredChart::default()
+    };
+    let release = Stored { name: "shop", namespace, chart, ..Stored::default() };
+    create(namespace, &release.with_values(b"earlier: hunter2-first", 1, SUPERSEDED)).ok();
+    create(namespace, &release.with_values(b"word: hunter2-second", 2, DEPLOYED)).ok();
+    helm.advised_upgrade(namespace, "shop");
+
+    let git = |words: &str| program("git", words).current_dir(&helm.home).run().ok().stdout;
+    git("init --quiet");
+    git("add .");
+    let staged = git("diff --cached");
+    assert!(staged.contains("port: 80") && staged.contains("toJson") && !staged.contains("hunter"), "{staged}");
+    let rendered = helm.command("template chart -f chart/release-values.yaml").current_dir(&helm.home).run().ok();
+    let values = r#"{"db":{"global":{},"url":"db://hunter2-second@db"},"earlier":"hunter2-first","list":["a","hunter2-second"],"port":80,"word":"hunter2-second"}"#;
+    rendered.says(&values.replace('"', "\\\""));
 }

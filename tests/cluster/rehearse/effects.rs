@@ -357,7 +357,7 @@ fn rehearses_another_chart_even_after_retire(major: u32) {
         ("token=hunter2", "fail.yaml"),
         ("password=*hunter2", "unknown anchor"),
         ("password=abc,hunter2", "has no value"),
-        ("dsn=postgres://shop:hunter2@db/shop", "postgres://shop:[hidden]@db/shop"),
+        ("dsn=postgres://shop:hunter2@db/shop", "): [hidden]"),
     ] {
         let failed = scene.rehearse(&format!("quiet --chart next --set {setting}")).run().exits(1).says(words);
         assert!(!failed.stdout.contains("hunter2"), "{}", failed.stdout);

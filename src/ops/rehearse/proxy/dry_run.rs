@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
 use serde_json::Value;
 
 use super::request::Parameters;
-use super::{JSON, Outcome, Proxy, Resource, Write, json_of, json_reply};
+use super::{JSON, Outcome, Proxy, Resource, Write, json_of, json_reply, unanswered};
 use crate::cluster::name_of;
 
 /// Controllers write to these objects all the time, and their changes must not pass for the upgrade's.
@@ -73,8 +73,7 @@ impl Proxy {
         }
         let headers = HeaderMap::from_iter([(header::ACCEPT, JSON), (header::CONTENT_TYPE, content_type.clone())]);
         let reply =
-            self.upstream.cluster.read_or_dry_run(method, &resource.path(), query, headers, body.clone()).await?;
-        self.note_server_fault(&reply);
+            unanswered::ask(&self.upstream.cluster, method, &resource.path(), query, headers, body.clone()).await?;
         if reply.status().is_success() {
             return Ok(Tried::Answered(reply));
         }

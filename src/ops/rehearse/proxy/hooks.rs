@@ -1,6 +1,6 @@
 //! Trying an upgrade's hooks, as Helm would run them.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::http::{Method, StatusCode};
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use super::{JSON, Outcome, Proxy, Resource, Write, json_of};
 use crate::cluster::{name_of, namespace_of};
 use crate::json::field_mut;
 use crate::ops::rehearse::fields;
-use crate::ops::rehearse::record::{HelmRecord, Hook, objects_of};
+use crate::release::helm3_content::{HelmRecord, Hook, objects_of};
 use crate::release::manifest::{api_version_of, kind_of};
 
 /// Before this version Helm checks each object against the schema itself, and refuses a field that is not in it.
@@ -20,6 +20,11 @@ impl Proxy {
     pub(super) async fn try_hooks(&self, record: &HelmRecord, event: &'static str) -> Result<bool> {
         for hook in record.hooks_of(event) {
             for object in objects_of(&hook.manifest) {
+                let version = api_version_of(&object);
+                ensure!(
+                    !self.upstream.converter.served().is_silent(version),
+                    "a hook is of {version}, which does not answer; see `kubectl get apiservices`, and run it again"
+                );
                 let (resource, outcome) = match self.place(&object) {
                     Ok(resource) => {
                         let outcome = self.try_hook(record, hook, event, &resource, &object).await?;
@@ -58,7 +63,7 @@ impl Proxy {
         let live = self.live(resource).await?.filter(|_| is_deleted);
         let may_exist = live.is_some() || is_server_side;
         if let Some(live) = live {
-            self.note_deletion(resource, live, Some(event)).await;
+            self.note_deletion(resource, live, Some(event)).await?;
         }
 
         let mut sent = object.clone();

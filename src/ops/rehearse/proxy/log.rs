@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Resource;
 use crate::json::{items, text};
-use crate::ops::rehearse::record::HelmRecord;
 use crate::ops::rehearse::redact::SecretValues;
+use crate::release::helm3_content::HelmRecord;
 use crate::release::manifest::kind_of;
 
 #[derive(Default)]
@@ -15,8 +15,11 @@ pub struct RecordedWrites {
     /// The new revision. `None` if Helm stopped before it.
     pub record: Option<HelmRecord>,
     pub secrets: SecretValues,
-    /// A failure that is the rehearsal's own, and not the upgrade's.
+    /// What the user may not read. Helm passes over such an object where it would delete it.
+    pub forbidden_reads: Vec<Resource>,
+    /// A failure that is the rehearsal's own, and not the upgrade's. It stands even if Helm succeeds.
     pub(super) fault: Option<String>,
+    pub(super) open_calls: isize,
 }
 
 pub struct Write {

@@ -6,12 +6,13 @@ mod hooks;
 mod log;
 mod records;
 mod request;
+mod unanswered;
 mod upstream;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -24,7 +25,8 @@ pub use self::log::{Outcome, RecordedWrites, Write};
 pub use self::request::Resource;
 use self::request::{Call, Parameters};
 pub use self::upstream::Upstream;
-use crate::cluster::{if_found, parse};
+use crate::cluster::parse;
+use crate::json::text;
 use crate::ops::leaving::migrate::MigrationPreview;
 use crate::pki::random_bytes;
 use crate::server::{ClientCertificates, Health, Listener};
@@ -43,6 +45,8 @@ pub struct Proxy {
     records: Option<Vec<Value>>,
     /// The merge patches by which `migrate` would mark the live objects.
     marks: Vec<(Resource, Value)>,
+    /// Whether Helm is stopped once it has rendered the chart.
+    only_renders: bool,
     log: Mutex<RecordedWrites>,
 }
 
@@ -71,8 +75,23 @@ impl Proxy {
             namespace: namespace.to_owned(),
             records,
             marks: marks.collect(),
+            only_renders: false,
             log: Mutex::default(),
         })
+    }
+
+    /// Another for the same release, which tries no write and only notes the new revision.
+    pub fn for_rendering(&self) -> Self {
+        Self {
+            upstream: self.upstream.clone(),
+            token: self.token.clone(),
+            release: self.release.clone(),
+            namespace: self.namespace.clone(),
+            records: self.records.clone(),
+            marks: self.marks.clone(),
+            only_renders: true,
+            log: Mutex::default(),
+        }
     }
 
     /// It serves for as long as the future is polled.
@@ -90,8 +109,7 @@ impl Proxy {
         if has_helm_succeeded {
             const NO_RECORD: &str = "Helm stored no new revision through the proxy; give --helm the program itself";
             let record = self.log().record.clone().context(NO_RECORD)?;
-            // Helm has got over it, as by asking again.
-            self.log().fault = None;
+            ensure!(self.log().open_calls == 0, "Helm gave up waiting for an answer of the API server; run it again");
             self.try_hooks(&record, "post-upgrade").await?;
         }
         let mut log = std::mem::take(&mut *self.log());
@@ -130,9 +148,10 @@ impl Proxy {
         if let Some(records) = self.read_records(resource, query) {
             return Ok(records);
         }
-        let (cluster, headers) = (&self.upstream.cluster, HeaderMap::from_iter([(header::ACCEPT, JSON)]));
-        let reply = cluster.read_or_dry_run(&Method::GET, &resource.path(), query, headers, Bytes::new()).await?;
-        self.note_server_fault(&reply);
+        let reply = self.get(resource, query).await?;
+        if reply.status() == StatusCode::FORBIDDEN {
+            self.log().forbidden_reads.push(resource.clone());
+        }
         if !reply.status().is_success() || !(resource.is_of_secrets() || self.mark_of(resource).is_some()) {
             return Ok(reply);
         }
@@ -148,8 +167,17 @@ impl Proxy {
         if resource.name.is_empty() {
             return Ok(None);
         }
-        let live = if_found(self.upstream.cluster.get_path(&resource.path()).await)?;
-        Ok(live.map(|live| self.marked(resource, live)))
+        let reply = self.get(resource, &Vec::new()).await?;
+        match reply.status() {
+            StatusCode::NOT_FOUND => Ok(None),
+            StatusCode::OK => Ok(Some(self.marked(resource, parse(&String::from_utf8_lossy(reply.body()))?))),
+            code => bail!("could not read {} ({code}): {}", resource.path(), text(&json_of(reply.body())["message"])),
+        }
+    }
+
+    async fn get(&self, resource: &Resource, query: &Parameters) -> Result<Response<Bytes>> {
+        let headers = HeaderMap::from_iter([(header::ACCEPT, JSON)]);
+        unanswered::ask(&self.upstream.cluster, &Method::GET, &resource.path(), query, headers, Bytes::new()).await
     }
 
     fn marked(&self, resource: &Resource, mut object: Value) -> Value {
@@ -163,13 +191,6 @@ impl Proxy {
         self.marks.iter().find(|(marked, _)| marked.is_same_object(resource)).map(|(_, mark)| mark)
     }
 
-    /// A server that is busy, or no longer knows the user, says nothing about the upgrade.
-    fn note_server_fault(&self, reply: &Response<Bytes>) {
-        if [401, 429, 502, 503, 504].contains(&reply.status().as_u16()) {
-            self.log().fault = Some(format!("the API server answered {}; run it again", reply.status()));
-        }
-    }
-
     fn log(&self) -> MutexGuard<'_, RecordedWrites> {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -180,11 +201,14 @@ async fn handle(State(proxy): State<Arc<Proxy>>, request: Request) -> Response<B
     if verify_slices_are_equal(given, format!("Bearer {}", proxy.token).as_bytes()).is_err() {
         return status(StatusCode::UNAUTHORIZED, "this is not the rehearsal's token").map(Body::from);
     }
+    // If Helm hangs up, this future is dropped and the call stays open.
+    proxy.log().open_calls += 1;
     let mut reply = proxy.answer(request).await.unwrap_or_else(|error| {
         proxy.log().fault = Some(explain(&error));
         status(StatusCode::BAD_GATEWAY, &explain(&error))
     });
-    *reply.headers_mut() = only(reply.headers(), &[header::CONTENT_TYPE, header::RETRY_AFTER]);
+    proxy.log().open_calls -= 1;
+    *reply.headers_mut() = only(reply.headers(), &[header::CONTENT_TYPE]);
     // Helm would save each schema in a folder that is about to be removed.
     reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     reply.map(Body::from)

@@ -14,7 +14,7 @@ use super::request::Parameters;
 use super::{Proxy, Resource, json_of, json_reply, reply, status};
 use crate::cluster::{label, name_of};
 use crate::json::text;
-use crate::ops::rehearse::record::HelmRecord;
+use crate::release::helm3_content::HelmRecord;
 
 const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 
@@ -55,6 +55,10 @@ impl Proxy {
     pub(super) async fn store_record(&self, write: &DryRun, packed: &[u8]) -> Result<Response<Bytes>> {
         if write.method == Method::POST {
             let record = HelmRecord::unpack(packed)?;
+            if self.only_renders {
+                self.log().record = Some(record);
+                return Ok(status(StatusCode::FORBIDDEN, "the chart was only to be rendered"));
+            }
             self.log().secrets.learn_from_record(&record);
             // It may be too large, or over a quota.
             if let Tried::Answered(refusal) = self.send(write).await?

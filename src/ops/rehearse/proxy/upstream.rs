@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
-use axum::http::{HeaderMap, Method, Response};
+use axum::http::{HeaderMap, Method, Response, StatusCode};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use super::request::{Parameters, Resource};
+use super::{status, unanswered};
 use crate::cluster::{Cluster, refusal_code};
 use crate::json::{items, text};
 use crate::ops::conversion::Converter;
@@ -79,11 +80,22 @@ impl Upstream {
         if let Some(known) = self.discovered.lock().await.get(&key) {
             return Ok(known.clone());
         }
-        let reply = self.cluster.read_or_dry_run(&Method::GET, path, query, headers, Bytes::new()).await?;
+        if self.is_down(path) {
+            return Ok(status(StatusCode::SERVICE_UNAVAILABLE, "this aggregated API does not answer"));
+        }
+        let reply = unanswered::ask(&self.cluster, &Method::GET, path, query, headers, Bytes::new()).await?;
         if reply.status().is_success() {
             self.discovered.lock().await.insert(key, reply.clone());
         }
         Ok(reply)
+    }
+
+    /// Many clusters have an aggregated API that is down for good, and a real upgrade does without it too.
+    fn is_down(&self, discovery_path: &str) -> bool {
+        discovery_path.strip_prefix("/apis/").is_some_and(|api_version| {
+            let resource = Resource { api_version: api_version.to_owned(), ..Resource::default() };
+            self.converter.served().is_silent(api_version) && !self.honours_dry_run(&resource)
+        })
     }
 }
 

@@ -1,13 +1,13 @@
-//! The parts of a Helm 3 or 4 record that a rehearsal reads.
+//! The parts of a Helm 3 or 4 record that an upgrade goes by.
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::manifest::Manifest;
+use super::{limits, packing};
 use crate::json::text;
-use crate::release::manifest::Manifest;
-use crate::release::{limits, packing};
 use crate::yaml::YamlReader;
 
 #[derive(Clone, Default, Deserialize)]
