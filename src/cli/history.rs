@@ -9,7 +9,7 @@ use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, options, terminal};
 use crate::ledger::journal::Entry;
 use crate::ledger::record::whole_second;
-use crate::ops::access::history;
+use crate::ops::access::history::{self, CallHistory};
 
 /// Show who changed which release through the gate, when, and how it ended
 #[derive(Args)]
@@ -29,9 +29,17 @@ pub struct History {
 impl History {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
-        let calls = history::calls(&cluster, &namespace, self.release.as_deref(), self.since, &Terminal).await?;
+        let CallHistory { calls, changes_whole_since, refusals_whole_since } =
+            history::read(&cluster, &namespace, self.release.as_deref(), self.since, &Terminal).await?;
         match self.output {
-            ReportFormat::Json => terminal::json(&json!({"calls": calls.iter().map(object).collect::<Value>()}))?,
+            ReportFormat::Json => terminal::json(&json!({
+                "calls": calls.iter().map(object).collect::<Value>(),
+                "wholeSince": changes_whole_since.map(whole_second),
+                "refusalsWholeSince": refusals_whole_since.map(whole_second),
+            }))?,
+            ReportFormat::Text if calls.is_empty() && changes_whole_since.is_some() => {
+                terminal::line(&format!("No such change is among those that {namespace} still has on record."))?
+            }
             ReportFormat::Text if calls.is_empty() => terminal::line(&format!(
                 "No such change is on record in {namespace}. Changes are recorded after tillerguard setup -n \
                  {namespace} --gate."

@@ -6,9 +6,11 @@ use axum::http;
 use bytes::Bytes;
 use h2::RecvStream;
 use h2::server::SendResponse;
+use jiff::Timestamp;
 use k8s_openapi::ByteString;
 
 use super::connection::Client;
+use super::lookups::Lookup;
 use super::messages::{MAX_MESSAGE_BYTES, MessageReader, SMALL_MESSAGE_BYTES};
 use super::responder::Responder;
 use super::status::{Code, Status};
@@ -47,7 +49,6 @@ pub async fn answer(
 impl Call<'_> {
     /// `Ok` is how Tiller ended the call, and `Err` how the gate did.
     async fn run(&mut self) -> Result<Status, Status> {
-        let Self { gate, client, .. } = *self;
         let path = self.head.uri.path_and_query().filter(|_| self.head.method == http::Method::POST);
         let method = path.and_then(|path| Method::at(path.as_str()));
         let method =
@@ -56,27 +57,53 @@ impl Call<'_> {
             return self.check_health().await;
         }
         let caller = Caller { certificate: ByteString(self.certificate()?), method };
-        self.admit(&caller).await?;
+        self.pass_on(&caller).await.map_err(|status| match method {
+            Method::GetReleaseStatus => self.gate.finished.explain(&caller.certificate.0, status),
+            _ => status,
+        })
+    }
+
+    async fn pass_on(&mut self, caller: &Caller) -> Result<Status, Status> {
+        let Self { gate, client, .. } = *self;
+        let method = caller.method;
+        self.admit(caller).await?;
 
         let _protected = client.seat.protect();
         let limit = if method.change().is_some() { MAX_MESSAGE_BYTES } else { SMALL_MESSAGE_BYTES };
         let message =
             self.request.only_message(limit, Some(&gate.large_messages), || client.widen_window.notify_one()).await?;
         let request = Request { id: new_id()?, ..proto::summary(method, &message.bytes)? };
+        let is_dry_run = proto::is_forced_dry_run(method, &message.bytes);
         let tiller = gate.tiller.connect().await?;
         // Asked again, since a slow request could otherwise outlast a revocation.
-        let (access, mut entry) = allowed(gate.signer.ask(&Question::Begin { caller, request }).await?)?;
-
-        let mut reply = tiller.call(method, self.head.headers.get(VERSION_HEADER).cloned(), message).await?;
-        self.relay(&mut reply, method, access, entry.as_mut()).await?;
-        let status = reply.status().await?;
-        if let Some(entry) = entry {
-            let has_failed = !status.is_ok() || entry.outcome == Outcome::Failed;
-            gate.signer
-                .report_end(Entry { outcome: if has_failed { Outcome::Failed } else { Outcome::Done }, ..entry })
-                .await;
+        let (access, mut entry) =
+            allowed(gate.signer.ask(&Question::Begin { caller: caller.clone(), request }).await?)?;
+        let lookup = Lookup { gate, version: self.head.headers.get(VERSION_HEADER).cloned() };
+        proto::ensure_survivable(method, &message.bytes, access)?;
+        if let (Access::View, Some((release, revision))) = (access, proto::named_revision(method, &message.bytes)) {
+            lookup.ensure_revision_exists(release, revision).await?;
         }
-        Ok(if access == Access::View { for_viewer(status) } else { status })
+
+        let began = Timestamp::now();
+        let mut reply = tiller.call(method, lookup.version.clone(), message).await?;
+        let note = |message: &Bytes| {
+            if let Some(entry) = &mut entry {
+                proto::note_result(method, message, is_dry_run, entry);
+            }
+        };
+        self.relay(&mut reply, method, access, note).await?;
+        let status = reply.status().await?;
+        if let Some(mut entry) = entry {
+            let has_failed = !status.is_ok() || entry.outcome == Outcome::Failed;
+            entry.outcome = if has_failed { Outcome::Failed } else { Outcome::Done };
+            if has_failed && method == Method::InstallRelease && entry.release.is_empty() {
+                let name = lookup.generated_name(&status.message, entry.chart.as_deref(), began).await;
+                entry.release = name.unwrap_or_default();
+            }
+            gate.finished.remember(&caller.certificate.0, &entry);
+            gate.signer.report_end(entry).await;
+        }
+        Ok(if access == Access::View { status.for_viewer() } else { status })
     }
 
     fn certificate(&self) -> Result<Vec<u8>, Status> {
@@ -120,7 +147,7 @@ impl Call<'_> {
         let _place = self.response.unless_gone(gate.strangers.acquire()).await?;
         let version = self.head.headers.get(VERSION_HEADER).cloned();
         let mut reply = gate.tiller.connect().await?.call(Method::HealthCheck, version, message).await?;
-        self.relay(&mut reply, Method::HealthCheck, Access::Full, None).await?;
+        self.relay(&mut reply, Method::HealthCheck, Access::Full, |_| ()).await?;
         reply.status().await
     }
 
@@ -130,12 +157,10 @@ impl Call<'_> {
         reply: &mut Reply,
         method: Method,
         access: Access,
-        mut entry: Option<&mut Entry>,
+        mut note: impl FnMut(&Bytes),
     ) -> Result<(), Status> {
         while let Some(mut message) = reply.message(Some(&self.gate.large_messages)).await? {
-            if let Some(entry) = &mut entry {
-                proto::note_result(method, &message.bytes, entry);
-            }
+            note(&message.bytes);
             if access == Access::View {
                 message = proto::for_viewer(method, &message.bytes)?.into();
             }
@@ -155,15 +180,4 @@ fn allowed(answer: Answer) -> Result<(Access, Option<Entry>), Status> {
 
 fn new_id() -> Result<String, Status> {
     random_id().map_err(|error| Status::new(Code::Unknown, error.to_string()))
-}
-
-/// Tiller's errors can quote values, so a viewer gets our words for them.
-fn for_viewer(status: Status) -> Status {
-    let message = match status.message.as_str() {
-        _ if status.is_ok() => "",
-        text if text.ends_with("\" not found") => "there is no such release: see helm list --all",
-        text if text.starts_with("incompatible versions") => "your Helm does not match this Tiller: see helm version",
-        _ => "Tiller could not answer, and its reason is shown only to those with full access: ask one of them",
-    };
-    Status { message: message.into(), ..status }
 }

@@ -3,6 +3,8 @@
 mod call;
 mod connection;
 mod files;
+mod finished;
+mod lookups;
 mod messages;
 mod proto;
 mod responder;
@@ -20,6 +22,7 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::files::make_key;
+use self::finished::FinishedChanges;
 use self::signer::Signer;
 use self::upstream::Upstream;
 pub use self::upstream::try_call;
@@ -53,6 +56,7 @@ struct Gate {
     strangers: Semaphore,
     /// Limits the requests that are read only to name them in a refusal.
     refused_requests: Semaphore,
+    finished: FinishedChanges,
 }
 
 /// Serves until `health` stops.
@@ -69,6 +73,7 @@ pub async fn run(cluster: Cluster, namespace: String, settings: GateSettings, he
         large_messages: BodyBudget::new(LARGE_MESSAGE_BYTES),
         strangers: Semaphore::new(STRANGERS_AT_ONCE),
         refused_requests: Semaphore::new(REFUSED_REQUESTS_AT_ONCE),
+        finished: FinishedChanges::default(),
     });
     let connections = Connections::new(MAX_CONNECTIONS);
     let serving = async {

@@ -71,13 +71,13 @@ impl Signer {
                 format!("the gate may not ask tillerguard about you: ask an admin to run {setup} --gate")
             }
             Some(400 | 404) => {
-                "tillerguard is not installed, or is older than the gate, so no call is allowed: ask an \
-                                admin to install it again"
+                "tillerguard is not installed, or is older than the gate, so this call did not reach Tiller: \
+                 ask an admin to install it again"
                     .to_owned()
             }
             _ => format!(
-                "tillerguard's signer does not answer, so no call is allowed: try again, or ask an admin to run kubectl \
-                 -n {SYSTEM_NAMESPACE} get pods"
+                "tillerguard's signer does not answer, so this call did not reach Tiller: wait, or ask an admin to run \
+                 kubectl -n {SYSTEM_NAMESPACE} get pods"
             ),
         };
         Status::refusal(Code::Unavailable, "signer-down", message)

@@ -41,6 +41,19 @@ impl Status {
         self.code == Code::Ok as u8
     }
 
+    /// Tiller's errors can quote values, so a viewer gets our words for them.
+    pub(super) fn for_viewer(self) -> Self {
+        let message = match self.message.as_str() {
+            _ if self.is_ok() => "",
+            text if text.ends_with("\" not found") => "there is no such release: see helm list --all",
+            text if text.starts_with("incompatible versions") => {
+                "your Helm does not match this Tiller: see helm version"
+            }
+            _ => "Tiller could not answer, and its reason is shown only to those with full access: ask one of them",
+        };
+        Self { message: message.into(), ..self }
+    }
+
     pub(super) fn read(trailers: &HeaderMap) -> Option<Self> {
         let text = |name: &str| Some(percent_decode(trailers.get(name)?.as_bytes()).decode_utf8_lossy().into_owned());
         let code = text("grpc-status")?.parse().ok()?;

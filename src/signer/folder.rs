@@ -127,6 +127,10 @@ impl Backend for Folder {
         Ok(Journal::default())
     }
 
+    async fn journal_entry(&self, _: &NamespaceId, _: &str) -> Result<Option<Entry>> {
+        Ok(None)
+    }
+
     async fn append_to_journal(&self, _: &NamespaceId, _: Entry) -> Result<()> {
         bail!("tillerguard dev keeps no journal, so it lets no change through: the gate needs a cluster")
     }

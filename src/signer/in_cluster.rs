@@ -169,6 +169,10 @@ impl Backend for InCluster {
         self.ledger.journal(namespace).await
     }
 
+    async fn journal_entry(&self, namespace: &NamespaceId, id: &str) -> Result<Option<Entry>> {
+        self.journals.find(namespace, id).await
+    }
+
     async fn append_to_journal(&self, namespace: &NamespaceId, entry: Entry) -> Result<()> {
         self.journals.append(namespace, entry).await
     }

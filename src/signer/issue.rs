@@ -58,6 +58,7 @@ pub trait Backend: Send + Sync + 'static {
     /// The restart that Tiller needs in order to trust other clients. Until then it may refuse a new certificate.
     fn pending_restart(&self, namespace: &NamespaceId) -> impl Future<Output = Option<PendingRestart>> + Send;
     fn journal(&self, namespace: &NamespaceId) -> impl Future<Output = Result<Journal>> + Send;
+    fn journal_entry(&self, namespace: &NamespaceId, id: &str) -> impl Future<Output = Result<Option<Entry>>> + Send;
     fn append_to_journal(&self, namespace: &NamespaceId, entry: Entry) -> impl Future<Output = Result<()>> + Send;
 }
 

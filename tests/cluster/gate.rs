@@ -121,9 +121,8 @@ fn with_no_answer_it_refuses_and_stays_ready() {
     let guard = Guard::start();
     let tiller = GatedTiller::start("gate-alone");
     let person = Person::logged_in("gate-loner", tiller.namespace);
-    let account = "--as system:serviceaccount:gate-alone:tiller";
-    assert!(can_i(&format!("-n gate-alone create gatereviews.tillerguard.dev {account}")));
-    assert!(!can_i(&format!("-n default create gatereviews.tillerguard.dev {account}")));
+    let account = "system:serviceaccount:gate-alone:tiller";
+    assert!(may_ask_the_signer(account, "gate-alone") && !may_ask_the_signer(account, "default"));
     let newer =
         json!({"apiVersion": "tillerguard.dev/v1", "kind": "GateReview", "spec": {"version": 2, "stage": "admit"}});
     let path = "/apis/tillerguard.dev/v1/namespaces/gate-alone/gatereviews";
@@ -136,8 +135,11 @@ fn with_no_answer_it_refuses_and_stays_ready() {
     eventually("the advice has mended it", || person.helm("list").code == 0);
     assert_eq!(tiller.pod()["metadata"]["uid"], pod["metadata"]["uid"]);
 
+    person.helm("install blog").ok();
     let reached = tiller.calls().len();
     drop(guard);
+    // This is the call that Helm makes after an install.
+    person.helm("status blog").exits(1).says("your install of blog (revision 1) went through").says("does not answer");
     person.helm("install shop").exits(1).says("signer does not answer");
     kubectl("delete apiservice v1.tillerguard.dev").run().ok();
     eventually("it is uninstalled", || person.helm("install shop").stderr.contains("not installed"));

@@ -141,6 +141,9 @@ fn details(stage: Stage, details: &Details, has_gaps: bool) -> Markup {
             @for remark in &details.remarks { p { (remark) } }
         }
         h4 { "Changes in the last 30 days" }
+        @if let Some(time) = details.changes_whole_since {
+            p.alarm { "The record is whole only since " (format!("{time:.0}")) ". Newer changes have pushed earlier ones out." }
+        }
         @match details.changes.as_deref() {
             None => p.alarm { "Could not be read." },
             Some([]) if stage == Stage::Gated => p { "None is on record." },

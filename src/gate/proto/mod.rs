@@ -1,5 +1,6 @@
 //! What the gate reads of Tiller's messages. As in Tiller, the last copy of a field wins.
 
+mod reads;
 mod replies;
 mod requests;
 #[cfg(test)]
@@ -8,8 +9,9 @@ mod tests;
 use bytes::Bytes;
 use prost::Message;
 
-pub use self::replies::{for_viewer, note_result};
-pub use self::requests::summary;
+pub use self::reads::{ensure_survivable, named_revision, newest_failures_request, newest_revision_request};
+pub use self::replies::{failed_installs, for_viewer, newest_revision, note_result};
+pub use self::requests::{is_forced_dry_run, summary};
 
 /// Texts are `Bytes`, which share the message's memory, since a client may make one 20 MiB long.
 #[derive(Clone, PartialEq, Message)]

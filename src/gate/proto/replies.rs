@@ -2,15 +2,18 @@
 //! encoded again holds no value, manifest, hook, note, chart file or description.
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use prost::{DecodeError, Message};
 
 use super::{Chart, excerpt};
 use crate::gate::status::{Code, Status};
-use crate::ledger::journal::{Entry, Outcome};
+use crate::ledger::journal::{DRY_RUN, Entry, Outcome};
 use crate::tiller::Method;
 
 /// The `TestRun.Status` of a test that has failed. The call succeeds all the same.
 const TEST_FAILURE: i32 = 2;
+/// The `Status.Code` of a revision that Tiller has prepared and not carried out: `PENDING_INSTALL` or `PENDING_UPGRADE`.
+const ONLY_PREPARED: [i32; 2] = [6, 7];
 
 #[derive(Clone, PartialEq, Message)]
 struct Release {
@@ -124,14 +127,36 @@ pub fn for_viewer(method: Method, message: &Bytes) -> Result<Vec<u8>, Status> {
 }
 
 /// Adds to a change's entry what one message of Tiller's answer tells.
-pub fn note_result(method: Method, message: &Bytes, entry: &mut Entry) {
+pub fn note_result(method: Method, message: &Bytes, is_dry_run: bool, entry: &mut Entry) {
     if method == Method::RunReleaseTest {
         if TestReply::decode(message.clone()).is_ok_and(|reply| reply.status == TEST_FAILURE) {
             entry.outcome = Outcome::Failed;
         }
     } else if let Ok(ChangeReply { release: Some(release) }) = ChangeReply::decode(message.clone()) {
         entry.release = excerpt(&release.name);
-        entry.revision = Some(release.version);
         entry.chart = release.chart.and_then(Chart::label);
+        let status = release.info.and_then(|info| info.status);
+        if is_dry_run && status.is_some_and(|status| ONLY_PREPARED.contains(&status.code)) {
+            entry.cause = Some(DRY_RUN.into());
+        } else {
+            entry.revision = Some(release.version);
+        }
     }
+}
+
+/// The highest revision in an answer to `GetHistory`.
+pub fn newest_revision(message: &Bytes) -> Option<i32> {
+    HistoryReply::decode(message.clone()).ok()?.releases.iter().map(|release| release.version).max()
+}
+
+/// The names in a list of failures of those that were installed from `chart` at `since` or later.
+pub fn failed_installs(message: &Bytes, chart: Option<&str>, since: Timestamp) -> Vec<String> {
+    let name_if_it_fits = |release: Release| {
+        let Time { seconds, nanos } = release.info?.first_deployed?;
+        let fits = release.version == 1
+            && Timestamp::new(seconds, nanos).ok()? >= since
+            && release.chart.and_then(Chart::label).as_deref() == chart;
+        fits.then(|| excerpt(&release.name))
+    };
+    ListReply::decode(message.clone()).unwrap_or_default().releases.into_iter().filter_map(name_if_it_fits).collect()
 }

@@ -26,6 +26,8 @@ struct Update {
     chart: Option<Chart>,
     #[prost(bool, tag = "4")]
     dry_run: bool,
+    #[prost(bool, tag = "11")]
+    force: bool,
 }
 
 #[derive(Message)]
@@ -42,6 +44,11 @@ struct Named {
     name: Bytes,
 }
 
+/// Tiller 2.8.2 to 2.9.1 can carry out such an upgrade, so it is recorded as a change.
+pub fn is_forced_dry_run(method: Method, message: &Bytes) -> bool {
+    method == Method::UpdateRelease && Update::decode(message.clone()).is_ok_and(|read| read.dry_run && read.force)
+}
+
 /// The summary has no id yet.
 pub fn summary(method: Method, message: &Bytes) -> Result<Request, Status> {
     let (name, chart, dry_run) = decode(method, message.clone())
@@ -52,7 +59,9 @@ pub fn summary(method: Method, message: &Bytes) -> Result<Request, Status> {
 fn decode(method: Method, message: Bytes) -> Result<(Bytes, Option<Chart>, bool), DecodeError> {
     match method {
         Method::InstallRelease => Install::decode(message).map(|read| (read.name, read.chart, read.dry_run)),
-        Method::UpdateRelease => Update::decode(message).map(|read| (read.name, read.chart, read.dry_run)),
+        Method::UpdateRelease => {
+            Update::decode(message).map(|read| (read.name, read.chart, read.dry_run && !read.force))
+        }
         Method::RollbackRelease => Rollback::decode(message).map(|read| (read.name, None, read.dry_run)),
         Method::UninstallRelease
         | Method::RunReleaseTest

@@ -1,8 +1,9 @@
 use proptest::prelude::*;
-use prost::encoding::{bytes, int32};
+use prost::encoding::{bytes, int32, int64};
 use strum::IntoEnumIterator;
 
 use super::*;
+use crate::ledger::resource::Access;
 use crate::testing::seeded;
 use crate::tiller::Method;
 
@@ -52,6 +53,64 @@ fn a_viewer_gets_the_harmless_fields_and_no_other() {
     }
 }
 
+#[test]
+fn a_viewer_may_send_each_field_that_helm_sends() {
+    let list = [
+        [number(1, 256), field(2, "shop"), number(3, 3), field(4, "^(shop|blog)$")].concat(),
+        [number(5, 1), field(6, [1, 4]), number(6, 2), field(7, "apps")].concat(),
+    ];
+    let named = [field(1, "shop"), number(2, -1)].concat();
+    for (method, message) in [
+        (Method::ListReleases, list.concat()),
+        (Method::GetHistory, named.clone()),
+        (Method::GetReleaseStatus, named),
+        (Method::GetVersion, Vec::new()),
+    ] {
+        let survives =
+            |more: Vec<u8>| ensure_survivable(method, &[message.clone(), more].concat().into(), Access::View);
+        assert!(survives(Vec::new()).is_ok(), "{method}");
+        assert!(survives(field(8, "x")).is_err() && survives(number(4, 1)).is_err(), "{method}");
+    }
+}
+
+#[test]
+fn nobody_may_send_a_limit_that_crashes_tiller() {
+    for (limit, is_safe) in [(-1, false), (i64::MIN, false), (1 << 31, false), (0, true), ((1 << 31) - 1, true)] {
+        let mut message = number(1, 5);
+        int64::encode(1, &limit, &mut message);
+        for access in Access::ALL {
+            assert_eq!(ensure_survivable(Method::ListReleases, &message.clone().into(), access).is_ok(), is_safe);
+        }
+    }
+}
+
+#[test]
+fn only_full_access_may_send_a_costly_filter() {
+    for filter in ["(shop){1000}".to_owned(), "a".repeat(1025)] {
+        let survives = |access| ensure_survivable(Method::ListReleases, &field(4, &filter).into(), access).is_ok();
+        assert!(survives(Access::Full) && !survives(Access::View));
+    }
+}
+
+#[test]
+fn a_failure_is_an_installs_only_if_its_revision_chart_and_time_fit() {
+    let release = |name: &str, revision: i32, chart: &str, seconds: i32| {
+        let chart = field(1, [field(1, chart), field(4, "1.0")].concat());
+        field(
+            4,
+            [field(1, name), field(2, field(2, number(1, seconds))), field(3, chart), number(7, revision)].concat(),
+        )
+    };
+    let list = [
+        release("upgraded", 2, "shop", 100),
+        release("other-chart", 1, "blog", 100),
+        release("fits", 1, "shop", 100),
+        release("earlier", 1, "shop", 99),
+    ];
+    let since = jiff::Timestamp::from_second(100).unwrap();
+    assert_eq!(failed_installs(&list.concat().into(), Some("shop-1.0"), since), ["fits"]);
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 
@@ -80,6 +139,7 @@ proptest! {
         let message = Bytes::from([vec![start], rest].concat());
         for method in Method::iter() {
             prop_assert!(summary(method, &message).map_or(0, |request| request.release.chars().count()) <= 128);
+            prop_assert!(ensure_survivable(method, &message, Access::View).is_err() || summary(method, &message).is_ok());
             prop_assert!(for_viewer(method, &message).map_or(0, |rebuilt| rebuilt.len()) <= 10 * message.len());
         }
     }

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::text::cut;
 use crate::tiller::Change;
 
+/// The `cause` of a forced dry run that has changed nothing. It was recorded because some Tillers carry one out.
+pub const DRY_RUN: &str = "dry-run";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
@@ -21,7 +24,7 @@ pub struct Entry {
     pub revision: Option<i32>,
     pub chart: Option<String>,
     pub outcome: Outcome,
-    /// Why it was refused.
+    /// Why it was refused, or `DRY_RUN`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
 }
@@ -40,6 +43,23 @@ pub enum Outcome {
 impl Entry {
     pub fn is_refusal(&self) -> bool {
         self.outcome == Outcome::Refused
+    }
+
+    /// Whether Tiller may have changed something for it.
+    pub fn is_change(&self) -> bool {
+        !self.is_refusal() && self.cause.as_deref() != Some(DRY_RUN)
+    }
+
+    /// This beginning, with what only its end can tell.
+    pub fn ended_as(self, reported: Self) -> Self {
+        Self {
+            release: if self.release.is_empty() { reported.release } else { self.release },
+            revision: reported.revision,
+            chart: self.chart.or(reported.chart),
+            outcome: reported.outcome,
+            cause: reported.cause.filter(|cause| cause == DRY_RUN && self.action == Change::Upgrade),
+            ..self
+        }
     }
 
     /// Clients choose much of this text, and a segment has a fixed size.

@@ -79,7 +79,10 @@ async fn the_newest_calls_outlast_pruning_a_flood_of_refusals_and_a_deleted_segm
         let (ledger, namespace) = (LedgerClient::new(&cluster), namespace());
         ledger.prune_journal(&namespace).await?;
         assert_eq!(held.lock().unwrap().all("configmaps").len(), 2 * 20 + 2 + 1);
-        let Journal { calls, unreadable } = ledger.journal(&namespace).await?;
+        let journal = ledger.journal(&namespace).await?;
+        assert_eq!(journal.changes_whole_since(), Some(entry(300, Outcome::Done).time));
+        assert_eq!(journal.refusals_whole_since(), Some(entry(5200, Outcome::Refused).time));
+        let Journal { calls, unreadable } = journal;
         let changes = (300..MAX_CHANGES + 300).map(|number| entry(number, Outcome::Done));
         assert!(calls.into_iter().eq(changes.chain((5200..5400).map(|number| entry(number, Outcome::Refused)))));
         assert_eq!(unreadable.len(), 1);
@@ -92,6 +95,12 @@ async fn the_newest_calls_outlast_pruning_a_flood_of_refusals_and_a_deleted_segm
         }
         one.append(&namespace, entry(6001, Outcome::Unknown)).await?;
         one.append(&namespace, entry(6002, Outcome::Unknown)).await?;
+        for writer in [&one, &other] {
+            let begun = entry(6001, Outcome::Unknown);
+            assert_eq!(writer.find(&namespace, &begun.id).await?, Some(begun));
+            assert_eq!(writer.find(&namespace, "absent").await?, None);
+        }
+        assert_eq!(ledger.journal(&namespace).await?.changes_whole_since(), None);
         other.append(&namespace, entry(6001, Outcome::Failed)).await?;
         assert_eq!(
             ledger.journal(&namespace).await?.calls,
@@ -100,4 +109,12 @@ async fn the_newest_calls_outlast_pruning_a_flood_of_refusals_and_a_deleted_segm
         Ok(())
     });
     session.go_on().await.unwrap().unwrap();
+}
+
+#[test]
+fn entries_from_the_future_hide_no_real_one() {
+    let forged = |number| Entry { time: "2099-01-01T00:00:00Z".parse().unwrap(), ..entry(number, Outcome::Done) };
+    let entries = (1..=MAX_CHANGES).map(forged).chain([entry(0, Outcome::Done)]).collect();
+    let calls = newest(&[Segment { entries, ..Segment::new(&namespace()).unwrap() }]);
+    assert_eq!((calls.len(), &calls[0]), (MAX_CHANGES, &entry(0, Outcome::Done)));
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::segment::Segment;
-use super::{Entry, newest};
+use super::{Entry, by_id, newest};
 use crate::cluster::{kinds, refusal_code};
 use crate::ledger::client::LedgerClient;
 use crate::ledger::namespace::NamespaceId;
@@ -29,9 +29,23 @@ impl JournalWriter {
         Self { ledger, open: Mutex::default() }
     }
 
+    /// The call with this id. The journal is listed only if this replica's open segment lacks it.
+    pub async fn find(&self, namespace: &NamespaceId, id: &str) -> Result<Option<Entry>> {
+        let find = |segments: &[Segment]| by_id(segments).remove(id).cloned();
+        let slot = self.slot(namespace, false).await;
+        if let Some(entry) = find(slot.lock().await.as_slice()) {
+            return Ok(Some(entry));
+        }
+        Ok(find(&self.ledger.segments(namespace).await?.0))
+    }
+
+    async fn slot(&self, namespace: &NamespaceId, is_for_refusals: bool) -> OpenSegment {
+        self.open.lock().await.entry((namespace.clone(), is_for_refusals)).or_default().clone()
+    }
+
     /// Returns once the entry is stored.
     pub async fn append(&self, namespace: &NamespaceId, entry: Entry) -> Result<()> {
-        let slot = self.open.lock().await.entry((namespace.clone(), entry.is_refusal())).or_default().clone();
+        let slot = self.slot(namespace, entry.is_refusal()).await;
         let mut slot = slot.lock().await;
         let failure = || format!("could not write the journal in {SYSTEM_NAMESPACE}");
         // Taken out, so that a write whose outcome we never learn leaves no stale segment here.

@@ -18,8 +18,8 @@ pub async fn warnings(
     releases: BTreeSet<&str>,
     console: &dyn Console,
 ) -> Vec<String> {
-    let calls = match history::calls(cluster, namespace, None, Some(RECENT), console).await {
-        Ok(calls) => calls,
+    let calls = match history::read(cluster, namespace, None, Some(RECENT), console).await {
+        Ok(history) => history.calls,
         // Migrating takes no right to the journal, and most Tillers have none.
         Err(error) => {
             let object = cluster.get(kinds::NAMESPACE, "", namespace).await.ok().flatten().unwrap_or_default();
@@ -28,7 +28,7 @@ pub async fn warnings(
         }
     };
     let mut by_user: BTreeMap<&str, (BTreeSet<&str>, _)> = BTreeMap::new();
-    for call in calls.iter().filter(|call| !call.is_refusal() && releases.contains(call.release.as_str())) {
+    for call in calls.iter().filter(|call| call.is_change() && releases.contains(call.release.as_str())) {
         let (changed, last) = by_user.entry(&call.user).or_insert((BTreeSet::new(), call.time));
         changed.insert(&call.release);
         *last = call.time;

@@ -30,6 +30,9 @@ pub struct Details {
     pub remarks: Vec<String>,
     /// Those of the last 30 days, newest first. `None` if they could not be read.
     pub changes: Option<Vec<Entry>>,
+    /// Set if the journal has dropped changes of those days.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes_whole_since: Option<Timestamp>,
 }
 
 /// Returns them in the order of `tillers`, and what could not be read.
@@ -73,6 +76,10 @@ pub async fn read(
             subjects: holders.as_ref().map(own),
             remarks: exposure.map(TillerExposure::remarks).unwrap_or_default(),
             changes: journals.as_ref().map(|all| all.get(tiller.namespace).map(recent).unwrap_or_default()),
+            changes_whole_since: journals
+                .as_ref()
+                .and_then(|all| all.get(tiller.namespace)?.changes_whole_since())
+                .filter(|time| *time > start),
         }
     };
     (tillers.iter().map(details).collect(), gaps)

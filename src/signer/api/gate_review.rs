@@ -70,7 +70,22 @@ async fn answer(backend: &impl Backend, namespace: &NamespaceId, question: Quest
             let decision = Decision { access: decision.access.and(Err(Denial::NoRight)), ..decision };
             decision.record(backend, namespace, &caller, request).await
         }
-        Question::End { entry } => append(backend, namespace, entry).await.map(|_| Answer::Recorded),
+        Question::End { entry } => record_end(backend, namespace, entry).await.map(|()| Answer::Recorded),
+    }
+}
+
+/// Who began what, and when, is taken from the journal. The gate adds only how it went.
+async fn record_end(backend: &impl Backend, namespace: &NamespaceId, reported: Entry) -> Result<()> {
+    if !matches!(reported.outcome, Outcome::Done | Outcome::Failed) {
+        return Err(Refusal::bad_request("a change ends as done or as failed").into());
+    }
+    match backend.journal_entry(namespace, &reported.id).await? {
+        Some(begun) if begun.outcome == Outcome::Unknown => {
+            append(backend, namespace, begun.ended_as(reported)).await.map(drop)
+        }
+        // The gate repeats a question whose answer it did not get.
+        Some(ended) if ended.outcome == reported.outcome => Ok(()),
+        _ => Err(Refusal::bad_request("the journal holds no change with this id that is under way").into()),
     }
 }
 

@@ -84,12 +84,14 @@ pub fn routes<B: Backend>(backend: Arc<B>, front_proxy: FrontProxy) -> Router {
 /// Open to all: it is also the aggregator's availability probe, which comes with no groups.
 ///
 /// With `watch` among the verbs, the garbage collector, the quota controller and Argo CD's cache would call too.
+///
+/// `GateReview` is left out on purpose. The gate shares Tiller's account, and Tiller creates every object of a chart
+/// whose kind it finds here.
 async fn discovery() -> Json<Value> {
     let resource = |Kind { name, plural, .. }: Kind, verbs: &[&str]| json!({"name": plural, "singularName": name.to_lowercase(), "kind": name, "namespaced": true, "verbs": verbs});
     let resources = [
         resource(kinds::CLIENT_CERTIFICATE, &["create", "delete", "get", "list"]),
         resource(kinds::VIEWER_CERTIFICATE, &["create"]),
-        resource(kinds::GATE_REVIEW, &["create"]),
     ];
     Json(json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION, "resources": resources}))
 }

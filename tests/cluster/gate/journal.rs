@@ -131,3 +131,75 @@ fn tiller_hears_of_no_change_that_is_not_on_record() {
     person.helm("install unheard").exits(1).says("can't reach Tiller");
     assert_eq!((outcomes(&tiller, "cut"), outcomes(&tiller, "unheard").len()), (vec![json!("unknown")], 0));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn only_the_gate_writes_it_and_only_what_happened() {
+    let _guard = Guard::start();
+    let tiller = GatedTiller::start("gate-true");
+    let ann = Person::logged_in("true-ann", tiller.namespace);
+    let folder = tiller.folder.path().display();
+    let as_tiller =
+        |words: &str| kubectl(&format!("--kubeconfig {folder}/kubeconfig --cache-dir {folder}/cache {words}"));
+    let review = |mut spec: Value| {
+        spec["version"] = json!(1);
+        json!({"apiVersion": "tillerguard.dev/v1", "kind": "GateReview", "metadata": {"name": "a"}, "spec": spec})
+            .to_string()
+    };
+    let ask = |spec: Value| {
+        as_tiller("create --raw /apis/tillerguard.dev/v1/namespaces/gate-true/gatereviews -f -").feed(review(spec))
+    };
+    let mut made_up = json!({
+        "id": "0123456789abcdef", "time": "2099-01-01T00:00:00Z", "user": "bob", "serial": "1", "action": "delete",
+        "release": "blog", "revision": 7, "chart": "blog-2", "outcome": "done",
+    });
+
+    // kubectl finds a kind as Tiller does for the objects of a chart.
+    let end = json!({"stage": "end", "entry": made_up});
+    as_tiller("create --validate=false -f -").feed(review(end.clone())).exits(1).says("no matches for kind");
+    ask(end).exits(1).says("no change with this id");
+
+    // These are the questions of the first released gate, but for what the end claims.
+    let der = pem::parse(ann.file("cert.pem")).unwrap().into_contents();
+    let caller = json!({"certificate": k8s_openapi::ByteString(der), "method": "UpdateRelease"});
+    let request = json!({"id": made_up["id"], "release": "shop", "chart": "shop-1.0.0", "dryRun": false});
+    ask(json!({"stage": "begin", "caller": caller, "request": request})).ok().says("allowed");
+    let began = tiller.history("")[0]["time"].take();
+    for _ in 0..2 {
+        ask(json!({"stage": "end", "entry": made_up})).ok().says("recorded");
+    }
+    made_up["outcome"] = json!("failed");
+    ask(json!({"stage": "end", "entry": made_up})).exits(1).says("no change with this id");
+    assert_eq!(tiller.history("")[0]["time"], began);
+
+    ann.helm_with("-values fail", "install").exits(1);
+    ann.helm("install shop").ok();
+    ann.helm_with("-force -dry-run", "upgrade shop").ok();
+    ann.helm_with("-force -dry-run -values as-2.9", "upgrade shop").ok();
+    assert_eq!(
+        tiller.history("").iter().map(brief).collect::<Vec<_>>(),
+        [
+            "true-ann upgrade shop 7 shop-1.0.0 done",
+            "true-ann install chosen-by-tiller null shop-1.0.0 failed",
+            "true-ann install shop 1 shop-1.0.0 done",
+            "true-ann upgrade shop null shop-1.0.0 done",
+            "true-ann upgrade shop 2 shop-1.0.0 done",
+        ]
+    );
+    assert_eq!(tiller.run("history").ok().stdout.matches("done (dry-run)").count(), 1);
+    assert!(tiller.run("history -o json").ok().json()["wholeSince"].is_null());
+
+    // The segment that a flood of calls would leave.
+    let mut segment = list(&crate::certificates::stored("journal", tiller.namespace)).remove(0);
+    let now = jiff::Timestamp::now();
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    for id in 0..2000 {
+        json_patch::merge(&mut made_up, &json!({"id": id.to_string(), "time": now}));
+        serde_json::to_writer(&mut packer, &made_up).unwrap();
+    }
+    segment["binaryData"]["calls.jsonl.gz"] = json!(k8s_openapi::ByteString(packer.finish().unwrap()));
+    json_patch::merge(&mut segment, &json!({"metadata": {"name": "journal.flood", "resourceVersion": null}}));
+    create(SYSTEM, &segment).ok();
+    tiller.run("history shop").ok().says(&format!("whole only since {now:.0}"));
+    assert_eq!(tiller.run("history -o json").ok().json()["wholeSince"], format!("{now:.0}"));
+}

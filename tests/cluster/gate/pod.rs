@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::lab::{Person, account_config, list, tiller_file, with_tiller};
+use crate::lab::{Person, account_config, kubectl, list, tiller_file, with_tiller};
 use crate::proxy::{Kubelet, Proxy};
 use crate::support::{Output, Process, Run, eventually, program, tillerguard};
 
@@ -114,6 +114,15 @@ impl Drop for GatedTiller {
             let _ = std::io::Write::write_all(&mut std::io::stderr(), &log[log.len().saturating_sub(2000)..]);
         }
     }
+}
+
+/// `kubectl auth can-i` knows only the kinds that discovery lists.
+pub fn may_ask_the_signer(user: &str, namespace: &str) -> bool {
+    let right =
+        json!({"verb": "create", "group": "tillerguard.dev", "resource": "gatereviews", "namespace": namespace});
+    let mut review = kubectl("create --raw /apis/authorization.k8s.io/v1/subjectaccessreviews -f -");
+    review.feed(json!({"spec": {"user": user, "resourceAttributes": right}}).to_string()).ok().json()["status"]["allowed"]
+        == true
 }
 
 pub fn only_pod(namespace: &str) -> Value {

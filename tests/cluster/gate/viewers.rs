@@ -25,7 +25,15 @@ fn a_viewer_sees_no_value_and_changes_nothing() {
     }
     viewer.helm("version").ok().says("v2.17.0");
     viewer.helm("status absent").exits(1).says("no such release");
+    viewer.helm_with("-revision 1", "status shop").ok().says("apps");
+    viewer.helm_with("-revision 2", "status shop").exits(1).says("no such revision");
+    // Tiller would crash on a Secret named config.v1 that is no release record.
+    viewer.helm_with("-revision 1", "status config").exits(1).says("no such release");
+    assert_eq!(tiller.calls().last_chunk().unwrap(), &["GetHistory shop", "GetHistory config"]);
     let reached = tiller.calls().len();
+    for person in [&viewer, &deployer] {
+        person.helm_with("-max=-1", "list").exits(1).says("can crash Tiller");
+    }
     for words in ["get shop", "install other", "upgrade shop", "rollback shop", "delete shop", "test shop"] {
         viewer.helm(words).exits(1).says("you may only run helm list, status and history");
     }
@@ -73,7 +81,7 @@ fn a_viewers_certificate_opens_no_tiller_by_itself_and_an_admin_can_hand_it_out(
         .run("grant -n gate-useless --view --user useless-viewer")
         .ok()
         .says("tillerguard setup -n gate-useless --gate");
-    assert!(can_i("-n gate-useless create gatereviews.tillerguard.dev --as useless-admin"));
+    assert!(may_ask_the_signer("useless-admin", namespace));
     tillerguard("grant -n kube-system --view --user useless-viewer").run().exits(2).says("amounts to cluster-admin");
     eventually("the grant works", || viewer.run("login -n gate-useless").code == 0);
     let mut request = certificate_request().1;

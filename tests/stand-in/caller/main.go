@@ -31,6 +31,9 @@ func main() {
 	chartVersion := flag.String("version", "1.0.0", "of the chart")
 	size := flag.Int("size", 0, "of one file in the chart, in bytes")
 	dryRun := flag.Bool("dry-run", false, "")
+	force := flag.Bool("force", false, "")
+	limit := flag.Int64("max", 0, "of a list")
+	revision := flag.Int("revision", 0, "")
 	quiet := flag.Bool("quiet", false, "print only the call's duration, in milliseconds")
 	flag.Parse()
 
@@ -39,19 +42,19 @@ func main() {
 		Metadata:  &hapi.Metadata{Name: "shop", Version: *chartVersion},
 		Templates: []*hapi.File{{Name: "large", Data: make([]byte, *size)}},
 	}
-	named := &hapi.NameRequest{Name: name}
+	named := &hapi.NameRequest{Name: name, Version: int32(*revision)}
 	call, isKnown := map[string]struct {
 		path           string
 		request, reply proto.Message
 	}{
 		"install":  {hapi.Service + "InstallRelease", &hapi.InstallRequest{Name: name, Chart: chart, Values: config, DryRun: *dryRun}, &hapi.ReleaseReply{}},
-		"upgrade":  {hapi.Service + "UpdateRelease", &hapi.UpdateRequest{Name: name, Chart: chart, Values: config, DryRun: *dryRun}, &hapi.ReleaseReply{}},
+		"upgrade":  {hapi.Service + "UpdateRelease", &hapi.UpdateRequest{Name: name, Chart: chart, Values: config, DryRun: *dryRun, Force: *force}, &hapi.ReleaseReply{}},
 		"rollback": {hapi.Service + "RollbackRelease", &hapi.RollbackRequest{Name: name, DryRun: *dryRun}, &hapi.ReleaseReply{}},
 		"delete":   {hapi.Service + "UninstallRelease", named, &hapi.ReleaseReply{}},
 		"test":     {hapi.Service + "RunReleaseTest", named, &hapi.TestReply{}},
 		"get":      {hapi.Service + "GetReleaseContent", named, &hapi.ReleaseReply{}},
 		"history":  {hapi.Service + "GetHistory", named, &hapi.HistoryReply{}},
-		"list":     {hapi.Service + "ListReleases", &hapi.Empty{}, &hapi.ListReply{}},
+		"list":     {hapi.Service + "ListReleases", &hapi.ListRequest{Limit: *limit}, &hapi.ListReply{}},
 		"status":   {hapi.Service + "GetReleaseStatus", named, &hapi.StatusReply{}},
 		"version":  {hapi.Service + "GetVersion", &hapi.Empty{}, &hapi.VersionReply{}},
 		"ping":     {"/grpc.health.v1.Health/Check", &hapi.Empty{}, &grpc_health_v1.HealthCheckResponse{}},

@@ -46,8 +46,14 @@ type Hook struct {
 }
 
 type Info struct {
-	Status      *Status `protobuf:"bytes,1,opt,proto3"`
-	Description string  `protobuf:"bytes,5,opt,proto3"`
+	Status        *Status `protobuf:"bytes,1,opt,proto3"`
+	FirstDeployed *Time   `protobuf:"bytes,2,opt,proto3"`
+	Description   string  `protobuf:"bytes,5,opt,proto3"`
+}
+
+type Time struct {
+	Seconds int64 `protobuf:"varint,1,opt,proto3"`
+	Nanos   int32 `protobuf:"varint,2,opt,proto3"`
 }
 
 type Status struct {
@@ -68,6 +74,7 @@ type UpdateRequest struct {
 	Chart  *Chart  `protobuf:"bytes,2,opt,proto3"`
 	Values *Config `protobuf:"bytes,3,opt,proto3"`
 	DryRun bool    `protobuf:"varint,4,opt,proto3"`
+	Force  bool    `protobuf:"varint,11,opt,proto3"`
 }
 
 type RollbackRequest struct {
@@ -76,7 +83,12 @@ type RollbackRequest struct {
 }
 
 type NameRequest struct {
-	Name string `protobuf:"bytes,1,opt,proto3"`
+	Name    string `protobuf:"bytes,1,opt,proto3"`
+	Version int32  `protobuf:"varint,2,opt,proto3"`
+}
+
+type ListRequest struct {
+	Limit int64 `protobuf:"varint,1,opt,proto3"`
 }
 
 type Empty struct {
@@ -175,3 +187,9 @@ func (*VersionReply) ProtoMessage()       {}
 func (m *Version) Reset()                 { *m = Version{} }
 func (m *Version) String() string         { return proto.CompactTextString(m) }
 func (*Version) ProtoMessage()            {}
+func (m *Time) Reset()                    { *m = Time{} }
+func (m *Time) String() string            { return proto.CompactTextString(m) }
+func (*Time) ProtoMessage()               {}
+func (m *ListRequest) Reset()             { *m = ListRequest{} }
+func (m *ListRequest) String() string     { return proto.CompactTextString(m) }
+func (*ListRequest) ProtoMessage()        {}

@@ -133,7 +133,7 @@ func answer(method string, request *hapi.UpdateRequest) (proto.Message, error) {
 	return nil, fmt.Errorf("unknown method %s", method)
 }
 
-const deployed, failed = 1, 4
+const deployed, failed, pendingUpgrade = 1, 4, 7
 
 // The values go into every field where a real release can hold a password.
 func revise(request *hapi.UpdateRequest) (proto.Message, error) {
@@ -148,8 +148,13 @@ func revise(request *hapi.UpdateRequest) (proto.Message, error) {
 		Config: request.Values, Manifest: values, Hooks: []*hapi.Hook{{Manifest: values}},
 		Info: &hapi.Info{Description: values, Status: &hapi.Status{Code: deployed, Resources: values, Notes: values}},
 	}
-	if !request.DryRun {
+	now := time.Now()
+	release.Info.FirstDeployed = &hapi.Time{Seconds: now.Unix(), Nanos: int32(now.Nanosecond())}
+	// Tiller 2.8.2 to 2.9.1 carries out a forced dry run that it could not prepare.
+	if !request.DryRun || (request.Force && strings.Contains(values, "as-2.9")) {
 		releases[request.Name] = append(releases[request.Name], release)
+	} else {
+		release.Info.Status.Code = pendingUpgrade
 	}
 	if strings.Contains(values, "fail") {
 		release.Info.Status.Code = failed

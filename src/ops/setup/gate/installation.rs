@@ -22,8 +22,9 @@ pub async fn ensure_ready_for_the_gate(cluster: &Cluster) -> Result<()> {
             format!("the signer does not answer, so nothing was changed. See kubectl -n {SYSTEM_NAMESPACE} get pods")
         })?,
     };
+    // Viewers came with the gate, whose own kind is not listed.
     ensure!(
-        items(&served["resources"]).iter().any(|resource| resource["name"] == kinds::GATE_REVIEW.plural),
+        items(&served["resources"]).iter().any(|resource| resource["name"] == kinds::VIEWER_CERTIFICATE.plural),
         "this cluster's tillerguard does not support the gate, so nothing was changed. Upgrade it first"
     );
     let pods = cluster.list(kinds::POD.all_in(SYSTEM_NAMESPACE).labelled(OWN_PODS_SELECTOR)).await;
