@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::stored::{DEPLOYED, SUPERSEDED, Stored, StoredChart};
 use super::{Helm, findings, follow, install, migrate, rules, serve_kind};
-use crate::lab::{create, get, kubectl, list, new_namespace, new_user};
-use crate::support::{Run, eventually, tillerguard};
+use crate::lab::{create, get, kubectl, list, new_namespace, new_user, uninstall};
+use crate::support::{Run, eventually, tillerguard, unsafe_pod, workload};
 
 const SETTINGS: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {kept: a, dropped: b}\n";
 
@@ -122,9 +122,18 @@ fn flux_and_people_without_rights_are_named_and_the_binding_lets_them_in() {
         let output = tillerguard(&format!("migrate -n {tiller} --dry-run")).run().ok();
         (output.stdout + &output.stderr).lines().find(|line| line.contains("Helm 3's Secrets")).map(str::to_owned)
     };
+    assert!(!warning().unwrap().contains("kubectl"), "no Tiller has given them anything");
+    uninstall();
+    create(tiller, &workload("Deployment", &unsafe_pod())).ok();
+    kubectl(&format!("-n {namespace} create rolebinding tiller --clusterrole=edit --serviceaccount={tiller}:default"))
+        .run()
+        .ok();
     let names = "it: group around team, serviceaccount around:tiller, user around-dev. ";
     eventually("only those without the right are named", || warning().unwrap().contains(names));
-    follow(warning().unwrap().rsplit("run: ").next().unwrap());
+    let advice = warning().unwrap().rsplit("run: ").next().unwrap().to_owned();
+    assert!(advice.ends_with("--user=NAME") && !advice.contains("around-dev"), "{advice}");
+    let chosen = "--user=around-dev --group='around team' --serviceaccount=around:tiller";
+    advice.replace("--user=NAME", chosen).split(" && ").for_each(follow);
     eventually("nobody is named", || warning().is_none());
     migrate(tiller);
     let kubeconfig = new_user("around-dev");

@@ -203,3 +203,34 @@ fn only_the_gate_writes_it_and_only_what_happened() {
     tiller.run("history shop").ok().says(&format!("whole only since {now:.0}"));
     assert_eq!(tiller.run("history -o json").ok().json()["wholeSince"], format!("{now:.0}"));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn migrate_suggests_for_each_person_only_what_they_have_used() {
+    let _guard = Guard::start();
+    let tiller = GatedTiller::start("gate-used");
+    let [ann, bob, leaver, _idle] =
+        ["ann", "bob", "leaver", "idle"].map(|name| Person::logged_in(&format!("used-{name}"), tiller.namespace));
+    for (person, release) in [(&ann, "shop"), (&bob, "blog")] {
+        let home = format!("used-{release}");
+        person.helm(&format!("install {release}")).ok();
+        create(tiller.namespace, &as_secret(record(release, 1, "DEPLOYED", new_namespace(&home), ""))).ok();
+        kubectl(&format!("-n {home} create role tiller --verb=* --resource=secrets,services")).run().ok();
+        kubectl(&format!("-n {home} create rolebinding tiller --role=tiller --serviceaccount=gate-used:tiller"))
+            .run()
+            .ok();
+    }
+    leaver.helm("upgrade shop").ok();
+    tiller.run("revoke --user used-leaver").ok();
+
+    let plan = tiller.run("migrate --dry-run").ok().stdout;
+    for command in plan.lines().filter_map(|line| line.split_once("run: kubectl ")) {
+        program("sh", "-c").arg(format!("kubectl {}", command.1)).run().ok();
+    }
+    let may = |name: &str, words: &str| can_i(&format!("{words} --as used-{name}"));
+    eventually("each has their own", || {
+        may("ann", "create services -n used-shop") && may("bob", "list secrets -n used-blog")
+    });
+    assert!(!may("ann", "list secrets -n used-blog") && !may("ann", "create pods -n used-shop"));
+    assert!(["bob", "leaver", "idle"].iter().all(|name| !may(name, "list secrets -n used-shop")));
+}

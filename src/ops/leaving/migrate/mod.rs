@@ -58,8 +58,8 @@ pub async fn migrate(
         Some(only) => format!("helm history {} --namespace {}", shell_word(&only.history.name), only.namespace),
         None => "helm list --all-namespaces".into(),
     };
-    let namespaces = batch.releases().map(|release| release.namespace.as_str()).collect();
-    let shut_out = grantees::warnings(cluster, &options.tiller_namespace, namespaces).await;
+    let homes = batch.releases().map(|release| (release.history.name.as_str(), release.namespace.as_str())).collect();
+    let shut_out = grantees::warnings(cluster, &options.tiller_namespace, homes).await;
     let names = batch.releases().map(|release| release.history.name.as_str()).collect();
     let deployers = recent_deployers::warnings(cluster, &options.tiller_namespace, names, console).await;
     let mut plan = batch.into_plan();
