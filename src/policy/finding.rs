@@ -97,6 +97,11 @@ impl Rule {
 }
 
 impl Finding {
+    /// Whether only the patch keeps strangers out.
+    pub fn leaves_tiller_open(&self) -> bool {
+        self.action == Action::Patch && matches!(self.rule, Rule::NoClientAuth | Rule::TracePort)
+    }
+
     /// One line, short enough for an admission warning.
     pub fn summary(&self) -> String {
         match self.rule.change().filter(|_| self.action == Action::Patch) {

@@ -75,6 +75,15 @@ pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, M
     Ok(Some(verdict))
 }
 
+/// What `setup` writes into a workload so that its Tiller stays shut without the webhook. The address and the gate are
+/// left out, since they follow the namespace's labels.
+pub fn mutual_tls(template: &Node<'_>) -> Result<Patch, Malformed> {
+    let settings = NamespaceSettings { listens_on_network: true, ..Mode::Enforce.into() };
+    let verdict = judge(template, &Context::new("", settings))?;
+    let is_open = |verdict: &Verdict| verdict.findings.iter().any(Finding::leaves_tiller_open);
+    Ok(verdict.filter(is_open).map(|verdict| verdict.patch).unwrap_or_default())
+}
+
 impl<'a> Context<'a> {
     /// For a pod that is yet to be patched, with no release at stake.
     pub fn new(namespace: &'a str, settings: NamespaceSettings) -> Self {

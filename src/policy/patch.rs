@@ -47,7 +47,7 @@ pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Finding>]) -> 
     edits.into_patch()
 }
 
-/// What `setup` writes into a workload: the account and the storage. The rest is left to the webhook.
+/// What `setup` writes into a workload even where tillerguard is not installed.
 pub fn account_and_storage(pod: &Node<'_>, tillers: &[Tiller]) -> Patch {
     let (root, mut edits) = (Place::root(pod), Edits::default());
     let spec = root.field("spec");

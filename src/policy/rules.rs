@@ -180,7 +180,9 @@ impl Check<'_> {
     }
 
     fn neighbours(&mut self, pod: &Node<'_>, all: &[Tiller], settings: &Settings) {
-        if self.findings.iter().any(|finding| finding.rule == Rule::NoClientAuth)
+        // A template that `setup` has given our certificates shuts a neighbour out as the patch would.
+        let has_our_tls = self.context.stage == Stage::BeforePatch && patch::trusted_volume(pod, all).is_some();
+        if (has_our_tls || self.findings.iter().any(|finding| finding.rule == Rule::NoClientAuth))
             && let Some(name) = neighbours::in_plain_text(pod, all, settings)
         {
             let message = format!("container {name:?} has no certificate, so mutual TLS will shut it out of Tiller");

@@ -13,6 +13,14 @@ pub fn report(namespace: &str) -> Value {
     tillerguard(&format!("audit -n {namespace} -o json")).run().json()
 }
 
+/// A namespace whose Tiller has mutual TLS in its own Deployment.
+pub fn with_hardened_workload(name: &str) -> &str {
+    let hardened = tillerguard("harden -o json -").feed(workload("Deployment", &safe_pod()).to_string()).ok().json();
+    create(new_namespace(name), &hardened).ok();
+    tiller_file(name, "ca.crt");
+    name
+}
+
 pub fn fix(holder: &Value, rule: &str) -> String {
     let finding = holder["findings"].as_array().unwrap().iter().find(|finding| finding["rule"] == rule);
     finding.unwrap_or_else(|| panic!("no {rule} in {holder}"))["fix"].as_str().unwrap().to_owned()
@@ -96,13 +104,14 @@ fn names_what_slipped_past_and_what_is_not_enforced() {
     create(namespace, &workload("Deployment", &safe_pod())).ok();
     eventually("a pod", || exists("-n slipped pods"));
     let _guard = Guard::start();
-    assert_eq!(audited(namespace), ["slipped-past"]);
+    assert_eq!(audited(namespace), ["depends-on-webhook", "slipped-past"]);
     assert_eq!(
         fix(&report(namespace)["tillers"][0], "slipped-past"),
         "kubectl -n slipped rollout restart deployment/tiller-deploy"
     );
     kubectl("-n slipped delete pods --all").run().ok();
-    eventually("the new pod is clean", || audited(namespace).is_empty());
+    eventually("the new pod is clean", || audited(namespace) == ["depends-on-webhook"]);
+    assert_eq!(fix(&report(namespace)["tillers"][0], "depends-on-webhook"), "tillerguard setup -n slipped");
 
     label(namespace, "mode=warn");
     kubectl("-n slipped delete serviceaccount tiller").run().ok();
@@ -157,7 +166,7 @@ fn scale_10000_pods_take_under_100_mb() {
 #[ignore = "needs a cluster"]
 fn a_dry_run_shows_a_namespace_that_the_platform_has_made_the_webhook_skip() {
     let _guard = Guard::start();
-    let namespace = with_tiller("skipped");
+    let namespace = with_hardened_workload("skipped");
     kubectl("-n skipped create rolebinding edit --clusterrole edit --serviceaccount skipped:tiller").run().ok();
     assert_eq!(audited(namespace), [""; 0]);
 

@@ -59,7 +59,14 @@ fn from_an_unsafe_tiller_to_a_safe_one_with_every_release() {
     assert_eq!(records(&proxy, namespace, "configmaps"), before);
     assert_eq!(
         tiller(namespace)["spec"]["template"]["spec"]["containers"][0]["command"],
-        json!(["/tiller", "--storage=secret"])
+        json!([
+            "/tiller",
+            "--storage=secret",
+            "--tls-verify",
+            "--tls-key=/etc/tillerguard-tls/tls.key",
+            "--tls-cert=/etc/tillerguard-tls/tls.crt",
+            "--tls-ca-cert=/etc/tillerguard-tls/ca.crt",
+        ])
     );
     let pod = &list("-n journey pods -l tillerguard.dev/hardened")[0]["spec"];
     assert_eq!(
@@ -106,11 +113,39 @@ fn a_fresh_namespace_takes_a_plain_helm_init() {
         "{volume}"
     );
     assert!(!pod.to_string().contains("default-token"));
-    assert_eq!(audited("fresh"), ["depends-on-repair"]);
+    assert_eq!(audited("fresh"), ["depends-on-repair", "depends-on-webhook"]);
 
     create("fresh", &old_records()[0]).ok();
     eventually("repair hides no release", || try_out("fresh", &unsafe_pod()).stderr.contains("would hide them"));
     assert!(audited("fresh").contains(&"stranded-releases".to_owned()));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn mutual_tls_outlasts_the_webhook_and_an_undo_takes_both_runs_back() {
+    uninstall();
+    let (proxy, namespace) = (Proxy::start(), "stays-shut");
+    let _kubelet = Kubelet::start(&proxy);
+    old_install(&proxy, namespace, "warn", 1, &[]);
+    let template = || tiller(namespace)["spec"]["template"].take();
+    let original = template();
+    setup(namespace, "").ok().says("again once tillerguard is installed");
+    assert!(!template().to_string().contains("--tls"));
+
+    let guard = Guard::start();
+    setup(namespace, "").ok().says("mutual TLS");
+    assert!(!template().to_string().contains("--listen") && !audited(namespace).contains(&"depends-on-webhook".into()));
+    let unprotected = with_tiller("stays-shut-later");
+    drop(guard);
+    uninstall();
+    setup(unprotected, "").ok();
+    for namespace in [namespace, unprotected] {
+        kubectl(&format!("-n {namespace} delete pods --all")).run().ok();
+        eventually("a new pod", || exists(&format!("-n {namespace} pods")));
+        assert!(list(&format!("-n {namespace} pods"))[0]["spec"].to_string().contains("--tls-verify"));
+    }
+    setup(namespace, "--undo").ok();
+    assert_eq!(template(), original);
 }
 
 #[test]

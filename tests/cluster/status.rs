@@ -72,7 +72,7 @@ fn the_next_command_leads_from_an_open_tiller_to_none() {
         [
             "open: tillerguard setup -n led",
             "open: tillerguard manifests --image \"$image\" --default-mode warn | kubectl apply -f -",
-            "open: kubectl -n led rollout restart deployment/tiller-deploy",
+            "open: tillerguard setup -n led",
             "hardened: tillerguard setup -n led --prune",
             "hardened: tillerguard rehearse -n led && tillerguard migrate -n led",
             "hardened: tillerguard retire -n led --backup led-releases.jsonl",

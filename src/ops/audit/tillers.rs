@@ -8,6 +8,7 @@ use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::name_of;
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
+use crate::ops::workload::TemplateChange;
 use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
 use crate::tiller::service_account;
 
@@ -63,6 +64,10 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
     let mode = snapshot.mode(found.namespace());
     let is_guarded = matches!(mode, Some(Mode::Enforce | Mode::Repair)) && !found.is_static();
     let mut risks: Vec<Risk> = template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
+    if is_guarded && template.iter().any(Finding::leaves_tiller_open) {
+        let message = "only the webhook keeps it shut, so it comes back open if it restarts while tillerguard is off";
+        risks.push(Risk::warning("depends-on-webhook", found.describe(), message, write_mutual_tls(found)));
+    }
 
     for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
         let is_broken = |finding: &Finding| finding.action == Action::Reject && finding.rule != Rule::Retired;
@@ -93,7 +98,7 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
     }
 }
 
-/// `None` for what the webhook mends in every pod, so that a guarded Tiller can be clean.
+/// `None` for what the webhook mends in every pod.
 fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Option<Risk> {
     let (object, rule) = (found.describe(), finding.rule.into());
     let is_for_repair = matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
@@ -114,6 +119,10 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
             Risk::note("depends-on-repair", object, message, &finding.fix)
         }
         Action::Patch if is_guarded || finding.rule == Rule::NoGate => return None,
+        Action::Patch if finding.leaves_tiller_open() => {
+            let fix = format!("with tillerguard installed: {}", write_mutual_tls(found));
+            Risk::error(rule, object, &finding.message, fix)
+        }
         Action::Patch if !is_for_repair => {
             let fix = format!("with tillerguard installed and enforcing: {}", found.restart_command());
             Risk::error(rule, object, &finding.message, fix)
@@ -121,6 +130,13 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
         Action::Warn => Risk::warning(rule, object, &finding.message, &finding.fix),
         Action::Reject | Action::Patch => Risk::error(rule, object, &finding.message, &finding.fix),
     })
+}
+
+fn write_mutual_tls(found: &TillerWorkload) -> String {
+    match TemplateChange::none(found).ensure_restartable() {
+        Ok(()) => format!("tillerguard setup -n {}", found.namespace()),
+        Err(_) => "run tillerguard harden on its manifest, and apply the result".into(),
+    }
 }
 
 fn slipped_past(found: &TillerWorkload, pod: &str, rules: &[String], next_restart: NextRestart) -> Risk {

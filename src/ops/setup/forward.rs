@@ -22,7 +22,13 @@ pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAcce
         grant(&mut plan, options, snapshot, existing)?;
     let mut changes = Vec::new();
     for tiller in &snapshot.tillers {
-        changes.push(template::mend(tiller, &pull_secrets_for_pods, existing, &mut plan.warnings)?);
+        changes.push(template::mend(
+            tiller,
+            snapshot.tls_secret,
+            &pull_secrets_for_pods,
+            existing,
+            &mut plan.warnings,
+        )?);
     }
     switch::add_to(&mut plan, options, snapshot, changes, Some(Medium::Secret), token_secrets)?;
     plan.extend(snapshot.set_label(MODE_LABEL, Mode::Repair.into()));

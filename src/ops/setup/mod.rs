@@ -14,6 +14,7 @@ mod relocation;
 mod snapshot;
 mod switch;
 mod template;
+mod tls_secret;
 mod undo;
 
 use std::time::Duration;
@@ -26,11 +27,13 @@ pub use self::gate::GateSwitch;
 pub use self::made::MadeObjects;
 pub use self::release_needs::ReleaseNeeds;
 use self::snapshot::SetupSnapshot;
-use crate::cluster::inventory::is_leaving;
+use self::tls_secret::SignerState;
+use crate::cluster::inventory::{is_leaving, labels_of};
 use crate::cluster::{Cluster, kinds};
 use crate::json::field_mut;
-use crate::names::{HARDENED_LABEL, SYSTEM_NAMESPACE};
+use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::{Consent, Console};
+use crate::policy::{self, Mode, NamespaceSettings, Stage};
 use crate::store::ResumableWork;
 
 #[derive(Clone, Default)]
@@ -167,18 +170,35 @@ fn after_the_move(namespace: &str, from: &str) -> [String; 5] {
 async fn next_steps(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<String>> {
     let namespace = &snapshot.namespace;
     let mut lines = vec![format!("Namespace {namespace} is set up. Next:")];
+    let again = format!("  tillerguard setup -n {namespace}");
     if snapshot.tillers.is_empty() {
         lines.push(format!("  helm init --tiller-namespace {namespace}"));
-    }
-    for tiller in &snapshot.tillers {
-        let Some(selector) = tiller.selector().map(|selector| format!("{selector},!{HARDENED_LABEL}")) else {
-            continue;
-        };
-        if !cluster.list(kinds::POD.all_in(namespace).labelled(&selector).metadata()).await?.iter().all(is_leaving) {
-            lines.push(format!("  {}   # with tillerguard installed, for mutual TLS", tiller.restart_command()));
-        }
+        lines.push(format!("{again}   # writes mutual TLS into that Tiller's workload"));
+    } else if snapshot.tls_secret.signer == SignerState::Absent {
+        lines.push(format!("{again}   # again once tillerguard is installed, which hardens Tiller"));
+    } else {
+        lines.extend(restarts(cluster, snapshot).await?);
     }
     lines.extend([format!("  tillerguard login -n {namespace}"), "  tillerguard audit".into()]);
+    Ok(lines)
+}
+
+/// A pod that started before the namespace was in repair mode lacks the webhook's patch.
+async fn restarts(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<String>> {
+    let namespace = &snapshot.namespace;
+    let labels = labels_of(snapshot.object.as_ref().unwrap_or(&Value::Null));
+    let settings = NamespaceSettings { mode: Mode::Repair, ..NamespaceSettings::from_labels(&labels, Mode::Repair) };
+    let context = policy::Context { stage: Stage::Final, ..policy::Context::new(namespace, settings) };
+    let is_unpatched =
+        |pod: &Value| policy::judge(&pod.into(), &context).ok().flatten().is_some_and(|verdict| !verdict.is_allowed());
+    let mut lines = Vec::new();
+    for tiller in &snapshot.tillers {
+        let Some(selector) = tiller.selector() else { continue };
+        let pods = cluster.list(kinds::POD.all_in(namespace).labelled(&selector)).await?;
+        if pods.iter().any(|pod| !is_leaving(pod) && is_unpatched(pod)) {
+            lines.push(format!("  {}   # so that the webhook patches its pod", tiller.restart_command()));
+        }
+    }
     Ok(lines)
 }
 

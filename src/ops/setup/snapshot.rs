@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::release_needs::ReleaseNeeds;
+use super::tls_secret::TlsSecret;
 use crate::cluster::inventory::{self, Inventory, TillerWorkload};
 use crate::cluster::quota::Quotas;
 use crate::cluster::{Cluster, kinds, label};
@@ -24,6 +25,7 @@ pub struct SetupSnapshot {
     /// Empty until the command that needs it has read it.
     pub release_needs: ReleaseNeeds,
     pub quotas: Quotas,
+    pub tls_secret: TlsSecret,
     /// The pods of other namespaces that keep their releases in `store`. `None` if they can't be listed.
     pub outside_writers: Option<Vec<TillerWorkload>>,
 }
@@ -49,6 +51,7 @@ impl SetupSnapshot {
             records,
             release_needs,
             quotas,
+            tls_secret: TlsSecret::read(cluster, namespace).await?,
             outside_writers,
         })
     }

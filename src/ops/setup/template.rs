@@ -1,19 +1,26 @@
 //! What `setup` changes in Tiller's pod template, and how that is taken out again.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use json_patch::{Patch, PatchOperation, TestOperation};
 use serde_json::{Value, json};
 
 use super::access::ExistingAccess;
+use super::tls_secret::{SignerState, TlsSecret};
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{annotation, kinds};
-use crate::json::{field_mut, items};
+use crate::json::{field_mut, items, list_mut};
+use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::ops::workload::{TemplateChange, UNDO_ANNOTATION};
 use crate::policy::{self, Action, Mode};
-use crate::tiller::{Tiller, service_account};
+use crate::tiller::{self, Tiller, service_account};
+
+/// The parts of a template that say who Tiller is to the cluster. Each is the start of a JSON Pointer.
+const ACCOUNT_FIELDS: [&str; 3] =
+    ["/spec/serviceAccount", "/spec/imagePullSecrets", "/spec/automountServiceAccountToken"];
 
 pub fn mend(
     workload: &TillerWorkload,
+    secret: TlsSecret,
     pull_secrets: &[Value],
     existing: &ExistingAccess,
     warnings: &mut Vec<String>,
@@ -37,9 +44,6 @@ pub fn mend(
     {
         template["spec"]["automountServiceAccountToken"] = json!(true);
     }
-    if template != *before {
-        drop_empty_lists(&mut template);
-    }
     let verdict =
         policy::judge(&(&template).into(), &policy::Context::new(workload.namespace(), Mode::Enforce.into()))?;
     if let Some(finding) =
@@ -56,12 +60,66 @@ pub fn mend(
     let cautions =
         verdict.iter().flat_map(|verdict| &verdict.findings).filter(|finding| finding.action == Action::Warn);
     warnings.extend(cautions.map(|finding| format!("{}. To mend it: {}", finding.summary(), finding.fix)));
-    let undo = match annotation(&workload.object, UNDO_ANNOTATION) {
-        _ if template != *before => Some(guarded_patch(&template, before).to_string()),
-        "" => None,
-        earlier => Some(earlier.to_owned()),
-    };
-    Ok(TemplateChange { workload: workload.clone(), template, undo })
+    with_mutual_tls(workload, template, secret, warnings)
+}
+
+/// The change to `template`, with mutual TLS in it wherever Tiller can get our certificates.
+pub fn with_mutual_tls(
+    workload: &TillerWorkload,
+    mut template: Value,
+    secret: TlsSecret,
+    warnings: &mut Vec<String>,
+) -> Result<TemplateChange> {
+    let (before, namespace) = (workload.template(), workload.namespace());
+    let patch = policy::mutual_tls(&(&template).into())?;
+    // A Tiller that was hardened must not come back open, even though tillerguard has gone since.
+    let is_wanted =
+        secret.signer != SignerState::Absent || (secret.exists && workload.pods.iter().any(uses_our_secret));
+    if is_wanted && !patch.is_empty() {
+        if TemplateChange::none(workload).ensure_restartable().is_ok() {
+            json_patch::patch(&mut template, &patch)?;
+            default_the_file_mode(&mut template);
+        } else {
+            warnings.push(format!(
+                "{} can't be restarted from here, so it gets mutual TLS only while the webhook works. To keep it shut \
+                 without that, run tillerguard harden on its manifest, and apply the result",
+                workload.describe()
+            ));
+        }
+    }
+    let is_changed = template != *before;
+    if (is_changed || workload.is_arriving()) && uses_our_secret(&template) {
+        ensure!(
+            secret.will_exist(),
+            "{} would wait for Secret {namespace}/{TLS_SECRET}, and no signer is there to write it, so nothing was \
+             changed. Install tillerguard, or see kubectl -n {SYSTEM_NAMESPACE} get pods",
+            workload.describe()
+        );
+    }
+    if !is_changed {
+        return Ok(TemplateChange::none(workload));
+    }
+    drop_empty_lists(&mut template);
+    let undo = guarded_patch(&template, &original(workload)).to_string();
+    Ok(TemplateChange { workload: workload.clone(), template, undo: Some(undo) })
+}
+
+fn uses_our_secret(pod: &Value) -> bool {
+    policy::uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
+}
+
+/// The template before the first `setup`. Where someone has changed the account or the rest since, that part is theirs.
+fn original(workload: &TillerWorkload) -> Value {
+    let mut template = workload.template().clone();
+    let earlier: Patch = serde_json::from_str(annotation(&workload.object, UNDO_ANNOTATION)).unwrap_or_default();
+    let is_of_account =
+        |change: &PatchOperation| ACCOUNT_FIELDS.iter().any(|field| change.path().as_str().starts_with(field));
+    let (account, rest): (Vec<_>, Vec<_>) = earlier.0.into_iter().partition(is_of_account);
+    for part in [account, rest] {
+        // A patch whose guards fail changes nothing.
+        let _ = json_patch::patch(&mut template, &part);
+    }
+    template
 }
 
 pub fn revert(workload: &TillerWorkload) -> Result<TemplateChange> {
@@ -71,8 +129,8 @@ pub fn revert(workload: &TillerWorkload) -> Result<TemplateChange> {
         let patch: Result<Patch> = serde_json::from_str(undo).map_err(Into::into);
         patch.and_then(|patch| Ok(json_patch::patch(&mut template, &patch)?)).with_context(|| {
             format!(
-                "the account or command of {} was changed after setup. Remove its annotation {UNDO_ANNOTATION} to \
-                     keep it as it is",
+                "what setup wrote into {} has been changed since. Remove its annotation \
+                 {UNDO_ANNOTATION} to keep it as it is",
                 workload.describe()
             )
         })?;
@@ -91,6 +149,15 @@ fn guarded_patch(from: &Value, to: &Value) -> Patch {
 }
 
 /// As the API server will, so that the undo patch fits what it stores.
+fn default_the_file_mode(template: &mut Value) {
+    for volume in list_mut(template, &["spec", "volumes"]) {
+        if volume["secret"] == json!({"secretName": TLS_SECRET}) {
+            volume["secret"]["defaultMode"] = json!(0o644);
+        }
+    }
+}
+
+/// As the API server will, so that the undo patch fits what it stores.
 fn drop_empty_lists(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -99,5 +166,63 @@ fn drop_empty_lists(value: &mut Value) {
         }
         Value::Array(list) => list.iter_mut().for_each(drop_empty_lists),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::tiller_deployment;
+
+    const INSTALLED: TlsSecret = TlsSecret { exists: false, signer: SignerState::Installed };
+
+    fn plain() -> TillerWorkload {
+        TillerWorkload { kind: kinds::DEPLOYMENT, object: tiller_deployment(), pods: Vec::new() }
+    }
+
+    fn set_up(workload: &TillerWorkload, secret: TlsSecret) -> Result<TillerWorkload> {
+        let existing = ExistingAccess {
+            fitted: super::super::access::FittedRbac::default(),
+            objects: [].into(),
+            policies: Ok([].into()),
+            accounts_get_secrets: false,
+        };
+        let TemplateChange { mut workload, template, undo } = mend(workload, secret, &[], &existing, &mut Vec::new())?;
+        workload.object["spec"]["template"] = template;
+        *field_mut(&mut workload.object, &["metadata", "annotations", UNDO_ANNOTATION]) = json!(undo);
+        Ok(workload)
+    }
+
+    #[test]
+    fn an_undo_after_two_changes_restores_the_original() {
+        let first = set_up(&plain(), TlsSecret::default()).unwrap();
+        let second = set_up(&first, INSTALLED).unwrap();
+        assert!(!uses_our_secret(first.template()) && uses_our_secret(second.template()));
+        assert!(!second.template().to_string().contains("--listen"));
+        assert_eq!(set_up(&second, INSTALLED).unwrap().object, second.object);
+        assert_eq!(revert(&second).unwrap().template, *plain().template());
+    }
+
+    #[test]
+    fn an_undo_keeps_a_command_that_someone_changed_between_two_runs() {
+        let (mut edited, command) = (set_up(&plain(), TlsSecret::default()).unwrap(), "/spec/containers/0/command");
+        let theirs = json!(["/tiller", "--storage=secret", "--history-max=5"]);
+        *edited.object["spec"]["template"].pointer_mut(command).unwrap() = theirs.clone();
+        let undone = revert(&set_up(&edited, INSTALLED).unwrap()).unwrap().template;
+        assert_eq!((undone.pointer(command), service_account(&undone)), (Some(&theirs), "default"));
+    }
+
+    #[test]
+    fn an_undo_works_after_someone_has_put_the_original_back_between_two_runs() {
+        let mut reset = set_up(&plain(), INSTALLED).unwrap();
+        reset.object["spec"]["template"] = plain().template().clone();
+        assert_eq!(revert(&set_up(&reset, INSTALLED).unwrap()).unwrap().template, *plain().template());
+    }
+
+    #[test]
+    fn no_tiller_is_made_to_wait_for_a_secret_that_nobody_writes() {
+        let down = TlsSecret { exists: false, signer: SignerState::Down };
+        assert!(set_up(&plain(), down).err().unwrap().to_string().contains("no signer is there"));
+        assert!(uses_our_secret(set_up(&plain(), TlsSecret { exists: true, ..down }).unwrap().template()));
     }
 }

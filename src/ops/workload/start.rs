@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{TemplateChange, count, is_observed, read};
-use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::inventory::{TillerWorkload, storage_of, verifies_clients};
 use crate::cluster::{Cluster, Right, wait_for};
 use crate::plan::{Run, Step};
 use crate::text::explain;
-use crate::tiller::service_account;
+use crate::tiller::{self, service_account};
 
 pub struct Start {
     pub tillers: Vec<TemplateChange>,
@@ -68,7 +68,9 @@ impl Step for Start {
 pub fn describe_start(workload: &TillerWorkload, template: &Value) -> String {
     let storage = storage_of(template).map_or("its own".into(), |storage| storage.to_string());
     let (tiller, account) = (workload.describe(), service_account(template));
-    format!("start {tiller} with account {account} and {storage} storage, and wait until it is ready")
+    let has_tls = tiller::find(&template.into()).unwrap_or_default().iter().any(verifies_clients);
+    let tls = if has_tls { ", mutual TLS" } else { "" };
+    format!("start {tiller} with account {account}{tls} and {storage} storage, and wait until it is ready")
 }
 
 pub async fn await_ready(cluster: &Cluster, workload: &TillerWorkload, timeout: Duration) -> Result<()> {

@@ -110,7 +110,7 @@ fn access_agrees_with_the_api_servers_own_reviews() {
 #[ignore = "needs a cluster"]
 fn audit_finds_a_certificate_without_a_right_and_only_notes_an_open_port() {
     let _guard = Guard::start();
-    let namespace = with_tiller("lapsed");
+    let namespace = crate::audit::with_hardened_workload("lapsed");
     let person = Person::logged_in("moved-on", namespace);
     kubectl("-n lapsed create rolebinding tiller --clusterrole edit --serviceaccount lapsed:tiller").run().ok();
     label(namespace, "listen=network");

@@ -44,7 +44,9 @@ fn each_fix_for_a_tiller_ends_its_finding() {
     label(namespace, "mode=warn");
     eventually("warn", || !try_out(namespace, &safe_pod()).stdout.contains("--tls-verify"));
     run("delete pods --all");
-    eventually("an open pod", || exists("-n fixes pods -l '!tillerguard.dev/hardened'"));
+    eventually("an unpatched pod", || {
+        list("-n fixes pods").iter().any(|pod| !pod["spec"].to_string().contains("--listen"))
+    });
     mend(namespace, "not-enforced");
     mend(namespace, "slipped-past");
     assert_eq!(audited(namespace), [""; 0]);

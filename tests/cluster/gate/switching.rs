@@ -91,11 +91,7 @@ fn it_goes_along_on_a_move_and_away_on_an_undo() {
     let _kubelet = Kubelet::with_trials(&Proxy::start(), |_| true);
     label(new_namespace("gate-old"), "mode=warn");
     eventually("it is admitted", || create("gate-old", &workload("Deployment", &unsafe_pod())).code == 0);
-    let may_ask = |namespace: &str| {
-        can_i(&format!(
-            "-n {namespace} create gatereviews.tillerguard.dev --as system:serviceaccount:{namespace}:tiller"
-        ))
-    };
+    let may_ask = |namespace: &str| may_ask_the_signer(&format!("system:serviceaccount:{namespace}:tiller"), namespace);
     setup("gate-old", "--gate").ok();
     assert!(has_gate(&only_pod("gate-old")) && may_ask("gate-old"));
     setup("gate-new", "--from gate-old").ok();
@@ -105,9 +101,14 @@ fn it_goes_along_on_a_move_and_away_on_an_undo() {
     setup("gate-old", "--undo").ok();
     assert!(!has_gate(&only_pod("gate-old")) && !is_labelled("gate-old"));
 
-    // Its template needs no change, and it must restart all the same.
+    // A Tiller that was safe before a move is patched again when it comes back.
+    setup("gate-away", &format!("--from {}", with_tiller("gate-safe"))).ok();
+    setup("gate-away", "--undo").ok();
+    assert!(only_pod("gate-safe")["spec"].to_string().contains("--tls-verify"));
+
     let namespace = with_tiller("gate-undone");
     setup(namespace, "--gate").ok();
+    assert!(crate::setup::tiller(namespace)["spec"].to_string().contains("--tls-verify"));
     setup(namespace, "--undo").ok();
     assert!(!has_gate(&only_pod(namespace)) && !exists("-n gate-undone rolebinding tillerguard-gate"));
 }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The gate in a real pod, by its page of the manual: a deployer, a viewer, a revocation during a long upgrade, an
-# upgrade of tillerguard, and an outage.
+# upgrade of tillerguard, an outage, and a restart with tillerguard switched off.
 source tests/e2e/manual/reader.sh
 
 call() { # call USER 'FLAG...' COMMAND [RELEASE]
@@ -92,3 +92,24 @@ gets_in ann
 is_refused leaver oncall
 fails diagnosis oncall
 prints "no-gate: "
+
+say "With tillerguard switched off, a Tiller that setup has been to restarts shut"
+# The emergency commands have hardened this workload by hand, so it starts afresh.
+kubectl -n team delete deployment tiller-deploy --cascade=foreground
+succeeds kubectl apply -f examples/safe-tiller.yaml
+succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
+fails tillerguard audit -n team
+prints depends-on-webhook
+succeeds tillerguard setup -n team --gate
+succeeds call oncall '' list
+open_page docs/operations.md
+follow_through "kubectl delete"
+kubectl -n tillerguard-system scale deployment/tillerguard --replicas 0
+eventually kubectl apply --dry-run=server -f "$(tiller_manifest kube-system)"
+succeeds kubectl -n team delete pods -l app=helm
+gets_in ann
+is_refused leaver oncall
+succeeds kubectl -n team get pods -l app=helm -o 'jsonpath={.items[*].spec.containers[*].name}'
+[ "$output" = tiller ] || fail "the webhook has patched this pod"
+fails handshake team -ca "$WORK/ann/ca.pem"
+prints "tls: bad certificate"

@@ -53,6 +53,12 @@ outage() {
   follow_through "kubectl delete"
   eventually kubectl apply --dry-run=server -f "$(tiller_manifest kube-system)"
   succeeds diff "$WORK/secrets" <(kubectl -n tillerguard-system get secrets -o name)
+  # This Tiller was hardened by the webhook alone.
+  follow_through "tillerguard setup"
+  succeeds kubectl -n team delete pods -l app=helm
+  gets_in ann
+  fails handshake team -ca "$WORK/ann/ca.pem"
+  prints "tls: bad certificate"
   follow_to_the_end
   prints Hardened Issued Restarted
 

@@ -19,6 +19,8 @@ kubectl create namespace team
 succeeds kubectl label namespace team tillerguard.dev/mode=warn
 eventually kubectl -n team apply -f "$WORK/plain.yaml"
 old_records | kubectl -n team create -f -
+template() { kubectl -n team get deployment tiller-deploy -o json | jq -Sc '.spec.template | del(.metadata.annotations)'; }
+original=$(template)
 succeeds tillerguard setup -n team --yes
 succeeds kubectl -n team rollout restart deployment/tiller-deploy
 succeeds kubectl -n team rollout status deployment/tiller-deploy --timeout=120s
@@ -40,7 +42,7 @@ prints "Already logged in"
 
 say "The new release works on what the old one stored, and the old command line on the new services"
 succeeds tillerguard setup -n team --prune --yes
-prints "delete 3 moved ConfigMaps"
+prints "delete 3 moved ConfigMaps" "mutual TLS"
 succeeds tillerguard revoke -n team --user leaver
 succeeds tillerguard ca import -n team --backup "$WORK/ca.json" --yes
 succeeds as stayer "$released" login -n team --home "$WORK/stayer" --renew
@@ -59,6 +61,13 @@ uninstall() { tillerguard manifests --image "$image" | kubectl delete -f -; }
 fails uninstall
 prints "holds every CA, so it was kept"
 succeeds kubectl -n default create --dry-run=server -f "$WORK/plain.yaml"
+succeeds kubectl -n team delete pods -l app=helm
+gets_in stayer
+is_refused leaver revoked
 install_tillerguard
 [ "$(authorities)" = "$before" ] || fail "the CAs changed"
 gets_in stayer
+
+say "An undo takes back the setup of both releases"
+succeeds tillerguard setup -n team --undo --yes
+[ "$(template)" = "$original" ] || fail "Tiller's template is not as it was: $(template)"

@@ -14,7 +14,7 @@ use self::trial::TryGate;
 use super::made::SETUP_LABEL;
 use super::moving::Move;
 use super::snapshot::SetupSnapshot;
-use super::{Coverage, Options, relocation};
+use super::{Coverage, Options, relocation, template};
 use crate::cluster::inventory::{TillerWorkload, is_leaving, labels_of};
 use crate::cluster::rbac::{self, Account};
 use crate::cluster::{Cluster, kinds, label, name_of};
@@ -56,7 +56,7 @@ pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, co
 
     let mut plan = Plan::listed(namespace);
     plan.extend(right_to_ask(cluster, options, &snapshot.tillers).await?);
-    let tillers = to_restart(options, &snapshot, GateSwitch::On)?;
+    let tillers = to_restart(options, &snapshot, GateSwitch::On, &mut plan.warnings)?;
     if !tillers.is_empty() || !snapshot.is_gated() {
         plan.warnings.extend(CertificatesWithoutRight::read(cluster, namespace).await?.warnings());
     }
@@ -65,6 +65,8 @@ pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, co
         console.line(&format!("Namespace {namespace} has the gate. Everyone's files keep working. Next:"));
         if snapshot.tillers.is_empty() {
             console.line(&format!("  helm init --tiller-namespace {namespace}"));
+            console
+                .line(&format!("  tillerguard setup -n {namespace}   # writes mutual TLS into that Tiller's workload"));
         }
         console.line(&format!("  tillerguard history -n {namespace}"));
         console.line(&format!("  tillerguard grant -n {namespace} --view --group GROUP"));
@@ -76,8 +78,8 @@ pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, co
 pub async fn remove(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<()> {
     let namespace = &options.namespace;
     let snapshot = read(cluster, namespace).await?;
-    let tillers = to_restart(options, &snapshot, GateSwitch::Off)?;
     let mut plan = Plan::listed(namespace);
+    let tillers = to_restart(options, &snapshot, GateSwitch::Off, &mut plan.warnings)?;
     if !tillers.is_empty() || snapshot.is_gated() {
         CertificatesWithoutRight::read(cluster, namespace).await?.revoke_in(&mut plan);
     }
@@ -161,10 +163,23 @@ async fn right_to_ask(cluster: &Cluster, options: &Options, tillers: &[TillerWor
     Ok(steps)
 }
 
-/// The Tillers with a pod that is not as `switch` wants it, and those that an earlier run has left stopped.
-fn to_restart(options: &Options, snapshot: &SetupSnapshot, switch: GateSwitch) -> Result<Vec<TemplateChange>> {
+/// The Tillers with a pod that is not as `switch` wants it, those that an earlier run has left stopped, and those that
+/// are hardened by the webhook alone.
+fn to_restart(
+    options: &Options,
+    snapshot: &SetupSnapshot,
+    switch: GateSwitch,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<TemplateChange>> {
     let differs = |pod: &Value| !is_leaving(pod) && gate::is_in(pod) != (switch == GateSwitch::On);
-    let mut tillers: Vec<TemplateChange> = snapshot.tillers.iter().map(TemplateChange::none).collect();
+    let change = |tiller: &TillerWorkload| {
+        // `--no-gate` is no wish to harden a Tiller that never had the gate.
+        if switch == GateSwitch::Off && !snapshot.is_gated() && !tiller.pods.iter().any(gate::is_in) {
+            return Ok(TemplateChange::none(tiller));
+        }
+        template::with_mutual_tls(tiller, tiller.template().clone(), snapshot.tls_secret, warnings)
+    };
+    let mut tillers: Vec<TemplateChange> = snapshot.tillers.iter().map(change).collect::<Result<_>>()?;
     tillers.retain(|tiller| tiller.needs_restart() || tiller.workload.pods.iter().any(differs));
     tillers.iter().try_for_each(TemplateChange::ensure_restartable)?;
     if !tillers.is_empty() {

@@ -22,7 +22,7 @@ use super::snapshot::SetupSnapshot;
 use super::{Options, addon, clients, gate, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::rbac::{Rbac, RbacGrant};
-use crate::cluster::{Cluster, annotation, label};
+use crate::cluster::{Cluster, label};
 use crate::names::{
     FORMER_ACCOUNT_LABEL, GATE_LABEL, LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE,
     is_dns_label,
@@ -91,7 +91,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     if let Some(arriving) = &mut arriving {
         // An undo goes back to how Tiller was before this move, and no further.
         shape::annotate(&mut arriving.object, UNDO_ANNOTATION, None);
-        let change = template::mend(arriving, &[], &existing, &mut plan.warnings)?;
+        let change = template::mend(arriving, new.tls_secret, &[], &existing, &mut plan.warnings)?;
         arriving.object["spec"]["template"] = change.template;
         shape::annotate(&mut arriving.object, UNDO_ANNOTATION, change.undo);
     }
@@ -163,7 +163,11 @@ pub async fn back(
     let is_repaired = old.is_in(Mode::Repair);
     let tiller = relocation.target.as_ref().or(relocation.arriving.as_ref()).map(TillerWorkload::template);
     let medium = tiller.and_then(storage_of).and_then(Medium::of).filter(|_| !is_repaired).unwrap_or(Medium::Secret);
-    let was_mended = relocation.source.iter().any(|source| !annotation(&source.object, UNDO_ANNOTATION).is_empty());
+    // A Tiller that lacks only mutual TLS is admitted, and needs the webhook's patch to stay shut.
+    let was_mended = relocation.source.iter().zip(&relocation.arriving).any(|(source, reverted)| {
+        let (now, before) = (source.template(), reverted.template());
+        service_account(now) != service_account(before) || storage_of(now) != storage_of(before)
+    });
     if was_mended && !is_repaired && !old.is_in(Mode::Off) {
         plan.extend(old.set_label(MODE_LABEL, Mode::Warn.into()));
         let account = tiller.map(service_account).unwrap_or_default();
