@@ -20,6 +20,12 @@ pub struct Migrate {
     /// Give Helm 3 only the last N revisions, and the deployed one [default: all]
     #[arg(long, value_name = "N", conflicts_with = "undo")]
     history: Option<NonZeroUsize>,
+    /// Give Helm 3 this release whole, though it holds what Tiller may not write; repeat it for others
+    #[arg(long, value_name = "RELEASE", conflicts_with = "undo")]
+    allow_escalation: Vec<String>,
+    /// Give Helm 3 this release without what Tiller may not write; repeat it for others
+    #[arg(long, value_name = "RELEASE", conflicts_with = "undo")]
+    drop_escalation: Vec<String>,
     /// Give the releases back to Tiller, unless Helm 3 has changed them
     #[arg(long)]
     undo: bool,
@@ -37,6 +43,8 @@ impl Migrate {
             tiller_namespace: namespace,
             releases: self.releases,
             history: self.history.map(usize::from),
+            allow_escalation: self.allow_escalation,
+            drop_escalation: self.drop_escalation,
         };
         let refused = if self.undo {
             migrate::undo(&cluster, &options, &Terminal, consent).await?

@@ -28,7 +28,7 @@ pub struct RbacGrant<'a> {
     pub scope: &'a Scope,
     binding_name: &'a str,
     role: &'a RoleRef,
-    rules: &'a [PolicyRule],
+    pub rules: &'a [PolicyRule],
     /// All of the binding's subjects, and this one's position among them.
     subjects: &'a [Subject],
     position: usize,

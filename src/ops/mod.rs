@@ -6,6 +6,7 @@ pub mod backup;
 pub mod ca;
 pub mod conversion;
 pub mod dev;
+pub mod escalation;
 pub mod former_accounts;
 pub mod leaving;
 pub mod manifests;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use prost::{Enumeration, Message};
-use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
+use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 
 use super::field_count::{MAX_FIELDS, Part, count_fields};
 use super::{limits, packing};
@@ -254,7 +254,7 @@ pub struct Hook {
 }
 
 /// Named as in a Helm 3 record. Helm 3 knows neither of the last two, and never runs a hook for them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Event {
     Unknown = 0,

@@ -6,7 +6,7 @@ use flate2::Compression;
 use serde_json::{Value, json};
 
 use super::finding::ReleaseFinding;
-use super::helm2::{ChartFile, ChartMetadata, Hook, Release, TestRun, Timestamp};
+use super::helm2::{ChartFile, ChartMetadata, Event, Hook, Release, TestRun, Timestamp};
 use super::values::{self, UnreadableValues};
 use super::{limits, packing};
 use crate::json::{items, text};
@@ -88,6 +88,35 @@ impl Helm3Record {
         });
         secret["data"]["release"] = BASE64_STANDARD.encode(packed).into();
         Ok(secret)
+    }
+
+    /// As much of the record as a `Screen` reads. Each hook's path is its position in the record.
+    pub fn to_screen(&self, namespace: &str) -> Release {
+        let hooks = items(&self.0["hooks"]).iter().enumerate().map(|(position, hook)| {
+            let events = items(&hook["events"]).iter().map(|event| text(event).parse().unwrap_or(Event::Unknown));
+            let [name, manifest] = ["name", "manifest"].map(|field| text(&hook[field]).to_owned());
+            Hook {
+                name,
+                manifest,
+                path: position.to_string(),
+                events: events.map(i32::from).collect(),
+                ..<_>::default()
+            }
+        });
+        let [name, manifest] = ["name", "manifest"].map(|field| text(&self.0[field]).to_owned());
+        Release { name, manifest, namespace: namespace.to_owned(), hooks: hooks.collect(), ..<_>::default() }
+    }
+
+    /// The record with the manifest and the hooks that a `Screen` has left of `to_screen`.
+    pub fn screened_to(mut self, screened: &Release) -> Self {
+        let kept = screened.hooks.iter().filter_map(|hook| {
+            let mut stored = self.0["hooks"].get(hook.path.parse::<usize>().ok()?)?.as_object()?.clone();
+            stored.insert("events".into(), hook.events().map(<&str>::from).collect());
+            Some(Value::Object(stored))
+        });
+        self.0["hooks"] = kept.collect();
+        self.0["manifest"] = screened.manifest.as_str().into();
+        self
     }
 
     pub fn status(&self) -> &str {

@@ -65,6 +65,10 @@ impl Served {
         self.resources.iter().filter(|(api_version, _)| is_in_group(api_version)).find_map(|(_, kinds)| kinds.get(kind))
     }
 
+    pub fn versions_of(&self, kind: &str) -> impl Iterator<Item = &str> {
+        self.resources.iter().filter(move |(_, kinds)| kinds.contains_key(kind)).map(|(version, _)| version.as_str())
+    }
+
     pub fn is_silent(&self, api_version: &str) -> bool {
         self.silent.contains(api_version)
     }

@@ -156,7 +156,10 @@ fn manages_each_removed_api(major: u32) {
     let before = live_state(namespace, &converted);
     assert!(before.len() >= if minor_version() >= 22 { 34 } else { 12 });
 
-    migrate(namespace);
+    // Many of these kinds are beyond Tiller's rights. Only a slice's old topology, which today's server drops, is not live.
+    let escalating = findings(namespace).remove(0).into_iter().filter(|finding| finding["rule"] == "escalates");
+    escalating.for_each(|finding| assert_eq!(finding["object"], format!("EndpointSlice {namespace}/converted")));
+    tillerguard(&format!("migrate -n {namespace} --yes --allow-escalation shop")).run().ok();
     helm.command(&format!("rollback shop 1 -n {namespace}")).run().ok();
     assert!(exists(&format!("-n {namespace} networkpolicy/hook")));
     helm.command(&helm.advised_upgrade(namespace, "shop")).run().ok();

@@ -1,5 +1,6 @@
 //! `migrate` and `retire`: who owns what, before and after. `conversion` judges what the records become.
 
+mod escalation;
 mod import;
 mod ownership;
 mod pruned;

@@ -5,16 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::migrate::outlives_its_records;
+use super::migrate::{escalation_fix, outlives_its_records, was_escalation_decided};
 use super::{first_upgrade, unreadable_values};
+use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
 use crate::concurrent;
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
+use crate::ops::escalation::{self, RightsByStore};
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
+use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::record::{Header, ReleaseRecord};
 use crate::release::revision::Revision;
 use crate::store::helm3::{Helm3Lists, Helm3Revision};
@@ -37,6 +40,9 @@ pub struct Listed {
     pub status: &'static str,
     pub state: ListedState,
     pub findings: Vec<ReleaseFinding>,
+    /// Whether `migrate` must be told what to do about what escalates.
+    #[serde(skip)]
+    needs_choice: bool,
 }
 
 /// Which Helm has a release, in the words of the report.
@@ -55,7 +61,7 @@ impl Listed {
         let is_refused = |finding: &ReleaseFinding| {
             ["unreadable", "pending", "missing-namespace", "unfinished", "purged-elsewhere"].contains(&finding.rule)
         };
-        self.state == ListedState::Helm2 && !self.findings.iter().any(is_refused)
+        self.state == ListedState::Helm2 && !self.needs_choice && !self.findings.iter().any(is_refused)
     }
 }
 
@@ -77,11 +83,12 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
     let (converter, homes) =
         (Converter::new(cluster).await?, NamespaceLabels::for_up_to(cluster, histories.len()).await);
     let helm3_lists = Helm3Lists::default();
+    let rights = RightsByStore::read(cluster, Inventory::take(cluster, namespaces).await?).await?;
     let mut unseen: BTreeMap<&str, usize> =
         histories.iter().enumerate().map(|(index, (_, history))| (history.newest().uid.as_str(), index)).collect();
     let list = async |(index, newest): (usize, Option<ReleaseRecord>)| {
         let (records, history): (&StoreSnapshot, _) = histories[index];
-        let mut listed = inspect(cluster, &converter, &homes, &helm3_lists, history, newest).await?;
+        let mut listed = inspect(cluster, &converter, &homes, &helm3_lists, &rights, history, newest).await?;
         listed.findings.extend(records.unfinished_move.iter().map(|unfinished| {
             ReleaseFinding::new("unfinished", format!("Namespace {}", records.namespace), unfinished.to_string())
                 .with_fix(unfinished.command())
@@ -105,6 +112,7 @@ async fn inspect(
     converter: &Converter,
     namespaces: &NamespaceLabels,
     helm3_lists: &Helm3Lists,
+    rights: &RightsByStore,
     history: &History,
     record: Option<ReleaseRecord>,
 ) -> Result<Listed> {
@@ -122,6 +130,7 @@ async fn inspect(
             _ => ListedState::Helm2,
         },
         findings: Vec::new(),
+        needs_choice: false,
     };
     let release = match record {
         Some(record) => decode(&record, &mut listed.findings),
@@ -151,6 +160,7 @@ async fn inspect(
             {
                 let live = converter.look_up_for_hazards(&revision).await;
                 listed.findings.extend(hazards::of(&revision, converter.served(), &live));
+                add_escalations(cluster, converter, rights, history, &revision, &mut listed).await?;
             }
             return Ok(listed);
         }
@@ -172,8 +182,32 @@ async fn inspect(
     }
     if let Some(revision) = current_revision(cluster, history, release, &mut listed.findings).await? {
         listed.findings.extend(examine(converter, history, &revision).await);
+        add_escalations(cluster, converter, rights, history, &revision, &mut listed).await?;
     }
     Ok(listed)
+}
+
+async fn add_escalations(
+    cluster: &Cluster,
+    converter: &Converter,
+    rights: &RightsByStore,
+    history: &History,
+    revision: &Revision,
+    listed: &mut Listed,
+) -> Result<()> {
+    let (served, mut screen) = (converter.served(), rights.screen(&history.tiller_namespace));
+    // `migrate` refuses a manifest that it can't read, and one with an API that does not answer.
+    let is_silent = |object| served.is_silent(api_version_of(object));
+    let can_judge =
+        revision.manifest.check().is_ok() && !revision.manifests().flat_map(Manifest::objects).any(is_silent);
+    if can_judge && history.deployed().is_some() && !was_escalation_decided(history) {
+        let losses = escalation::losses(cluster, served, &mut screen, revision).await?;
+        listed.needs_choice = !losses.is_empty();
+        listed.findings.extend(losses.into_iter().map(|loss| loss.with_fix(escalation_fix(history))));
+    }
+    let rehearse = format!("tillerguard rehearse -n {} {}", history.tiller_namespace, shell_word(&history.name));
+    listed.findings.extend(screen.chart_findings(revision, served).into_iter().map(|found| found.with_fix(&rehearse)));
+    Ok(())
 }
 
 /// The deployed revision, or else the newest. `None` if the release is deleted, or that record can't be read.

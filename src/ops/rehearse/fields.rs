@@ -5,8 +5,9 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::json::{items, text};
+use crate::json::items;
 use crate::release::manifest::kind_of;
+use crate::release::quantity::quantity;
 
 /// What the server writes by itself.
 const BOOKKEEPING: &[&str] = &[
@@ -190,17 +191,6 @@ fn is_empty(value: &Value) -> bool {
         Value::Array(list) => list.is_empty(),
         _ => value.is_null() || *value == "" || *value == false || *value == 0,
     }
-}
-
-fn quantity(value: &Value) -> Option<f64> {
-    if value.is_number() {
-        return value.as_f64();
-    }
-    let digits = text(value).trim_end_matches(char::is_alphabetic);
-    let suffix = &text(value)[digits.len()..];
-    let (base, prefix) = suffix.strip_suffix('i').map_or((1000_f64, suffix), |prefix| (1024.0, prefix));
-    let powers = [("m", -1), ("", 0), ("k", 1), ("K", 1), ("M", 2), ("G", 3), ("T", 4), ("P", 5)];
-    Some(digits.parse::<f64>().ok()? * base.powi(powers.iter().find(|(own, _)| *own == prefix)?.1))
 }
 
 #[cfg(test)]

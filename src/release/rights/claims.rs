@@ -101,7 +101,7 @@ impl Claims {
 }
 
 /// What a role or a binding in a manifest says about rights, in whichever version of the API it is written.
-fn rbac_form(address: &ObjectAddress, object: &Value) -> Result<RbacObject> {
+pub(super) fn rbac_form(address: &ObjectAddress, object: &Value) -> Result<RbacObject> {
     let mut fields = json!({"metadata": {"name": address.name, "namespace": address.namespace}});
     for field in ["rules", "aggregationRule", "roleRef", "subjects"] {
         fields[field] = object[field].clone();

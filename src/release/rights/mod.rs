@@ -3,17 +3,19 @@
 //! A record is only a claim, since any Helm client can have Tiller store one. So a Role or a binding in it counts only
 //! as far as the live one confirms it.
 
+mod account;
 mod budget;
 mod claims;
-mod escalation;
+mod cluster_admin;
 mod needs;
 mod object;
 mod ordinary;
 mod permission;
 mod scope;
 
+pub use self::account::{TillerRights, WriteCheck};
 pub use self::claims::{Claims, may_have_failed};
-pub use self::escalation::{WORKLOAD_KINDS, as_cluster_admin, escalation};
+pub use self::cluster_admin::{WORKLOAD_KINDS, as_cluster_admin, escalation};
 pub use self::needs::Needs;
 pub use self::object::{RbacIndex, RbacObject};
 pub use self::ordinary::{is_ordinary, ordinary_rules};

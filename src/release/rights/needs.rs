@@ -161,7 +161,7 @@ fn to_manage(address: &ObjectAddress, claim: &Claim) -> impl Iterator<Item = Per
 }
 
 /// The rules that the writer of a role must hold. An aggregated role could gather any rule, so it takes every right.
-fn rules_to_write(role: &RbacObject) -> Vec<PolicyRule> {
+pub(super) fn rules_to_write(role: &RbacObject) -> Vec<PolicyRule> {
     match role {
         RbacObject::ClusterRole(ClusterRole { aggregation_rule: Some(aggregation), .. })
             if aggregation.cluster_role_selectors.as_ref().is_some_and(|selectors| !selectors.is_empty()) =>

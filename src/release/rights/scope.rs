@@ -17,7 +17,7 @@ impl Scope {
     }
 
     /// An address has no namespace only if the server says that its kind is cluster-scoped.
-    pub(super) fn of(address: &ObjectAddress) -> Self {
+    pub fn of(address: &ObjectAddress) -> Self {
         if address.namespace.is_empty() { Self::Cluster } else { Self::namespace(&address.namespace) }
     }
 

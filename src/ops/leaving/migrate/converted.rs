@@ -6,11 +6,14 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::Value;
 
+use super::escalation::{Choice, Taken};
 use super::snapshot::MigrateSnapshot;
 use crate::cluster::Cluster;
 use crate::ops::conversion::Converter;
+use crate::ops::escalation;
 use crate::ops::leaving::unreadable_values;
 use crate::release::destination::LiveObjects;
+use crate::release::escalation::Screen;
 use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::{Release, Status};
 use crate::release::manifest::Edited;
@@ -24,6 +27,10 @@ pub struct ConvertedHistory {
     pub live: LiveObjects,
     /// What could not be carried over as it was.
     pub notes: BTreeSet<ReleaseFinding>,
+    pub choice: Choice,
+    /// What is beyond Tiller's rights. The records keep it only if the user allows that.
+    pub taken: Taken,
+    screen: Screen,
     converter: Converter,
     namespace: String,
     left_out: LeftOut,
@@ -43,8 +50,16 @@ struct ConvertedRevision {
     header: Header,
     /// Whether Helm 3 gets this revision.
     is_kept: bool,
+    screening: Screening,
     /// Tiller's record and Helm 3's, if there was room for them.
     cached: Option<(ReleaseRecord, Value)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Screening {
+    None,
+    AsCurrent,
+    AsOther,
 }
 
 impl ConvertedHistory {
@@ -53,6 +68,7 @@ impl ConvertedHistory {
         snapshot: &MigrateSnapshot,
         release: &mut ReleaseInBothHelms,
         limit: Option<usize>,
+        choice: Choice,
     ) -> Result<Self> {
         let (converter, namespace) = (snapshot.converter.clone(), release.namespace.clone());
         let (live, notes) = (tokio::sync::Mutex::new(LiveObjects::default()), RefCell::new(BTreeSet::new()));
@@ -61,6 +77,8 @@ impl ConvertedHistory {
         let first_kept = first_kept(&release.history, limit);
         let is_wanted = |revision: u32| revision >= first_kept || present.contains(&revision);
         let history = release.history.clone();
+        let screen = tokio::sync::Mutex::new(snapshot.rights.screen(&history.tiller_namespace));
+        let beyond_rights = RefCell::new(BTreeSet::new());
         let convert = async |record: ReleaseRecord, release: Release| {
             // Of the older ones, only the last that is deployed is kept. Which that is shows once all have been read.
             if !is_wanted(record.header.revision()) && release.status() != Status::Deployed {
@@ -69,6 +87,9 @@ impl ConvertedHistory {
             let (revision, mut live) = (revision_in(&namespace, release), live.lock().await);
             converter.look_up(&revision, &mut live).await?;
             let number = record.header.revision();
+            if escalation::look_up(&snapshot.cluster, converter.served(), &mut *screen.lock().await, &revision).await? {
+                beyond_rights.borrow_mut().insert(number);
+            }
             let Converted { secret, notes: more } = match revision.convert(converter.served(), &live) {
                 // Tiller has been known to leave several revisions deployed.
                 Err(_) if !is_wanted(number) && unreadable_values::is_superseded(&history, number) => return Ok(None),
@@ -82,16 +103,56 @@ impl ConvertedHistory {
         let (deployed, mut revisions) = (release.deployed(), Vec::new());
         for (index, (revision, cached)) in release.helm2.iter().zip(cached).enumerate() {
             let is_kept = is_wanted(revision.header.revision()) || Some(index) == deployed;
-            revisions.push(ConvertedRevision { header: revision.header.clone(), is_kept, cached });
+            revisions.push(ConvertedRevision {
+                header: revision.header.clone(),
+                is_kept,
+                screening: Screening::None,
+                cached,
+            });
         }
-        Ok(Self {
+        let mut converted = Self {
+            choice,
+            taken: Taken::default(),
+            screen: screen.into_inner(),
             live: live.into_inner(),
             notes: notes.into_inner(),
             converter,
             namespace,
             left_out: LeftOut::default(),
             revisions,
-        })
+        };
+        converted.screen(&snapshot.cluster, deployed, &beyond_rights.into_inner()).await?;
+        Ok(converted)
+    }
+
+    /// Finds what escalates in the revisions with these numbers. They are read again, since the deployed one must go
+    /// first, and most releases have none.
+    async fn screen(&mut self, cluster: &Cluster, deployed: Option<usize>, numbers: &BTreeSet<u32>) -> Result<()> {
+        if numbers.is_empty() {
+            return Ok(());
+        }
+        let (served, current) = (self.converter.served(), deployed.unwrap_or(self.revisions.len() - 1));
+        for index in [current].into_iter().chain((0..self.revisions.len()).filter(|index| *index != current)) {
+            let converted = &mut self.revisions[index];
+            if index != current && !(converted.is_kept && numbers.contains(&converted.header.revision())) {
+                continue;
+            }
+            let revision = revision_in(&self.namespace, store::fetch_revision(cluster, &converted.header).await?.1);
+            let (screening, screened) = if index == current {
+                (
+                    Screening::AsCurrent,
+                    self.taken.screen_current(&mut self.screen, &revision, served, deployed.is_some()),
+                )
+            } else {
+                (Screening::AsOther, self.taken.screen_other(&self.screen, &revision, served))
+            };
+            if self.choice != Choice::Allow && screened.release != revision.release {
+                // What is written in place of a document may be larger than it was.
+                screened.convert(served, &self.live)?;
+                (converted.screening, converted.cached) = (screening, None);
+            }
+        }
+        Ok(())
     }
 
     pub fn leave_out(&mut self, left_out: LeftOut) {
@@ -112,22 +173,27 @@ impl ConvertedHistory {
 
     /// Tiller's record of a revision, and Helm 3's if it is kept.
     pub async fn records(&self, cluster: &Cluster, index: usize) -> Result<(ReleaseRecord, Option<Value>)> {
-        let ConvertedRevision { header, is_kept, cached } = &self.revisions[index];
+        let ConvertedRevision { header, is_kept, cached, .. } = &self.revisions[index];
         if let Some((record, secret)) = cached {
             return Ok((record.clone(), is_kept.then(|| secret.clone())));
         }
         let (record, release) = store::fetch_revision(cluster, header).await?;
-        Ok((record, is_kept.then(|| self.convert(release)).transpose()?))
+        Ok((record, is_kept.then(|| self.convert(index, release)).transpose()?))
     }
 
     /// The stand-in for the newest revision, whose record this is.
     pub fn stand_in(&self, newest: &ReleaseRecord) -> Result<Value> {
-        self.convert(helm3::stand_in(newest.release()?))
+        self.convert(self.revisions.len() - 1, helm3::stand_in(newest.release()?))
     }
 
-    fn convert(&self, release: Release) -> Result<Value> {
-        let served = self.converter.served();
-        Ok(self.left_out.taken_from(revision_in(&self.namespace, release), served).convert(served, &self.live)?.secret)
+    fn convert(&self, index: usize, release: Release) -> Result<Value> {
+        let (served, revision) = (self.converter.served(), revision_in(&self.namespace, release));
+        let revision = match self.revisions[index].screening {
+            Screening::None => revision,
+            Screening::AsCurrent => self.screen.apply_to_current(&revision, served).revision,
+            Screening::AsOther => self.screen.apply_to_other(&revision, served).revision,
+        };
+        Ok(self.left_out.taken_from(revision, served).convert(served, &self.live)?.secret)
     }
 }
 
@@ -140,7 +206,7 @@ impl LeftOut {
         revision > self.after && !self.objects.is_empty()
     }
 
-    pub fn taken_from(&self, revision: Revision, served: &Served) -> Revision {
+    fn taken_from(&self, revision: Revision, served: &Served) -> Revision {
         if !self.concerns(revision.release.version.cast_unsigned()) {
             return revision;
         }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::batch::ReleasePlan;
 use super::converted::LeftOut;
+use super::escalation::Choice;
 use super::handback::Handback;
 use super::handover::Handover;
 use super::marks::{self, EarlierMarks, MANAGED_BY};
@@ -34,7 +35,13 @@ pub fn handover(
                 step: Box::new(step),
             }))
         }
-        ReleaseToMigrate::Migrated(release) | ReleaseToMigrate::Converted(ConvertedRelease { release, .. }) => {
+        ReleaseToMigrate::Migrated(release, Some(mut mend)) => {
+            let warnings = mend.taken.warnings(history, mend.choice)?;
+            mend.protection = Some(protection(snapshot, &release)).filter(|protection| !protection.is_empty());
+            let new_objects = mend.protection.iter().flat_map(Protection::new_objects).collect();
+            Ok(Some(ReleasePlan { release, warnings, new_objects, step: Box::new(mend) }))
+        }
+        ReleaseToMigrate::Migrated(release, None) | ReleaseToMigrate::Converted(ConvertedRelease { release, .. }) => {
             let step = Some(protection(snapshot, &release)).filter(|protection| !protection.is_empty());
             Ok(step.map(|step| ReleasePlan {
                 release,
@@ -62,6 +69,12 @@ pub fn step_for(
         has_namespace,
         "its namespace does not exist, and Helm 3 keeps its records there. Run: kubectl create namespace {namespace}"
     );
+    let escalations = converted.taken.warnings(history, converted.choice)?;
+    if converted.choice != Choice::Allow {
+        for list in [&mut objects.deployed, &mut objects.made_by_failed] {
+            list.retain(|object| !converted.taken.left_out.contains(&object.marking.address));
+        }
+    }
     objects.deployed.iter().try_for_each(|object| ownership.ensure_own(history, object))?;
     let claimed = objects.made_by_failed.extract_if(.., |object| ownership.ensure_own(history, object).is_err());
     objects.foreign.extend(claimed.map(|object| object.marking.address));
@@ -76,7 +89,8 @@ pub fn step_for(
         earlier.entry(marking.uid().to_owned()).or_insert_with(|| marking.from.clone());
         markings.extend((marking.from != marking.to).then_some(marking));
     }
-    let warnings = converted.notes.iter().map(ToString::to_string).chain(warnings(&release, &objects)).collect();
+    let notes = converted.notes.iter().map(ToString::to_string);
+    let warnings = notes.chain(escalations).chain(warnings(&release, &objects)).collect();
     let watched =
         objects.deployed.into_iter().filter(|object| object.goes_with_release).map(|object| object.marking).collect();
     converted.leave_out(LeftOut::new(&release, objects.foreign));
@@ -115,11 +129,7 @@ fn ensure_not_purged(release: &ReleaseInBothHelms, objects: &ReleaseObjects, ear
 }
 
 /// `None` when Tiller has it already. `in_use` is the storage that Tiller reads, if there is a Tiller.
-pub fn handback(
-    snapshot: &MigrateSnapshot,
-    in_use: Option<Medium>,
-    read: Result<Option<ReleaseToGiveBack>>,
-) -> Result<Option<ReleasePlan>> {
+pub fn handback(in_use: Option<Medium>, read: Result<Option<ReleaseToGiveBack>>) -> Result<Option<ReleasePlan>> {
     let Some(ReleaseToGiveBack { release, objects, medium }) = read? else { return Ok(None) };
     ensure_unused(&release)?;
     let history = &release.history;
@@ -133,9 +143,8 @@ pub fn handback(
         }
         markings.extend((marking.from != marking.to).then_some(marking));
     }
-    let left_out = LeftOut::new(&release, objects.foreign);
     let to = history.live.first().map(|header| header.medium).or(in_use).unwrap_or(medium);
-    let step = Handback { release: release.clone(), converter: snapshot.converter.clone(), to, markings, left_out };
+    let step = Handback { release: release.clone(), to, markings };
     Ok(Some(ReleasePlan { release, warnings: Vec::new(), new_objects: step.new_objects(), step: Box::new(step) }))
 }
 

@@ -4,24 +4,21 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
 use super::batch::WRITES_AT_ONCE;
-use super::converted::{LeftOut, revision_in};
 use super::marks::{self, Marking};
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
 use crate::concurrent::each;
-use crate::ops::conversion::Converter;
 use crate::plan::{Run, Stale, Step};
-use crate::release::destination::LiveObjects;
+use crate::release::helm2::Release;
+use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, Medium};
 use crate::store::helm3::{self, Likeness};
 use crate::store::{self, ReleaseInBothHelms, placeholder, rights_on};
 
 pub struct Handback {
     pub release: ReleaseInBothHelms,
-    pub converter: Converter,
     pub to: Medium,
     pub markings: Vec<Marking>,
-    pub left_out: LeftOut,
 }
 
 #[async_trait(?Send)]
@@ -114,12 +111,12 @@ impl Handback {
         if self.release.conversions().next().is_none() {
             return Ok(None);
         }
-        let (newest, mut live) = (&self.release.newest().header, LiveObjects::default());
-        let revision = revision_in(namespace, helm3::stand_in(store::fetch_revision(cluster, newest).await?.1));
-        let revision = self.left_out.taken_from(revision, self.converter.served());
-        self.converter.look_up(&revision, &mut live).await?;
+        let newest = &self.release.newest().header;
+        let release = helm3::stand_in(store::fetch_revision(cluster, newest).await?.1);
+        // With no manifest and no hook, it gives Helm 3 nothing to act on.
+        let record = Helm3Record::new(&Release { namespace: namespace.clone(), ..release }, String::new(), Vec::new())?;
         let over = self.release.helm3_record(newest);
-        let written = helm3::put(cluster, revision.convert(self.converter.served(), &live)?.secret, over).await?;
+        let written = helm3::put(cluster, record.into_secret(&mut Vec::new())?, over).await?;
         let now = helm3::revisions_since(cluster, &written).await?;
         ensure!(
             now.len() == seen.len() + usize::from(over.is_none()),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::batch::WRITES_AT_ONCE;
 use super::converted::ConvertedHistory;
+use super::escalation::ESCALATION_ANNOTATION;
 use super::marks::{self, EARLIER_ANNOTATION, EarlierMarks, Marking};
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right, kinds, refusal_code, unless_untestable, wait_for};
@@ -193,6 +194,7 @@ impl Handover {
         let mut aside = record.set_aside(Reason::Migrated)?;
         if index == self.last() {
             aside.header.annotations.insert(EARLIER_ANNOTATION.into(), json!(self.earlier).to_string());
+            aside.header.annotations.insert(ESCALATION_ANNOTATION.into(), self.converted.choice.annotation().into());
         }
         match cluster.create(kinds::SECRET, &aside.to_object()).await {
             Err(error) if refusal_code(&error) != Some(409) => {

@@ -9,9 +9,11 @@
 mod batch;
 mod converted;
 mod decide;
+mod escalation;
 mod handback;
 mod handover;
 mod marks;
+mod mend;
 mod objects;
 mod ownership;
 mod preview;
@@ -21,6 +23,8 @@ mod snapshot;
 use anyhow::Result;
 
 use self::batch::Batch;
+use self::escalation::Choice;
+pub use self::escalation::{fix as escalation_fix, was_decided as was_escalation_decided};
 pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
 pub use self::preview::{MigrationPreview, MigrationPreviewer};
@@ -28,15 +32,20 @@ use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 use super::{grantees, recent_deployers};
 use crate::cluster::Cluster;
 use crate::plan::{Consent, Console};
-use crate::store;
+use crate::store::{self, History};
 use crate::text::shell_word;
 
+#[derive(Default)]
 pub struct MigrateOptions {
     pub tiller_namespace: String,
     /// Empty for all.
     pub releases: Vec<String>,
     /// How many revisions Helm 3 gets.
     pub history: Option<usize>,
+    /// The releases that Helm 3 gets whole, though they hold what Tiller may not write.
+    pub allow_escalation: Vec<String>,
+    /// The releases that it gets without that.
+    pub drop_escalation: Vec<String>,
 }
 
 /// Returns how many releases were refused.
@@ -48,7 +57,9 @@ pub async fn migrate(
 ) -> Result<usize> {
     let snapshot = MigrateSnapshot::read(cluster, options).await?;
     let ownership = Ownership::read(&snapshot).await?;
-    let read = async |history: &_| ReleaseToMigrate::read(&snapshot, history, options).await;
+    let read = async |history: &History| {
+        ReleaseToMigrate::read(&snapshot, history, options, Choice::of(options, &history.name)).await
+    };
     let decisions = snapshot.read_each(console, read).await?.into_iter();
     let decisions = decisions.map(|(history, read)| (history, decide::handover(&snapshot, &ownership, history, read)));
     let batch = Batch::admit(&snapshot, "Migrating", decisions.collect(), console).await?;
@@ -84,7 +95,7 @@ pub async fn undo(
     let in_use = store::medium_in_use(cluster, &options.tiller_namespace).await?;
     let read = async |history: &_| ReleaseToGiveBack::read(&snapshot, history).await;
     let decisions = snapshot.read_each(console, read).await?.into_iter();
-    let decisions = decisions.map(|(history, read)| (history, decide::handback(&snapshot, in_use, read)));
+    let decisions = decisions.map(|(history, read)| (history, decide::handback(in_use, read)));
     let batch = Batch::admit(&snapshot, "Giving back", decisions.collect(), console).await?;
 
     let (count, refused) = (batch.releases().count(), batch.refused.len());

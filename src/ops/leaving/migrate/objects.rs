@@ -10,10 +10,11 @@ use super::marks::{self, Marking, RELEASE_NAME, RELEASE_NAMESPACE};
 use super::snapshot::MigrateSnapshot;
 use crate::cluster::discovery::path_of;
 use crate::cluster::objects::contains;
-use crate::cluster::{annotation, controller_of, created, is_unanswered, label};
+use crate::cluster::{annotation, controller_of, created, is_unanswered};
 use crate::names::is_dns_label;
 use crate::ops::conversion::LiveObject;
 use crate::release::destination::LiveObjects;
+use crate::release::escalation::is_labelled;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
@@ -137,10 +138,6 @@ fn was_made_by(record: &Header, release: &Release, document: &Value, object: &Va
     let ended = record.label("MODIFIED_AT").parse().unwrap_or(began.saturating_add(TILLERS_TIMEOUT_SECONDS));
     let created = created(object).as_second();
     looks_like_it && created >= began && (created <= ended || is_labelled)
-}
-
-fn is_labelled(object: &Value, release: &str) -> bool {
-    [label(object, "release"), label(object, "app.kubernetes.io/instance")].contains(&release)
 }
 
 impl ReleaseObject {

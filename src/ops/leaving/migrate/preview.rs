@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::escalation::Choice;
 use super::ownership::Ownership;
 use super::snapshot::{MigrateSnapshot, ReleaseToMigrate};
 use super::{MigrateOptions, decide};
@@ -26,8 +27,12 @@ pub struct MigrationPreview {
 impl MigrationPreviewer {
     /// With no name, for all of Tiller's releases.
     pub async fn read(cluster: &Cluster, tiller_namespace: &str, releases: &[String]) -> Result<Self> {
-        let options =
-            MigrateOptions { tiller_namespace: tiller_namespace.into(), releases: releases.into(), history: Some(1) };
+        let options = MigrateOptions {
+            tiller_namespace: tiller_namespace.into(),
+            releases: releases.into(),
+            history: Some(1),
+            ..<_>::default()
+        };
         let snapshot = MigrateSnapshot::read(cluster, &options).await?;
         Ok(Self { ownership: Ownership::read(&snapshot).await?, snapshot, options })
     }
@@ -40,10 +45,12 @@ impl MigrationPreviewer {
         &self.snapshot.converter
     }
 
-    /// Fails with the reason for which `migrate` would refuse the release.
+    /// Fails with the reason for which `migrate` would refuse the release. What escalates is kept, so that the
+    /// rehearsal can report it.
     pub async fn of(&self, history: &History) -> Result<MigrationPreview> {
         decide::ensure_one_history(history, &self.snapshot.in_use)?;
-        let ReleaseToMigrate::Converted(read) = ReleaseToMigrate::read(&self.snapshot, history, &self.options).await?
+        let ReleaseToMigrate::Converted(read) =
+            ReleaseToMigrate::read(&self.snapshot, history, &self.options, Choice::Allow).await?
         else {
             bail!("it has been migrated");
         };

@@ -2,16 +2,19 @@
 
 use std::cell::Cell;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::MigrateOptions;
 use super::converted::ConvertedHistory;
+use super::escalation::{self, Choice};
+use super::mend::Mend;
 use super::objects::ReleaseObjects;
 use super::selectors::ManagedBySelectors;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, kinds};
 use crate::concurrent;
 use crate::ops::conversion::Converter;
+use crate::ops::escalation::RightsByStore;
 use crate::plan::Console;
 use crate::release::record::Medium;
 use crate::store::helm3::Helm3Lists;
@@ -29,13 +32,13 @@ pub struct MigrateSnapshot {
     pub helm3: Helm3Lists,
     pub selectors: ManagedBySelectors,
     pub in_use: StorageInUse,
+    pub rights: RightsByStore,
     cached_bytes: Cell<usize>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one for each release")]
 pub enum ReleaseToMigrate {
-    /// Helm 3 has been given it already.
-    Migrated(ReleaseInBothHelms),
+    /// Helm 3 has been given it already, perhaps with what escalates.
+    Migrated(ReleaseInBothHelms, Option<Mend>),
     Converted(ConvertedRelease),
 }
 
@@ -60,11 +63,17 @@ impl MigrateSnapshot {
         records.narrow_to(&options.releases);
         records.ensure_settled(ResumableWork::Migrations)?;
         all.ensure_has(cluster, &options.releases).await?;
+        all.ensure_has(cluster, &[&options.allow_escalation[..], &options.drop_escalation].concat()).await?;
+        if let Some(name) = options.allow_escalation.iter().find(|name| options.drop_escalation.contains(name)) {
+            bail!("both --allow-escalation and --drop-escalation name {name}: choose one");
+        }
+        let inventory = Inventory::take(cluster, &records.namespace).await?;
         Ok(Self {
             cluster: cluster.clone(),
             converter: Converter::new(cluster).await?,
             selectors: ManagedBySelectors::default(),
-            in_use: StorageInUse::of(&Inventory::take(cluster, &records.namespace).await?.tillers),
+            in_use: StorageInUse::of(&inventory.tillers),
+            rights: RightsByStore::read(cluster, inventory).await?,
             records,
             helm3: Helm3Lists::default(),
             cached_bytes: Cell::default(),
@@ -94,7 +103,12 @@ impl MigrateSnapshot {
 }
 
 impl ReleaseToMigrate {
-    pub async fn read(snapshot: &MigrateSnapshot, history: &History, options: &MigrateOptions) -> Result<Self> {
+    pub async fn read(
+        snapshot: &MigrateSnapshot,
+        history: &History,
+        options: &MigrateOptions,
+        choice: Choice,
+    ) -> Result<Self> {
         let cluster = &snapshot.cluster;
         let mut release = ReleaseInBothHelms::open(cluster, &snapshot.helm3, history).await?;
         if history.state() == ReleaseState::Migrated {
@@ -103,9 +117,11 @@ impl ReleaseToMigrate {
         // Helm 3's records may have been uninstalled on purpose, so lost ones are written again only when asked for.
         let may_be_restored = release.helm3.is_empty() && !options.releases.is_empty();
         if release.state() == ReleaseState::Migrated && !may_be_restored {
-            return Ok(Self::Migrated(release));
+            let is_settled = escalation::was_decided(history) && choice != Choice::Drop;
+            let mend = if is_settled { None } else { Mend::read(snapshot, &mut release, choice).await? };
+            return Ok(Self::Migrated(release, mend));
         }
-        let converted = ConvertedHistory::read(snapshot, &mut release, options.history).await?;
+        let converted = ConvertedHistory::read(snapshot, &mut release, options.history, choice).await?;
         let objects = ReleaseObjects::read(snapshot, &release, converted.live.clone()).await?;
         // Someone who may not read Namespaces learns of a missing one from the dry run of the first record.
         let has_namespace = !matches!(cluster.get(kinds::NAMESPACE, "", &release.namespace).await, Ok(None));

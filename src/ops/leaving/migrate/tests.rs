@@ -41,7 +41,7 @@ impl Scene {
     }
 
     fn start(&self, namespace: &str, undoes: bool, history: Option<usize>, halt: Halt) -> Session {
-        let options = MigrateOptions { tiller_namespace: namespace.into(), releases: Vec::new(), history };
+        let options = MigrateOptions { tiller_namespace: namespace.into(), history, ..<_>::default() };
         let consent = Consent { dry_run: false, yes: true };
         Session::start(&self.0, halt, 1, async move |cluster, console| {
             let refused = if undoes {

@@ -77,8 +77,11 @@ impl Command {
             }),
             Self::Migrate { namespace, release, undoes } => {
                 Session::start(&api, halt, seed, async move |cluster, console| {
-                    let options =
-                        MigrateOptions { tiller_namespace: namespace.into(), releases: names(release), history: None };
+                    let options = MigrateOptions {
+                        tiller_namespace: namespace.into(),
+                        releases: names(release),
+                        ..<_>::default()
+                    };
                     let refused = if undoes {
                         migrate::undo(&cluster, &options, &console, CONSENT).await?
                     } else {

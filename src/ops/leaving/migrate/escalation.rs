@@ -1,0 +1,114 @@
+//! What a run does about the parts of one release that are beyond Tiller's rights.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+
+use super::MigrateOptions;
+use crate::release::escalation::{Screen, Screened};
+use crate::release::finding::ReleaseFinding;
+use crate::release::revision::Revision;
+use crate::release::served::{ObjectAddress, Served};
+use crate::store::History;
+use crate::text::shell_word;
+
+/// On a release's newest set-aside record, once Helm 3's records have been held to Tiller's rights: `allowed` or
+/// `screened`.
+pub const ESCALATION_ANNOTATION: &str = "tillerguard.dev/escalation";
+/// How many losses a refusal spells out. `releases` shows all.
+const LOSSES_SHOWN: usize = 20;
+
+/// What the user has said of a release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Choice {
+    None,
+    Allow,
+    Drop,
+}
+
+impl Choice {
+    pub fn of(options: &MigrateOptions, release: &str) -> Self {
+        let names = |list: &[String]| list.iter().any(|name| name == release);
+        match (names(&options.allow_escalation), names(&options.drop_escalation)) {
+            (_, true) => Self::Drop,
+            (true, _) => Self::Allow,
+            _ => Self::None,
+        }
+    }
+
+    pub fn annotation(self) -> &'static str {
+        if self == Self::Allow { "allowed" } else { "screened" }
+    }
+}
+
+/// Whether Helm 3's records of a migrated release were held to Tiller's rights, or the user allowed them whole.
+pub fn was_decided(history: &History) -> bool {
+    history.migrated.last().is_some_and(|newest| !newest.annotation(ESCALATION_ANNOTATION).is_empty())
+}
+
+/// The command that leaves out what escalates, and the flag for someone who trusts the release.
+pub fn fix(history: &History) -> String {
+    let name = shell_word(&history.name);
+    format!(
+        "tillerguard migrate -n {} {name} --drop-escalation {name}  # or, if you trust all of it: --allow-escalation {name}",
+        history.tiller_namespace
+    )
+}
+
+/// What screening has taken from the revisions of one release.
+#[derive(Default)]
+pub struct Taken {
+    /// From the deployed revision.
+    pub losses: Vec<ReleaseFinding>,
+    pub notes: BTreeSet<ReleaseFinding>,
+    pub left_out: BTreeSet<ObjectAddress>,
+}
+
+impl Taken {
+    /// Screens the revision that describes what is live. It must come before the others.
+    pub fn screen_current(
+        &mut self,
+        screen: &mut Screen,
+        revision: &Revision,
+        served: &Served,
+        is_deployed: bool,
+    ) -> Revision {
+        let mut screened = screen.apply_to_current(revision, served);
+        screen.set_current(&screened.revision, served);
+        if is_deployed {
+            self.losses = std::mem::take(&mut screened.losses);
+        }
+        self.add(screened, if is_deployed { "" } else { "in the newest revision, " })
+    }
+
+    pub fn screen_other(&mut self, screen: &Screen, revision: &Revision, served: &Served) -> Revision {
+        self.add(screen.apply_to_other(revision, served), "in a revision that is not deployed, ")
+    }
+
+    fn add(&mut self, Screened { revision, losses, notes, left_out }: Screened, lead: &str) -> Revision {
+        let notes = losses.into_iter().chain(notes);
+        self.notes.extend(notes.map(|note| ReleaseFinding { message: format!("{lead}{}", note.message), ..note }));
+        self.left_out.extend(left_out);
+        revision
+    }
+
+    /// Fails if the deployed revision would lose something that the user has not agreed to.
+    pub fn warnings(&self, history: &History, choice: Choice) -> Result<Vec<String>> {
+        let losses = self.losses.iter();
+        match choice {
+            Choice::Allow => {
+                Ok(losses.chain(&self.notes).map(|loss| format!("allowed, and kept whole: {loss}")).collect())
+            }
+            Choice::None if !self.losses.is_empty() => {
+                let shown = losses.take(LOSSES_SHOWN).map(|loss| format!("{loss}. "));
+                let more = self.losses.len().saturating_sub(LOSSES_SHOWN);
+                let more = if more == 0 { String::new() } else { format!("tillerguard releases shows {more} more. ") };
+                bail!("{}{more}To go on without that, run: {}", shown.collect::<String>(), fix(history))
+            }
+            _ => {
+                let losses = losses.map(|loss| format!("left out: {loss}"));
+                Ok(losses.chain(self.notes.iter().map(ToString::to_string)).collect())
+            }
+        }
+    }
+}
