@@ -13,7 +13,7 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::agreement::is_labelled;
 use super::destination::{Destination, LiveObjects};
@@ -76,7 +76,7 @@ impl Screen {
             return roles;
         }
         let beyond = pass.objects().filter(|object| pass.lack(object).is_some());
-        beyond.filter_map(|object| pass.destination.place(object)).filter(is_unknown).collect()
+        beyond.filter_map(|object| pass.place(object)).filter(is_unknown).collect()
     }
 
     /// Whether the revision may hold anything beyond Tiller's rights.
@@ -90,7 +90,7 @@ impl Screen {
     /// Sets the revision that describes what is live. It has been screened, or Helm 3 wrote it.
     pub fn set_current(&mut self, revision: &Revision, served: &Served) {
         let pass = self.pass(revision, served);
-        let placed = |object| Some((pass.destination.place(object)?, pass.converted(object, &revision.manifest)));
+        let placed = |object| Some((pass.place(object)?, pass.converted(object, &revision.manifest)));
         let current = revision.manifest.objects().filter_map(placed).collect();
         self.current = current;
     }
@@ -101,7 +101,7 @@ impl Screen {
         let manifest = pass.rewrite(&mut losses, |object, lack, losses| {
             let Some(doubt) = pass.doubt(object, &revision.manifest, false) else { return Edited::No };
             losses.push(pass.finding(object, "Helm 3 would write it", &lack, &doubt));
-            let (address, live) = (pass.destination.place(object), pass.destination.live_object(object));
+            let (address, live) = (pass.place(object), pass.live(object));
             let name = &revision.release.name;
             if is_labelled(live, name) && address.iter().all(|address| reserved::owner(address, live, name).is_none()) {
                 *object = pass.converted(object, &revision.manifest);
@@ -118,7 +118,7 @@ impl Screen {
     pub fn apply_to_other(&self, revision: &Revision, served: &Served) -> Screened {
         let (pass, mut losses, mut left_out) = (self.pass(revision, served), Vec::new(), BTreeSet::new());
         let manifest = pass.rewrite(&mut losses, |object, lack, losses| {
-            let (address, live) = (pass.destination.place(object), pass.destination.live_object(object));
+            let (address, live) = (pass.place(object), pass.live(object));
             let current = address.as_ref().and_then(|address| self.current.get(address));
             let Some(mut now) = current.filter(|_| !live.is_null()).cloned() else {
                 let why = if live.is_null() { "it is not live" } else { "the current revision does not hold it" };
@@ -162,6 +162,22 @@ impl Screen {
 impl Pass<'_> {
     fn objects(&self) -> impl Iterator<Item = &Value> {
         self.revision.manifests().flat_map(Manifest::objects)
+    }
+
+    /// A custom resource is the same object in a version that is no longer served.
+    fn place(&self, object: &Value) -> Option<ObjectAddress> {
+        let group = |api_version: &str| api_version.split_once('/').map(|(group, _)| group.to_owned());
+        self.destination.place(object).or_else(|| {
+            let mut versions = self.destination.served.versions_of(kind_of(object));
+            let served = versions.find(|version| group(version) == group(api_version_of(object)))?;
+            self.destination
+                .place(&json!({"apiVersion": served, "kind": object["kind"], "metadata": object["metadata"]}))
+        })
+    }
+
+    /// Null if it does not exist, or could not be read.
+    fn live(&self, object: &Value) -> &Value {
+        self.place(object).and_then(|place| self.destination.live.get(&place)?.as_ref()).unwrap_or(&Value::Null)
     }
 
     /// The conversion drops a kind that Kubernetes has removed.
@@ -226,7 +242,7 @@ impl Pass<'_> {
 
     /// Why the live object does not confirm the document. `None` if it does.
     fn doubt(&self, object: &Value, manifest: &Manifest, is_hook: bool) -> Option<String> {
-        let (address, name) = (self.destination.place(object), &self.revision.release.name);
+        let (address, name) = (self.place(object), &self.revision.release.name);
         let live = address.as_ref().and_then(|address| self.destination.live.get(address)?.as_ref());
         let Some((address, live)) = address.zip(live) else { return Some("it is not live".into()) };
         if live.is_null() {
