@@ -1,6 +1,7 @@
 //! `rehearse`, with real Helm 3 and 4.
 
 mod effects;
+mod escalation;
 mod read_only;
 mod unanswered;
 mod values;

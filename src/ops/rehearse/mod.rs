@@ -2,6 +2,7 @@
 
 mod advice;
 mod effects;
+mod escalation;
 mod exposure;
 mod fields;
 mod folder;
@@ -20,6 +21,7 @@ use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
 
 use self::advice::Templates;
+use self::escalation::Untrusted;
 use self::folder::PrivateFolder;
 pub use self::helm::Helm;
 use self::helm::{Failure, UpgradeArguments};
@@ -103,17 +105,26 @@ impl Rehearsal {
         let mut rehearsed = Rehearsed { name: candidate.name().to_owned(), ..Rehearsed::default() };
         let outcome = match candidates.read(&upstream.cluster, candidate, self.chart.is_some()).await {
             Ok(ReleaseToRehearse::Skipped(reason)) => return Err(Skipped { name: rehearsed.name, reason }),
-            Ok(ReleaseToRehearse::Upgrade(upgrade)) => self.upgrade(upstream, *upgrade, &mut rehearsed).await,
+            Ok(ReleaseToRehearse::Upgrade(upgrade)) => {
+                let untrusted = candidates.untrusted(candidate, &upgrade.current, self.chart.is_some());
+                self.upgrade(upstream, *upgrade, untrusted, &mut rehearsed).await
+            }
             Err(error) => Err(error),
         };
         rehearsed.error = outcome.err().as_ref().map(explain);
         Ok(rehearsed)
     }
 
-    async fn upgrade(&self, upstream: &Arc<Upstream>, upgrade: Upgrade, rehearsed: &mut Rehearsed) -> Result<()> {
-        let Upgrade { namespace, stored, current, overlay } = upgrade;
+    async fn upgrade(
+        &self,
+        upstream: &Arc<Upstream>,
+        upgrade: Upgrade,
+        untrusted: Option<Untrusted>,
+        rehearsed: &mut Rehearsed,
+    ) -> Result<()> {
+        let Upgrade { namespace, stored, current: current_secret, overlay } = upgrade;
         rehearsed.namespace.clone_from(&namespace);
-        let (name, current) = (&rehearsed.name, HelmRecord::of_secret(&current)?);
+        let (name, current) = (&rehearsed.name, HelmRecord::of_secret(&current_secret)?);
         let folder = PrivateFolder::new()?;
         let mut values = Vec::new();
         let chart = match (&self.chart, stored) {
@@ -147,6 +158,9 @@ impl Rehearsal {
         rehearsed.effects = effects::failures(&log, failure.as_ref(), &release);
         rehearsed.effects.extend(effects::of_writes(&log, &current, &namespace, &templates));
         rehearsed.effects.extend(services::losing_pods(&upstream.cluster, &log.writes).await?);
+        if let Some(untrusted) = untrusted {
+            rehearsed.effects.extend(untrusted.effects(upstream, &namespace, &current_secret, &log).await?);
+        }
         rehearsed.effects.sort();
         rehearsed.effects.dedup();
         rehearsed.changes = effects::changes(&log.writes);

@@ -42,6 +42,7 @@ pub struct Effect {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum EffectKind {
+    Escalates,
     Fails,
     Deletes,
     UndoesLiveChange,

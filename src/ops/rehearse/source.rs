@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Namespaces};
+use super::escalation::Untrusted;
+use crate::cluster::{Cluster, Namespaces, label};
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
 use crate::ops::leaving::first_upgrade;
-use crate::ops::leaving::migrate::{MigrationPreview, MigrationPreviewer};
+use crate::ops::leaving::migrate::{MigrationPreview, MigrationPreviewer, escalation_fix, was_escalation_decided};
 use crate::release::helm2::{Release, Status};
 use crate::store::helm3::{self, Helm3Revision};
 use crate::store::{self, History, Outlines, ReleaseInBothHelms, ReleaseState, StoreSnapshot};
@@ -64,6 +65,18 @@ impl Candidates {
         let previews = MigrationPreviewer::read(cluster, namespace, names).await?;
         let all = previews.records().releases().map(|history| Candidate::OfTiller(Box::new(history.clone()))).collect();
         Ok(Self { all, converter: previews.converter().clone(), previews: Some(previews) })
+    }
+
+    /// `None` if the release is Helm 3's alone. `current` is the Secret of the record that the upgrade starts from.
+    pub fn untrusted(&self, candidate: &Candidate, current: &Value, has_chart: bool) -> Option<Untrusted> {
+        let (Candidate::OfTiller(history), Some(previews)) = (candidate, &self.previews) else { return None };
+        let is_converted =
+            label(current, "version").parse().is_ok_and(|number: u32| number <= history.newest().revision());
+        Some(Untrusted {
+            screen: previews.rights().screen(&history.tiller_namespace),
+            fix_of_record: (is_converted && !was_escalation_decided(history)).then(|| escalation_fix(history)),
+            is_stored_chart: !has_chart,
+        })
     }
 
     pub async fn read(&self, cluster: &Cluster, candidate: &Candidate, has_chart: bool) -> Result<ReleaseToRehearse> {

@@ -154,9 +154,13 @@ fn foretells_each_effect(major: u32) {
     let expected = [
         // Helm 4 renders a field that it does not know as empty.
         if major == 3 { "broken fails Release broken" } else { "broken changes-data ConfigMap broken data.version" },
+        "hooked escalates Namespace NS-data",
         "hooked deletes Namespace NS-data",
         "hooked untried Job schema",
         "refused fails Secret refused",
+        "shop escalates ConfigMap NS-new/inside",
+        "shop escalates Namespace NS-new",
+        "shop escalates ValidatingWebhookConfiguration NS",
         "shop deletes ConfigMap once",
         "shop undoes-live-change ConfigMap gone",
         "shop undoes-live-change Deployment shop spec.replicas spec.template.spec.containers[app].image",
@@ -178,9 +182,9 @@ fn foretells_each_effect(major: u32) {
     assert!(!exists(&format!("namespace/{namespace}-new")));
     assert_eq!(std::fs::read_dir(scene.temporary()).unwrap().count(), 0);
 
-    let migrated = scene.tillerguard("migrate --yes").run().ok().stdout;
+    let migrated = scene.tillerguard("migrate --yes --allow-escalation shop").run().ok().stdout;
     assert!(migrated.ends_with(&format!("  tillerguard rehearse -n {namespace}\n")), "{migrated}");
-    assert_eq!(scene.effects(&scene.rehearse("shop -o json").run().exits(1)), expected[4..]);
+    assert_eq!(scene.effects(&scene.rehearse("shop -o json").run().exits(1)), expected[5..]);
     let advised = scene.rehearse("shop --set replicaCount=6 --set password=rotated-password").run().exits(1).stdout;
     assert!(!advised.contains("spec.replicas") && !advised.contains("password"), "{advised}");
 
@@ -268,6 +272,12 @@ fn judges_hooks(major: u32) {
     let report = scene.rehearse("-o json").run().exits(1);
     let is_stray_refused = minor_version() < 25;
     let mut expected = vec!["account deletes Secret token", "account deletes ServiceAccount account"];
+    expected.extend([
+        "defined escalates Colour blue",
+        "defined escalates CustomResourceDefinition colours.NS.test",
+        "defined escalates CustomResourceDefinition sizes.NS.test",
+        "defined escalates Size large",
+    ]);
     expected.extend(["defined untried Colour blue", "defined untried Size large"]);
     expected.extend(is_stray_refused.then_some("stray fails ConfigMap stray stray"));
     expected.push("taken fails ConfigMap taken");

@@ -9,6 +9,7 @@ use super::snapshot::{MigrateSnapshot, ReleaseToMigrate};
 use super::{MigrateOptions, decide};
 use crate::cluster::Cluster;
 use crate::ops::conversion::Converter;
+use crate::ops::escalation::RightsByStore;
 use crate::store::{History, StoreSnapshot};
 
 pub struct MigrationPreviewer {
@@ -39,6 +40,10 @@ impl MigrationPreviewer {
 
     pub fn records(&self) -> &StoreSnapshot {
         &self.snapshot.records
+    }
+
+    pub fn rights(&self) -> &RightsByStore {
+        &self.snapshot.rights
     }
 
     pub fn converter(&self) -> &Converter {

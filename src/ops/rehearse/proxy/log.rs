@@ -14,6 +14,8 @@ pub struct RecordedWrites {
     pub writes: Vec<Write>,
     /// The new revision. `None` if Helm stopped before it.
     pub record: Option<HelmRecord>,
+    /// The same, as far as a Secret's `data`.
+    pub record_secret: Option<Value>,
     pub secrets: SecretValues,
     /// What the user may not read. Helm passes over such an object where it would delete it.
     pub forbidden_reads: Vec<Resource>,

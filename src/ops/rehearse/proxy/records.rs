@@ -60,6 +60,7 @@ impl Proxy {
                 return Ok(status(StatusCode::FORBIDDEN, "the chart was only to be rendered"));
             }
             self.log().secrets.learn_from_record(&record);
+            self.log().record_secret = Some(json!({"data": {"release": BASE64_STANDARD.encode(packed)}}));
             // It may be too large, or over a quota.
             if let Tried::Answered(refusal) = self.send(write).await?
                 && !refusal.status().is_success()
