@@ -156,9 +156,13 @@ impl World {
         for medium in Medium::BOTH {
             self.homes.extend(self.records(medium).iter().map(|record| (record.header.release().to_owned(), medium)));
         }
+        // One that is installed later under the name of a release that is gone has had no storage before.
+        let records = Medium::BOTH.map(|medium| self.records(medium)).concat();
+        let is_live =
+            |name: &str| records.iter().any(|record| record.header.release() == name && !record.header.is_moved());
+        self.homes.retain(|(name, _)| is_live(name));
         for (name, medium) in &self.homes {
-            let lives_on = self.revisions(medium.other(), name).iter().any(|record| !record.header.is_moved());
-            if lives_on && self.revisions(*medium, name).is_empty() && !self.has_tombstone(*medium, name) {
+            if self.revisions(*medium, name).is_empty() && !self.has_tombstone(*medium, name) {
                 self.fail(&format!("a Tiller on {medium}s would install over {name}"));
             }
         }
