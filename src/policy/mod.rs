@@ -36,6 +36,8 @@ pub struct Context<'a> {
     pub has_unmoved_releases: &'a (dyn Fn(Option<&str>) -> bool + Sync),
     /// The image that the gate runs from. Without it the patch leaves the gate out.
     pub gate_image: Option<&'a str>,
+    /// Whether to warn of a neighbour that our certificates shut out already, and not only of one that the patch will.
+    pub warns_of_shut_out_neighbours: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +96,7 @@ impl<'a> Context<'a> {
             has_tiller_account: true,
             has_unmoved_releases: &|_| false,
             gate_image: None,
+            warns_of_shut_out_neighbours: false,
         }
     }
 }

@@ -180,8 +180,7 @@ impl Check<'_> {
     }
 
     fn neighbours(&mut self, pod: &Node<'_>, all: &[Tiller], settings: &Settings) {
-        // A template that `setup` has given our certificates shuts a neighbour out as the patch would.
-        let has_our_tls = self.context.stage == Stage::BeforePatch && patch::trusted_volume(pod, all).is_some();
+        let has_our_tls = self.context.warns_of_shut_out_neighbours && patch::trusted_volume(pod, all).is_some();
         if (has_our_tls || self.findings.iter().any(|finding| finding.rule == Rule::NoClientAuth))
             && let Some(name) = neighbours::in_plain_text(pod, all, settings)
         {

@@ -46,6 +46,7 @@ pub async fn decide(endpoint: Endpoint, request: &Request<'_>, namespaces: &Name
             has_tiller_account,
             has_unmoved_releases: &|namespace| namespaces.has_unmoved_releases(namespace),
             gate_image: gate_image.as_deref(),
+            warns_of_shut_out_neighbours: false,
         };
         let verdict = policy::judge(subject.pod(), &context)?;
         Ok(verdict

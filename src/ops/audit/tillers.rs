@@ -44,7 +44,12 @@ fn judge(snapshot: &AuditSnapshot, found: &TillerWorkload, pod: &Value, stage: S
     let settings = NamespaceSettings { mode, ..settings };
     policy::judge(
         &pod.into(),
-        &Context { stage, has_unmoved_releases: &has_unmoved, ..Context::new(found.namespace(), settings) },
+        &Context {
+            stage,
+            has_unmoved_releases: &has_unmoved,
+            warns_of_shut_out_neighbours: true,
+            ..Context::new(found.namespace(), settings)
+        },
     )
     .ok()?
 }
