@@ -31,7 +31,7 @@ impl Chart {
         let is_free = !self.dir.exists() || fs::read_dir(&self.dir).is_ok_and(|mut entries| entries.next().is_none());
         ensure!(is_free, "{} is not an empty folder, so nothing was written; give a new --dir", self.dir.display());
         let (cluster, namespace) = self.target.connect().await?;
-        let (release, chart) = chart::stored(&cluster, &namespace, &self.release, self.revision).await?;
+        let (release, chart, escalations) = chart::stored(&cluster, &namespace, &self.release, self.revision).await?;
         save(&chart, &self.dir)?;
 
         for RefusedFile { path, reason } in &chart.refused {
@@ -61,6 +61,17 @@ impl Chart {
         let [values, folder] = [folder.join(RELEASE_VALUES), folder].map(|path| shell_word(&path.to_string_lossy()));
         let [name, home] = [&release.name, &release.namespace].map(|word| shell_word(word));
         terminal::line(&format!("Saved {} of revision {} in {folder}.", release.chart_label(), release.version))?;
+        if !escalations.is_empty() {
+            for finding in &escalations {
+                terminal::line(&format!("{}: {}: {}", finding.rule, finding.object, finding.message))?;
+            }
+            terminal::line(
+                "Helm 3 would do that with your rights. Read those templates, and take out what you don't trust.",
+            )?;
+            terminal::line("To see all that the stored chart would do:")?;
+            terminal::line(&format!("  tillerguard rehearse -n {namespace} {name}"))?;
+            return Ok(Outcome::Findings);
+        }
         terminal::line("Once the release is migrated, upgrade it with:")?;
         let flags = post_render_flags(&release.namespace);
         terminal::line(&format!("  helm upgrade {name} {folder} -n {home} -f {values} {flags}"))?;

@@ -2,19 +2,26 @@
 
 use anyhow::{Context, Result};
 
+use super::stored_escalations::StoredEscalations;
 use crate::cluster::Cluster;
+use crate::cluster::discovery::discover;
+use crate::cluster::inventory::Inventory;
+use crate::ops::escalation::RightsByStore;
 use crate::release::chart_files::ChartFiles;
+use crate::release::finding::ReleaseFinding;
 use crate::release::given_values::GivenStrings;
 use crate::release::helm2::{Release, Status};
+use crate::release::revision::Revision;
 use crate::store::{self, StoreSnapshot};
 
 /// With no number, the deployed revision or else the newest. That of a migrated release is among those set aside.
+/// The findings are what in it is beyond Tiller's rights.
 pub async fn stored(
     cluster: &Cluster,
     namespace: &str,
     name: &str,
     revision: Option<u32>,
-) -> Result<(Release, ChartFiles)> {
+) -> Result<(Release, ChartFiles, Vec<ReleaseFinding>)> {
     let records = StoreSnapshot::read(cluster, namespace).await?;
     records.ensure_has(cluster, &[name.to_owned()]).await?;
     let history = records.history(name).with_context(|| format!("there is no release {name}"))?;
@@ -39,5 +46,8 @@ pub async fn stored(
         }
     }
     let files = ChartFiles::of(&release, given)?;
-    Ok((release, files))
+    let rights = RightsByStore::read(cluster, Inventory::take(cluster, namespace).await?).await?;
+    let revision = Revision::read(release);
+    let escalations = StoredEscalations::read(cluster, &discover(cluster).await?, &rights, history, &revision).await?;
+    Ok((revision.release, files, escalations.findings))
 }

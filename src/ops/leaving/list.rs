@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::migrate::{escalation_fix, outlives_its_records, was_escalation_decided};
+use super::migrate::outlives_its_records;
+use super::stored_escalations::StoredEscalations;
 use super::{first_upgrade, unreadable_values};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
 use crate::concurrent;
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
-use crate::ops::escalation::{self, RightsByStore};
+use crate::ops::escalation::RightsByStore;
 use crate::release::destination::LiveObjects;
 use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
-use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::record::{Header, ReleaseRecord};
 use crate::release::revision::Revision;
 use crate::store::helm3::{Helm3Lists, Helm3Revision};
@@ -195,18 +195,9 @@ async fn add_escalations(
     revision: &Revision,
     listed: &mut Listed,
 ) -> Result<()> {
-    let (served, mut screen) = (converter.served(), rights.screen(&history.tiller_namespace));
-    // `migrate` refuses a manifest that it can't read, and one with an API that does not answer.
-    let is_silent = |object| served.is_silent(api_version_of(object));
-    let can_judge =
-        revision.manifest.check().is_ok() && !revision.manifests().flat_map(Manifest::objects).any(is_silent);
-    if can_judge && history.deployed().is_some() && !was_escalation_decided(history) {
-        let losses = escalation::losses(cluster, served, &mut screen, revision).await?;
-        listed.needs_choice = !losses.is_empty();
-        listed.findings.extend(losses.into_iter().map(|loss| loss.with_fix(escalation_fix(history))));
-    }
-    let rehearse = format!("tillerguard rehearse -n {} {}", history.tiller_namespace, shell_word(&history.name));
-    listed.findings.extend(screen.chart_findings(revision, served).into_iter().map(|found| found.with_fix(&rehearse)));
+    let found = StoredEscalations::read(cluster, converter.served(), rights, history, revision).await?;
+    listed.needs_choice = found.needs_choice;
+    listed.findings.extend(found.findings);
     Ok(())
 }
 

@@ -9,6 +9,7 @@ pub mod post_render;
 mod recent_deployers;
 pub mod retire;
 
+mod stored_escalations;
 mod unreadable_values;
 
 #[cfg(test)]

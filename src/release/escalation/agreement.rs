@@ -128,6 +128,8 @@ fn agrees(field: &str, document: &Value, live: &Value, write: Write) -> bool {
                 && own.iter().zip(theirs).all(|(own, theirs)| agrees(field, own, theirs, Write::Replaced))
         }
         (Value::Null, _) => is_blank(live),
+        // The API server fills in the group of a binding's role and subjects.
+        _ if field == "apiGroup" && is_blank(document) => true,
         _ if ["cpu", "memory", "storage", "ephemeral-storage"].contains(&field) && quantity(live).is_some() => {
             quantity(document).zip(quantity(live)).is_some_and(|(own, theirs)| (own - theirs).abs() <= theirs * 1e-9)
         }

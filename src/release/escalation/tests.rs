@@ -116,10 +116,14 @@ fn an_object_passes_only_if_the_live_one_agrees() {
     let stub = |kind: &str, more: &str| {
         format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, namespace: other}}, {more}}}")
     };
+    let bound = |group: &str| {
+        binding("ClusterRoleBinding", "name: a", &format!("apiGroup: {group}, kind: ClusterRole, name: a"))
+    };
     for (document, live, doubt) in [
         (reader("", ""), reader("uid: a, labels: {app.kubernetes.io/managed-by: Helm}", ""), ""),
         (reader("labels: {heritage: Helm}", ""), reader("labels: {heritage: Tiller, release: shop}", ""), ""),
         (stub("Secret", "stringData: {a: b}"), stub("Secret", "type: Opaque, data: {a: Yg==}"), ""),
+        (bound("''"), bound("rbac.authorization.k8s.io"), ""),
         (reader("", ""), reader("", "resourceNames: [one]"), "differs in rules"),
         (reader("", ""), reader("labels: {app: other}", ""), "differs in metadata"),
         (reader("labels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}", ""), reader("", ""), "metadata"),

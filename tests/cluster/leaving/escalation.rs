@@ -56,7 +56,13 @@ fn a_hook_beyond_tillers_rights_runs_only_if_the_user_allows_it() {
     follow_own(&output, "without that, run: ").says("left out: escalates: ClusterRoleBinding hooked-forged");
     scene.run("migrate --yes --allow-escalation honest").ok().says("to allow list on nodes");
     scene.run("migrate --yes").ok().says("Nothing to do");
-    assert_eq!(scene.findings(), ["sly escalates"]);
+    assert_eq!(scene.findings(), ["forged escalates", "sly escalates"], "their charts may still render it");
+    let saved = scene.run("releases chart sly --dir sly").exits(1).says("escalates: store/templates/a.yaml");
+    assert!(!saved.stdout.contains("helm upgrade"), "{saved:?}");
+    let advice = saved.stdout.split_once("  tillerguard ").unwrap().1;
+    let helm = program("tests/lab/helm", "3").run().ok().stdout;
+    let rehearsal = tillerguard(advice).args(["--helm", helm.trim()]).run();
+    rehearsal.exits(1).says("escalates: ClusterRoleBinding hooked-sly");
 
     scene.helm("uninstall forged honest plain");
     assert!(!exists("clusterrolebinding/hooked-forged"));

@@ -46,6 +46,10 @@ pub fn was_decided(history: &History) -> bool {
     history.migrated.last().is_some_and(|newest| !newest.annotation(ESCALATION_ANNOTATION).is_empty())
 }
 
+pub fn was_allowed(history: &History) -> bool {
+    history.migrated.last().is_some_and(|newest| newest.annotation(ESCALATION_ANNOTATION) == Choice::Allow.annotation())
+}
+
 /// The command that leaves out what escalates, and the flag for someone who trusts the release.
 pub fn fix(history: &History) -> String {
     let name = shell_word(&history.name);
@@ -97,7 +101,9 @@ impl Taken {
         let losses = self.losses.iter();
         match choice {
             Choice::Allow => {
-                Ok(losses.chain(&self.notes).map(|loss| format!("allowed, and kept whole: {loss}")).collect())
+                let others =
+                    (!self.notes.is_empty()).then(|| "its hooks and its other revisions are kept whole".into());
+                Ok(losses.map(|loss| format!("allowed: {loss}")).chain(others).collect())
             }
             Choice::None if !self.losses.is_empty() => {
                 let shown = losses.take(LOSSES_SHOWN).map(|loss| format!("{loss}. "));

@@ -24,7 +24,9 @@ use anyhow::Result;
 
 use self::batch::Batch;
 use self::escalation::Choice;
-pub use self::escalation::{fix as escalation_fix, was_decided as was_escalation_decided};
+pub use self::escalation::{
+    fix as escalation_fix, was_allowed as was_escalation_allowed, was_decided as was_escalation_decided,
+};
 pub use self::marks::outlives_its_records;
 use self::ownership::Ownership;
 pub use self::preview::{MigrationPreview, MigrationPreviewer};

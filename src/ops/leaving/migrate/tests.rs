@@ -10,10 +10,13 @@ use super::*;
 use crate::cluster::kinds::kind_of;
 use crate::cluster::{label, name_of};
 use crate::release::helm2::Status::{self, Deployed, Failed, Superseded};
+use crate::release::helm2::{Event, Hook};
+use crate::release::helm3::Helm3Record;
 use crate::release::record::{Medium, ReleaseRecord};
 use crate::testing::{Api, Halt, Session, TEAM, record, release, tiller_deployment};
 
 const MANIFEST: &str = "{apiVersion: v1, kind: Service, metadata: {name: web}}";
+const FORGED: &str = "{apiVersion: v1, kind: Service, metadata: {name: web, namespace: other}}";
 const STATUSES: [Status; 4] = [Superseded, Deployed, Failed, Failed];
 
 struct Scene(Arc<Mutex<Api>>);
@@ -42,6 +45,10 @@ impl Scene {
 
     fn start(&self, namespace: &str, undoes: bool, history: Option<usize>, halt: Halt) -> Session {
         let options = MigrateOptions { tiller_namespace: namespace.into(), history, ..<_>::default() };
+        self.start_with(options, undoes, halt)
+    }
+
+    fn start_with(&self, options: MigrateOptions, undoes: bool, halt: Halt) -> Session {
         let consent = Consent { dry_run: false, yes: true };
         Session::start(&self.0, halt, 1, async move |cluster, console| {
             let refused = if undoes {
@@ -133,6 +140,70 @@ async fn killed_after_any_write_either_direction_finishes_the_job() {
                 assert!(write > 16, "4 revisions are written 3 times each, and more besides");
                 break;
             }
+        }
+    }
+}
+
+impl Scene {
+    /// Each revision has a hook that Tiller could not have run.
+    fn with_forged_hooks() -> Self {
+        let scene = Self::new();
+        for (status, version) in STATUSES.into_iter().zip(1..) {
+            let mut release = release("shop", version, status, MANIFEST);
+            release.hooks.push(Hook {
+                manifest: FORGED.into(),
+                events: vec![Event::PreDelete.into()],
+                ..<_>::default()
+            });
+            scene.0.lock().unwrap().put("configmaps", record(Medium::ConfigMap, &release).to_object());
+        }
+        scene
+    }
+
+    async fn choose(&self, allows: bool, halt: Halt) -> Option<()> {
+        let mut options = MigrateOptions { tiller_namespace: TEAM.into(), ..<_>::default() };
+        if allows { &mut options.allow_escalation } else { &mut options.drop_escalation }.push("shop".into());
+        let outcome = self.start_with(options, false, halt).go_on().await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        outcome.map(Result::unwrap)
+    }
+
+    fn hooks_in_helm_3(&self) -> usize {
+        let own = self.all("secrets").into_iter().filter(|secret| label(secret, "owner") == "helm");
+        own.map(|secret| Helm3Record::of_secret(&secret).unwrap().to_screen(TEAM).hooks.len()).sum()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn helm_3_never_holds_a_dropped_hook_wherever_either_direction_is_killed() {
+    for write in 1.. {
+        let scene = Scene::with_forged_hooks();
+        let written = scene.tillers();
+        let has_ended = scene.choose(false, Halt::Freeze(write)).await.is_some();
+        assert_eq!(scene.hooks_in_helm_3(), 0, "write {write}");
+        scene.choose(false, Halt::Never).await;
+        scene.run(true, None, Halt::Freeze(write)).await;
+        assert_eq!(scene.hooks_in_helm_3(), 0, "write {write} of the undo");
+        scene.run(true, None, Halt::Never).await;
+        assert_eq!(scene.tillers(), written, "write {write}");
+        if has_ended {
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mend_that_is_killed_after_any_write_finishes_when_run_again() {
+    for write in 1.. {
+        let scene = Scene::with_forged_hooks();
+        scene.choose(true, Halt::Never).await;
+        let before = scene.helms();
+        assert_eq!(scene.hooks_in_helm_3(), 4);
+        let has_ended = scene.choose(false, Halt::Freeze(write)).await.is_some();
+        scene.choose(false, Halt::Never).await;
+        assert_eq!((scene.hooks_in_helm_3(), scene.helms()), (0, before), "write {write}");
+        if has_ended {
+            return assert!(write > 4);
         }
     }
 }
