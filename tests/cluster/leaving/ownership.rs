@@ -41,6 +41,24 @@ fn helm_3_gets_what_a_failed_revision_made_and_not_what_it_only_names() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn finishing_tillers_deletion_spares_what_is_not_the_releases() {
+    let scene = Scene::new("half-deleted");
+    let mut left = settings("left");
+    left["metadata"]["labels"]["release"] = json!("old");
+    for object in [&left, &settings("by-hand")] {
+        create(scene.namespace, object).ok();
+    }
+    scene.install("new", &settings("taken"));
+    let named = manifest(&[&left, &settings("by-hand"), &settings("taken")]);
+    scene.store(&record("old", 1, "DELETING", scene.namespace, &named));
+    scene.run("migrate --yes").ok().says("foreign-object: ConfigMap half-deleted/taken");
+    scene.helm("uninstall old");
+    let is_there = |name| exists(&format!("-n half-deleted configmap/{name}"));
+    assert_eq!(["left", "by-hand", "taken"].map(is_there), [false, true, true]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_label_stays_where_something_selects_on_it() {
     let scene = Scene::new("label-selected");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});

@@ -239,11 +239,7 @@ fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<Strin
         ));
     }
     if release.newest().status == Status::Deleting {
-        warnings.push(
-            "Tiller did not finish deleting it, so no object is marked. helm uninstall would delete whatever its \
-             manifest names, even what another release made"
-                .to_owned(),
-        );
+        warnings.push("Tiller did not finish deleting it. helm uninstall deletes what is left of it".to_owned());
     }
     if release.state() == ReleaseState::Migrated {
         warnings.push(format!(
@@ -253,7 +249,7 @@ fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<Strin
         ));
     }
     let foreign = objects.foreign.iter().map(|address| {
-        let message = "a failed revision names it, and nothing shows that Tiller made it. It is left out of Helm 3's \
+        let message = "a revision that is not deployed names it, and nothing shows that Tiller made it. It is left out of Helm 3's \
                        record of that revision, so that helm uninstall does not delete it";
         ReleaseFinding::new("foreign-object", address.to_string(), message).with_fix(
             "if it is this release's, delete it before the next upgrade, or give that upgrade --take-ownership",

@@ -31,7 +31,7 @@ const TILLERS_TIMEOUT_SECONDS: i64 = 300;
 pub struct ReleaseObjects {
     /// The objects of the deployed revision.
     pub deployed: Vec<ReleaseObject>,
-    /// The objects that a later revision made before it failed.
+    /// The objects that a later revision made before it failed, or that an unfinished deletion has left.
     pub made_by_failed: Vec<ReleaseObject>,
     /// The objects that such a revision names, and did not make. A failed revision needs no right to what it names.
     pub foreign: BTreeSet<ObjectAddress>,
@@ -85,7 +85,11 @@ impl ReleaseObjects {
         let (converter, mut made) = (&snapshot.converter, BTreeMap::new());
         for later in release.helm2[release.deployed().map_or(0, |deployed| deployed + 1)..].iter().rev() {
             let (record, stored) = store::fetch_revision(&snapshot.cluster, &later.header).await?;
-            if stored.info.deleted.is_some() || matches!(later.status, Status::Deleted | Status::Deleting) {
+            // `helm uninstall` finishes a deletion that Tiller began, by the newest manifest.
+            let is_half_deleted = later.status == Status::Deleting && later.header == release.newest().header;
+            let is_deleted =
+                stored.info.deleted.is_some() || matches!(later.status, Status::Deleted | Status::Deleting);
+            if is_deleted && !is_half_deleted {
                 break;
             }
             let was_applied = later.status == Status::Superseded && !may_have_failed(&stored);
@@ -104,7 +108,11 @@ impl ReleaseObjects {
                 };
                 let is_own = marks::is_marked(&object, &release.history.name, &release.namespace)
                     || (!object.is_null()
-                        && (was_applied || was_made_by(&record.header, &revision.release, document, &object)));
+                        && if is_half_deleted {
+                            was_there_at_deletion(&revision.release, &object)
+                        } else {
+                            was_applied || was_made_by(&record.header, &revision.release, document, &object)
+                        });
                 if is_own {
                     self.foreign.remove(&place);
                     let found = LiveObject { path: path_of(&place), place: place.clone(), object: Some(object) };
@@ -113,7 +121,7 @@ impl ReleaseObjects {
                     self.foreign.insert(place);
                 }
             }
-            if was_applied {
+            if was_applied || is_half_deleted {
                 break;
             }
         }
@@ -138,6 +146,12 @@ fn was_made_by(record: &Header, release: &Release, document: &Value, object: &Va
     let ended = record.label("MODIFIED_AT").parse().unwrap_or(began.saturating_add(TILLERS_TIMEOUT_SECONDS));
     let created = created(object).as_second();
     looks_like_it && created >= began && (created <= ended || is_labelled)
+}
+
+/// An object that was made after Tiller began to delete the release is someone else's.
+fn was_there_at_deletion(release: &Release, object: &Value) -> bool {
+    let began = release.info.deleted.map(|time| time.seconds);
+    began.map_or(is_labelled(object, &release.name), |began| created(object).as_second() <= began)
 }
 
 impl ReleaseObject {
