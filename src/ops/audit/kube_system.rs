@@ -2,6 +2,7 @@
 
 use super::report::{AuditReport, Risk};
 use super::snapshot::AuditSnapshot;
+use super::tillers::ONCE_INSTALLED;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::release::record::Medium;
 
@@ -23,8 +24,12 @@ pub fn advise_the_move(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     }
     let rows = report.tillers.iter_mut().flat_map(|row| &mut row.findings);
     for risk in rows.chain(&mut report.findings) {
-        if let Some(rest) = risk.fix.strip_prefix(IN_PLACE).filter(|rest| rest.is_empty() || rest.starts_with(' ')) {
-            risk.fix = rest.split_once(" && ").map_or(command.clone(), |(_, then)| format!("{command} && {then}"));
+        let is_in_place = |(condition, rest): &(&str, &str)| {
+            ["", ONCE_INSTALLED].contains(condition) && (rest.is_empty() || rest.starts_with(' '))
+        };
+        if let Some((condition, rest)) = risk.fix.split_once(IN_PLACE).filter(is_in_place) {
+            let then = rest.split_once(" && ").map(|(_, then)| format!(" && {then}")).unwrap_or_default();
+            risk.fix = format!("{condition}{command}{then}");
         } else if let Some(condition) = risk.fix.strip_suffix(&tiller.restart_command()) {
             risk.fix = format!("{condition}{command}");
         }

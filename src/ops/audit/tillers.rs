@@ -12,6 +12,9 @@ use crate::ops::workload::TemplateChange;
 use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
 use crate::tiller::service_account;
 
+/// Leads a fix that takes the signer.
+pub const ONCE_INSTALLED: &str = "with tillerguard installed: ";
+
 pub fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     for found in &snapshot.tillers {
         let mut row = row(snapshot, found);
@@ -125,7 +128,7 @@ fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Opt
         }
         Action::Patch if is_guarded || finding.rule == Rule::NoGate => return None,
         Action::Patch if finding.leaves_tiller_open() => {
-            let fix = format!("with tillerguard installed: {}", write_mutual_tls(found));
+            let fix = format!("{ONCE_INSTALLED}{}", write_mutual_tls(found));
             Risk::error(rule, object, &finding.message, fix)
         }
         Action::Patch if !is_for_repair => {

@@ -112,6 +112,9 @@ fn a_second_migrate_mends_our_records_and_none_of_helms() {
     std::fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: new, version: 1.0.0}").unwrap();
     std::fs::write(chart.join("templates/a.yaml"), node_role("mended-by-helm", "get").to_string()).unwrap();
     scene.helm(&format!("upgrade blog {}", chart.display()));
+    // The changelog's way for a Tiller that has been retired.
+    scene.run("retire --backup all --yes").ok();
+    scene.run("releases import --file all --yes").ok();
     let helms_own = get("-n mended secret/sh.helm.release.v1.blog.v2");
     assert_eq!(scene.findings(), ["shop escalates", "shop escalates"]);
 

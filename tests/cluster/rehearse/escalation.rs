@@ -41,7 +41,7 @@ fn reports_what_a_record_holds_and_what_its_chart_renders_only_under_helm_3() {
     let fix = report.json()["releases"][0]["effects"][0]["fix"].as_str().unwrap().to_owned();
     crate::support::tillerguard(fix.strip_prefix("tillerguard ").unwrap()).arg("--yes").run().ok();
     assert_eq!(scene.effects(&scene.rehearse("-o json").run().exits(1)), expected[1..]);
-    scene.tillerguard("releases chart sly --dir next").run().ok();
+    scene.tillerguard("releases chart sly --dir next").run().exits(1).says("escalates: store/templates/all.yaml");
     scene.write("next/templates/all.yaml", "");
     scene.rehearse("sly --chart next").run().ok().says("no effect");
 }
