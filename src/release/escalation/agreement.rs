@@ -18,6 +18,12 @@ const DEFAULTED: [&str; 27] = [
     "periodSeconds", "protocol", "reinvocationPolicy", "scheme", "scope", "sideEffects", "status", "successThreshold",
     "targetPort", "terminationMessagePath", "terminationMessagePolicy", "timeoutSeconds", "volumeMode",
 ];
+/// The maps and lists that Kubernetes adds to a `spec`.
+#[rustfmt::skip]
+const ADDED_TO_SPEC: [&str; 11] = [
+    "claimRef", "clusterIPs", "conversion", "finalizers", "ipFamilies", "persistentVolumeClaimRetentionPolicy",
+    "policyTypes", "selector", "strategy", "tolerations", "updateStrategy",
+];
 const RBAC_FIELDS: [&str; 4] = ["aggregationRule", "roleRef", "rules", "subjects"];
 
 /// How Helm writes a part of an object, which decides whether the live one may hold more than the document.
@@ -49,6 +55,7 @@ pub fn differences(document: &Value, live: &Value, release: &str, is_hook: bool)
         }
         (_, Value::Null, _) if document.get(field).is_none() => false,
         ("data" | "binaryData", own, live) => !agrees(field, own, live, Write::Replaced),
+        ("spec", own, theirs) if !is_labelled(live, release) && !knows_each_part(own, theirs) => true,
         (_, own, live) => !agrees(field, own, live, write),
     });
     fields.into_iter().cloned().collect()
@@ -104,6 +111,12 @@ fn metadata_agrees(document: &Value, live: &Value, release: &str, is_hook: bool)
     is_its_own && entries(own).all(is_true) && (!is_hook || theirs["annotations"][HOOK_ANNOTATION].is_string())
 }
 
+/// One guessed field must not claim an object that nothing else ties to the release.
+fn knows_each_part(spec: &Value, live: &Value) -> bool {
+    let mut parts = entries(live).filter(|(_, part)| (part.is_object() || part.is_array()) && !is_blank(part));
+    parts.all(|(key, _)| !is_blank(&spec[key]) || ADDED_TO_SPEC.contains(&key.as_str()))
+}
+
 /// `field` is the name under which both values stand.
 fn agrees(field: &str, document: &Value, live: &Value, write: Write) -> bool {
     match (document, live) {
@@ -127,7 +140,8 @@ fn agrees(field: &str, document: &Value, live: &Value, write: Write) -> bool {
             own.len() == theirs.len()
                 && own.iter().zip(theirs).all(|(own, theirs)| agrees(field, own, theirs, Write::Replaced))
         }
-        (Value::Null, _) => is_blank(live),
+        // A null takes the field away, and `false` may be a restriction.
+        (Value::Null, _) => is_blank(live) && !live.is_boolean() && !live.is_number(),
         // The API server fills in the group of a binding's role and subjects.
         _ if field == "apiGroup" && is_blank(document) => true,
         _ if ["cpu", "memory", "storage", "ephemeral-storage"].contains(&field) && quantity(live).is_some() => {

@@ -42,7 +42,9 @@ fn collect(chart: &StoredChart, folder: &str, templates: &mut Vec<(String, Strin
 fn chooses_by_helm(source: &str) -> bool {
     source.split("{{").skip(1).filter_map(|rest| rest.split("}}").next()).any(|action| {
         let mut words = action.split(|character: char| !character.is_alphanumeric());
-        TELLTALES.iter().any(|telltale| action.contains(telltale)) && words.any(|word| CHOICES.contains(&word))
+        let sets_variable = action.trim_start_matches(['-', ' ']).starts_with('$') && action.contains('=');
+        TELLTALES.iter().any(|telltale| action.contains(telltale))
+            && (sets_variable || words.any(|word| CHOICES.contains(&word)))
     })
 }
 

@@ -120,8 +120,10 @@ impl Screen {
         let manifest = pass.rewrite(&mut losses, |object, lack, losses| {
             let (address, live) = (pass.place(object), pass.live(object));
             let current = address.as_ref().and_then(|address| self.current.get(address));
-            let Some(mut now) = current.filter(|_| !live.is_null()).cloned() else {
-                let why = if live.is_null() { "it is not live" } else { "the current revision does not hold it" };
+            // One that the user may not read may well be there.
+            let is_absent = address.as_ref().is_none_or(|address| !matches!(self.live.get(address), Some(Some(_))));
+            let Some(mut now) = current.filter(|_| !is_absent).cloned() else {
+                let why = if is_absent { "it is not live" } else { "the current revision does not hold it" };
                 losses.push(pass.finding(
                     object,
                     "a rollback would write it",
@@ -134,7 +136,9 @@ impl Screen {
             if pass.doubt(object, &revision.manifest, false).is_some() {
                 losses.push(pass.finding(object, "a rollback would change it", &lack, "it is written as it is now"));
             }
-            agreement::copy_rbac(&mut now, live);
+            if !live.is_null() {
+                agreement::copy_rbac(&mut now, live);
+            }
             if now == *object {
                 return Edited::No;
             }

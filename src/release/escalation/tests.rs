@@ -129,6 +129,8 @@ fn an_object_passes_only_if_the_live_one_agrees() {
         (reader("labels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}", ""), reader("", ""), "metadata"),
         (stub("Secret", ""), stub("Secret", "data: {a: Yg==}"), "differs in data"),
         (stub("Secret", "data: {a: null}"), stub("Secret", "data: {a: Yg==}"), "differs in data"),
+        (stub("Pod", "spec: {hostname: a}"), stub("Pod", "spec: {hostname: a, containers: [{name: a}]}"), "in spec"),
+        (stub("Secret", "immutable: null"), stub("Secret", "immutable: false"), "differs in immutable"),
         (stub("Namespace", ""), stub("Namespace", ""), "differs in metadata"),
         (reader("", ""), reader("labels: {release: shop, kubernetes.io/bootstrapping: a}", ""), "Kubernetes' own"),
         (reader("", ""), reader("labels: {release: shop, tillerguard.dev/setup: a}", ""), "tillerguard's own"),
@@ -179,6 +181,7 @@ fn a_chart_that_asks_which_helm_renders_it_is_reported() {
     for (template, count) in [
         (format!("{{{{ if ne .Release.Service \"Tiller\" }}}}{binding}{{{{ end }}}}"), 1),
         (format!("{{{{ if eq .Release.Service \"Helm\" }}}}{JOB}{{{{ end }}}}"), 0),
+        (format!("{{{{ $by := .Release.Service }}}}{{{{ if eq $by \"Helm\" }}}}{binding}{{{{ end }}}}"), 1),
         (format!("# {{{{ .Release.Service }}}}\n{binding}"), 0),
     ] {
         let mut release = release("");
@@ -188,6 +191,17 @@ fn a_chart_that_asks_which_helm_renders_it_is_reported() {
             .push(crate::release::helm2::ChartFile { name: "templates/a.yaml".into(), data: template.into() });
         assert_eq!(Screen::new(Arc::default()).chart_findings(&Revision::read(release), &served()).len(), count);
     }
+}
+
+#[test]
+fn an_older_revision_keeps_a_current_object_that_the_user_may_not_read() {
+    let [old, current] =
+        ["'*'", "get"].map(|verb| role("ClusterRole", "", &format!("resources: [nodes], verbs: [{verb}]")));
+    let older = revision(&old, &[]);
+    let mut screen = screen(TillerRights::default(), "", &[&older]);
+    screen.live.values_mut().for_each(|object| *object = Some(Value::Null));
+    screen.set_current(&revision(&current, &[]), &served());
+    assert_eq!(objects(&screen.apply_to_other(&older, &served()).revision.release.manifest), objects(&current));
 }
 
 fn any_role() -> impl Strategy<Value = String> {

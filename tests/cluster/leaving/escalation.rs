@@ -39,13 +39,13 @@ impl Scene {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_hook_beyond_tillers_rights_runs_only_if_the_user_allows_it() {
-    let scene = Scene::with_least_rights("hooked");
-    scene.store_with_hook("forged", &admin_binding("hooked-forged"));
-    scene.store_with_hook("honest", &node_role("hooked-honest", "list").to_string());
+    let scene = Scene::with_least_rights("forged-hook");
+    scene.store_with_hook("forged", &admin_binding("forged-hook-forged"));
+    scene.store_with_hook("honest", &node_role("forged-hook-honest", "list").to_string());
     scene.store_with_hook("plain", &settings("plain").to_string());
-    let template = format!(r#"{{{{ if eq .Release.Service "Helm" }}}}{}{{{{ end }}}}"#, admin_binding("hooked-sly"));
+    let template = format!(r#"{{{{ if eq .Release.Service "Helm" }}}}{}{{{{ end }}}}"#, admin_binding("forged-hook-sly"));
     let chart = StoredChart { files: vec![("templates/a.yaml", template.as_bytes())], ..StoredChart::default() };
-    scene.store(&Stored { name: "sly", namespace: "hooked", chart, ..Stored::default() }.config_map(1, DEPLOYED));
+    scene.store(&Stored { name: "sly", namespace: "forged-hook", chart, ..Stored::default() }.config_map(1, DEPLOYED));
     assert_eq!(scene.findings(), ["forged escalates", "honest escalates", "sly escalates"]);
     scene.run("releases").exits(1).says("2 of 4 ready to migrate");
 
@@ -53,7 +53,7 @@ fn a_hook_beyond_tillers_rights_runs_only_if_the_user_allows_it() {
     scene.run("migrate --yes --allow-escalation forged --drop-escalation forged").exits(2).says("choose one");
     let output = scene.run("migrate --yes").exits(1).says("Migrated 2 of 4");
     let output = output.says("as a pre-delete hook, to give ClusterRole cluster-admin to User deployer");
-    follow_own(&output, "without that, run: ").says("left out: escalates: ClusterRoleBinding hooked-forged");
+    follow_own(&output, "without that, run: ").says("left out: escalates: ClusterRoleBinding forged-hook-forged");
     scene.run("migrate --yes --allow-escalation honest").ok().says("to allow list on nodes");
     scene.run("migrate --yes").ok().says("Nothing to do");
     assert_eq!(scene.findings(), ["forged escalates", "sly escalates"], "their charts may still render it");
@@ -62,11 +62,11 @@ fn a_hook_beyond_tillers_rights_runs_only_if_the_user_allows_it() {
     let advice = saved.stdout.split_once("  tillerguard ").unwrap().1;
     let helm = program("tests/lab/helm", "3").run().ok().stdout;
     let rehearsal = tillerguard(advice).args(["--helm", helm.trim()]).run();
-    rehearsal.exits(1).says("escalates: ClusterRoleBinding hooked-sly");
+    rehearsal.exits(1).says("escalates: ClusterRoleBinding forged-hook-sly");
 
     scene.helm("uninstall forged honest plain");
-    assert!(!exists("clusterrolebinding/hooked-forged"));
-    assert!(exists("clusterrole/hooked-honest") && exists("-n hooked configmap/plain"));
+    assert!(!exists("clusterrolebinding/forged-hook-forged"));
+    assert!(exists("clusterrole/forged-hook-honest") && exists("-n forged-hook configmap/plain"));
 }
 
 #[test]
@@ -104,8 +104,10 @@ fn a_second_migrate_mends_our_records_and_none_of_helms() {
     let shop = Stored { name: "shop", namespace: "mended", manifest: &taken, hooks, ..Stored::default() };
     scene.store(&shop.config_map(1, DEPLOYED));
     scene.store_with_hook("blog", &binding);
+    scene.store_with_hook("rolled", &binding);
     // This leaves what the last release wrote: whole records, and no note of a decision.
-    scene.run("migrate --yes --allow-escalation shop --allow-escalation blog").ok();
+    scene.run("migrate --yes --allow-escalation shop --allow-escalation blog --allow-escalation rolled").ok();
+    scene.helm("rollback rolled 1");
     scene.kubectl("annotate secrets -l tillerguard.dev/set-aside tillerguard.dev/escalation-");
     let chart = scene.folder.path().join("chart");
     std::fs::create_dir_all(chart.join("templates")).unwrap();
@@ -116,9 +118,10 @@ fn a_second_migrate_mends_our_records_and_none_of_helms() {
     scene.run("retire --backup all --yes").ok();
     scene.run("releases import --file all --yes").ok();
     let helms_own = get("-n mended secret/sh.helm.release.v1.blog.v2");
-    assert_eq!(scene.findings(), ["shop escalates", "shop escalates"]);
+    assert_eq!(scene.findings(), ["rolled escalates", "shop escalates", "shop escalates"]);
 
     let output = scene.run("migrate --yes").exits(1).says("mend blog").says("refused: shop: escalates");
+    let output = output.says("a rollback has copied it into revision 2, which is Helm 3's own");
     follow_own(&output, "without that, run: ").says("out of 1 Helm 3 records, and unmark 1 objects");
     scene.run("migrate --yes").ok().says("Nothing to do");
     assert_eq!(get("-n mended secret/sh.helm.release.v1.blog.v2"), helms_own);

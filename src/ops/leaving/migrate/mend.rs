@@ -12,10 +12,11 @@ use crate::cluster::discovery::path_of;
 use crate::cluster::{Cluster, Right, kinds, unless_untestable};
 use crate::concurrent::each;
 use crate::ops::conversion::LiveObject;
-use crate::ops::escalation::look_up;
+use crate::ops::escalation::{look_up, losses};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Step};
 use crate::release::escalation::Screen;
+use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::Status;
 use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, Medium};
@@ -53,20 +54,28 @@ impl Mend {
         release.read_revisions(cluster, async |_, _| Ok(())).await?;
         let (mut taken, mut records) = (Taken::default(), Vec::new());
         for index in [current].into_iter().chain((0..release.helm3.len()).filter(|index| *index != current)) {
-            let Helm3Revision { header, likeness, status, .. } = &release.helm3[index];
+            let Helm3Revision { header, likeness, number, .. } = &release.helm3[index];
             if *likeness == Likeness::Foreign && index != current {
                 continue;
             }
             let mut secret = store::fetch(cluster, header).await?.to_object();
             let record = Helm3Record::of_secret(&secret)?;
             let revision = Revision::read(record.to_screen(&release.namespace));
+            if *likeness == Likeness::Foreign && record.rolled_back_to().is_some() {
+                let lead = format!(
+                    "a rollback has copied it into revision {number}, which is Helm 3's own and stays as it is"
+                );
+                let copied = losses(cluster, served, &mut screen, &revision).await?.into_iter();
+                taken
+                    .notes
+                    .extend(copied.map(|loss| ReleaseFinding { message: format!("{lead}. {}", loss.message), ..loss }));
+            }
             if *likeness == Likeness::Foreign || !look_up(cluster, served, &mut screen, &revision).await? {
                 if index == current {
                     screen.set_current(&revision, served);
                 }
                 continue;
             }
-            ensure!(!status.is_pending(), "Helm 3 is at work on it: wait, and run this again");
             let screened = if index == current {
                 taken.screen_current(&mut screen, &revision, served, deployed.is_some())
             } else {
@@ -81,6 +90,9 @@ impl Mend {
         if taken.losses.is_empty() && taken.notes.is_empty() && records.is_empty() {
             return Ok(None);
         }
+        // Helm would write its own copy of the record back over ours.
+        let is_busy = release.helm3.last().is_some_and(|newest| newest.status.is_pending());
+        ensure!(!is_busy, "Helm 3 is at work on it: wait, and run this again");
         let mut markings = unmarkings(release, &screen, &taken);
         if choice == Choice::Allow {
             (records, markings) = (Vec::new(), Vec::new());
