@@ -156,9 +156,11 @@ fn manages_each_removed_api(major: u32) {
     let before = live_state(namespace, &converted);
     assert!(before.len() >= if minor_version() >= 22 { 34 } else { 12 });
 
-    // Many of these kinds are beyond Tiller's rights. Only a slice's old topology, which today's server drops, is not live.
-    let escalating = findings(namespace).remove(0).into_iter().filter(|finding| finding["rule"] == "escalates");
-    escalating.for_each(|finding| assert_eq!(finding["object"], format!("EndpointSlice {namespace}/converted")));
+    // Many of these kinds are beyond Tiller's rights. Each agrees with the live one, but for a slice's old topology.
+    let mut escalating = findings(namespace).remove(0);
+    escalating.retain(|finding| finding["rule"] == "escalates");
+    let slice = format!("EndpointSlice {namespace}/converted");
+    assert!(escalating.iter().all(|finding| finding["object"] == slice), "{escalating:?}");
     tillerguard(&format!("migrate -n {namespace} --yes --allow-escalation shop")).run().ok();
     helm.command(&format!("rollback shop 1 -n {namespace}")).run().ok();
     assert!(exists(&format!("-n {namespace} networkpolicy/hook")));

@@ -20,9 +20,9 @@ const DEFAULTED: [&str; 27] = [
 ];
 /// The maps and lists that Kubernetes adds to a `spec`.
 #[rustfmt::skip]
-const ADDED_TO_SPEC: [&str; 11] = [
+const ADDED_TO_SPEC: [&str; 12] = [
     "claimRef", "clusterIPs", "conversion", "finalizers", "ipFamilies", "persistentVolumeClaimRetentionPolicy",
-    "policyTypes", "selector", "strategy", "tolerations", "updateStrategy",
+    "policyTypes", "selector", "strategy", "tolerations", "updateStrategy", "volumeLifecycleModes",
 ];
 const RBAC_FIELDS: [&str; 4] = ["aggregationRule", "roleRef", "rules", "subjects"];
 

@@ -43,7 +43,8 @@ fn a_hook_beyond_tillers_rights_runs_only_if_the_user_allows_it() {
     scene.store_with_hook("forged", &admin_binding("forged-hook-forged"));
     scene.store_with_hook("honest", &node_role("forged-hook-honest", "list").to_string());
     scene.store_with_hook("plain", &settings("plain").to_string());
-    let template = format!(r#"{{{{ if eq .Release.Service "Helm" }}}}{}{{{{ end }}}}"#, admin_binding("forged-hook-sly"));
+    let template =
+        format!(r#"{{{{ if eq .Release.Service "Helm" }}}}{}{{{{ end }}}}"#, admin_binding("forged-hook-sly"));
     let chart = StoredChart { files: vec![("templates/a.yaml", template.as_bytes())], ..StoredChart::default() };
     scene.store(&Stored { name: "sly", namespace: "forged-hook", chart, ..Stored::default() }.config_map(1, DEPLOYED));
     assert_eq!(scene.findings(), ["forged escalates", "honest escalates", "sly escalates"]);
