@@ -23,6 +23,7 @@ mod release;
 mod pki;
 mod policy;
 
+mod finding;
 mod tiller;
 mod yaml;
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::connection::{Connection, Narrowing};
 use super::terminal::FindingsFormat;
 use super::{Outcome, sarif, terminal};
+use crate::finding::Finding;
 use crate::ops::audit::{self, AuditReport, AuditedWorkload};
-use crate::policy::Level;
 
 /// List every Tiller in the cluster, its risks, and what to run next. It changes nothing
 #[derive(Args)]
@@ -34,10 +34,10 @@ impl Audit {
 }
 
 fn outcome(report: &AuditReport) -> Outcome {
-    match (report.unknown.is_empty(), report.risks().find(|risk| risk.level != Level::Note)) {
+    match (report.unknown.is_empty(), Finding::count(report.all_findings())) {
         (false, _) => Outcome::Failed,
-        (true, Some(_)) => Outcome::Findings,
-        (true, None) => Outcome::Fine,
+        (true, 1..) => Outcome::Findings,
+        (true, 0) => Outcome::Fine,
     }
 }
 
@@ -55,15 +55,14 @@ fn print(report: &AuditReport) -> Result<()> {
     if report.installed == Some(false) {
         terminal::line("tillerguard is not installed in this cluster.")?;
     }
-    let mut object = "";
-    for risk in report.risks() {
-        if risk.object != object {
-            object = &risk.object;
+    let mut object = None;
+    for finding in report.all_findings() {
+        if object.replace(&finding.object) != Some(&finding.object) {
             terminal::line("")?;
-            terminal::line(object)?;
+            terminal::line(&finding.object.to_string())?;
         }
-        terminal::line(&format!("  {}: {}", risk.rule, risk.message))?;
-        terminal::line(&format!("    fix: {}", risk.fix))?;
+        terminal::line(&format!("  {}: {}", finding.rule, finding.message))?;
+        terminal::line(&format!("    fix: {}", finding.fix))?;
     }
     if !report.unknown.is_empty() {
         terminal::raw("\nUnknown, because it could not be read:\n")?;
@@ -73,13 +72,13 @@ fn print(report: &AuditReport) -> Result<()> {
 }
 
 fn as_sarif(report: &AuditReport) -> Value {
-    let entries = report.risks().map(|risk| sarif::Entry {
-        rule: risk.rule,
-        level: risk.level,
-        message: &risk.message,
-        fix: &risk.fix,
-        object: risk.object.clone(),
-        file: None,
+    let entries = report.all_findings().map(|finding| sarif::Entry {
+        rule: finding.rule,
+        level: finding.level,
+        message: &finding.message,
+        fix: &finding.fix,
+        object: finding.object.to_string(),
+        place: sarif::place_in_cluster(&finding.object),
     });
     sarif::log(entries, report.unknown.is_empty(), &report.unknown)
 }
@@ -95,6 +94,6 @@ fn cells(report: &AuditReport, row: &AuditedWorkload) -> [String; 7] {
         row.storage.map_or("unknown".into(), |storage| storage.to_string()),
         mode,
         row.next_restart.to_string(),
-        format!("{}{more}", row.findings.len()),
+        format!("{}{more}", Finding::count(report.findings_of(row))),
     ]
 }

@@ -44,12 +44,12 @@ impl Check {
             FindingsFormat::Sarif => {
                 let results = tillers.iter().flat_map(|(source, found)| {
                     found.verdict.findings.iter().map(|finding| sarif::Entry {
-                        rule: finding.rule.into(),
+                        rule: finding.rule,
                         level: finding.action.into(),
                         message: &finding.message,
                         fix: &finding.fix,
                         object: format!("{}/{}/{}", found.namespace, found.kind, found.name),
-                        file: Some((source, found.line)),
+                        place: (source.clone(), found.line),
                     })
                 });
                 terminal::json(&sarif::log(results, outcome != Outcome::Failed, &[]))?;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::connection::Target;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, options, terminal};
+use crate::finding::Command;
 use crate::ledger::journal::Entry;
 use crate::ledger::record::whole_second;
 use crate::ops::access::history::{self, CallHistory};
@@ -41,8 +42,8 @@ impl History {
                 terminal::line(&format!("No such change is among those that {namespace} still has on record."))?
             }
             ReportFormat::Text if calls.is_empty() => terminal::line(&format!(
-                "No such change is on record in {namespace}. Changes are recorded after tillerguard setup -n \
-                 {namespace} --gate."
+                "No such change is on record in {namespace}. Changes are recorded after {}",
+                Command::setup(&namespace).words("--gate")
             ))?,
             ReportFormat::Text => terminal::table(
                 ["TIME", "USER", "ACTION", "RELEASE", "REVISION", "CHART", "OUTCOME"],

@@ -6,19 +6,20 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use crate::finding::ObjectRef;
+use crate::finding::{Fix, Level, Rule};
 use crate::pki::fingerprint;
-pub use crate::policy::Level;
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 pub struct Entry<'a> {
-    pub rule: &'static str,
+    pub rule: Rule,
     pub level: Level,
     pub message: &'a str,
-    pub fix: &'a str,
+    pub fix: &'a Fix,
     pub object: String,
-    /// The path and line, for an object that is in a file.
-    pub file: Option<(&'a str, u64)>,
+    /// The file and the line.
+    pub place: (String, u64),
 }
 
 /// `gaps` says what could not be looked at.
@@ -26,7 +27,7 @@ pub fn log<'a>(entries: impl Iterator<Item = Entry<'a>>, is_complete: bool, gaps
     let (mut rules, mut results) = (BTreeSet::new(), Vec::new());
     let mut occurrences: HashMap<String, u32> = HashMap::new();
     for entry in entries {
-        let (uri, line) = place(&entry);
+        let (uri, line) = (uri(&entry.place.0), entry.place.1.max(1));
         let region = json!({"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 1});
         let location = json!({
             "logicalLocations": [{"fullyQualifiedName": entry.object, "kind": "resource"}],
@@ -40,7 +41,7 @@ pub fn log<'a>(entries: impl Iterator<Item = Entry<'a>>, is_complete: bool, gaps
             "message": message(&format!("{}. To mend it: {}", entry.message, entry.fix)),
             "partialFingerprints": {"primaryLocationLineHash": format!("{identity}:{occurrence}")},
         }));
-        rules.insert(entry.rule);
+        rules.insert(<&str>::from(entry.rule));
     }
     let rules: Vec<Value> = rules.into_iter().map(rule).collect();
     let gaps: Vec<Value> = gaps.iter().map(|gap| json!({"level": "error", "message": message(gap)})).collect();
@@ -57,16 +58,17 @@ pub fn log<'a>(entries: impl Iterator<Item = Entry<'a>>, is_complete: bool, gaps
 }
 
 /// Each result needs a file, so an object in a cluster gets a path such as `cluster/Deployment/team/tiller-deploy`.
-fn place(entry: &Entry<'_>) -> (String, u64) {
-    let escape = |path: &str| utf8_percent_encode(path, ESCAPED_IN_URI).to_string();
-    let Some((path, line)) = entry.file else {
-        return (escape(&format!("cluster/{}", entry.object.replace(' ', "/"))), 1);
-    };
+pub fn place_in_cluster(ObjectRef { kind, namespace, name }: &ObjectRef) -> (String, u64) {
+    let parts = ["cluster", kind, namespace, name].into_iter().filter(|part| !part.is_empty());
+    (parts.collect::<Vec<_>>().join("/"), 1)
+}
+
+fn uri(path: &str) -> String {
     // A relative path is taken from the root of the repository, which is where a CI job runs.
     let here = std::env::current_dir().unwrap_or_default();
     let path = Path::new(path).strip_prefix(here).unwrap_or(Path::new(path));
-    let uri = escape(path.to_string_lossy().trim_start_matches("./"));
-    (if path.is_absolute() { format!("file://{uri}") } else { uri }, line.max(1))
+    let uri = utf8_percent_encode(path.to_string_lossy().trim_start_matches("./"), ESCAPED_IN_URI).to_string();
+    if path.is_absolute() { format!("file://{uri}") } else { uri }
 }
 
 fn rule(id: &str) -> Value {

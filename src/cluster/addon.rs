@@ -2,6 +2,7 @@
 
 use super::inventory::TillerWorkload;
 use super::label;
+use crate::finding::{Command, Finding, Fix, Rule};
 
 const MODE_LABEL: &str = "addonmanager.kubernetes.io/mode";
 const SWITCH_OFF: &str = "switch the add-on off: take Tiller's file out of /etc/kubernetes/addons on each control-plane \
@@ -31,14 +32,14 @@ impl TillerWorkload {
     }
 
     /// What the addon manager does to it, and how to end that. `None` if it leaves changes alone.
-    pub fn addon_reverts(&self) -> Option<(String, String)> {
+    pub fn addon_reverts(&self) -> Option<Finding> {
         self.is_reconciled_addon().then(|| {
             let what = format!(
                 "it is labelled {MODE_LABEL}=Reconcile, so the cluster's addon manager puts it back as it was, on its old \
                  storage"
             );
-            let (namespace, kind, name) = (self.namespace(), self.kind.name.to_lowercase(), self.name());
-            (what, format!("{SWITCH_OFF}. If Tiller stays: kubectl -n {namespace} label {kind}/{name} {MODE_LABEL}-"))
+            let unlabel = Command::kubectl_in(self.namespace(), "label").args([self.kind_and_name(), format!("{MODE_LABEL}-")]);
+            Finding::error(Rule::ManagedByAddon, self, what, Fix::after(format!("{SWITCH_OFF}. If Tiller stays"), unlabel))
         })
     }
 }

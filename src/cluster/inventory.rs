@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::kinds::{self, Kind};
 use super::objects::selects;
 use super::{Cluster, Namespaces, annotation, controller_of, if_found, label, name_of, namespace_of, parse};
+use crate::finding::{Command, Fix, ObjectRef};
 use crate::json::{items, text};
 use crate::names::{ARRIVING_ANNOTATION, MIRROR_ANNOTATION};
 use crate::policy::workload::pod_pointer;
@@ -129,6 +130,12 @@ pub fn is_serving(pod: &Value) -> bool {
     is_ready(pod) && !is_leaving(pod)
 }
 
+impl From<&TillerWorkload> for ObjectRef {
+    fn from(tiller: &TillerWorkload) -> Self {
+        Self::new(tiller.kind.name, tiller.namespace(), tiller.name())
+    }
+}
+
 impl TillerWorkload {
     pub fn namespace(&self) -> &str {
         namespace_of(&self.object)
@@ -148,7 +155,7 @@ impl TillerWorkload {
     }
 
     pub fn describe(&self) -> String {
-        format!("{} {}/{}", self.kind.name, self.namespace(), self.name())
+        ObjectRef::from(self).to_string()
     }
 
     pub fn template(&self) -> &Value {
@@ -169,19 +176,49 @@ impl TillerWorkload {
         label_selector(&self.object["spec"]["selector"]).map(|selector| selector.to_string())
     }
 
-    pub fn restart_command(&self) -> String {
-        let (namespace, name) = (self.namespace(), self.name());
-        match self.kind {
-            kinds::POD => format!("kubectl -n {namespace} get pod {name} -o yaml | kubectl replace --force -f -"),
-            kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::DAEMON_SET => {
-                format!("kubectl -n {namespace} rollout restart {}/{name}", self.kind.name.to_lowercase())
+    /// Fails on a Tiller that we can't stop and start again with nothing lost.
+    pub fn ensure_restartable(&self) -> Result<()> {
+        let tiller = self.describe();
+        ensure!(
+            self.object["spec"]["replicas"].is_number(),
+            "{tiller} can't be scaled down, so nothing was changed. Save its manifest, delete it, run this again, and \
+             create it anew"
+        );
+        ensure!(
+            self.object["spec"]["paused"] != true,
+            "{tiller} is paused, so nothing was changed. First: {}",
+            Command::kubectl_in(self.namespace(), "rollout resume").arg(self.kind_and_name())
+        );
+        ensure!(
+            storage_of(self.template()) != Some(Storage::Memory) || self.pods.is_empty(),
+            "{tiller} keeps its releases in memory, and a restart would lose them. If you accept that, scale it to 0 \
+             first"
+        );
+        Ok(())
+    }
+
+    /// As kubectl names it.
+    pub fn kind_and_name(&self) -> String {
+        format!("{}/{}", self.kind.name.to_lowercase(), self.name())
+    }
+
+    pub fn restart(&self) -> Fix {
+        let kubectl = |words| Command::kubectl_in(self.namespace(), words);
+        Fix::from(match self.kind {
+            kinds::POD => {
+                kubectl("get pod").arg(self.name()).words("-o yaml").piped_to(Command::kubectl("replace --force -f -"))
             }
-            _ if self.pods.is_empty() => "its next pod will be patched".into(),
-            _ => format!(
-                "kubectl -n {namespace} delete pod {}",
-                self.pods.iter().map(name_of).collect::<Vec<_>>().join(" ")
-            ),
-        }
+            kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::DAEMON_SET => {
+                kubectl("rollout restart").arg(self.kind_and_name())
+            }
+            _ if self.pods.is_empty() => return "its next pod will be patched".into(),
+            _ => kubectl("delete pod").args(self.pods.iter().map(name_of)),
+        })
+    }
+
+    /// The namespace of its release records, or its own if that can't be seen.
+    pub fn store(&self) -> String {
+        self.release_namespace().unwrap_or_else(|| self.namespace().to_owned())
     }
 
     /// The namespace of its release records. `None` if that can't be seen.

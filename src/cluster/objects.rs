@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::kinds::Kind;
 use super::{name_of, namespace_of};
+use crate::finding::ObjectRef;
 use crate::json::items;
 
 /// Whether `stored` has all that `wanted` has. It may have more.
@@ -22,6 +23,9 @@ pub fn selects(service: &Value, pod: &Value) -> bool {
 }
 
 pub fn describe(kind: Kind, object: &Value) -> String {
-    let slash = if namespace_of(object).is_empty() { "" } else { "/" };
-    format!("{} {}{slash}{}", kind.name, namespace_of(object), name_of(object))
+    reference(kind, object).to_string()
+}
+
+pub fn reference(kind: Kind, object: &Value) -> ObjectRef {
+    ObjectRef::new(kind.name, namespace_of(object), name_of(object))
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::kinds::{self, kind_of};
 use super::{Cluster, name_of, namespace_of, refusal_code};
+use crate::finding::Command;
 use crate::json::text;
 use crate::release::record::Medium;
 
@@ -76,8 +77,11 @@ fn ensure_room(quota: &Value, medium: Medium, needed: usize) -> Result<()> {
         let (namespace, name) = (namespace_of(quota), name_of(quota));
         ensure!(
             total <= hard,
-            "ResourceQuota {namespace}/{name} allows {hard} {medium}s, and this needs {total}. \
-             Run: kubectl -n {namespace} patch resourcequota {name} -p '{{\"spec\":{{\"hard\":{{\"{key}\":\"{total}\"}}}}}}'"
+            "ResourceQuota {namespace}/{name} allows {hard} {medium}s, and this needs {total}. Run: {}",
+            Command::kubectl_in(namespace, "patch resourcequota")
+                .arg(name)
+                .words("-p")
+                .arg(json!({"spec": {"hard": {key: total.to_string()}}}))
         );
     }
     Ok(())

@@ -10,8 +10,8 @@ use super::kinds::{self, Kind, Query};
 use super::objects::describe;
 use super::{Cluster, Namespaces, refusal_code};
 use crate::concurrent;
+use crate::finding::Command;
 use crate::release::rights::{self, Permission, RbacIndex, RbacObject, Scope};
-use crate::text::shell_word;
 
 /// The group of everyone who has logged in to the cluster.
 pub const AUTHENTICATED: &str = "system:authenticated";
@@ -231,32 +231,23 @@ impl RbacGrant<'_> {
     }
 
     /// The command that takes this subject out, and leaves the binding's others in.
-    pub fn unbind_command(&self) -> String {
-        let scope = match self.scope {
-            Scope::Cluster => "clusterrolebinding".to_owned(),
-            Scope::Namespace(namespace) => format!("-n {} rolebinding", shell_word(namespace)),
+    pub fn unbind_command(&self) -> Command {
+        let on_binding = |command: Command| match self.scope {
+            Scope::Cluster => command.words("clusterrolebinding").operand(self.binding_name),
+            Scope::Namespace(namespace) => {
+                command.words("-n").arg(namespace).words("rolebinding").operand(self.binding_name)
+            }
         };
         if self.subjects.len() == 1 {
-            return deletion_command(&scope, self.binding_name);
+            return on_binding(Command::kubectl("delete"));
         }
-        let name = as_argument(self.binding_name);
         let path = format!("/subjects/{}", self.position);
         // With `kind` first, as kubectl shows a subject.
         let mut subject = serde_json::Map::from_iter([("kind".to_owned(), Value::Null)]);
         subject.extend(json!(self.subject()).as_object().cloned().unwrap_or_default());
         let patch = json!([{"op": "test", "path": path, "value": subject}, {"op": "remove", "path": path}]);
-        format!("kubectl patch --type=json -p {} {scope} {name}", shell_word(&patch.to_string()))
+        on_binding(Command::kubectl("patch --type=json -p").arg(patch))
     }
-}
-
-/// `resource` is kubectl's word for the kind, after any `-n`.
-pub fn deletion_command(resource: &str, name: &str) -> String {
-    format!("kubectl delete {resource} {}", as_argument(name))
-}
-
-/// RBAC names may be nearly any text, so one that starts with a dash must not become a flag.
-fn as_argument(name: &str) -> String {
-    format!("{}{}", if name.starts_with('-') { "-- " } else { "" }, shell_word(name))
 }
 
 #[cfg(test)]

@@ -15,10 +15,10 @@ use super::namespace::{KIND_LABEL, NamespaceId};
 use super::record::Record;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, Query, Right, refusal_code};
+use crate::finding::Command;
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::pki::{Lineage, Profile};
-use crate::server::Refusal;
-use crate::server::secret;
+use crate::server::{Refusal, secret};
 use crate::text::explain;
 
 /// A namespace's CAs as they were read. Saving fails if someone else has saved since.
@@ -74,10 +74,8 @@ impl LedgerClient {
         let read =
             |secret: Secret| Ok(StoredLineage { lineage: Lineage::from_files(&secret::files(&secret))?, secret });
         self.lineage_secret(namespace).await?.map(read).transpose().map_err(|error: anyhow::Error| {
-            let name = namespace.secret_name();
-            error.context(format!(
-                "the CA in Secret {SYSTEM_NAMESPACE}/{name} can't be used; restore it with tillerguard ca import"
-            ))
+            let (name, import) = (namespace.secret_name(), Command::ours_in(&namespace.name, "ca import"));
+            error.context(format!("the CA in Secret {SYSTEM_NAMESPACE}/{name} can't be used; restore it with {import}"))
         })
     }
 

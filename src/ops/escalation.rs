@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cluster::discovery::path_of;
@@ -11,8 +11,8 @@ use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving};
 use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, if_found, refusal_code};
 use crate::concurrent;
+use crate::finding::Finding;
 use crate::release::escalation::Screen;
-use crate::release::finding::ReleaseFinding;
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::revision::Revision;
 use crate::release::rights::TillerRights;
@@ -44,7 +44,7 @@ impl RightsByStore {
     fn new(tillers: &[TillerWorkload], rbac: &Rbac) -> Self {
         let mut stores: BTreeMap<String, TillerRights> = BTreeMap::new();
         for tiller in tillers {
-            let store = tiller.release_namespace().unwrap_or_else(|| tiller.namespace().to_owned());
+            let store = tiller.store();
             // In repair mode a pod has another account than its template.
             let pods = tiller.pods.iter().filter(|pod| !is_leaving(pod));
             let names: BTreeSet<&str> = pods.chain([tiller.template()]).map(service_account).collect();
@@ -72,10 +72,7 @@ pub async fn look_up(cluster: &Cluster, served: &Served, screen: &mut Screen, re
         return Ok(false);
     }
     for version in revision.manifests().flat_map(Manifest::objects).map(api_version_of) {
-        ensure!(
-            !served.is_silent(version),
-            "it holds objects of {version}, which does not answer; see `kubectl get apiservices`"
-        );
+        served.ensure_answers("it holds objects of", version)?;
     }
     let get = async |address: ObjectAddress| match if_found(cluster.get_path(&path_of(&address)).await) {
         Err(error) if refusal_code(&error) == Some(403) => Ok((address, Some(Value::Null))),
@@ -96,7 +93,7 @@ pub async fn losses(
     served: &Served,
     screen: &mut Screen,
     revision: &Revision,
-) -> Result<Vec<ReleaseFinding>> {
+) -> Result<Vec<Finding>> {
     let is_concerned = look_up(cluster, served, screen, revision).await?;
     Ok(if is_concerned { screen.apply_to_current(revision, served).losses } else { Vec::new() })
 }

@@ -9,6 +9,7 @@ use crate::cluster::inventory::{TillerWorkload, has_ended, is_leaving};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::describe;
 use crate::cluster::{Cluster, Namespaces, controller_of, name_of, namespace_of, parse};
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::{items, text};
 use crate::names::LISTEN_LABEL;
 use crate::tiller::{GRPC_PORT, containers};
@@ -53,16 +54,16 @@ pub async fn find(cluster: &Cluster, services: &[Value]) -> Result<Vec<ServiceCl
 
 impl ServiceClient {
     /// Why a hardened Tiller shuts it out, and what mends that. `None` if it gets in.
-    pub fn obstacle(&self, listens_on_network: bool) -> Option<(String, String)> {
+    pub fn obstacle(&self, listens_on_network: bool) -> Option<Finding> {
         let Self { object, namespace, tiller_namespace: tiller, service, .. } = self;
         let (mut causes, mut commands) = (Vec::new(), Vec::new());
         if !listens_on_network {
             causes.push("listens only inside its own pod");
-            commands.push(format!("kubectl label namespace {tiller} {LISTEN_LABEL}=network"));
+            commands.push(Command::label_namespace(tiller, LISTEN_LABEL, Some("network")));
         }
         if !self.has_tls {
             causes.push("asks for a certificate");
-            commands.push(format!("tillerguard login -n {tiller} --secret {namespace}/helm-client"));
+            commands.push(Command::login(tiller).words("--secret").arg(format!("{namespace}/helm-client")));
         }
         let then = if self.has_tls { "restart Tiller" } else { "restart Tiller, and turn the client's TLS on" };
         (!causes.is_empty()).then(|| {
@@ -70,7 +71,8 @@ impl ServiceClient {
             let message = format!(
                 "{object} dials Service {tiller}/{service}, and is cut off by a hardened Tiller, which {causes}"
             );
-            (message, format!("{} # then {then}", commands.join(" && ")))
+            let fix = Fix::noting(Fix::run(commands), format!("then {then}"));
+            Finding::warning(Rule::ClientCutOff, ObjectRef::namespace(tiller), message, fix)
         })
     }
 }

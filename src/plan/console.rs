@@ -4,10 +4,18 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use indicatif::ProgressBar;
 
+use crate::finding::Fix;
+
 /// No output can fail here: a full disk must not leave a change half made. The command's exit code tells of it.
 pub trait Console {
     /// A result, for standard output.
     fn line(&self, text: &str);
+    /// What to run next, under a line that leads to it.
+    fn steps(&self, steps: Vec<Fix>) {
+        for step in steps {
+            self.line(&format!("  {step}"));
+        }
+    }
     /// Progress or a warning.
     fn note(&self, text: &str);
     /// Fails unless the user agrees.

@@ -1,7 +1,6 @@
 //! The rules: a pod and its namespace's settings in; findings and a JSON Patch out.
 
 pub mod fields;
-mod finding;
 pub mod gate;
 mod istio;
 mod mode;
@@ -10,16 +9,19 @@ mod patch;
 mod probes;
 mod refusal;
 mod rules;
+mod violation;
 pub mod workload;
 
 use json_patch::Patch;
 
-pub use self::finding::{Action, Finding, Level, Rule};
 pub use self::mode::{Mode, NamespaceSettings};
 pub use self::patch::{account_and_storage, is_token_mount, uses_our_certificates};
 pub use self::probes::http_port as probe_port;
-pub use self::refusal::{pasteable, refusal};
+use self::refusal::pasteable;
+pub use self::refusal::refusal;
 pub use self::rules::bring_releases_back;
+pub use self::violation::{Action, Violation};
+use crate::finding::{Command, Rule};
 use crate::json::Node;
 use crate::tiller::{self, Malformed};
 
@@ -50,7 +52,7 @@ pub enum Stage {
 
 #[derive(Debug)]
 pub struct Verdict {
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Violation>,
     /// The patch that hardens the pod, with paths relative to the pod.
     pub patch: Patch,
 }
@@ -65,7 +67,7 @@ pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, M
     if context.settings.mode == Mode::Off {
         return Ok(Some(verdict));
     }
-    let findings: Vec<Vec<Finding>> =
+    let findings: Vec<Vec<Violation>> =
         tillers.iter().map(|tiller| rules::check(pod, tiller, &tillers, context)).collect();
     if context.stage == Stage::BeforePatch && context.settings.mode != Mode::Warn {
         verdict.patch = patch::harden(pod, &tillers, &findings);
@@ -82,7 +84,7 @@ pub fn judge(pod: &Node<'_>, context: &Context<'_>) -> Result<Option<Verdict>, M
 pub fn mutual_tls(template: &Node<'_>) -> Result<Patch, Malformed> {
     let settings = NamespaceSettings { listens_on_network: true, ..Mode::Enforce.into() };
     let verdict = judge(template, &Context::new("", settings))?;
-    let is_open = |verdict: &Verdict| verdict.findings.iter().any(Finding::leaves_tiller_open);
+    let is_open = |verdict: &Verdict| verdict.findings.iter().any(Violation::leaves_tiller_open);
     Ok(verdict.filter(is_open).map(|verdict| verdict.patch).unwrap_or_default())
 }
 
@@ -109,7 +111,7 @@ impl Verdict {
 
 /// What users of a Tiller on our certificates must know. Warnings and the signer's Event both say it.
 pub fn login_notice(namespace: &str, is_gated: bool) -> impl Iterator<Item = String> + use<> {
-    let login = format!("Helm clients now need a certificate: tillerguard login -n {}", pasteable(namespace));
+    let login = format!("Helm clients now need a certificate: {}", Command::login(pasteable(namespace)));
     let wait = "helm init --wait has no certificate and will time out: use kubectl rollout status instead";
     [login].into_iter().chain((!is_gated).then(|| wait.to_owned()))
 }

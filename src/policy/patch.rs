@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::istio::RelayedProbes;
 use super::probes::{self, Breakage};
-use super::{Action, Finding, Rule, gate};
+use super::{Action, Violation, gate};
+use crate::finding::Rule;
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
 use crate::tiller::{Address, CommandLine, GRPC_PORT, Storage, Tiller, containers, service_account};
@@ -16,7 +17,7 @@ pub(super) const MOUNT_PATH: &str = "/etc/tillerguard-tls";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Mends every finding whose action is `Patch`. `findings` has one list for each Tiller.
-pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Finding>]) -> Patch {
+pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Violation>]) -> Patch {
     let (root, mut edits) = (Place::root(pod), Edits::default());
     let spec = root.field("spec");
     let (mut volume, mut relayed) = (None, RelayedProbes::of(pod));
@@ -90,7 +91,13 @@ pub fn is_token_mount(mount: &impl Json) -> bool {
     mount_path(mount) == TOKEN_PATH
 }
 
-fn harden_container(container: &Place<'_>, line: &CommandLine, findings: &[Finding], volume: &str, edits: &mut Edits) {
+fn harden_container(
+    container: &Place<'_>,
+    line: &CommandLine,
+    findings: &[Violation],
+    volume: &str,
+    edits: &mut Edits,
+) {
     let settings = line.settings();
     let mut flags = Vec::new();
     if is_patched(findings, Rule::ConfigmapStorage) {
@@ -117,7 +124,7 @@ fn harden_container(container: &Place<'_>, line: &CommandLine, findings: &[Findi
     }
 }
 
-pub(super) fn is_patched(findings: &[Finding], rule: Rule) -> bool {
+pub(super) fn is_patched(findings: &[Violation], rule: Rule) -> bool {
     findings.iter().any(|finding| finding.rule == rule && finding.action == Action::Patch)
 }
 

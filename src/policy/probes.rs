@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::Violation;
 use super::istio::RelayedProbes;
-use super::{Finding, Rule};
+use crate::finding::Rule;
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::tiller::{Address, GRPC_PORT, Settings};
 
@@ -24,7 +25,7 @@ pub struct Breakage {
 }
 
 impl Breakage {
-    pub fn of(settings: &Settings, findings: &[Finding]) -> Option<Self> {
+    pub fn of(settings: &Settings, findings: &[Violation]) -> Option<Self> {
         let has = |rule: Rule| findings.iter().any(|finding| finding.rule == rule);
         let handlers: &[&str] = match (has(Rule::NetworkListen), has(Rule::NoClientAuth)) {
             (true, _) => &["tcpSocket", "grpc"],

@@ -1,17 +1,19 @@
 //! The words of a refusal, as `helm init` and `kubectl` will print them.
 
-use super::{Action, Finding, Rule};
+use super::{Action, Violation};
+use crate::finding::Rule;
 use crate::names::is_dns_label;
 
 /// `object` is the refused object's kind and name.
-pub fn refusal(object: &str, namespace: &str, findings: &[Finding]) -> String {
-    let rejected: Vec<&Finding> = findings.iter().filter(|finding| finding.action == Action::Reject).collect();
+pub fn refusal(object: &str, namespace: &str, findings: &[Violation]) -> String {
+    let rejected: Vec<&Violation> = findings.iter().filter(|finding| finding.action == Action::Reject).collect();
     // Nothing else is worth mending in a Tiller that may not run at all.
-    if let Some(Finding { rule, message, fix, .. }) = rejected.iter().find(|finding| finding.rule == Rule::Retired) {
+    if let Some(Violation { rule, message, fix, .. }) = rejected.iter().find(|finding| finding.rule == Rule::Retired) {
         return format!("{object} is a Tiller.\n- {rule}: {message}\n  To mend it: {fix}");
     }
-    let is_for_setup = |finding: &Finding| matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
-    let is_too_old = |finding: &Finding| finding.rule == Rule::OldTiller;
+    let is_for_setup =
+        |finding: &Violation| matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
+    let is_too_old = |finding: &Violation| finding.rule == Rule::OldTiller;
     // The fix for an old Tiller ends in setup, and setup alone would refuse it.
     let first_fix =
         [is_too_old, is_for_setup].into_iter().find_map(|test| rejected.iter().find(|finding| test(finding)));

@@ -1,7 +1,8 @@
 //! When each rule is broken, and what mends it.
 
 use super::istio::RelayedProbes;
-use super::{Action, Context, Finding, Rule, Stage, gate, neighbours, pasteable, patch, probes};
+use super::{Action, Context, Stage, Violation, gate, neighbours, pasteable, patch, probes};
+use crate::finding::{Command, Fix, Rule};
 use crate::json::{Node, items};
 use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL};
 use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unreadable, Version, excerpt, is_hidden};
@@ -9,7 +10,7 @@ use crate::tiller::{self, Address, CommandLine, Settings, Storage, Tiller, Unrea
 const PLAIN_COMMAND: &str = "start Tiller directly, one flag to an item: command: [/tiller, --storage=secret]";
 
 /// The findings for one Tiller. Those about the whole pod go to its first Tiller.
-pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<'_>) -> Vec<Finding> {
+pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<'_>) -> Vec<Violation> {
     let is_first = all.first().is_some_and(|first| first.slot == tiller.slot);
     let mut check = Check { tiller, container: tiller.slot.container(pod), context, findings: Vec::new() };
     if is_first {
@@ -33,35 +34,29 @@ pub fn check(pod: &Node<'_>, tiller: &Tiller, all: &[Tiller], context: &Context<
 }
 
 /// What lets a Tiller with this storage see the releases that are in ConfigMaps.
-pub fn bring_releases_back(storage: Storage, namespace: &str) -> String {
-    let first = if storage == Storage::Secret { "" } else { "write --storage=secret, then run " };
-    format!("{first}tillerguard setup -n {}", pasteable(namespace))
+pub fn bring_releases_back(storage: Storage, namespace: &str) -> Fix {
+    let lead = if storage == Storage::Secret { "" } else { "write --storage=secret, then run" };
+    Fix::after(lead, Command::setup(pasteable(namespace)))
 }
 
 struct Check<'a> {
     tiller: &'a Tiller,
     container: &'a Node<'a>,
     context: &'a Context<'a>,
-    findings: Vec<Finding>,
+    findings: Vec<Violation>,
 }
 
 impl Check<'_> {
     fn pod(&mut self, pod: &Node<'_>) {
         if self.context.settings.is_retired {
-            let fix = format!(
-                "use Helm 3 or later, which needs no Tiller. To allow Tiller again: kubectl label namespace {} \
-                 {RETIRED_LABEL}-",
-                pasteable(self.context.namespace)
-            );
-            self.report(
-                Rule::Retired,
-                "the releases here have left, for Helm 3 or another Tiller, and no new one may start",
-                &fix,
-            );
+            let lift = Command::label_namespace(pasteable(self.context.namespace), RETIRED_LABEL, None);
+            let message = "the releases here have left, for Helm 3 or another Tiller, and no new one may start";
+            let lead = "use Helm 3 or later, which needs no Tiller. To allow Tiller again";
+            self.report(Rule::Retired, message, Fix::after(lead, lift));
         }
         if tiller::service_account(pod) == "default" {
             let message = "Tiller runs as the default ServiceAccount, whose rights every other pod shares";
-            let mut finding = self.finding(Rule::DefaultServiceAccount, message, &self.setup());
+            let mut finding = self.finding(Rule::DefaultServiceAccount, message, self.setup());
             // Admitted, the workload would never get a pod, and only an Event would say why.
             if finding.action == Action::Patch && !self.context.has_tiller_account {
                 finding.action = Action::Reject;
@@ -87,12 +82,11 @@ impl Check<'_> {
         if let Some(version) = self.tiller.version.filter(|version| *version < Version::SECRET_STORAGE) {
             let message = format!("Tiller {version} can't keep releases in Secrets, which came in v2.7.0");
             // The new image alone would be refused for its storage, and setup can't mend that under the old one.
-            let fix = format!(
-                "kubectl label --overwrite namespace {0} {MODE_LABEL}=warn && helm init --upgrade --tiller-namespace \
-                 {0} --tiller-image ghcr.io/helm/tiller:v2.17.0 && tillerguard setup -n {0}",
-                pasteable(self.context.namespace)
-            );
-            self.report(Rule::OldTiller, &message, &fix);
+            let namespace = pasteable(self.context.namespace);
+            let upgrade = Command::helm2("init --upgrade").for_tiller_in(namespace);
+            let upgrade = upgrade.words("--tiller-image ghcr.io/helm/tiller:v2.17.0");
+            let warn = Command::label_namespace(namespace, MODE_LABEL, Some("warn"));
+            self.report(Rule::OldTiller, &message, Fix::run([warn, upgrade, self.setup()]));
         }
     }
 
@@ -121,11 +115,7 @@ impl Check<'_> {
             && self.would_hide_releases()
         {
             let fix = bring_releases_back(storage, self.context.namespace);
-            self.report(
-                Rule::StrandedReleases,
-                &format!("Tiller will not see its releases in ConfigMaps: {fix}"),
-                &fix,
-            );
+            self.report(Rule::StrandedReleases, &format!("Tiller will not see its releases in ConfigMaps: {fix}"), fix);
         }
     }
 
@@ -134,7 +124,7 @@ impl Check<'_> {
         if line.has_ignored_words {
             message += " (Tiller reads no flag after a word that is not one)";
         }
-        let mut finding = self.finding(Rule::ConfigmapStorage, &message, &self.setup());
+        let mut finding = self.finding(Rule::ConfigmapStorage, &message, self.setup());
         if self.would_hide_releases() && finding.action != Action::Warn {
             finding.action = Action::Reject;
             finding.message += "; some are there now, and a switch to Secrets would hide them";
@@ -185,11 +175,10 @@ impl Check<'_> {
             && let Some(name) = neighbours::in_plain_text(pod, all, settings)
         {
             let message = format!("container {name:?} has no certificate, so mutual TLS will shut it out of Tiller");
-            let fix = format!(
-                "tillerguard login -n {0} --secret {0}/tiller-client # then mount that Secret, and turn its TLS on",
-                pasteable(self.context.namespace)
-            );
-            self.report(Rule::PlaintextNeighbour, &message, &fix);
+            let namespace = pasteable(self.context.namespace);
+            let login = Command::login(namespace).words("--secret").arg(format!("{namespace}/tiller-client"));
+            let fix = Fix::noting(login, "then mount that Secret, and turn its TLS on");
+            self.report(Rule::PlaintextNeighbour, &message, fix);
         }
     }
 
@@ -197,47 +186,41 @@ impl Check<'_> {
         let (settings, namespace) = (self.context.settings, pasteable(self.context.namespace));
         if let Some(address) = gate::address(pod, all) {
             if !settings.listens_on_network && !Address::parse(address).is_some_and(|address| address.is_loopback) {
-                let fix = format!(
-                    "give the gate --listen=127.0.0.1:44134, or allow it: kubectl label namespace {namespace} \
-                     {LISTEN_LABEL}=network"
-                );
-                self.reject(
-                    Rule::NetworkListen,
-                    "the gate listens beyond loopback, where every pod can reach it",
-                    &fix,
-                );
+                let allow = Command::label_namespace(namespace, LISTEN_LABEL, Some("network"));
+                let fix = Fix::after("give the gate --listen=127.0.0.1:44134, or allow it", allow);
+                self.reject(Rule::NetworkListen, "the gate listens beyond loopback, where every pod can reach it", fix);
             }
         } else if settings.is_gated {
             if let Some(obstacle) = gate::obstacle(pod, all) {
-                let fix = format!("change that, or do without the gate: {} --no-gate", self.setup());
-                self.reject(Rule::NoGate, &format!("the gate can't be added, because {obstacle}"), &fix);
+                let fix = Fix::after("change that, or do without the gate", self.setup().words("--no-gate"));
+                self.reject(Rule::NoGate, &format!("the gate can't be added, because {obstacle}"), fix);
             } else {
                 let message = "this namespace asks for the gate, and this Tiller has none";
-                self.report(Rule::NoGate, message, &format!("{} --gate", self.setup()));
+                self.report(Rule::NoGate, message, self.setup().words("--gate"));
             }
         }
     }
 
     /// Reports a finding that the patch can't mend in this pod, although it mends that rule in others.
-    fn reject(&mut self, rule: Rule, message: &str, fix: &str) {
+    fn reject(&mut self, rule: Rule, message: &str, fix: impl Into<Fix>) {
         let finding = self.finding(rule, message, fix);
         let action = if finding.action == Action::Patch { Action::Reject } else { finding.action };
-        self.findings.push(Finding { action, ..finding });
+        self.findings.push(Violation { action, ..finding });
     }
 
-    fn setup(&self) -> String {
-        format!("tillerguard setup -n {}", pasteable(self.context.namespace))
+    fn setup(&self) -> Command {
+        Command::setup(pasteable(self.context.namespace))
     }
 
-    fn report(&mut self, rule: Rule, message: &str, fix: &str) {
+    fn report(&mut self, rule: Rule, message: &str, fix: impl Into<Fix>) {
         self.findings.push(self.finding(rule, message, fix));
     }
 
-    fn finding(&self, rule: Rule, message: &str, fix: &str) -> Finding {
+    fn finding(&self, rule: Rule, message: &str, fix: impl Into<Fix>) -> Violation {
         let action = match rule.action(self.context.settings.mode) {
             Action::Patch if self.context.stage == Stage::Final => Action::Reject,
             action => action,
         };
-        Finding { rule, action, container: self.tiller.name.clone(), message: message.into(), fix: fix.into() }
+        Violation { rule, action, container: self.tiller.name.clone(), message: message.into(), fix: fix.into() }
     }
 }

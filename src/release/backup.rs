@@ -107,7 +107,7 @@ pub fn read_one(mut input: impl BufRead, namespace: &str) -> Result<Option<Relea
 
 fn read_first_line(line: &str) -> Result<String> {
     let first: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
-    ensure!(first["backup"] == KIND, "it is not a file from tillerguard releases export");
+    ensure!(first["backup"] == KIND, "it is not a file from `releases export`");
     let format = first["format"].as_u64().filter(|format| *format > 0).context("line 1 has been altered")?;
     ensure!(format == u64::from(FORMAT), "it has format {format}, which needs a newer tillerguard");
     FirstLine::deserialize(first).map(|first| first.namespace).ok().context("line 1 has been altered")
@@ -119,7 +119,7 @@ fn next_line(input: &mut impl BufRead) -> Result<Option<(String, u64)>> {
     let length = input.take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)? as u64;
     ensure!(length <= MAX_LINE_BYTES, "it is longer than {} MiB, which no record is", MAX_LINE_BYTES >> 20);
     let (line, has_errors) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
-    ensure!(!has_errors, "it is not UTF-8 text, as tillerguard releases export writes it");
+    ensure!(!has_errors, "it is not UTF-8 text, as `releases export` writes it");
     Ok((length > 0).then(|| (line.trim().to_owned(), length)))
 }
 

@@ -3,19 +3,19 @@
 use serde_json::{Value, json};
 
 use super::destination::{Destination, LiveObjects};
-use super::finding::ReleaseFinding;
 use super::helm2::{Event, Hook, StoredChart};
 use super::manifest::{Manifest, api_version_of, kind_of};
 use super::removed::{self, WORKLOADS};
 use super::revision::Revision;
 use super::served::Served;
 use super::{flux, frozen};
+use crate::finding::{Command, Finding, Fix, Rule};
 use crate::json::text;
 use crate::text::shell_word;
 
 /// The objects that the server refuses in the version in which Tiller would send them. Those that `migrate`
 /// can't mend come with a fix.
-pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<ReleaseFinding> {
+pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<Finding> {
     use Event::{PostDelete, PostRollback, PostUpgrade, PreDelete, PreRollback, PreUpgrade};
     let is_ahead =
         |event| matches!(event, PreUpgrade | PostUpgrade | PreRollback | PostRollback | PreDelete | PostDelete);
@@ -30,13 +30,13 @@ pub fn removed_apis(revision: &Revision, served: &Served) -> Vec<ReleaseFinding>
             api_version_of(object)
         );
         let fix = fix_for_unserved(object, served).unwrap_or_default();
-        ReleaseFinding::new("removed-api", destination.describe(object), message).with_fix(fix)
+        Finding::warning(Rule::RemovedApi, destination.describe(object), message, fix)
     };
     unserved.map(finding).collect()
 }
 
 /// What no record can mend. Where `live` lacks an object, its document stands in.
-pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<ReleaseFinding> {
+pub fn of(revision: &Revision, served: &Served, live: &LiveObjects) -> Vec<Finding> {
     let destination = revision.destination(served, live);
     let mut findings = Vec::new();
     for object in revision.manifest.objects() {
@@ -59,12 +59,15 @@ pub fn needs_live_object(object: &Value) -> bool {
 }
 
 /// The same for Helm 3, and for Helm 4 with our plugin.
-pub fn post_render_flags(namespace: &str) -> String {
+pub const POST_RENDER_FLAGS: &str = "--post-renderer=tillerguard --post-renderer-args=post-render";
+pub const POST_RENDER_NAMESPACE: &str = "--post-renderer-args=--namespace";
+
+fn upgrade_through_post_render(namespace: &str) -> String {
     let namespace = shell_word(namespace);
-    format!("--post-renderer=tillerguard --post-renderer-args=post-render --post-renderer-args=--namespace={namespace}")
+    format!("once it is migrated, give `helm upgrade` {POST_RENDER_FLAGS} {POST_RENDER_NAMESPACE}={namespace}")
 }
 
-fn frozen_label(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+fn frozen_label(object: &Value, destination: Destination<'_>) -> Option<Finding> {
     let kind = kind_of(object);
     if !frozen::concerns(object) {
         return None;
@@ -84,12 +87,12 @@ fn frozen_label(object: &Value, destination: Destination<'_>) -> Option<ReleaseF
         "so after an upgrade it would miss the pods that keep the old label"
     };
     let message = format!("its {place} holds {key}: Tiller, which Helm 3 renders as Helm, {outcome}");
-    let fix = format!("once it is migrated, give `helm upgrade` {}", post_render_flags(destination.namespace));
-    Some(ReleaseFinding::new("frozen-label", destination.describe(object), message).with_fix(fix))
+    let fix = upgrade_through_post_render(destination.namespace);
+    Some(Finding::warning(Rule::FrozenLabel, destination.describe(object), message, fix))
 }
 
 /// Charts leave a key blank for a hook or a person to fill. Tiller never looked at the live object, but Helm 3 does.
-fn blank_data(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+fn blank_data(object: &Value, destination: Destination<'_>) -> Option<Finding> {
     let mut blank = blank_keys(object).peekable();
     let live = &blank.peek().map(|_| destination.live_object(object))?["data"];
     let filled: Vec<&str> = blank.filter(|key| !text(&live[key]).is_empty()).collect();
@@ -99,7 +102,7 @@ fn blank_data(object: &Value, destination: Destination<'_>) -> Option<ReleaseFin
             filled.join(", ")
         );
         let fix = "save the object, and give those keys their values in the chart";
-        ReleaseFinding::new("blank-data", destination.describe(object), message).with_fix(fix)
+        Finding::warning(Rule::BlankData, destination.describe(object), message, fix)
     })
 }
 
@@ -108,44 +111,43 @@ fn blank_keys(object: &Value) -> impl Iterator<Item = &str> {
     data.into_iter().flatten().filter(|(_, value)| value.is_null() || *value == "").map(|(key, _)| key.as_str())
 }
 
-fn resource_policy(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+fn resource_policy(object: &Value, destination: Destination<'_>) -> Option<Finding> {
     let policy = object["metadata"]["annotations"].get("helm.sh/resource-policy").filter(|policy| *policy != "keep")?;
     let (outcome, fix) = if policy == "delete" {
-        ("`helm uninstall` will leave it behind", "remove the annotation from the chart".to_owned())
+        ("`helm uninstall` will leave it behind", "remove the annotation from the chart".into())
     } else {
         let (kind, name) = (kind_of(object).to_lowercase(), text(&object["metadata"]["name"]));
         let namespace = destination.place(object).map(|place| place.namespace).filter(|own| !own.is_empty());
-        let words = [namespace.as_deref().unwrap_or(destination.namespace), &kind, name].map(shell_word).join(" ");
-        let fix = format!(
-            "write keep in the chart, and run kubectl annotate --overwrite -n {words} helm.sh/resource-policy=keep"
-        );
+        let words = [namespace.as_deref().unwrap_or(destination.namespace), &kind, name];
+        let annotate = Command::kubectl("annotate --overwrite -n").args(words).words("helm.sh/resource-policy=keep");
+        let fix = Fix::after("write keep in the chart, and run", annotate);
         ("Helm 3 will delete it when a chart no longer holds it", fix)
     };
     let message = format!("its helm.sh/resource-policy is {policy}, not \"keep\", so {outcome}");
-    Some(ReleaseFinding::new("resource-policy", destination.describe(object), message).with_fix(fix))
+    Some(Finding::warning(Rule::ResourcePolicy, destination.describe(object), message, fix))
 }
 
-fn two_groups(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+fn two_groups(object: &Value, destination: Destination<'_>) -> Option<Finding> {
     let (api_version, kind) = (api_version_of(object), kind_of(object));
     removed::is_in_two_groups(api_version, kind, destination.served).then(|| {
-        let rule = if kind == "Ingress" { "two-ingress-groups" } else { "two-groups" };
+        let rule = if kind == "Ingress" { Rule::TwoIngressGroups } else { Rule::TwoGroups };
         let message = format!(
             "it is recorded as {api_version}, and this server serves it in two groups: if the next chart names the \
              other, Helm deletes it"
         );
-        let fix = format!("once it is migrated, give `helm upgrade` {}", post_render_flags(destination.namespace));
-        ReleaseFinding::new(rule, destination.describe(object), message).with_fix(fix)
+        let fix = upgrade_through_post_render(destination.namespace);
+        Finding::warning(rule, destination.describe(object), message, fix)
     })
 }
 
-fn unserved_kind(object: &Value, destination: Destination<'_>) -> Option<ReleaseFinding> {
+fn unserved_kind(object: &Value, destination: Destination<'_>) -> Option<Finding> {
     let fix = fix_for_unserved(object, destination.served)?;
     let message = format!(
         "the server does not serve it as {} and we know no successor, so Helm 3 can't upgrade, roll back or uninstall \
          the release either",
         api_version_of(object)
     );
-    Some(ReleaseFinding::new("unserved-kind", destination.describe(object), message).with_fix(fix))
+    Some(Finding::warning(Rule::UnservedKind, destination.describe(object), message, fix))
 }
 
 /// `None` if the object is served, or can be converted.
@@ -159,31 +161,31 @@ fn fix_for_unserved(object: &Value, served: &Served) -> Option<String> {
         return Some("install its CustomResourceDefinition again, with that version served".to_owned());
     };
     Some(format!(
-        "serve {version} again until the release has been upgraded to a chart without it. Run kubectl edit crd {}, and \
+        "serve {version} again until the release has been upgraded to a chart without it. Run {}, and \
          give {version} served: true; if it is not listed, add it as a copy of another version with storage: false",
-        shell_word(&format!("{}.{group}", resource.plural))
+        Command::kubectl("edit crd").arg(format!("{}.{group}", resource.plural))
     ))
 }
 
-fn changed_hook(hook: &Hook, object: String) -> Option<ReleaseFinding> {
+fn changed_hook(hook: &Hook, object: String) -> Option<Finding> {
     let has = |wanted| hook.events().any(|event| event == wanted);
     let holds_data = ["Secret", "PersistentVolumeClaim"].contains(&hook.kind.as_str());
     let (rule, message, fix) = if has(Event::CrdInstall) {
         let message =
             "it is a crd-install hook, which Helm 3 skips: the object stays, but no release owns or updates it";
-        ("crd-install", message, "move it into the chart's crds/ folder")
+        (Rule::CrdInstall, message, "move it into the chart's crds/ folder")
     } else if has(Event::TestFailure) {
-        ("test-failure", "it is a test-failure hook, which Helm 3 never runs", "rewrite it as a test that succeeds")
+        (Rule::TestFailure, "it is a test-failure hook, which Helm 3 never runs", "rewrite it as a test that succeeds")
     } else if holds_data && hook.delete_policies.is_empty() && (has(Event::PreUpgrade) || has(Event::PostUpgrade)) {
         let message = "it is a hook with no delete policy, which Helm 3 deletes and makes again at each upgrade";
-        ("recreated-hook", message, "make it an ordinary object of the chart if its content must last")
+        (Rule::RecreatedHook, message, "make it an ordinary object of the chart if its content must last")
     } else {
         return None;
     };
-    Some(ReleaseFinding::new(rule, object, message).with_fix(fix))
+    Some(Finding::warning(rule, object, message, fix))
 }
 
-fn removed_values(chart: &StoredChart, folder: &str, findings: &mut Vec<ReleaseFinding>) {
+fn removed_values(chart: &StoredChart, folder: &str, findings: &mut Vec<Finding>) {
     // Charts pass values through `tpl`, so those can hold actions too.
     let values = String::from_utf8_lossy(&chart.values.raw);
     let values: String = values.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
@@ -194,8 +196,8 @@ fn removed_values(chart: &StoredChart, folder: &str, findings: &mut Vec<ReleaseF
         for (value, fix) in [(".Release.Time", "use `now` instead"), (".Capabilities.TillerVersion", "remove it")] {
             if source.contains(value) && actions.clone().any(|action| action.contains(value)) {
                 let message = format!("it uses {value}, which Helm 3 does not have");
-                let fix = format!("in the chart, {fix}; `tillerguard releases chart` saves the stored one");
-                findings.push(ReleaseFinding::new("removed-value", format!("{folder}/{name}"), message).with_fix(fix));
+                let fix = format!("in the chart, {fix}; `releases chart` saves the stored one");
+                findings.push(Finding::warning(Rule::RemovedValue, format!("{folder}/{name}"), message, fix));
             }
         }
     }

@@ -5,10 +5,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use serde_json::{Value, json};
 
-use super::finding::ReleaseFinding;
 use super::helm2::{ChartFile, ChartMetadata, Event, Hook, Release, TestRun, Timestamp};
 use super::values::{self, UnreadableValues};
 use super::{limits, packing};
+use crate::finding::{Finding, Rule};
 use crate::json::{items, text};
 use crate::names::is_dns_label;
 use crate::yaml::YamlReader;
@@ -62,15 +62,15 @@ impl Helm3Record {
     }
 
     /// With a note if chart files had to go. Neither an upgrade nor a rollback reads them.
-    pub fn into_secret(mut self, notes: &mut Vec<ReleaseFinding>) -> Result<Value> {
+    pub fn into_secret(mut self, notes: &mut Vec<Finding>) -> Result<Value> {
         let (name, revision) = (text(&self.0["name"]).to_owned(), self.revision());
         let mut packed = self.pack();
         for (part, loss) in [("files", "other files than templates"), ("templates", "templates")] {
             if packed.is_none() && !items(&self.0["chart"][part]).is_empty() {
                 self.0["chart"][part] = json!([]);
                 let message = format!("it is too large for a Secret, so the chart's stored {loss} are left out");
-                let fix = "upgrades and rollbacks don't need them; `tillerguard releases chart` saves them";
-                notes.push(ReleaseFinding::new("too-large", format!("revision {revision}"), message).with_fix(fix));
+                let fix = "upgrades and rollbacks don't need them; `releases chart` saves them";
+                notes.push(Finding::warning(Rule::TooLarge, format!("revision {revision}"), message, fix));
                 packed = self.pack();
             }
         }

@@ -6,7 +6,6 @@ pub mod chart_files;
 pub mod destination;
 pub mod escalation;
 mod field_count;
-pub mod finding;
 mod flux;
 mod frozen;
 pub mod given_values;

@@ -3,14 +3,13 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::bodies;
 use super::destination::{Destination, LiveObjects};
-use super::finding::ReleaseFinding;
 use super::helm2::{Hook, Release};
 use super::helm3::Helm3Record;
-use super::limits;
 use super::manifest::Manifest;
 use super::served::Served;
+use super::{bodies, limits};
+use crate::finding::{Finding, Fix, Rule};
 use crate::yaml::YamlReader;
 
 const FAULTS_SHOWN: usize = 10;
@@ -26,7 +25,7 @@ pub struct Converted {
     /// The Helm 3 record, ready to be created.
     pub secret: Value,
     /// What could not be carried over as it was.
-    pub notes: Vec<ReleaseFinding>,
+    pub notes: Vec<Finding>,
 }
 
 impl Revision {
@@ -64,9 +63,15 @@ impl Revision {
     }
 
     /// A note for each of the first few, and one for all the others.
-    fn unreadable_documents(&self) -> Vec<ReleaseFinding> {
-        let note =
-            |message| ReleaseFinding::new("unreadable-document", format!("revision {}", self.release.version), message);
+    fn unreadable_documents(&self) -> Vec<Finding> {
+        let note = |message| {
+            Finding::warning(
+                Rule::UnreadableDocument,
+                format!("revision {}", self.release.version),
+                message,
+                Fix::default(),
+            )
+        };
         let mut faults = self.manifests().flat_map(Manifest::faults);
         let shown = faults.by_ref().take(FAULTS_SHOWN);
         let mut notes: Vec<_> =

@@ -3,19 +3,23 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::destination::Destination;
 use super::manifest::{Edited, Manifest, api_version_of, kind_of};
 use super::pod_labels::pairs;
 use super::removed::WORKLOADS;
+use crate::finding::Command;
 use crate::json::{field_mut, items, text};
-use crate::text::shell_word;
 
+#[derive(Serialize, Deserialize)]
 pub struct SelectorChange {
+    pub workload: String,
+    /// How the two selectors differ, as a sentence with no subject.
     pub message: String,
     /// To run before the upgrade. Where it is safe, they free the pods from the workload and leave them running.
-    pub commands: Vec<String>,
+    pub commands: Vec<Command>,
     /// Why the commands interrupt the service, if they do.
     pub interruption: Option<String>,
 }
@@ -41,23 +45,22 @@ pub fn find(manifest: &Manifest, destination: Destination<'_>) -> Vec<SelectorCh
 fn change_of(workload: &Value, manifest: &Manifest, destination: Destination<'_>) -> Option<SelectorChange> {
     let (live, rendered) = differing_selectors(workload, destination)?;
     let place = destination.place(workload)?;
-    let message = format!("{place} selects {live} and the chart says {rendered}, but a selector can't change");
-    let kubectl = format!("kubectl -n {}", place.namespace);
-    let delete = format!("{kubectl} delete {} {}", place.plural, shell_word(&place.name));
+    let message = format!("selects {live} and the chart says {rendered}, but a selector can't change");
+    let change =
+        |commands, interruption| SelectorChange { workload: place.to_string(), message, commands, interruption };
+    let delete = Command::kubectl_in(&place.namespace, "delete").args([&place.plural, &place.name]);
     let is_deployment = kind_of(workload) == "Deployment";
     if is_deployment && [workload, destination.live_object(workload)].into_iter().any(may_not_run_twice) {
         let interruption = format!(
             "{place} is down until its new pods are ready. It has the strategy Recreate or a volume claim, so they \
              must not start beside the old ones."
         );
-        let commands = vec![format!("{delete} --cascade=foreground")];
-        return Some(SelectorChange { message, commands, interruption: Some(interruption) });
+        return Some(change(vec![delete.words("--cascade=foreground")], Some(interruption)));
     }
 
     let label_pods = |labels: BTreeMap<String, String>| {
-        let words: Vec<String> = labels.iter().map(|(key, value)| shell_word(&format!("{key}={value}"))).collect();
-        let selector = shell_word(&live.to_string());
-        (!words.is_empty()).then(|| format!("{kubectl} label pods --overwrite -l {selector} -- {}", words.join(" ")))
+        let label = Command::kubectl_in(&place.namespace, "label pods --overwrite -l").arg(&live).words("--");
+        (!labels.is_empty()).then(|| label.args(labels.iter().map(|(key, value)| format!("{key}={value}"))))
     };
     let mut selected = selected_labels(workload, manifest, &rendered);
     selected.retain(|key, value| live.labels.get(key) != Some(value));
@@ -67,13 +70,34 @@ fn change_of(workload: &Value, manifest: &Manifest, destination: Destination<'_>
         let keys = changed.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         format!("The pods of {place} get another value of {keys}. A Service that selects by it is down for a time.")
     });
-    let mut commands: Vec<String> = label_pods(added).into_iter().collect();
-    commands.push(format!("{delete} --cascade=orphan"));
+    let mut commands: Vec<Command> = label_pods(added).into_iter().collect();
+    commands.push(delete.words("--cascade=orphan"));
     // The other kinds take the old pods over, and only if those match. Any sooner, and the old workload replaces them.
     if !is_deployment {
         commands.extend(label_pods(changed));
     }
-    Some(SelectorChange { message, commands, interruption })
+    Some(change(commands, interruption))
+}
+
+/// The ways on, a sentence or a command to a line. `show` sets a command off from the sentences.
+pub fn advice(changes: &[SelectorChange], show: impl Fn(&Command) -> String) -> Vec<String> {
+    let interruptions: Vec<String> = changes.iter().filter_map(|change| change.interruption.clone()).collect();
+    let effect = if interruptions.is_empty() { "leaves the pods running" } else { "interrupts the service" };
+    let mut lines = vec![format!("Keep the live selector in the chart. Or run this, which {effect}:")];
+    lines.extend(changes.iter().flat_map(|change| &change.commands).map(show).chain(interruptions));
+    lines.extend([
+        "Then upgrade again. Once a Deployment's new pods are ready, delete the ReplicaSets left with no owner.".into(),
+        "If a hook of the chart deletes the workload first, add --post-renderer-args=--allow-selector-change.".into(),
+    ]);
+    lines
+}
+
+/// Why a post-renderer gave Helm nothing. `post-render` hands this to `rehearse` as JSON.
+#[derive(Serialize, Deserialize)]
+pub enum RenderFailure {
+    /// It may quote a Secret.
+    Error(String),
+    SelectorChanges(Vec<SelectorChange>),
 }
 
 fn may_not_run_twice(deployment: &Value) -> bool {

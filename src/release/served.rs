@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::finding::Command;
 use crate::json::{items, text};
 
 #[derive(Default)]
@@ -31,6 +32,13 @@ pub struct ObjectAddress {
 }
 
 impl Served {
+    /// Fails if the server did not say what it serves in this version. `holder` is what has an object of it.
+    pub fn ensure_answers(&self, holder: &str, version: &str) -> anyhow::Result<()> {
+        let see = || Command::kubectl("get apiservices");
+        anyhow::ensure!(!self.is_silent(version), "{holder} {version}, which does not answer; see `{}`", see());
+        Ok(())
+    }
+
     /// From the `APIResourceList` of one version.
     pub fn add(&mut self, api_version: &str, list: &Value) {
         let resources = items(&list["resources"]).iter().filter(|found| !text(&found["name"]).contains('/'));

@@ -10,6 +10,7 @@ use super::helm3::Helm3Record;
 use super::revision::{Converted, Revision};
 use super::testing::{OLD_OBJECTS, live, release, serving, today};
 use super::{hazards, packing};
+use crate::finding::Rule;
 use crate::json::text;
 use crate::testing::seeded;
 use crate::yaml::YamlReader;
@@ -92,7 +93,7 @@ fn converts_the_whole_record() {
         }],
     });
     assert_eq!(content(&secret), expected);
-    assert_eq!(notes.iter().map(|note| note.rule).collect::<Vec<_>>(), ["no-successor"]);
+    assert_eq!(notes.iter().map(|note| note.rule).collect::<Vec<_>>(), [Rule::NoSuccessor]);
 }
 
 #[test]
@@ -116,7 +117,7 @@ fn gives_up_chart_files_before_it_refuses_a_large_record() {
     let Converted { secret, notes } = convert(&old).unwrap();
     assert_eq!(content(&secret)["chart"]["files"], json!([]));
     assert_eq!(content(&secret)["chart"]["templates"][0]["name"], "templates/a");
-    assert_eq!(notes.iter().map(|note| note.rule).collect::<Vec<_>>(), ["too-large"]);
+    assert_eq!(notes.iter().map(|note| note.rule).collect::<Vec<_>>(), [Rule::TooLarge]);
 
     old.manifest = format!("# {}", BASE64_STANDARD.encode(old.chart.files.remove(0).data));
     assert!(convert(&old).err().unwrap().to_string().contains("too large for a Secret"));
@@ -148,7 +149,7 @@ fn finds_removed_apis_where_tiller_would_send_them() {
     old.hooks = vec![hook(&[Event::PreInstall], &object("past")), hook(&[Event::PreDelete], &object("ahead"))];
     let found = hazards::removed_apis(&Revision::read(old), &today());
     assert_eq!(
-        found.iter().map(|found| &found.object).collect::<Vec<_>>(),
+        found.iter().map(|found| found.object.to_string()).collect::<Vec<_>>(),
         ["Deployment apps/web", "Deployment apps/ahead"]
     );
 }
@@ -205,7 +206,7 @@ fn warns_of_blank_keys_that_have_been_filled() {
 #[test]
 fn warns_of_an_ingress_only_while_two_groups_serve_it() {
     let revision = Revision::read(release("{apiVersion: extensions/v1beta1, kind: Ingress, metadata: {name: web}}"));
-    assert_eq!(hazards::of(&revision, &serving(OLD_OBJECTS), &live(""))[0].rule, "two-ingress-groups");
+    assert_eq!(hazards::of(&revision, &serving(OLD_OBJECTS), &live(""))[0].rule, Rule::TwoIngressGroups);
     assert_eq!(hazards::of(&revision, &today(), &live("")), []);
 }
 
@@ -218,7 +219,7 @@ fn warns_of_each_other_kind_in_two_groups() {
         let both = ["extensions/v1beta1", new].map(|version| format!("{{apiVersion: {version}, kind: {kind}}}"));
         for manifest in &both {
             let revision = Revision::read(release(manifest));
-            assert_eq!(hazards::of(&revision, &serving(&both.join("\n---\n")), &live(""))[0].rule, "two-groups");
+            assert_eq!(hazards::of(&revision, &serving(&both.join("\n---\n")), &live(""))[0].rule, Rule::TwoGroups);
             assert_eq!(hazards::of(&revision, &serving(manifest), &live("")), []);
         }
     }

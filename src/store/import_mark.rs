@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::placeholder::LABEL;
+use crate::finding::Command;
 use crate::names::FORMAT_ANNOTATION;
 use crate::release::record::{Header, Medium, ReleaseRecord};
-use crate::text::shell_word;
 
 const KIND: &str = "import";
 const FILE_ANNOTATION: &str = "tillerguard.dev/import-file";
@@ -55,18 +55,16 @@ impl ImportMark {
     }
 
     /// The command that finishes the import.
-    pub fn command(&self, namespace: &str) -> String {
+    pub fn command(&self, namespace: &str) -> Command {
         // An annotation is anyone's word, and must not add a flag.
         let named = self.named.iter().filter(|name| !name.starts_with('-'));
-        let words = [&self.file].into_iter().chain(named).map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
-        format!("tillerguard releases import -n {namespace} --file {words}")
+        Command::ours_in(namespace, "releases import").words("--file").arg(&self.file).args(named)
     }
 }
 
 /// The advice for someone whose import can't be finished.
 pub fn give_up(mark: &Header) -> String {
-    let kind = mark.medium.to_string().to_lowercase();
-    format!("To keep the release as it is now: kubectl -n {} delete {kind} {}", mark.namespace, shell_word(&mark.name))
+    format!("To keep the release as it is now: {}", mark.kubectl("delete"))
 }
 
 #[cfg(test)]
@@ -82,6 +80,9 @@ mod tests {
         assert_eq!((Class::of(&header), &*header.name), (Some((Class::ImportMark, "shop")), "shop.importing"));
         assert_eq!(header.annotation("tillerguard.dev/import-revisions"), "1 20");
         assert_eq!(ImportMark::of(&header), mark);
-        assert_eq!(mark.command("team"), "tillerguard releases import -n team --file '/my files/$all' shop");
+        assert_eq!(
+            mark.command("team").to_string(),
+            "tillerguard releases import -n team --file '/my files/$all' shop"
+        );
     }
 }

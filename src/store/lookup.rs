@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use super::{History, Outlines, StoreSnapshot, fetch};
 use crate::cluster::inventory::{Inventory, storage_of};
 use crate::cluster::{Cluster, Namespaces};
+use crate::finding::{Command, Fix};
 use crate::release::record::Header;
 use crate::text::shell_word;
 use crate::tiller::Storage;
@@ -33,7 +34,7 @@ impl StoreSnapshot {
             bail!("{quoted} names the record of one revision. Give the release's name: {}", shell_word(release));
         }
         explain_absence(cluster, &self.namespace, Some(missing)).await?;
-        bail!("the Tiller of {} has no release {quoted}; see tillerguard releases -A", self.namespace)
+        bail!("the Tiller of {} has no release {quoted}; see {}", self.namespace, Command::ours("releases -A"))
     }
 }
 
@@ -41,9 +42,7 @@ impl StoreSnapshot {
 pub async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&str>) -> Result<()> {
     for records in Outlines::read(cluster, namespace).await.by_namespace.values() {
         let mut meant = records.histories().filter(|history| name.is_none_or(|name| history.name == name));
-        if let Some((what, cure)) = meant.find_map(|history| history.unfinished(history.state())) {
-            bail!("{what}. First: {cure}");
-        }
+        meant.try_for_each(|history| history.ensure_finished(history.state()))?;
     }
     for workload in Inventory::take(cluster, namespace).await?.tillers {
         let tiller = workload.describe();
@@ -79,9 +78,16 @@ pub async fn explain_absence(cluster: &Cluster, namespace: &str, name: Option<&s
 }
 
 /// Advice for records that only their owner can judge to be worthless.
-pub fn back_up_and_delete(namespace: &str, headers: &[Header]) -> String {
-    let name = |header: &Header| format!("{}/{}", header.medium.to_string().to_lowercase(), header.name);
-    let names = headers.iter().map(name).collect::<Vec<_>>().join(" ");
-    let file = format!("before-{}.jsonl", headers.first().map_or("", |header| &header.name));
-    format!("run tillerguard releases export -n {namespace} --file {file} && kubectl delete -n {namespace} {names}")
+pub fn back_up_and_delete(lead: &str, headers: &[Header]) -> Fix {
+    let Some(Header { namespace, name, .. }) = headers.first() else { return lead.into() };
+    let export = Command::ours_in(namespace, "releases export").words("--file").arg(format!("before-{name}.jsonl"));
+    let names = headers.iter().map(|header| format!("{}/{}", header.medium.to_string().to_lowercase(), header.name));
+    Fix::after(format!("{lead} run"), Fix::run([export, Command::kubectl("delete -n").arg(namespace).args(names)]))
+}
+
+impl Header {
+    /// A kubectl command on this record.
+    pub fn kubectl(&self, verb: &'static str) -> Command {
+        Command::kubectl_in(&self.namespace, verb).args([&self.medium.to_string().to_lowercase(), &self.name])
+    }
 }

@@ -2,29 +2,29 @@
 
 use super::{History, ReleaseState};
 use crate::cluster::kinds::kind_of;
+use crate::finding::{Command, Finding, Fix, Rule};
 use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
-use crate::text::shell_word;
 
 impl History {
-    /// What has happened and what to do, if the originals of its records have gone and `setup` did not delete them.
-    pub fn purged_elsewhere(&self) -> Option<(String, String)> {
+    /// A finding if the originals of its records have gone and `setup` did not delete them.
+    pub fn purged_elsewhere(&self) -> Option<Finding> {
         let medium = self.live.iter().find(|header| header.has_original())?.medium;
         let other = medium.other();
         let is_explained = self.has_records_in(other)
             || self.tombstone_in(other).is_some_and(Header::marks_emptied_storage)
             || self.state() != ReleaseState::Helm2;
-        let (name, namespace) = (shell_word(&self.name), &self.tiller_namespace);
+        let (name, namespace) = (&self.name, &self.tiller_namespace);
         (!is_explained).then(|| {
             let what = format!(
                 "the {other}s of {name} are gone, and setup did not delete them. A forgotten Tiller on {other}s may have \
                  purged it, and with it the objects that its {medium}s still name"
             );
-            let cure = format!(
-                "stop what runs that Tiller. If the objects are gone, upgrade {name} to make them again, or purge it. \
-                 Then: kubectl -n {namespace} annotate {} -l OWNER=TILLER,NAME={name} {ORIGINAL_ANNOTATION}-",
-                kind_of(medium).plural
+            let lead = format!(
+                "stop what runs that Tiller. If the objects are gone, upgrade {name} to make them again, or purge it. Then"
             );
-            (what, cure)
+            let forget = Command::kubectl_in(namespace, "annotate").arg(kind_of(medium).plural).words("-l");
+            let forget = forget.pair("OWNER=TILLER,NAME", name).arg(format!("{ORIGINAL_ANNOTATION}-"));
+            Finding::warning(Rule::PurgedElsewhere, self, what, Fix::after(lead, forget))
         })
     }
 

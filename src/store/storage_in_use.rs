@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, storage_of};
 use crate::cluster::kinds::{self, kind_of};
 use crate::cluster::{Cluster, label};
+use crate::finding::Command;
 use crate::names::{MODE_LABEL, MOVED_LABEL};
 use crate::policy::Mode;
 use crate::release::record::{Header, Medium, ORIGINAL_ANNOTATION};
@@ -34,25 +35,28 @@ impl StorageInUse {
         let records: BTreeMap<(Medium, &str), &Header> =
             records.map(|header| ((header.medium, header.name.as_str()), header)).collect();
         for medium in Medium::BOTH {
-            let (kubectl, plural, other) = (format!("kubectl -n {namespace}"), kind_of(medium).plural, medium.other());
+            let other = medium.other();
             let alone = |is_wanted: fn(&Header) -> bool| {
                 let alone =
                     records.iter().filter(|((own, name), _)| *own == medium && !records.contains_key(&(other, *name)));
-                alone.filter(|(_, header)| is_wanted(header)).map(|((_, name), _)| *name).collect::<Vec<_>>().join(" ")
+                alone.filter(|(_, header)| is_wanted(header)).map(|((_, name), _)| *name).collect::<Vec<_>>()
+            };
+            let choice = |names: &[&str], verb, mark: &str| {
+                let kubectl = |verb| Command::kubectl_in(namespace, verb).arg(kind_of(medium).plural).args(names);
+                let keep = kubectl(verb).arg(format!("{mark}-"));
+                format!("so nothing was changed. To keep them: {keep}; if they were purged: {}", kubectl("delete"))
             };
             let shown = alone(Header::is_moved);
             ensure!(
                 shown.is_empty() || !self.running.contains(&medium),
-                "Tiller is running on {medium}s that are marked as moved, and whose copies are gone, so nothing was \
-                 changed. To keep them: {kubectl} label {plural} {shown} {MOVED_LABEL}-; if they were purged: {kubectl} \
-                 delete {plural} {shown}"
+                "Tiller is running on {medium}s that are marked as moved, and whose copies are gone, {}",
+                choice(&shown, "label", MOVED_LABEL)
             );
-            let hidden = alone(|header| !header.is_moved() && !header.annotation(ORIGINAL_ANNOTATION).is_empty());
+            let hidden = alone(|header| !header.is_moved() && header.has_original());
             ensure!(
                 hidden.is_empty() || self.latest != [other].into(),
-                "Tiller is back on {other}s, and some have been deleted whose copies remain, so nothing was changed. To \
-                 keep them: {kubectl} annotate {plural} {hidden} {ORIGINAL_ANNOTATION}-; if they were purged: {kubectl} \
-                 delete {plural} {hidden}"
+                "Tiller is back on {other}s, and some have been deleted whose copies remain, {}",
+                choice(&hidden, "annotate", ORIGINAL_ANNOTATION)
             );
         }
         Ok(())

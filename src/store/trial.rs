@@ -34,12 +34,9 @@ pub async fn try_delete<'a>(cluster: &Cluster, headers: impl IntoIterator<Item =
     let mut samples = BTreeMap::new();
     for header in headers {
         if header.has_finalizers {
+            let clear = header.kubectl("patch").words("--type merge -p").arg(r#"{"metadata":{"finalizers":null}}"#);
             bail!(
-                "{header} has a finalizer, so it would stay when it is deleted. Once you know what set that: kubectl -n {} \
-                 patch {} {} --type merge -p '{{\"metadata\":{{\"finalizers\":null}}}}'",
-                header.namespace,
-                kind_of(header.medium).plural,
-                header.name
+                "{header} has a finalizer, so it would stay when it is deleted. Once you know what set that: {clear}"
             );
         }
         samples.insert((&header.namespace, header.medium, Class::of(header), header.label("name")), header);

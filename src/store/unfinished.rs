@@ -8,9 +8,9 @@ use super::import_mark::{self, ImportMark};
 use super::{History, ReleaseState, StoreSnapshot};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, Namespaces, annotation, kinds, label, name_of, refusal_code};
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::names::{ARRIVING_FROM_ANNOTATION, MOVED_FROM_LABEL, REPLICAS_ANNOTATION, RETIRED_LABEL, is_dns_label};
 use crate::release::record::tombstone::{Departure, Tombstone};
-use crate::text::shell_word;
 
 /// A `setup --from` or its undo that has made Tiller's new workload, and not yet started it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,13 +99,9 @@ impl UnfinishedMove {
     }
 
     /// The command that finishes it, but for the flags that it was given.
-    pub fn command(&self) -> String {
+    pub fn command(&self) -> Command {
         let Self { from, to, is_undo } = self;
-        if *is_undo {
-            format!("tillerguard setup -n {from} --undo")
-        } else {
-            format!("tillerguard setup -n {to} --from {from}")
-        }
+        if *is_undo { Command::setup(from).words("--undo") } else { Command::setup(to).words("--from").arg(from) }
     }
 }
 
@@ -151,8 +147,8 @@ impl StoreSnapshot {
                 ResumableWork::Retirement => state != ReleaseState::Importing,
                 ResumableWork::Nothing | ResumableWork::MoveWith(_) => false,
             };
-            if let Some((what, cure)) = history.unfinished(state).filter(|_| !is_own) {
-                bail!("{what}, so nothing was changed. First: {cure}");
+            if let Some(Finding { message, fix, .. }) = history.unfinished(state).filter(|_| !is_own) {
+                bail!("{message}, so nothing was changed. First: {fix}");
             }
         }
         Ok(())
@@ -166,28 +162,43 @@ impl History {
     }
 
     /// What is half done of this release alone in that state, and how to finish it.
-    pub fn unfinished(&self, state: ReleaseState) -> Option<(String, String)> {
-        let (namespace, name) = (&self.tiller_namespace, shell_word(&self.name));
-        match state {
-            ReleaseState::Importing => self.import_marks.first().map(|mark| {
-                let what = format!("releases import was stopped, and may have restored only some records of {name}");
-                (what, ImportMark::of(mark).command(namespace))
-            }),
-            ReleaseState::Migrating => Some((
+    pub fn unfinished(&self, state: ReleaseState) -> Option<Finding> {
+        let (namespace, name) = (&self.tiller_namespace, &self.name);
+        let (message, fix) = match state {
+            ReleaseState::Importing => (
+                format!("releases import was stopped, and may have restored only some records of {name}"),
+                ImportMark::of(self.import_marks.first()?).command(namespace).into(),
+            ),
+            ReleaseState::Migrating => (
                 format!("the migration of {name} is not finished"),
-                format!("tillerguard migrate -n {namespace} {name}   # with --undo, Tiller keeps it"),
-            )),
-            ReleaseState::Retiring if self.live.is_empty() => Some((
+                Fix::noting(Command::migrate(namespace, name), "with --undo, Tiller keeps it"),
+            ),
+            ReleaseState::Retiring if self.live.is_empty() => (
                 format!("retire was stopped, and may have deleted some records of {name}"),
-                format!("tillerguard retire -n {namespace} --backup FILE   # with the file that it was given"),
-            )),
-            ReleaseState::Retiring => Some((
-                format!("retire was stopped while it deleted the records of {name}"),
-                format!(
-                    "run that again; to keep the release: tillerguard releases import -n {namespace} --file FILE {name}"
+                Fix::noting(
+                    Command::ours_in(namespace, "retire").words("--backup FILE"),
+                    "with the file that it was given",
                 ),
-            )),
-            _ => None,
-        }
+            ),
+            ReleaseState::Retiring => (
+                format!("retire was stopped while it deleted the records of {name}"),
+                Fix::after(
+                    "run that again; to keep the release",
+                    Command::ours_in(namespace, "releases import").words("--file FILE").arg(name),
+                ),
+            ),
+            _ => return None,
+        };
+        Some(Finding::warning(Rule::Unfinished, self, message, fix))
+    }
+
+    pub fn ensure_finished(&self, state: ReleaseState) -> Result<()> {
+        self.unfinished(state).map_or(Ok(()), |Finding { message, fix, .. }| bail!("{message}. First: {fix}"))
+    }
+}
+
+impl From<&History> for ObjectRef {
+    fn from(history: &History) -> Self {
+        Self::new("release", "", &history.name)
     }
 }

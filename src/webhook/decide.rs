@@ -4,8 +4,9 @@ use super::report::Report;
 use super::review::{Decision, Endpoint, Operation, Request, mentions_tiller};
 use super::subject::Subject;
 use super::{Namespaces, namespace_guard};
+use crate::finding::Rule;
 use crate::names::SYSTEM_NAMESPACE;
-use crate::policy::{self, Action, Context, Finding, Mode, Rule, Stage, Verdict};
+use crate::policy::{self, Action, Context, Mode, Stage, Verdict, Violation};
 use crate::text::printable;
 use crate::tiller;
 
@@ -94,9 +95,9 @@ fn conclude(
     decision
 }
 
-fn warnings(findings: &[Finding], actions: &[Action], context: &Context<'_>) -> Vec<String> {
+fn warnings(findings: &[Violation], actions: &[Action], context: &Context<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
-    for summary in findings.iter().filter(|finding| actions.contains(&finding.action)).map(Finding::summary) {
+    for summary in findings.iter().filter(|finding| actions.contains(&finding.action)).map(Violation::summary) {
         if !warnings.contains(&summary) && warnings.len() < MAX_WARNINGS {
             warnings.push(summary);
         }
@@ -104,7 +105,7 @@ fn warnings(findings: &[Finding], actions: &[Action], context: &Context<'_>) -> 
     // Only the mutator can say this of a Pod: the validator gets it with TLS on.
     for finding in findings.iter().filter(|finding| finding.rule == Rule::PlaintextNeighbour) {
         warnings.extend(Some(finding.summary()).filter(|summary| !warnings.contains(summary)));
-        warnings.push(finding.fix.clone());
+        warnings.push(finding.fix.to_string());
     }
     if findings.iter().any(|finding| finding.rule == Rule::NoClientAuth && finding.action == Action::Patch) {
         warnings.extend(policy::login_notice(context.namespace, context.settings.is_gated));

@@ -1,7 +1,7 @@
 //! The log line and the counts that each verdict leaves.
 
 use super::review::Endpoint;
-use crate::policy::{Finding, Mode};
+use crate::policy::{Mode, Violation};
 use crate::server::METRICS;
 
 /// Users' log filters may name this target, so it does not follow the module's name.
@@ -15,7 +15,7 @@ pub struct Report {
     pub user: String,
     pub mode: Mode,
     pub allowed: bool,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Violation>,
 }
 
 impl Report {

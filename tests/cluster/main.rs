@@ -7,6 +7,7 @@ mod support;
 mod access;
 mod access_rights;
 mod admission;
+mod advice;
 mod audit;
 mod backup;
 mod ca;

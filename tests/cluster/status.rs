@@ -1,5 +1,7 @@
 //! `status`, on one cluster and on a fleet.
 
+mod claims;
+
 use std::fs;
 use std::net::TcpListener;
 
@@ -16,7 +18,7 @@ fn line(namespace: &str) -> Value {
 }
 
 /// A kubeconfig with a context for each name, server and user.
-fn fleet(contexts: &[(&str, &Value, Value)]) -> tempfile::NamedTempFile {
+pub fn fleet(contexts: &[(&str, &Value, Value)]) -> tempfile::NamedTempFile {
     let mut config = json!({"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []});
     for (name, cluster, user) in contexts {
         let context = json!({"cluster": name, "user": name});
@@ -29,7 +31,7 @@ fn fleet(contexts: &[(&str, &Value, Value)]) -> tempfile::NamedTempFile {
     file
 }
 
-fn cluster_and_user(kubeconfig: &str) -> (Value, Value) {
+pub fn cluster_and_user(kubeconfig: &str) -> (Value, Value) {
     let mut config = kubectl("config view --flatten -o json").env("KUBECONFIG", kubeconfig).run().ok().json();
     (config["clusters"][0]["cluster"].take(), config["users"][0]["user"].take())
 }

@@ -46,6 +46,26 @@ fn imports_point_down_the_manuals_table() {
 }
 
 #[test]
+fn no_advised_command_is_written_as_text() {
+    let commands = "setup|audit|migrate|rehearse|prepare|retire|releases|login|grant|revoke|access|certs|history|ca";
+    let mut starts: Vec<String> = commands.split('|').map(|command| format!("tillerguard {command} -")).collect();
+    starts.extend(["-", "get ", "delete ", "label ", "create ", "patch "].map(|word| format!("kubectl {word}")));
+    let prints_for_the_user =
+        |module: &str| ["ops", "steps", "survey", "store", "plan", "cluster", "release"].contains(&module);
+    for (_, path, text) in
+        sources().iter().filter(|(module, path, _)| prints_for_the_user(module) && !path.ends_with("tests.rs"))
+    {
+        let mut code =
+            text.lines().take_while(|line| *line != "mod tests {").filter(|line| !line.trim().starts_with("//"));
+        assert_eq!(
+            code.find(|line| starts.iter().any(|start| line.contains(start))),
+            None,
+            "{path}: use finding::Command"
+        );
+    }
+}
+
+#[test]
 fn the_command_line_calls_neither_the_api_nor_the_signer() {
     for (_, path, text) in sources().iter().filter(|(module, ..)| module == "cli") {
         assert!(imports(text).all(|imported| imported != "signer"), "{path} imports the signer");

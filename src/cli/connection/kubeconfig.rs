@@ -11,6 +11,7 @@ use kube::Config;
 use kube::config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
 
 use crate::cli::documents::read_text;
+use crate::finding::ClusterFlags;
 use crate::pki::Certificate;
 
 #[derive(Args, Clone)]
@@ -136,6 +137,23 @@ impl KubectlFlags {
             server: without_password(&server),
             user: self.as_user.clone().or(user.map(|name| format!("kubeconfig user {name}"))).unwrap_or_default(),
         }
+    }
+
+    pub fn for_advice(&self) -> ClusterFlags {
+        let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let flags = [
+            ("kubeconfig", path(&self.kubeconfig)),
+            ("context", self.context.clone()),
+            ("cluster", self.kube_cluster.clone()),
+            ("server", self.server.as_deref().map(without_password)),
+            ("certificate-authority", path(&self.certificate_authority)),
+            ("tls-server-name", self.tls_server_name.clone()),
+            ("insecure-skip-tls-verify", self.insecure_skip_tls_verify.map(|is_on| is_on.to_string())),
+            ("kube-user", self.kube_user.clone()),
+            ("as", self.as_user.clone()),
+        ];
+        let groups = self.as_groups.iter().map(|group| ("as-group", group.clone()));
+        ClusterFlags(flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).chain(groups).collect())
     }
 
     /// Whether they choose another cluster or user than the context does.

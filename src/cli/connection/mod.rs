@@ -17,7 +17,6 @@ use crate::cluster::{Cluster, cluster_name};
 use crate::names::is_dns_label;
 use crate::ops::server_check;
 use crate::pki::Certificate;
-use crate::text::shell_word;
 
 #[derive(Args)]
 pub struct Connection {
@@ -106,6 +105,7 @@ impl Connection {
 
     /// Returns the cluster, and the context's namespace.
     async fn open(&self) -> Result<(Cluster, String)> {
+        self.flags.for_advice().adopt();
         let mut config = self.flags.config()?;
         if let Some(plugin) = config.auth_info.exec.as_mut().filter(|_| self.is_unattended) {
             plugin.interactive_mode = Some(ExecInteractiveMode::Never);
@@ -144,14 +144,6 @@ impl Connection {
         let mut flags = self.flags.clone();
         flags.context = Some(context.to_owned());
         Self { flags, is_unattended: true }
-    }
-
-    /// The flags by which tillerguard and kubectl reach the same cluster, each after a space.
-    pub fn as_flags(&self) -> String {
-        let path = self.flags.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
-        let KubectlFlags { context, kube_cluster, server, .. } = &*self.flags;
-        let flags = [("kubeconfig", &path), ("context", context), ("cluster", kube_cluster), ("server", server)];
-        flags.iter().filter_map(|(flag, value)| Some(format!(" --{flag}={}", shell_word(value.as_ref()?)))).collect()
     }
 
     /// A client for a service, which must start whether or not the server is there yet.

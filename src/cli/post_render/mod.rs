@@ -13,7 +13,7 @@ use super::connection::{Connection, namespace_name};
 use super::{Outcome, documents, terminal};
 use crate::ops::leaving::post_render::{self, FittedManifest};
 use crate::release::manifest::Manifest;
-use crate::release::selector_change::SelectorChange;
+use crate::release::selector_change::{self, RenderFailure};
 use crate::text::{explain, printable};
 use crate::yaml::YamlReader;
 
@@ -33,6 +33,9 @@ pub struct PostRender {
     /// Pass a changed selector on to Helm, for a chart whose hook deletes the workload first
     #[arg(long)]
     allow_selector_change: bool,
+    /// Write why it has failed to this file, as JSON for rehearse
+    #[arg(long, hide = true)]
+    failure_file: Option<PathBuf>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -43,8 +46,13 @@ impl PostRender {
             return plugin::write(folder).map(|()| Outcome::Fine);
         }
         let namespace = self.namespace.as_deref().context("give --namespace")?;
-        let fitted =
-            self.fit(namespace).await.inspect_err(|error| repeat_failure(&format!("error: {}", explain(error))))?;
+        let fitted = match self.fit(namespace).await {
+            Ok(fitted) => fitted,
+            Err(error) => {
+                repeat_failure(&format!("error: {}", explain(&error)));
+                return self.record(&RenderFailure::Error(format!("post-render: {}", explain(&error)))).and(Err(error));
+            }
+        };
         if fitted.is_namespace_missing {
             let warning = format!(
                 "warning: namespace {namespace} does not exist, so post-render found no live object there. Unless \
@@ -56,11 +64,19 @@ impl PostRender {
         if fitted.selector_changes.is_empty() || self.allow_selector_change {
             return terminal::raw(&fitted.manifest).map(|()| Outcome::Fine);
         }
-        for line in refusal(&fitted.selector_changes) {
+        let changes = fitted.selector_changes;
+        let refusals = changes.iter().map(|change| format!("refused: {} {}", change.workload, change.message));
+        let mut advice = selector_change::advice(&changes, |command| format!("  {command}"));
+        advice[0].insert_str(0, "Nothing was changed. ");
+        for line in refusals.chain(advice) {
             terminal::note(&line);
             repeat_failure(&line);
         }
-        Ok(Outcome::Findings)
+        self.record(&RenderFailure::SelectorChanges(changes)).map(|()| Outcome::Findings)
+    }
+
+    fn record(&self, failure: &RenderFailure) -> Result<()> {
+        self.failure_file.as_ref().map_or(Ok(()), |path| Ok(fs::write(path, serde_json::to_vec(failure)?)?))
     }
 
     async fn fit(&self, namespace: &str) -> Result<FittedManifest> {
@@ -72,22 +88,6 @@ impl PostRender {
         }
         post_render::run(&helms_cluster::connection(&self.connection)?.connect().await?, namespace, &rendered).await
     }
-}
-
-fn refusal(changes: &[SelectorChange]) -> Vec<String> {
-    let mut lines: Vec<String> = changes.iter().map(|change| format!("refused: {}", change.message)).collect();
-    let interruptions: Vec<String> = changes.iter().filter_map(|change| change.interruption.clone()).collect();
-    let effect = if interruptions.is_empty() { "leaves the pods running" } else { "interrupts the service" };
-    lines.push(format!("Nothing was changed. Keep the live selector in the chart. Or run this, which {effect}:"));
-    lines.extend(changes.iter().flat_map(|change| &change.commands).map(|command| format!("  {command}")));
-    lines.extend(interruptions);
-    lines.push(
-        "Then upgrade again. Once a Deployment's new pods are ready, delete the ReplicaSets left with no owner.".into(),
-    );
-    lines.push(
-        "If a hook of the chart deletes the workload first, add --post-renderer-args=--allow-selector-change.".into(),
-    );
-    lines
 }
 
 /// Helm 3 shows why a post-renderer failed. Helm 4 does not.

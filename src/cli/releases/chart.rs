@@ -6,10 +6,11 @@ use clap::Args;
 
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
+use crate::finding::Command;
 use crate::ops::leaving::chart;
 use crate::release::chart_files::{ChartFiles, RELEASE_VALUES, RefusedFile};
-use crate::release::hazards::post_render_flags;
-use crate::text::{shell_word, some_of};
+use crate::release::hazards::{POST_RENDER_FLAGS, POST_RENDER_NAMESPACE};
+use crate::text::some_of;
 
 /// Save the chart that a release stores, with its subcharts and the release's values
 #[derive(Args)]
@@ -58,8 +59,7 @@ impl Chart {
         }
         // Without a slash, Helm takes the folder's name for a chart in a repository.
         let folder = Path::new(".").join(&self.dir).components().collect::<PathBuf>();
-        let [values, folder] = [folder.join(RELEASE_VALUES), folder].map(|path| shell_word(&path.to_string_lossy()));
-        let [name, home] = [&release.name, &release.namespace].map(|word| shell_word(word));
+        let [values, folder] = [folder.join(RELEASE_VALUES), folder].map(|path| path.display().to_string());
         terminal::line(&format!("Saved {} of revision {} in {folder}.", release.chart_label(), release.version))?;
         if !escalations.is_empty() {
             for finding in &escalations {
@@ -69,12 +69,13 @@ impl Chart {
                 "Helm 3 would do that with your rights. Read those templates, and take out what you don't trust.",
             )?;
             terminal::line("To see all that the stored chart would do:")?;
-            terminal::line(&format!("  tillerguard rehearse -n {namespace} {name}"))?;
+            terminal::line(&format!("  {}", Command::ours_in(&namespace, "rehearse").arg(&release.name)))?;
             return Ok(Outcome::Findings);
         }
         terminal::line("Once the release is migrated, upgrade it with:")?;
-        let flags = post_render_flags(&release.namespace);
-        terminal::line(&format!("  helm upgrade {name} {folder} -n {home} -f {values} {flags}"))?;
+        let upgrade = Command::helm3("upgrade").args([&release.name, &folder, "-n", &release.namespace, "-f", &values]);
+        let upgrade = upgrade.words(POST_RENDER_FLAGS).pair(POST_RENDER_NAMESPACE, &release.namespace);
+        terminal::line(&format!("  {upgrade}"))?;
         Ok(if chart.refused.is_empty() { Outcome::Fine } else { Outcome::Findings })
     }
 }

@@ -52,7 +52,7 @@ fn print(releases: &[Listed]) -> Result<()> {
 }
 
 fn row(release: &Listed) -> [String; 8] {
-    let mut rules: Vec<&str> = release.findings.iter().map(|finding| finding.rule).collect();
+    let mut rules: Vec<&str> = release.findings.iter().map(|finding| finding.rule.into()).collect();
     rules.dedup();
     let Listed { tiller_namespace, name, namespace, chart, revision, status, state, .. } = release;
     [

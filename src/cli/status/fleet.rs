@@ -52,7 +52,7 @@ pub async fn read_one(command: &Status, context: &str) -> Result<()> {
     let connection = command.connection.with_context(context);
     let (mut status, cluster) = (unread(&connection), connection.connect().await);
     terminal::raw("\n")?;
-    status.read(cluster, &command.request(&connection)).await;
+    status.read(cluster, &command.request()).await;
     terminal::raw(&(serde_json::to_string(&status)? + "\n"))
 }
 

@@ -6,8 +6,9 @@ use strum::IntoEnumIterator;
 
 use super::migrated;
 use crate::cli::history;
+use crate::finding::Finding;
 use crate::ledger::record::whole_second;
-use crate::ops::status::{ClusterStatus, Details, Finding, Stage, TillerStatus};
+use crate::ops::status::{ClusterStatus, Details, Stage, TillerStatus};
 use crate::text::printable;
 
 const CHANGES_SHOWN: usize = 20;
@@ -152,7 +153,7 @@ fn details(stage: Stage, details: &Details, has_gaps: bool) -> Markup {
                 @let header = ["Time", "User", "Action", "Release", "Revision", "Chart", "Outcome"];
                 (table(header, changes.iter().take(CHANGES_SHOWN).cloned().map(history::cells)))
                 @if changes.len() > CHANGES_SHOWN {
-                    p { "These are the newest of " (changes.len()) ". " code { "tillerguard history" } " shows all." }
+                    p { "These are the newest of " (changes.len()) ". " "The command " code { "history" } " shows all." }
                 }
                 @if matches!(stage, Stage::Open | Stage::Hardened) { p { "It has no gate now, so later changes are not on record." } }
             }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::connection::{Connection, ConnectionNames, Narrowing};
 use super::{Outcome, options, terminal};
+use crate::finding::Finding;
 use crate::ops::status::{ClusterStatus, Request, TillerStatus};
 
 /// Show how far each Tiller has come, and the one command to run next. It changes nothing
@@ -49,7 +50,7 @@ impl Status {
             fleet::read_all(&self).await?
         } else {
             let mut status = unread(&self.connection);
-            status.read(self.connection.connect().await, &self.request(&self.connection)).await;
+            status.read(self.connection.connect().await, &self.request()).await;
             vec![status]
         };
         match self.output {
@@ -60,12 +61,8 @@ impl Status {
         Ok(clusters.iter().map(outcome).max().unwrap_or_default())
     }
 
-    fn request(&self, connection: &Connection) -> Request {
-        Request {
-            namespace: self.narrowing.namespace.clone(),
-            has_details: self.output == Format::Html,
-            cluster_flags: connection.as_flags(),
-        }
+    fn request(&self) -> Request {
+        Request { namespace: self.narrowing.namespace.clone(), has_details: self.output == Format::Html }
     }
 
     fn print(&self, clusters: &[ClusterStatus]) -> Result<()> {
@@ -103,17 +100,18 @@ fn rows(cluster: &ClusterStatus) -> Vec<[String; 6]> {
             tiller.stage.to_string(),
             format!("{}{more}", tiller.findings),
             migrated(tiller),
-            if tiller.next.is_empty() { "nothing".into() } else { tiller.next.clone() },
+            if tiller.next.is_empty() { "nothing".into() } else { tiller.next.to_string() },
         ]
     };
     let of_cluster = |stage: &str, findings: &str, next: &str| {
         [&cluster.context, "-", stage, findings, "-", next].map(str::to_owned)
     };
     let mut rows: Vec<[String; 6]> = cluster.tillers.iter().map(of_tiller).collect();
-    let findings = cluster.own_findings();
+    let findings = Finding::count(&cluster.findings);
     if findings > 0 || (rows.is_empty() && cluster.error.is_none()) {
         let stage = if rows.is_empty() && cluster.error.is_none() { "no Tiller" } else { "cluster" };
-        rows.push(of_cluster(stage, &findings.to_string(), if findings > 0 { &cluster.next } else { "nothing" }));
+        let next = if findings > 0 { cluster.next.to_string() } else { "nothing".into() };
+        rows.push(of_cluster(stage, &findings.to_string(), &next));
     }
     rows.extend(cluster.error.iter().map(|error| of_cluster("unknown", "unknown", &format!("error: {error}"))));
     rows

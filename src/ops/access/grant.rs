@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::rbac::v1::Subject;
 use serde_json::{Value, json};
 
-use super::GRANT_LABEL;
 use super::login::Via;
-use super::viewers;
+use super::{GRANT_LABEL, viewers};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::rbac::{self, Account};
 use crate::cluster::{Cluster, label, name_of, namespace_of, refusal_code};
+use crate::finding::Command;
 use crate::json::field_mut;
 use crate::ledger::resource::{Access, GROUP};
 use crate::pki::fingerprint;
@@ -60,8 +60,8 @@ impl Grantees {
         }
         plan.carry_out(cluster, console, consent).await?;
         if !consent.dry_run {
-            let via = if self.via == Via::Csr { " --via csr" } else { "" };
-            console.line(&format!("They can now run: tillerguard login -n {namespace}{via}"));
+            let login = Command::login(namespace).words(if self.via == Via::Csr { "--via csr" } else { "" });
+            console.line(&format!("They can now run: {}", login.without_identity()));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::login::{LoginLocation, signer_api};
 use crate::cluster::{Cluster, kinds, refusal_code};
+use crate::finding::Command;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::server_check::OutOfReach;
 use crate::pki::Certificate;
@@ -45,8 +46,9 @@ pub async fn run(
         ensure!(
             preview.username == holder || !preview.serial.is_empty(),
             "{home} holds the login of {holder}, and you are {}, so it was left alone. Only they can log out; an \
-             admin can run tillerguard revoke",
-            preview.username
+             admin can run {}",
+            preview.username,
+            Command::ours_in(namespace, "revoke").pair("--user", &holder).without_identity()
         );
     }
     if dry_run {

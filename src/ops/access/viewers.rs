@@ -2,9 +2,9 @@
 
 use super::ledger::LedgerRoute;
 use crate::cluster::{Cluster, kinds};
+use crate::finding::Command;
 use crate::names::HELM_SELECTOR;
 use crate::policy::gate;
-use crate::text::shell_word;
 
 /// What can't be read goes unsaid, since granting takes no right to pods or certificates beyond those that it gives.
 pub async fn warnings(cluster: &Cluster, namespace: &str, users: Vec<String>) -> Vec<String> {
@@ -13,8 +13,8 @@ pub async fn warnings(cluster: &Cluster, namespace: &str, users: Vec<String>) ->
     let mut warnings = Vec::new();
     if !is_gated {
         warnings.push(format!(
-            "a viewer gets in only through the gate, and no Tiller in {namespace} runs with one. To add it: tillerguard \
-             setup -n {namespace} --gate"
+            "a viewer gets in only through the gate, and no Tiller in {namespace} runs with one. To add it: {}",
+            Command::setup(namespace).words("--gate")
         ));
     }
     let listed = async { LedgerRoute::open(cluster).await?.list(cluster, namespace, |_| ()).await };
@@ -22,10 +22,9 @@ pub async fn warnings(cluster: &Cluster, namespace: &str, users: Vec<String>) ->
         let is_full = !status.revoked && !status.view_only && !status.is_logged_out();
         if is_full && users.contains(&status.username) && (status.unreviewed || !is_gated) {
             warnings.push(format!(
-                "{} keeps full access through an earlier certificate. To end that: tillerguard revoke -n {namespace} \
-                 --serial {}",
+                "{} keeps full access through an earlier certificate. To end that: {}",
                 status.username,
-                shell_word(&status.serial)
+                Command::ours_in(namespace, "revoke").words("--serial").arg(&status.serial)
             ));
         }
     }

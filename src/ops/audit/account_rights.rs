@@ -1,8 +1,8 @@
 //! Which releases a Tiller's account can't manage, and which would join them if a binding were removed.
 
-use super::report::Risk;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::RbacGrant;
+use crate::finding::{Command, Finding, Fix, Rule};
 use crate::ops::setup::ReleaseNeeds;
 use crate::release::rights::{Needs, Permission, Scope, escalation, is_ordinary};
 use crate::text::some_of;
@@ -16,24 +16,24 @@ pub struct AccountRights<'a> {
 }
 
 impl AccountRights<'_> {
-    pub fn beyond_rights(&self) -> Vec<Risk> {
+    pub fn beyond_rights(&self) -> Vec<Finding> {
         let holds = |permission: &Permission| self.grants.iter().any(|grant| grant.gives(permission));
-        let risk = |(release, needs): (&String, &Needs)| {
+        let finding = |(release, needs): (&String, &Needs)| {
             let refusal = needs.first_refusal(&holds)?;
             let message = format!("it can't upgrade, roll back or delete {release}, since it may not {refusal}");
-            Some(Risk::error("release-beyond-rights", self.tiller.describe(), message, self.remedy(&[release])))
+            Some(Finding::error(Rule::ReleaseBeyondRights, self.tiller, message, self.remedy(&[release])))
         };
-        self.release_needs.iter().flat_map(|release_needs| &release_needs.needs).filter_map(risk).collect()
+        self.release_needs.iter().flat_map(|release_needs| &release_needs.needs).filter_map(finding).collect()
     }
 
     /// Why `grant` must stay for now, and what to run first. It may be a grant to the account that Tiller has left.
-    pub fn on(&self, grant: &RbacGrant<'_>) -> Option<(String, String)> {
+    pub fn on(&self, grant: &RbacGrant<'_>) -> Option<(String, Fix)> {
         let Some(release_needs) = self.release_needs.filter(|release_needs| release_needs.rbac_fault.is_none()) else {
             let fix = "run audit again as someone who may read the release records, Roles and bindings";
             return Some(("releases may depend on it".into(), fix.into()));
         };
         if let Some(fault) = release_needs.unreadable.values().next() {
-            let fix = format!("tillerguard releases -n {}", self.tiller.namespace());
+            let fix = Command::ours_in(&self.tiller.store(), "releases").into();
             return Some((format!("what a release needs is unknown: {fault}"), fix));
         }
         let others = |permission: &Permission| self.grants.iter().any(|held| !held.is(grant) && held.gives(permission));
@@ -44,7 +44,7 @@ impl AccountRights<'_> {
         let releases: Vec<&String> =
             release_needs.needs.iter().filter(|(_, needs)| depends(needs)).map(|(name, _)| name).collect();
         (!releases.is_empty())
-            .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases)))
+            .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases).into()))
     }
 
     /// Whether a plain `setup` would leave a release short of rights that it can safely have.
@@ -67,16 +67,11 @@ impl AccountRights<'_> {
     }
 
     /// The command to advise: `setup --fit-releases` if one of the releases can safely have its rights, or else `migrate`.
-    fn remedy(&self, releases: &[&String]) -> String {
-        let namespace = self.tiller.namespace();
+    fn remedy(&self, releases: &[&String]) -> Command {
         let can_be_fitted = |needs: &Needs| self.is_harmless(needs) && needs.unconfirmed(&is_ordinary).is_empty();
         if releases.iter().filter_map(|name| self.release_needs?.needs.get(*name)).any(can_be_fitted) {
-            return format!("tillerguard setup -n {namespace} --fit-releases");
+            return Command::setup(self.tiller.namespace()).words("--fit-releases");
         }
-        // A release's name here is the value of a label, which needs no quoting.
-        format!(
-            "tillerguard migrate -n {namespace} {}",
-            releases.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" ")
-        )
+        Command::ours_in(&self.tiller.store(), "migrate").args(releases)
     }
 }

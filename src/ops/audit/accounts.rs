@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::account_rights::AccountRights;
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, Check, ONCE_UNUSED};
 use super::snapshot::AuditSnapshot;
 use super::tillers::next_pod;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{NamespaceLabels, kinds, name_of, namespace_of, parse};
 use crate::concurrent;
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::items;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::ops::setup::ReleaseNeeds;
@@ -49,7 +50,12 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let rbac = report.known("what accounts may do", Rbac::read(&snapshot.cluster, relevant).await);
 
     let mut all_rights = Vec::new();
-    for (index, found) in snapshot.tillers.iter().enumerate().filter(|(_, found)| !found.is_static()) {
+    for (index, found) in snapshot.tillers.iter().enumerate() {
+        // A static pod has no account, and uses whatever credentials its node gives it.
+        if found.is_static() {
+            report.record(Check::AccountIsNoAdmin, found.namespace(), false);
+            continue;
+        }
         // A rollout that is stuck leaves the old pod on one account and the template on another.
         let mut pods: Vec<Value> = found.pods.iter().cloned().chain([next_pod(snapshot, found)]).collect();
         pods.sort_by(|a, b| service_account(a).cmp(service_account(b)));
@@ -60,32 +66,38 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
                 Some(all) => Ok(all.get(&account.username()).cloned()),
                 None => snapshot.cluster.get(kinds::SERVICE_ACCOUNT, account.namespace, account.name).await,
             };
-            let mut risks = Vec::new();
-            if let Some(stored) = report.known("ServiceAccounts", stored) {
-                risks.extend(missing_identity(snapshot, found, pod, stored.as_ref()));
-            }
+            let stored = report.known("ServiceAccounts", stored);
+            report.record(Check::AccountExists, account.namespace, matches!(stored, Some(Some(_))));
+            let mut findings =
+                Vec::from_iter(stored.and_then(|stored| missing_identity(snapshot, found, pod, stored.as_ref())));
             if let Some(rbac) = &rbac {
                 let release_needs = found.release_namespace().and_then(|store| needs_by_store.get(&store));
                 let account_rights = AccountRights { tiller: found, grants: rbac.grants(&account), release_needs };
-                risks.extend(too_much(&account_rights, &account));
-                risks.extend(account_rights.beyond_rights());
-                if account_rights.needs_fitting() {
-                    let plain = format!("tillerguard setup -n {}", account.namespace);
-                    let leaves_the_account = |risk: &&mut Risk| risk.fix == plain && account.name == "default";
-                    for risk in report.tillers[index].findings.iter_mut().filter(leaves_the_account) {
-                        risk.fix += " --fit-releases";
+                findings
+                    .extend(account_rights.beyond_rights().into_iter().chain(too_little(rbac, found, &account, pod)));
+                let knows_each = release_needs.is_some_and(|all| all.unreadable.is_empty() && all.rbac_fault.is_none());
+                report.record(Check::AccountManagesReleases, account.namespace, knows_each && findings.is_empty());
+                let excess = too_much(&account_rights, &account);
+                report.record(Check::AccountIsNoAdmin, account.namespace, excess.is_empty());
+                findings.splice(..0, excess);
+                if account.name == "default" && account_rights.needs_fitting() {
+                    let plain = Command::setup(account.namespace);
+                    for finding in
+                        report.tillers[index].findings.iter_mut().filter(|one| one.fix == plain.clone().into())
+                    {
+                        finding.fix = plain.clone().words("--fit-releases").into();
                     }
                 }
                 all_rights.push(account_rights);
-                risks.extend(too_little(rbac, found, &account, pod));
             }
-            report.tillers[index].findings.extend(risks);
+            report.tillers[index].findings.extend(findings);
         }
     }
-    if let Some(rbac) = &rbac {
-        report
-            .findings
-            .extend(homes.into_iter().flat_map(|namespace| privileged_default(rbac, namespace, &all_rights)));
+    let Some(rbac) = &rbac else { return };
+    for namespace in homes {
+        let findings = privileged_default(rbac, namespace, &all_rights);
+        report.record(Check::DefaultAccountIsWeak, namespace, findings.is_empty());
+        report.findings.extend(findings);
     }
 }
 
@@ -130,16 +142,11 @@ fn missing_identity(
     found: &TillerWorkload,
     pod: &Value,
     stored: Option<&Value>,
-) -> Option<Risk> {
+) -> Option<Finding> {
     let (namespace, name) = (found.namespace(), service_account(pod));
     let Some(stored) = stored else {
         let message = format!("ServiceAccount {name} does not exist, so no new pod can start");
-        return Some(Risk::error(
-            "missing-account",
-            found.describe(),
-            message,
-            format!("tillerguard setup -n {namespace}"),
-        ));
+        return Some(Finding::error(Rule::MissingAccount, found, message, Command::setup(namespace)));
     };
     let mounts_one = containers(pod).any(|(_, container)| items(&container["volumeMounts"]).iter().any(is_token_mount));
     let (message, fix) = if snapshot.minor_version < 21 && items(&stored["secrets"]).is_empty() {
@@ -152,10 +159,10 @@ fn missing_identity(
     } else {
         return None;
     };
-    Some(Risk::warning("no-token", found.describe(), format!("ServiceAccount {name} {message}"), fix))
+    Some(Finding::warning(Rule::NoToken, found, format!("ServiceAccount {name} {message}"), fix))
 }
 
-fn too_much(account_rights: &AccountRights<'_>, account: &Account<'_>) -> Vec<Risk> {
+fn too_much(account_rights: &AccountRights<'_>, account: &Account<'_>) -> Vec<Finding> {
     let AccountRights { tiller: found, grants, .. } = account_rights;
     // A Tiller in kube-system must read its Secrets, which the `kube-system` finding already says.
     let ways =
@@ -165,14 +172,14 @@ fn too_much(account_rights: &AccountRights<'_>, account: &Account<'_>) -> Vec<Ri
             format!("its account {} {way}, and so does whoever commands it: {}", account.name, grant.describe());
         let (message, fix) = match account_rights.on(grant) {
             Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
-            None => (message, format!("tillerguard setup -n {} && {}", account.namespace, grant.unbind_command())),
+            None => (message, Fix::run([Command::setup(account.namespace), grant.unbind_command()])),
         };
-        Risk::error("cluster-admin", found.describe(), message, fix)
+        Finding::error(Rule::ClusterAdmin, *found, message, fix)
     })
     .collect()
 }
 
-fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &Value) -> Option<Risk> {
+fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &Value) -> Option<Finding> {
     let resource =
         format!("{}s", storage_of(pod).filter(|storage| matches!(storage, Storage::ConfigMap | Storage::Secret))?);
     let (namespace, grants) = (found.release_namespace()?, rbac.grants(account));
@@ -184,16 +191,11 @@ fn too_little(rbac: &Rbac, found: &TillerWorkload, account: &Account<'_>, pod: &
             account.name,
             missing.join(", ")
         );
-        Risk::error(
-            "cannot-store-releases",
-            found.describe(),
-            message,
-            format!("tillerguard setup -n {}", account.namespace),
-        )
+        Finding::error(Rule::CannotStoreReleases, found, message, Command::setup(account.namespace))
     })
 }
 
-fn privileged_default(rbac: &Rbac, namespace: &str, all_rights: &[AccountRights<'_>]) -> Vec<Risk> {
+fn privileged_default(rbac: &Rbac, namespace: &str, all_rights: &[AccountRights<'_>]) -> Vec<Finding> {
     let grants = rbac.grants(&Account { namespace, name: "default" });
     let ways = grants.iter().filter_map(|grant| {
         let reads_secrets = ["get", "list"].iter().any(|verb| grant.allows(verb, "", "secrets", namespace));
@@ -210,9 +212,14 @@ fn privileged_default(rbac: &Rbac, namespace: &str, all_rights: &[AccountRights<
         let mut own = all_rights.iter().filter(|account_rights| account_rights.tiller.namespace() == namespace);
         let (message, fix) = match own.find_map(|account_rights| account_rights.on(grant)) {
             Some((reason, fix)) => (format!("{message}. Keep it for now, since {reason}"), fix),
-            None => (message, format!("once nothing depends on it: {}", grant.unbind_command())),
+            None => (message, Fix::after(ONCE_UNUSED, grant.unbind_command())),
         };
-        Risk::error("privileged-default-account", format!("ServiceAccount {namespace}/default"), message, fix)
+        Finding::error(
+            Rule::PrivilegedDefaultAccount,
+            ObjectRef::new("ServiceAccount", namespace, "default"),
+            message,
+            fix,
+        )
     })
     .collect()
 }

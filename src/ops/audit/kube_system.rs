@@ -1,37 +1,36 @@
 //! A Tiller in kube-system. Moving it out mends what a `setup` in place would, so the report advises only that.
 
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, Check};
 use super::snapshot::AuditSnapshot;
-use super::tillers::ONCE_INSTALLED;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::finding::{Command, Finding, Rule};
 use crate::release::record::Medium;
 
 const HOME: &str = "kube-system";
-const IN_PLACE: &str = "tillerguard setup -n kube-system";
 
 pub fn advise_the_move(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let there: Vec<&TillerWorkload> = snapshot.tillers.iter().filter(|found| found.namespace() == HOME).collect();
-    let command = format!("tillerguard setup -n {} --from {HOME} --fit-releases", free_namespace(snapshot));
+    let command = Command::setup(&free_namespace(snapshot)).words("--from kube-system --fit-releases");
     for (found, row) in snapshot.tillers.iter().zip(&mut report.tillers).filter(|(found, _)| found.namespace() == HOME)
     {
         let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \
                        users need both";
-        row.findings.push(Risk::warning("kube-system", found.describe(), message, &command));
+        row.findings.push(Finding::warning(Rule::KubeSystem, found, message, command.clone()));
     }
+    report.record(Check::AccountIsNoAdmin, HOME, false);
     let [tiller] = there.as_slice() else { return };
-    if !is_movable(tiller) || report.risks().any(|risk| risk.rule == "unfinished" && risk.fix.contains(HOME)) {
+    let is_unfinished_here = |finding: &Finding| {
+        finding.rule == Rule::Unfinished && finding.fix.commands.iter().any(|command| command.has(HOME))
+    };
+    if !is_movable(tiller) || report.all_findings().any(is_unfinished_here) {
         return;
     }
-    let rows = report.tillers.iter_mut().flat_map(|row| &mut row.findings);
-    for risk in rows.chain(&mut report.findings) {
-        let is_in_place = |(condition, rest): &(&str, &str)| {
-            ["", ONCE_INSTALLED].contains(condition) && (rest.is_empty() || rest.starts_with(' '))
-        };
-        if let Some((condition, rest)) = risk.fix.split_once(IN_PLACE).filter(is_in_place) {
-            let then = rest.split_once(" && ").map(|(_, then)| format!(" && {then}")).unwrap_or_default();
-            risk.fix = format!("{condition}{command}{then}");
-        } else if let Some(condition) = risk.fix.strip_suffix(&tiller.restart_command()) {
-            risk.fix = format!("{condition}{command}");
+    let (in_place, restart) = (Command::setup(HOME), tiller.restart().commands);
+    for Finding { fix, .. } in report.tillers.iter_mut().flat_map(|row| &mut row.findings).chain(&mut report.findings) {
+        if let Some(first) = fix.commands.first_mut()
+            && (restart.contains(first) || (first.starts_with(&in_place) && !first.has("--no-gate")))
+        {
+            first.clone_from(&command);
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, Check, ONCE_UNUSED};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::rbac::{Rbac, RbacGrant};
 use crate::cluster::{kinds, label, refusal_code};
+use crate::finding::{Finding, Fix, ObjectRef, Rule};
 use crate::names::{RETIRED_LABEL, is_dns_label};
 use crate::ops::former_accounts;
 use crate::policy::Mode;
@@ -41,7 +42,11 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         }) && grant.as_cluster_admin(true).is_some()
     };
     grants.extend(rbac.all_grants().into_iter().filter(is_deserted));
-    report.findings.extend(grants.iter().filter_map(|grant| risk(snapshot, grant)));
+    let findings: Vec<Finding> = grants.iter().filter_map(|grant| finding(snapshot, grant)).collect();
+    for namespace in left.keys() {
+        report.record(Check::NoBindingIsLeft, namespace, findings.iter().all(|one| one.object.namespace != *namespace));
+    }
+    report.findings.extend(findings);
 }
 
 /// The retired namespaces, each with the account that is noted on it. An audit of one namespace also covers the one that
@@ -65,17 +70,17 @@ async fn left_namespaces(snapshot: &AuditSnapshot) -> BTreeMap<String, String> {
 }
 
 /// `None` while a Tiller has the account, since that Tiller's findings cover it.
-fn risk(snapshot: &AuditSnapshot, grant: &RbacGrant<'_>) -> Option<Risk> {
+fn finding(snapshot: &AuditSnapshot, grant: &RbacGrant<'_>) -> Option<Finding> {
     let (namespace, name) = grant.account()?;
     let tillers = snapshot.tillers.iter().filter(|found| found.namespace() == namespace);
     if tillers.flat_map(|found| found.pods.iter().chain([found.template()])).any(|pod| service_account(pod) == name) {
         return None;
     }
-    let object = format!("ServiceAccount {namespace}/{name}");
-    let fix = format!("once nothing depends on it: {}", grant.unbind_command());
+    let object = ObjectRef::new("ServiceAccount", namespace, name);
+    let fix = Fix::after(ONCE_UNUSED, grant.unbind_command());
     let message = |rights: &str| format!("no Tiller runs as it, but any pod that does {rights}: {}", grant.describe());
     Some(match grant.as_cluster_admin(true) {
-        Some(way) => Risk::error("leftover-binding", object, message(way), fix),
-        None => Risk::warning("leftover-binding", object, message("has Tiller's rights"), fix),
+        Some(way) => Finding::error(Rule::LeftoverBinding, object, message(way), fix),
+        None => Finding::warning(Rule::LeftoverBinding, object, message("has Tiller's rights"), fix),
     })
 }

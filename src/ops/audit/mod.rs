@@ -18,7 +18,7 @@ mod trial;
 
 use anyhow::Result;
 
-pub use self::report::{AuditReport, AuditedWorkload, NextRestart, Risk};
+pub use self::report::{AuditReport, AuditedWorkload, Check, NextRestart};
 pub use self::snapshot::{AuditSnapshot, default_mode, guarded_namespaces};
 use crate::cluster::Cluster;
 

@@ -1,21 +1,20 @@
 //! Releases that a Tiller on their other storage has purged, or could install over.
 
-use super::report::Risk;
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::release::record::{DIGEST_ANNOTATION, Medium};
 use crate::store::{Class, History, StoreSnapshot};
 use crate::text::some_of;
 
 /// `tiller` is the namespace that `setup` takes for these records.
-pub fn risks(records: &StoreSnapshot, tiller: &str) -> Vec<Risk> {
-    let (object, setup) = (format!("Namespace {}", records.namespace), format!("tillerguard setup -n {tiller}"));
-    let mut risks = Vec::new();
+pub fn findings(records: &StoreSnapshot, tiller: &str) -> Vec<Finding> {
+    let (object, setup) = (ObjectRef::namespace(&records.namespace), Command::setup(tiller));
+    let mut findings = Vec::new();
     for history in records.releases() {
-        risks.extend(
-            history.purged_elsewhere().map(|(what, cure)| Risk::warning("purged-elsewhere", &object, what, cure)),
-        );
-        risks.extend(history.unlifted_tombstone().map(|tombstone| {
+        findings.extend(history.purged_elsewhere().map(|finding| Finding { object: object.clone(), ..finding }));
+        findings.extend(history.unlifted_tombstone().map(|tombstone| {
             let message = format!("{tombstone} stands beside the release's records, so a purge would fail halfway");
-            Risk::warning("unfinished", &object, message, format!("{setup}   # with --undo, if that was stopped"))
+            let fix = Fix::noting(setup.clone(), "with --undo, if that was stopped");
+            Finding::warning(Rule::Unfinished, object.clone(), message, fix)
         }));
     }
 
@@ -31,8 +30,8 @@ pub fn risks(records: &StoreSnapshot, tiller: &str) -> Vec<Risk> {
             some_of(open.iter().map(|history| &history.name))
         );
         // No pipeline has had ConfigMaps of a release that was installed since, and an install must not fail the audit.
-        let risk = if open.into_iter().any(was_copied) { Risk::warning } else { Risk::note };
-        risks.push(risk("unprotected", object, message, setup));
+        let finding = if open.into_iter().any(was_copied) { Finding::warning } else { Finding::note };
+        findings.push(finding(Rule::Unprotected, object, message, setup));
     }
-    risks
+    findings
 }

@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, ONCE_UNUSED};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::storage_of;
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::objects::describe;
-use crate::cluster::rbac::{Account, Rbac, deletion_command};
+use crate::cluster::objects::reference;
+use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, Namespaces, annotation, label, name_of, refusal_code};
+use crate::finding::{Command, Finding, Fix, Rule};
 use crate::json::{items, text};
 use crate::release::record::Medium;
 use crate::release::rights::{Permission, Scope};
@@ -29,13 +30,13 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         // It takes rights on the whole cluster. The check of the accounts says so where that matters.
         Err(error) if refusal_code(&error) == Some(403) => {}
         found => {
-            let risks = report.known("what purged releases have left", found);
-            report.findings.extend(risks.into_iter().flatten());
+            let findings = report.known("what purged releases have left", found);
+            report.findings.extend(findings.into_iter().flatten());
         }
     }
 }
 
-async fn leftovers(snapshot: &AuditSnapshot) -> Result<Vec<Risk>> {
+async fn leftovers(snapshot: &AuditSnapshot) -> Result<Vec<Finding>> {
     let cluster = &snapshot.cluster;
     let has_had_a_tiller = !snapshot.tillers.is_empty() || !snapshot.records.is_empty();
     let writers = if has_had_a_tiller { &WRITERS[..] } else { &[] };
@@ -59,15 +60,15 @@ async fn leftovers(snapshot: &AuditSnapshot) -> Result<Vec<Risk>> {
     let is_certain = |object: &Value| {
         has_tillers_label(object) && !release_of(object).is_empty() && annotation(object, APPLIED).is_empty()
     };
-    let (mut risks, mut is_only_bound_by_leftovers) = (Vec::new(), BTreeMap::new());
+    let (mut findings, mut is_only_bound_by_leftovers) = (Vec::new(), BTreeMap::new());
     for binding in &bindings {
         let is_left = is_certain(binding) || has_lost_its_accounts(cluster, binding).await?;
         *is_only_bound_by_leftovers.entry(text(&binding["roleRef"]["name"])).or_insert(true) &= is_left;
-        risks.extend(is_left.then(|| risk(kinds::CLUSTER_ROLE_BINDING, binding)));
+        findings.extend(is_left.then(|| finding(kinds::CLUSTER_ROLE_BINDING, binding)));
     }
     roles.retain(|role| is_certain(role) || is_only_bound_by_leftovers.get(name_of(role)) == Some(&true));
-    risks.extend(roles.iter().map(|role| risk(kinds::CLUSTER_ROLE, role)));
-    Ok(risks)
+    findings.extend(roles.iter().map(|role| finding(kinds::CLUSTER_ROLE, role)));
+    Ok(findings)
 }
 
 /// Those that a chart's labels or the API server's note of their writer give to Tiller, and that Helm 3 has not taken over.
@@ -132,14 +133,15 @@ fn release_of(object: &Value) -> &str {
     names.into_iter().find(|name| !name.is_empty()).unwrap_or_default()
 }
 
-fn risk(kind: Kind, object: &Value) -> Risk {
+fn finding(kind: Kind, object: &Value) -> Finding {
     let message = match release_of(object) {
         "" => "the accounts that it was for are gone, as after a purge, and whoever makes them again has its rights"
             .to_owned(),
         release => format!("it belongs to release {release}, of which no Helm has a record"),
     };
-    let fix = format!("once nothing depends on it: {}", deletion_command(&kind.name.to_lowercase(), name_of(object)));
-    Risk::warning("left-by-release", describe(kind, object), message, fix)
+    let fix =
+        Fix::after(ONCE_UNUSED, Command::kubectl("delete").arg(kind.name.to_lowercase()).operand(name_of(object)));
+    Finding::warning(Rule::LeftByRelease, reference(kind, object), message, fix)
 }
 
 /// Tiller 2.13 writes under Go's default name, which other programs share.

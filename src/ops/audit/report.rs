@@ -1,11 +1,17 @@
 //! What an audit found.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::policy::{Level, Mode};
+use crate::finding::Finding;
+use crate::policy::Mode;
 use crate::text::explain;
 use crate::tiller::Storage;
+
+/// Leads a fix that deletes a role or a binding.
+pub const ONCE_UNUSED: &str = "once nothing depends on it";
 
 #[derive(Default, Serialize)]
 pub struct AuditReport {
@@ -13,9 +19,12 @@ pub struct AuditReport {
     pub installed: Option<bool>,
     /// In the order of the snapshot's Tillers.
     pub tillers: Vec<AuditedWorkload>,
-    /// The findings that concern no single Tiller.
-    pub findings: Vec<Risk>,
+    /// The findings about other objects than a Tiller's workload.
+    pub findings: Vec<Finding>,
     pub unknown: Vec<String>,
+    /// Whether each check that has run for a namespace has passed.
+    #[serde(skip)]
+    outcomes: BTreeMap<(Check, String), bool>,
 }
 
 #[derive(Serialize)]
@@ -28,7 +37,7 @@ pub struct AuditedWorkload {
     pub storage: Option<Storage>,
     pub mode: Option<Mode>,
     pub next_restart: NextRestart,
-    pub findings: Vec<Risk>,
+    pub findings: Vec<Finding>,
 }
 
 /// What a webhook that enforces would do with the Tiller's next pod.
@@ -43,52 +52,25 @@ pub enum NextRestart {
     OutOfReach,
 }
 
-#[derive(Serialize)]
-pub struct Risk {
-    pub rule: &'static str,
-    pub level: Level,
-    pub object: String,
-    pub message: String,
-    pub fix: String,
-}
-
-impl Risk {
-    /// The namespace that its object is, or is in.
-    pub fn namespace(&self) -> Option<&str> {
-        match self.object.split_once(' ')? {
-            ("Namespace", name) => Some(name),
-            (kind, _) if kind.starts_with("Cluster") => None,
-            (_, name) => Some(name.split_once('/')?.0),
-        }
-    }
-
-    pub fn error(
-        rule: &'static str,
-        object: impl Into<String>,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self { rule, level: Level::Error, object: object.into(), message: message.into(), fix: fix.into() }
-    }
-
-    /// Worth knowing, and no reason to fail a pipeline.
-    pub fn note(
-        rule: &'static str,
-        object: impl Into<String>,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self { level: Level::Note, ..Self::error(rule, object, message, fix) }
-    }
-
-    pub fn warning(
-        rule: &'static str,
-        object: impl Into<String>,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self { level: Level::Warning, ..Self::error(rule, object, message, fix) }
-    }
+/// A question that the audit puts about each Tiller, or about a namespace that one has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    PodHasOwnAccount,
+    PodHasSafeStorage,
+    PodHasToken,
+    PodListensLocally,
+    AccountExists,
+    AccountIsNoAdmin,
+    AccountManagesReleases,
+    DefaultAccountIsWeak,
+    NoBindingIsLeft,
+    WebhookRefuses,
+    RecordsAreSafe,
+    RecordsAreInSight,
+    NoRecordIsLeft,
+    ApisAreServed,
+    SecretFollowsCa,
+    CertificatesAreSound,
 }
 
 impl AuditReport {
@@ -102,7 +84,27 @@ impl AuditReport {
         super::forbidden::joined(&self.unknown)
     }
 
-    pub fn risks(&self) -> impl Iterator<Item = &Risk> {
+    pub fn record(&mut self, check: Check, tiller_namespace: &str, has_passed: bool) {
+        *self.outcomes.entry((check, tiller_namespace.to_owned())).or_insert(true) &= has_passed;
+    }
+
+    /// A check that has not run has not passed, and neither has any while something could not be read.
+    pub fn has_passed(&self, check: Check, tiller_namespace: &str) -> bool {
+        self.unknown.is_empty() && self.outcomes.get(&(check, tiller_namespace.to_owned())) == Some(&true)
+    }
+
+    /// All that count against one Tiller. Of two in one namespace, the first has those about other objects.
+    pub fn findings_of<'a>(&'a self, row: &'a AuditedWorkload) -> impl Iterator<Item = &'a Finding> {
+        let first = self.tillers.iter().find(|other| other.namespace == row.namespace);
+        let is_first = first.is_some_and(|first| std::ptr::eq(first, row));
+        row.findings.iter().chain(self.findings_against(&row.namespace).filter(move |_| is_first))
+    }
+
+    pub fn findings_against<'a>(&'a self, tiller_namespace: &'a str) -> impl Iterator<Item = &'a Finding> {
+        self.findings.iter().filter(move |finding| finding.tiller_namespace == tiller_namespace)
+    }
+
+    pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
         self.tillers.iter().flat_map(|row| &row.findings).chain(&self.findings)
     }
 }

@@ -112,6 +112,11 @@ impl AuditSnapshot {
         self.default_mode.and(self.namespace(namespace)).map(|namespace| namespace.settings.mode)
     }
 
+    /// The namespace of the first Tiller that keeps its records in `store`.
+    pub fn tiller_of(&self, store: &str) -> Option<&str> {
+        self.tillers.iter().find(|tiller| tiller.store() == store).map(TillerWorkload::namespace)
+    }
+
     /// How many release records in a namespace a switch to Secrets would hide.
     pub fn unmoved_config_maps(&self, namespace: &str) -> usize {
         self.records.get(namespace).map_or(0, |records| records.count(Class::Live, Medium::ConfigMap))

@@ -4,32 +4,35 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, Check};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::Namespaces;
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::release::hazards;
 use crate::release::record::ReleaseRecord;
 use crate::release::revision::Revision;
 use crate::release::served::Served;
 use crate::store::{DeployedRecords, History};
-
-const NAMES_SHOWN: usize = 5;
+use crate::text::some_of;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
-    let Some(served) = &snapshot.served else { return };
-    let stuck = by_namespace(snapshot, served).await;
-    for (namespace, names) in report.known("stuck releases", stuck).unwrap_or_default() {
-        let names = Vec::from_iter(names);
-        let (shown, more) = names.split_at(names.len().min(NAMES_SHOWN));
-        let more = if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+    let stuck = match &snapshot.served {
+        Some(served) => report.known("stuck releases", by_namespace(snapshot, served).await).unwrap_or_default(),
+        None => BTreeMap::new(),
+    };
+    for tiller in &snapshot.tillers {
+        report.record(Check::ApisAreServed, tiller.namespace(), !stuck.contains_key(&tiller.store()));
+    }
+    for (store, names) in stuck {
         let message = format!(
             "Tiller can't upgrade, roll back or delete the releases that hold APIs which this server no longer \
-             serves: {}{more}",
-            shown.join(", ")
+             serves: {}",
+            some_of(names)
         );
         // Not `migrate`, which can't mend a custom resource.
-        let fix = format!("follow the fixes that this prints: tillerguard releases -n {namespace}");
-        report.findings.push(Risk::warning("stuck-releases", format!("Namespace {namespace}"), message, fix));
+        let fix = Fix::after("follow the fixes that this prints", Command::ours_in(&store, "releases"));
+        let finding = Finding::warning(Rule::StuckReleases, ObjectRef::namespace(&store), message, fix);
+        report.findings.push(finding.against(snapshot.tiller_of(&store).unwrap_or(&store)));
     }
 }
 

@@ -2,23 +2,36 @@
 
 use serde_json::Value;
 
-use super::report::{AuditReport, AuditedWorkload, NextRestart, Risk};
+use super::report::{AuditReport, AuditedWorkload, Check, NextRestart};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::name_of;
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::{items, text};
 use crate::names::{MODE_LABEL, SYSTEM_NAMESPACE};
-use crate::ops::workload::TemplateChange;
-use crate::policy::{self, Action, Context, Finding, Mode, NamespaceSettings, Rule, Stage};
+use crate::policy::{self, Action, Context, Mode, NamespaceSettings, Stage, Violation};
 use crate::tiller::service_account;
 
-/// Leads a fix that takes the signer.
-pub const ONCE_INSTALLED: &str = "with tillerguard installed: ";
+/// The rules by which a Tiller's pods and Services are judged for each check.
+const RULES_BY_CHECK: [(Check, &[Rule]); 4] = [
+    (Check::PodHasOwnAccount, &[Rule::DefaultServiceAccount]),
+    (Check::PodHasSafeStorage, &[Rule::ConfigmapStorage, Rule::MemoryStorage, Rule::UnknownStorage, Rule::OldTiller]),
+    (Check::PodHasToken, &[Rule::NoToken]),
+    (Check::PodListensLocally, &[Rule::NetworkListen, Rule::ExposedService, Rule::HostNetwork, Rule::TracePort]),
+];
+const RULES_THAT_HIDE_THE_RUNNING_POD: [Rule; 2] = [Rule::UnreadableCommand, Rule::SlippedPast];
 
 pub fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     for found in &snapshot.tillers {
         let mut row = row(snapshot, found);
         row.findings.extend(snapshot.services.iter().filter_map(|service| exposure(found, service)));
+        let is_judged = judge(snapshot, found, found.template(), Stage::BeforePatch).is_some() && !found.is_static();
+        for (check, rules) in RULES_BY_CHECK {
+            let fails = |rule: Rule| rules.contains(&rule) || RULES_THAT_HIDE_THE_RUNNING_POD.contains(&rule);
+            report.record(check, found.namespace(), is_judged && !row.findings.iter().any(|one| fails(one.rule)));
+        }
+        let is_on_network = snapshot.namespace(found.namespace()).is_some_and(|own| own.settings.listens_on_network);
+        report.record(Check::PodListensLocally, found.namespace(), !is_on_network);
         report.tillers.push(row);
     }
     unguarded_namespaces(snapshot, report);
@@ -58,10 +71,10 @@ fn judge(snapshot: &AuditSnapshot, found: &TillerWorkload, pod: &Value, stage: S
 }
 
 fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
-    let findings = |pod: &Value, stage: Stage| {
+    let violations = |pod: &Value, stage: Stage| {
         judge(snapshot, found, pod, stage).map(|verdict| verdict.findings).unwrap_or_default()
     };
-    let template = findings(found.template(), Stage::BeforePatch);
+    let template = violations(found.template(), Stage::BeforePatch);
     let has = |action: Action| template.iter().any(|finding| finding.action == action);
     let next_restart = match () {
         () if found.is_static() => NextRestart::OutOfReach,
@@ -71,26 +84,29 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
     };
     let mode = snapshot.mode(found.namespace());
     let is_guarded = matches!(mode, Some(Mode::Enforce | Mode::Repair)) && !found.is_static();
-    let mut risks: Vec<Risk> = template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
-    if is_guarded && template.iter().any(Finding::leaves_tiller_open) {
+    let mut findings: Vec<Finding> =
+        template.iter().filter_map(|finding| from_rule(found, finding, is_guarded)).collect();
+    if is_guarded && template.iter().any(Violation::leaves_tiller_open) {
         let message = "only the webhook keeps it shut, so it comes back open if it restarts while tillerguard is off";
-        risks.push(Risk::warning("depends-on-webhook", found.describe(), message, write_mutual_tls(found)));
+        findings.push(Finding::warning(Rule::DependsOnWebhook, found, message, write_mutual_tls(found, "")));
     }
 
     for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
-        let is_broken = |finding: &Finding| finding.action == Action::Reject && finding.rule != Rule::Retired;
-        let (ungated, broken): (Vec<_>, Vec<_>) =
-            findings(pod, Stage::Final).into_iter().filter(is_broken).partition(|finding| finding.rule == Rule::NoGate);
-        risks.extend(ungated.iter().map(|finding| {
+        let is_broken = |finding: &Violation| finding.action == Action::Reject && finding.rule != Rule::Retired;
+        let (ungated, broken): (Vec<_>, Vec<_>) = violations(pod, Stage::Final)
+            .into_iter()
+            .filter(is_broken)
+            .partition(|finding| finding.rule == Rule::NoGate);
+        findings.extend(ungated.iter().map(|finding| {
             let message =
                 format!("pod {} runs with no gate, so its calls are neither checked nor recorded", name_of(pod));
-            Risk::error(Rule::NoGate.into(), found.describe(), message, &finding.fix)
+            Finding::error(Rule::NoGate, found, message, finding.fix.clone())
         }));
         // Where no webhook patches, the template's findings have said it all.
-        let is_news = |finding: &Finding| is_guarded || template.iter().all(|known| known.rule != finding.rule);
+        let is_news = |finding: &Violation| is_guarded || template.iter().all(|known| known.rule != finding.rule);
         let broken: Vec<String> = broken.into_iter().filter(is_news).map(|finding| finding.rule.to_string()).collect();
         if !broken.is_empty() {
-            risks.push(slipped_past(found, name_of(pod), &broken, next_restart));
+            findings.push(slipped_past(found, name_of(pod), &broken, next_restart));
         }
     }
     let pod = found.pods.first().cloned().unwrap_or_else(|| next_pod(snapshot, found));
@@ -102,64 +118,62 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
         storage: storage_of(&pod),
         mode,
         next_restart,
-        findings: risks,
+        findings,
     }
 }
 
 /// `None` for what the webhook mends in every pod.
-fn from_rule(found: &TillerWorkload, finding: &Finding, is_guarded: bool) -> Option<Risk> {
-    let (object, rule) = (found.describe(), finding.rule.into());
-    let is_for_repair = matches!(finding.rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
-    Some(match finding.action {
+fn from_rule(found: &TillerWorkload, violation: &Violation, is_guarded: bool) -> Option<Finding> {
+    let Violation { rule, action, message, fix, .. } = violation.clone();
+    let is_for_repair = matches!(rule, Rule::DefaultServiceAccount | Rule::ConfigmapStorage);
+    let fix = match action {
         // The check of the releases reports it, with their number.
-        _ if finding.rule == Rule::StrandedReleases => return None,
+        _ if rule == Rule::StrandedReleases => return None,
         _ if found.is_static() => {
-            let fix = "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from \
-                       the node";
-            Risk::error(rule, object, &finding.message, fix)
+            "admission can't reach a static pod: run this Tiller as a Deployment, and remove its file from the node"
+                .into()
         }
-        _ if finding.rule == Rule::Retired => {
-            let fix = format!("tillerguard retire -n {0} --backup {0}-helm2.backup", found.namespace());
-            Risk::error(rule, object, "its namespace is retired, but it is still there, and can start no pod", fix)
+        _ if rule == Rule::Retired => {
+            let message = "its namespace is retired, but it is still there, and can start no pod";
+            return Some(Finding::error(rule, found, message, Command::retire(found.namespace())));
         }
         Action::Patch if is_guarded && is_for_repair => {
             let message = format!("only repair mode mends {rule}, and without it Tiller would fall back");
-            Risk::note("depends-on-repair", object, message, &finding.fix)
+            return Some(Finding::note(Rule::DependsOnRepair, found, message, fix));
         }
-        Action::Patch if is_guarded || finding.rule == Rule::NoGate => return None,
-        Action::Patch if finding.leaves_tiller_open() => {
-            let fix = format!("{ONCE_INSTALLED}{}", write_mutual_tls(found));
-            Risk::error(rule, object, &finding.message, fix)
+        Action::Patch if is_guarded || rule == Rule::NoGate => return None,
+        Action::Patch if violation.leaves_tiller_open() => write_mutual_tls(found, "with tillerguard installed"),
+        Action::Patch if !is_for_repair && !found.restart().commands.is_empty() => {
+            Fix::after("with tillerguard installed and enforcing", found.restart())
         }
-        Action::Patch if !is_for_repair => {
-            let fix = format!("with tillerguard installed and enforcing: {}", found.restart_command());
-            Risk::error(rule, object, &finding.message, fix)
-        }
-        Action::Warn => Risk::warning(rule, object, &finding.message, &finding.fix),
-        Action::Reject | Action::Patch => Risk::error(rule, object, &finding.message, &finding.fix),
-    })
+        Action::Warn => return Some(Finding::warning(rule, found, message, fix)),
+        Action::Reject | Action::Patch => fix,
+    };
+    Some(Finding::error(rule, found, message, fix))
 }
 
-fn write_mutual_tls(found: &TillerWorkload) -> String {
-    match TemplateChange::none(found).ensure_restartable() {
-        Ok(()) => format!("tillerguard setup -n {}", found.namespace()),
-        Err(_) => "run tillerguard harden on its manifest, and apply the result".into(),
+fn write_mutual_tls(found: &TillerWorkload, lead: &str) -> Fix {
+    match found.ensure_restartable() {
+        Ok(()) => Fix::after(lead, Command::setup(found.namespace())),
+        Err(_) => {
+            "run tillerguard harden FILE on its manifest, and apply the result where tillerguard is installed".into()
+        }
     }
 }
 
-fn slipped_past(found: &TillerWorkload, pod: &str, rules: &[String], next_restart: NextRestart) -> Risk {
+fn slipped_past(found: &TillerWorkload, pod: &str, rules: &[String], next_restart: NextRestart) -> Finding {
     let message = format!(
         "pod {pod} runs with {}: it started while the webhook was absent, down or not enforcing",
         rules.join(", ")
     );
     let fix = match next_restart {
-        NextRestart::Refused => format!("tillerguard setup -n {}", found.namespace()),
-        _ => found.restart_command(),
+        NextRestart::Refused => Command::setup(found.namespace()).into(),
+        _ => found.restart(),
     };
-    Risk::error("slipped-past", found.describe(), message, fix)
+    Finding::error(Rule::SlippedPast, found, message, fix)
 }
 
-fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
+fn exposure(found: &TillerWorkload, service: &Value) -> Option<Finding> {
     let spec = &service["spec"];
     let way = match text(&spec["type"]) {
         way @ ("NodePort" | "LoadBalancer") => way,
@@ -168,12 +182,9 @@ fn exposure(found: &TillerWorkload, service: &Value) -> Option<Risk> {
     };
     found.is_selected_by(service).then(|| {
         let message = format!("Service {} opens it beyond the cluster, through {way}", name_of(service));
-        let fix = format!(
-            "kubectl -n {} delete service {} # Helm port-forwards, and needs none",
-            found.namespace(),
-            name_of(service)
-        );
-        Risk::error("exposed-service", found.describe(), message, fix)
+        let delete = Command::kubectl_in(found.namespace(), "delete service").arg(name_of(service));
+        let fix = Fix::noting(delete, "Helm port-forwards, and needs none");
+        Finding::error(Rule::ExposedService, found, message, fix)
     })
 }
 
@@ -185,9 +196,9 @@ fn unguarded_namespaces(snapshot: &AuditSnapshot, report: &mut AuditReport) {
             "a namespace with no mode label is in {default_mode} mode, so no Tiller there is refused or patched"
         );
         let fix = "once every Tiller is set up, install again without --default-mode or the warn overlay";
-        report.findings.push(Risk::warning(
-            "not-enforced",
-            format!("Deployment {SYSTEM_NAMESPACE}/tillerguard"),
+        report.findings.push(Finding::warning(
+            Rule::NotEnforced,
+            ObjectRef::new("Deployment", SYSTEM_NAMESPACE, "tillerguard"),
             message,
             fix,
         ));
@@ -196,8 +207,8 @@ fn unguarded_namespaces(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         if namespace.has_mode_label && is_lax(namespace.settings.mode) && name != SYSTEM_NAMESPACE {
             let message =
                 format!("it is in {} mode, so no Tiller there is refused or patched", namespace.settings.mode);
-            let fix = format!("kubectl label --overwrite namespace {name} {MODE_LABEL}=enforce");
-            report.findings.push(Risk::warning("not-enforced", format!("Namespace {name}"), message, fix));
+            let fix = Command::label_namespace(name, MODE_LABEL, Some("enforce"));
+            report.findings.push(Finding::warning(Rule::NotEnforced, ObjectRef::namespace(name), message, fix));
         }
     }
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, Check};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds;
 use crate::concurrent;
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::Mode;
 use crate::text::explain;
@@ -19,10 +20,12 @@ const AT_ONCE: usize = 32;
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let mut namespaces: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
     namespaces.retain(|namespace| matches!(snapshot.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
-    let try_out =
-        async |namespace| Ok(judge(namespace, snapshot.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await));
-    let risks = concurrent::each(AT_ONCE, namespaces, try_out).await;
-    report.findings.extend(risks.into_iter().flatten().flatten());
+    let try_out = async |namespace| Ok((namespace, snapshot.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await));
+    for (namespace, tried) in concurrent::each(AT_ONCE, namespaces, try_out).await.unwrap_or_default() {
+        let finding = judge(namespace, tried);
+        report.record(Check::WebhookRefuses, namespace, finding.is_none());
+        report.findings.extend(finding);
+    }
 }
 
 /// No mode repairs its storage, and it meets the restricted level, so that nothing else refuses it first.
@@ -36,24 +39,23 @@ fn unsafe_pod(namespace: &str) -> Value {
     kinds::POD.object(namespace, "tillerguard-audit", json!({"spec": {"containers": [container]}}))
 }
 
-fn judge(namespace: &str, tried: Result<Value>) -> Option<Risk> {
-    let object = format!("Namespace {namespace}");
+fn judge(namespace: &str, tried: Result<Value>) -> Option<Finding> {
+    let object = ObjectRef::namespace(namespace);
     match tried.map_err(|error| explain(&error)) {
         Err(refusal) if refusal.contains(".tillerguard.dev\" denied") => None,
         // A quota is checked after every webhook.
         Err(refusal) if !refusal.contains(" quota: ") => {
             let message = format!("a dry run could not show that the webhook guards it: {refusal}");
             let fix = "run audit as someone who may create a pod there";
-            Some(Risk::note("guard-untested", object, message, fix))
+            Some(Finding::note(Rule::GuardUntested, object, message, fix))
         }
         _ => {
             let message =
                 "a dry run of an unsafe Tiller got past the webhook, which is down or made to skip this namespace";
-            let fix = format!(
-                "see whether its pods are ready and its namespaceSelector is as installed: kubectl -n {SYSTEM_NAMESPACE} \
-                 get pods && kubectl get validatingwebhookconfiguration tillerguard -o yaml"
-            );
-            Some(Risk::error("not-guarded", object, message, fix))
+            let webhooks = Command::kubectl("get validatingwebhookconfiguration tillerguard -o yaml");
+            let look = Fix::run([Command::kubectl_in(SYSTEM_NAMESPACE, "get pods"), webhooks]);
+            let fix = Fix::after("see whether its pods are ready and its namespaceSelector is as installed", look);
+            Some(Finding::error(Rule::NotGuarded, object, message, fix))
         }
     }
 }

@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 
 use crate::cluster::Cluster;
 use crate::cluster::inventory::{self, Inventory};
+use crate::finding::{Command, Finding};
 use crate::plan::{Console, Stale};
 use crate::release::backup::BackupWriter;
 use crate::store::{self, Outlines, StoreSnapshot, UnfinishedMoves};
@@ -22,13 +23,13 @@ pub async fn export(cluster: &Cluster, namespace: &str, path: &Path, console: &d
     }
     let outlines = Outlines::read(cluster, &store).await.complete()?;
     for history in outlines.iter().flat_map(StoreSnapshot::releases) {
-        if let Some((what, cure)) = history.unfinished(history.state()) {
-            console.note(&format!("warning: {what}. To finish it: {cure}"));
+        if let Some(Finding { message, fix, .. }) = history.unfinished(history.state()) {
+            console.note(&format!("warning: {message}. To finish it: {fix}"));
         }
     }
     if outlines.iter().flat_map(StoreSnapshot::records).next().is_none() {
         store::explain_absence(cluster, namespace, None).await?;
-        bail!("{store} holds no Helm 2 record, so no file was written; see tillerguard releases -A");
+        bail!("{store} holds no Helm 2 record, so no file was written; see {}", Command::ours("releases -A"));
     }
     // Dropping the work removes the part that has been written.
     let count = tokio::select! {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::import::ImportSnapshot;
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
+use crate::finding::Finding;
 use crate::plan::{Run, Step};
 use crate::release::record::{Header, ReleaseRecord};
 use crate::store::import_mark::ImportMark;
@@ -31,10 +32,10 @@ impl ImportMarks {
             let revisions: BTreeSet<u32> = saved.records().map(Header::revision).collect();
             let in_reach = revisions.iter().copied().chain(held.records().map(Header::revision)).collect();
             if held.import_marks.iter().any(|mark| !ImportMark::of(mark).revisions.is_subset(&in_reach))
-                && let Some((what, cure)) = held.unfinished(held.state())
+                && let Some(Finding { message, fix, .. }) = held.unfinished(held.state())
             {
                 bail!(
-                    "{what}. This file lacks some of the others, so nothing was changed. First: {cure}{}",
+                    "{message}. This file lacks some of the others, so nothing was changed. First: {fix}{}",
                     held.give_up_import()
                 );
             }

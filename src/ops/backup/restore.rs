@@ -9,6 +9,7 @@ use super::import::ImportSnapshot;
 use super::marks::ImportMarks;
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
+use crate::finding::Command;
 use crate::plan::{Run, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::tombstone::{Departure, Tombstone};
@@ -198,14 +199,17 @@ impl ImportSnapshot {
             ),
             _ if placement != Placement::Live => return Ok(()),
             Some(Departure::Migrated) | None if !held.migrated.is_empty() => {
-                format!(". To give it back to Tiller: tillerguard migrate -n {namespace} --undo {name}")
+                format!(
+                    ". To give it back to Tiller: {}",
+                    Command::ours_in(namespace, "migrate").words("--undo").arg(release)
+                )
             }
             Some(Departure::Migrated) => {
                 ". The backup that retire wrote restores it as migrated, and migrate --undo can then give it back"
                     .into()
             }
             _ if self.in_helm3.contains(release) => {
-                format!("; see helm history {name} --namespace {}", self.namespaces[release])
+                format!("; see {}", Command::helm3_history(&self.namespaces[release], release))
             }
             _ => return Ok(()),
         };

@@ -38,7 +38,7 @@ impl Backup {
     pub fn read(text: &str) -> Result<Self> {
         // serde's own words could quote a key.
         let place = |error: serde_json::Error| {
-            anyhow::anyhow!("not a whole backup from tillerguard ca export: see line {}", error.line())
+            anyhow::anyhow!("not a whole backup from `ca export`: see line {}", error.line())
         };
         let format = serde_json::from_str::<serde_json::Value>(text).map_err(place)?["format"].as_u64();
         let format = format.unwrap_or_default();

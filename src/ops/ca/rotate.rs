@@ -60,7 +60,7 @@ impl Rotation {
         let (cut, kept): (Vec<Record>, Vec<Record>) =
             records.into_iter().partition(|record| is_cut(record, cuts_all, now));
         let effect = match (cuts_all, cut.is_empty()) {
-            (true, _) => "Every certificate stops working, and everyone must run tillerguard login again.",
+            (true, _) => "Every certificate stops working, and everyone must log in again.",
             (false, true) => "Everyone's files keep working until their certificate ends.",
             (false, false) => {
                 "Recorded certificates keep working. Those that the imported CA signed before its import are cut off."

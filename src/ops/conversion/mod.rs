@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -45,10 +45,7 @@ impl Converter {
     pub async fn live_objects(&self, revision: &Revision, live: &mut LiveObjects) -> Result<Vec<LiveObject>> {
         revision.manifest.check()?;
         for version in revision.manifest.objects().map(api_version_of) {
-            ensure!(
-                !self.served.is_silent(version),
-                "it holds objects of {version}, which does not answer; see `kubectl get apiservices`"
-            );
+            self.served.ensure_answers("it holds objects of", version)?;
         }
         let places = self.places(revision.manifest.objects(), &revision.release.namespace);
         self.fetch(places.clone(), live).await?;

@@ -6,9 +6,9 @@ use super::stored_escalations::StoredEscalations;
 use crate::cluster::Cluster;
 use crate::cluster::discovery::discover;
 use crate::cluster::inventory::Inventory;
+use crate::finding::Finding;
 use crate::ops::escalation::RightsByStore;
 use crate::release::chart_files::ChartFiles;
-use crate::release::finding::ReleaseFinding;
 use crate::release::given_values::GivenStrings;
 use crate::release::helm2::{Release, Status};
 use crate::release::revision::Revision;
@@ -21,7 +21,7 @@ pub async fn stored(
     namespace: &str,
     name: &str,
     revision: Option<u32>,
-) -> Result<(Release, ChartFiles, Vec<ReleaseFinding>)> {
+) -> Result<(Release, ChartFiles, Vec<Finding>)> {
     let records = StoreSnapshot::read(cluster, namespace).await?;
     records.ensure_has(cluster, &[name.to_owned()]).await?;
     let history = records.history(name).with_context(|| format!("there is no release {name}"))?;

@@ -12,6 +12,7 @@ use crate::cluster::inventory::Inventory;
 use crate::cluster::rbac::{AUTHENTICATED, Account, Rbac};
 use crate::cluster::{Cluster, kinds};
 use crate::concurrent;
+use crate::finding::{Command, Fix};
 use crate::json::{items, text};
 use crate::ledger::journal::{Entry, Outcome};
 use crate::ops::access::GRANT_LABEL;
@@ -19,7 +20,7 @@ use crate::ops::access::grant::VIEW_ROLE;
 use crate::ops::access::ledger::LedgerRoute;
 use crate::pki::fingerprint;
 use crate::release::rights::ordinary_rules;
-use crate::text::{explain, shell_word, some_of};
+use crate::text::{explain, some_of};
 use crate::tiller::{Change, service_account};
 
 const AT_ONCE: usize = 8;
@@ -30,7 +31,7 @@ const CHART_VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "pat
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Grantee {
-    /// The flag of `kubectl create rolebinding` that names them, without its dashes.
+    /// `user`, `group` or `serviceaccount`, as kubectl calls them.
     kind: &'static str,
     name: String,
     username: String,
@@ -121,27 +122,29 @@ async fn warnings_in(
     }
     let resources = tillers_resources(cluster, tiller_namespace, namespace).await.unwrap_or_default();
     let names = |all: &[&Grantee]| some_of(all.iter().map(|grantee| format!("{} {}", grantee.kind, grantee.name)));
-    let advice = |lead: &str, all: &[&Grantee], flags: &str| {
+    let advice = |lead: &str, all: &[&Grantee], subjects: &[&Grantee]| {
         if !resources.iter().any(|resource| resource == kinds::SECRET.plural) {
             return "Tiller is not known to have that right either, so decide yourself who should".to_owned();
         }
         // Another run may name other people, and must not meet these objects.
         let usernames: Vec<&str> = all.iter().map(|grantee| grantee.name.as_str()).collect();
         let name = format!("helm-users-{}", hex::encode(&fingerprint(usernames.join(" ").as_bytes())[..4]));
-        format!(
-            "{lead} Tiller's ordinary rights there, which read every Secret, run: kubectl -n {namespace} create role \
-             {name} --verb={} --resource={} && kubectl -n {namespace} create rolebinding {name} --role={name} {flags}",
-            CHART_VERBS.join(","),
-            resources.join(",")
-        )
+        let role = Command::kubectl_in(namespace, "create role").arg(&name).pair("--verb", &CHART_VERBS.join(","));
+        // Here kubectl would take the `--user` of the cluster flags for one more subject.
+        let binding =
+            Command::kubectl_in(namespace, "create rolebinding").arg(&name).pair("--role", &name).without_identity();
+        let commands = Fix::run([
+            role.pair("--resource", &resources.join(",")),
+            subjects.iter().fold(binding, |binding, one| binding.pair(one.flag(), &one.name)),
+        ]);
+        format!("{lead} Tiller's ordinary rights there, which read every Secret, run: {commands}")
     };
     let mut warnings = Vec::new();
     if !known.is_empty() {
-        let flags: Vec<String> = known.iter().map(|one| format!("--{}={}", one.kind, shell_word(&one.name))).collect();
         warnings.push(format!(
             "these have deployed to {namespace} through Tiller, but have no right to Helm 3's Secrets there: {}. {}",
             names(&known),
-            advice("To give them", &known, &flags.join(" "))
+            advice("To give them", &known, &known)
         ));
     }
     if !others.is_empty() {
@@ -149,7 +152,7 @@ async fn warnings_in(
             "these have a grant for Tiller, but no right to Helm 3's Secrets in {namespace}, unless a group of theirs \
              gives it: {}. No record shows that they need it. {}",
             names(&others),
-            advice("To give someone who does", &others, "--user=NAME")
+            advice("To give someone who does", &others, &[&Grantee::person("NAME", None)])
         ));
     }
     Ok(warnings)
@@ -199,6 +202,14 @@ async fn tillers_resources(cluster: &Cluster, tiller_namespace: &str, namespace:
 }
 
 impl Grantee {
+    fn flag(&self) -> &'static str {
+        match self.kind {
+            "user" => "--user",
+            "group" => "--group",
+            _ => "--serviceaccount",
+        }
+    }
+
     fn of(subject: &Value, binding_namespace: &str) -> Self {
         let name = text(&subject["name"]);
         match text(&subject["kind"]) {

@@ -1,9 +1,11 @@
 //! `releases`: every Helm 2 release, and what stands between it and Helm 3.
 
 use std::collections::BTreeMap;
+use std::slice::from_ref;
 
 use anyhow::{Result, bail};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 use super::migrate::outlives_its_records;
 use super::stored_escalations::StoredEscalations;
@@ -11,11 +13,11 @@ use super::{first_upgrade, unreadable_values};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
 use crate::concurrent;
+use crate::finding::{Command, Finding, ObjectRef, Rule};
 use crate::names::is_dns_label;
 use crate::ops::conversion::Converter;
 use crate::ops::escalation::RightsByStore;
 use crate::release::destination::LiveObjects;
-use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::{Header, ReleaseRecord};
@@ -23,8 +25,9 @@ use crate::release::revision::Revision;
 use crate::store::helm3::{Helm3Lists, Helm3Revision};
 use crate::store::{
     self, DeployedRecords, History, Outlines, ReleaseInBothHelms, ReleaseState, StoreSnapshot, UnfinishedMoves,
+    back_up_and_delete,
 };
-use crate::text::{explain, shell_word};
+use crate::text::explain;
 
 const AT_ONCE: usize = 4;
 
@@ -39,7 +42,8 @@ pub struct Listed {
     pub revision: u32,
     pub status: &'static str,
     pub state: ListedState,
-    pub findings: Vec<ReleaseFinding>,
+    #[serde(serialize_with = "without_levels")]
+    pub findings: Vec<Finding>,
     /// Whether `migrate` must be told what to do about what escalates.
     #[serde(skip)]
     needs_choice: bool,
@@ -55,11 +59,21 @@ pub enum ListedState {
     Diverged,
 }
 
+/// The released form has no level, and no empty fix.
+fn without_levels<S: Serializer>(findings: &[Finding], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(findings.iter().map(|Finding { rule, object, message, fix, .. }| {
+        let mut finding = json!({"rule": rule, "object": object, "message": message});
+        json_patch::merge(&mut finding, &json!({"fix": Some(fix).filter(|fix| !fix.is_empty())}));
+        finding
+    }))
+}
+
 impl Listed {
     /// Whether nothing was found for which `migrate` refuses a release.
     pub fn is_ready(&self) -> bool {
-        let is_refused = |finding: &ReleaseFinding| {
-            ["unreadable", "pending", "missing-namespace", "unfinished", "purged-elsewhere"].contains(&finding.rule)
+        let is_refused = |finding: &Finding| {
+            [Rule::Unreadable, Rule::Pending, Rule::MissingNamespace, Rule::Unfinished, Rule::PurgedElsewhere]
+                .contains(&finding.rule)
         };
         self.state == ListedState::Helm2 && !self.needs_choice && !self.findings.iter().any(is_refused)
     }
@@ -90,8 +104,12 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
         let (records, history): (&StoreSnapshot, _) = histories[index];
         let mut listed = inspect(cluster, &converter, &homes, &helm3_lists, &rights, history, newest).await?;
         listed.findings.extend(records.unfinished_move.iter().map(|unfinished| {
-            ReleaseFinding::new("unfinished", format!("Namespace {}", records.namespace), unfinished.to_string())
-                .with_fix(unfinished.command())
+            Finding::warning(
+                Rule::Unfinished,
+                ObjectRef::namespace(&records.namespace),
+                unfinished.to_string(),
+                unfinished.command(),
+            )
         }));
         Ok((index, listed))
     };
@@ -169,16 +187,18 @@ async fn inspect(
             return Ok(listed);
         }
         ListedState::Helm2 => {
-            listed.findings.extend(unfinished(history, state).into_iter().chain(pending(newest, &release)));
-            listed.findings.extend(history.purged_elsewhere().map(|(message, fix)| {
-                ReleaseFinding::new("purged-elsewhere", format!("release {}", history.name), message).with_fix(fix)
-            }));
+            listed.findings.extend(history.unfinished(state).into_iter().chain(pending(newest, &release)));
+            listed.findings.extend(history.purged_elsewhere());
         }
     }
     if matches!(namespaces.of(cluster, &release.namespace).await, Ok(None)) {
-        let finding =
-            ReleaseFinding::new("missing-namespace", format!("Namespace {}", release.namespace), NO_NAMESPACE);
-        listed.findings.push(finding.with_fix(format!("kubectl create namespace {}", shell_word(&release.namespace))));
+        let (object, create) = (ObjectRef::namespace(&release.namespace), Command::kubectl("create namespace"));
+        listed.findings.push(Finding::warning(
+            Rule::MissingNamespace,
+            object,
+            NO_NAMESPACE,
+            create.operand(&release.namespace),
+        ));
     }
     if let Some(revision) = current_revision(cluster, history, release, &mut listed.findings).await? {
         listed.findings.extend(examine(converter, history, &revision).await);
@@ -206,7 +226,7 @@ async fn current_revision(
     cluster: &Cluster,
     history: &History,
     newest: Release,
-    findings: &mut Vec<ReleaseFinding>,
+    findings: &mut Vec<Finding>,
 ) -> Result<Option<Revision>> {
     let release = match history.deployed() {
         _ if newest.status() == Status::Deleted => None,
@@ -233,22 +253,21 @@ async fn after_migration(
     history: &History,
     namespace: &str,
     helm3: Option<Vec<Helm3Revision>>,
-) -> Vec<ReleaseFinding> {
-    let (object, mut findings) = (format!("release {}", history.name), Vec::new());
-    let migrate = format!("tillerguard migrate -n {} {}", history.tiller_namespace, shell_word(&history.name));
+) -> Vec<Finding> {
+    let (migrate, mut findings) = (Command::migrate(&history.tiller_namespace, &history.name), Vec::new());
     if history.state() == ReleaseState::Migrated && !history.has_both_tombstones() {
         let message =
             "it has left Helm 2 and has no tombstone, so a forgotten Helm 2 pipeline could delete its objects";
-        findings.push(ReleaseFinding::new("unprotected", &object, message).with_fix(&migrate));
+        findings.push(Finding::warning(Rule::Unprotected, history, message, migrate.clone()));
     }
     let Some(helm3) = helm3 else { return findings };
     if helm3.is_empty() && has_marked_objects(cluster, converter, history, namespace).await.unwrap_or_default() {
         let message =
             format!("its objects are live and marked as Helm 3's, but Helm 3 has no record of it in {namespace}");
-        findings.push(ReleaseFinding::new("helm3-records-gone", &object, message).with_fix(&migrate));
+        findings.push(Finding::warning(Rule::Helm3RecordsGone, history, message, migrate));
     }
     let release = ReleaseInBothHelms::new(history, namespace, helm3).with_state(cluster).await;
-    findings.extend(release.ok().and_then(|release| unfinished(history, release.state())));
+    findings.extend(release.ok().and_then(|release| history.unfinished(release.state())));
     findings
 }
 
@@ -267,22 +286,17 @@ async fn has_marked_objects(
         .any(|object| outlives_its_records(object, &history.name, namespace)))
 }
 
-fn unfinished(history: &History, state: ReleaseState) -> Option<ReleaseFinding> {
-    let (message, fix) = history.unfinished(state)?;
-    Some(ReleaseFinding::new("unfinished", format!("release {}", history.name), message).with_fix(fix))
-}
-
-async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<ReleaseFinding>) -> Result<Option<Release>> {
+async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<Finding>) -> Result<Option<Release>> {
     // It only reads, so a record that Tiller has rewritten since the list will do.
     let record = store::find(cluster, header.medium, &header.namespace, &header.name).await?;
     Ok(record.and_then(|record| decode(&record, findings)))
 }
 
-fn decode(record: &ReleaseRecord, findings: &mut Vec<ReleaseFinding>) -> Option<Release> {
-    record.release().map_err(|error| findings.push(unreadable(&record.header, &error))).ok()
+fn decode(record: &ReleaseRecord, findings: &mut Vec<Finding>) -> Option<Release> {
+    record.decode().map_err(|error| findings.push(unreadable(&record.header, &error))).ok()
 }
 
-async fn examine(converter: &Converter, history: &History, revision: &Revision) -> Vec<ReleaseFinding> {
+async fn examine(converter: &Converter, history: &History, revision: &Revision) -> Vec<Finding> {
     let header = history.deployed().unwrap_or(history.newest());
     let (served, live) = (converter.served(), converter.look_up_for_hazards(revision).await);
     let mut findings = Vec::new();
@@ -293,40 +307,32 @@ async fn examine(converter: &Converter, history: &History, revision: &Revision) 
             None => finding,
         });
     }
-    let migrate = format!("tillerguard migrate -n {} {}", header.namespace, shell_word(header.release()));
+    let migrate = Command::migrate(&header.namespace, header.release());
     for finding in hazards::removed_apis(revision, served) {
-        findings.push(if finding.fix.is_empty() { finding.with_fix(&migrate) } else { finding });
+        findings.push(if finding.fix.is_empty() { finding.with_fix(migrate.clone()) } else { finding });
     }
     findings.extend(hazards::of(revision, served, &live));
     findings
 }
 
-fn unreadable(header: &Header, error: &anyhow::Error) -> ReleaseFinding {
-    let message = explain(error).trim_start_matches(&format!("{header} can't be read: ")).to_owned();
-    let fix = format!("restore it from a backup, or {}", back_up_and_delete(header));
-    ReleaseFinding::new("unreadable", header.to_string(), message).with_fix(fix)
+fn unreadable(header: &Header, error: &anyhow::Error) -> Finding {
+    let (message, fix) = (explain(error), back_up_and_delete("restore it from a backup, or", from_ref(header)));
+    Finding::warning(Rule::Unreadable, header.to_string(), message, fix)
 }
 
-fn pending(header: &Header, release: &Release) -> Option<ReleaseFinding> {
+fn pending(header: &Header, release: &Release) -> Option<Finding> {
     release.status().is_pending().then(|| {
         let message = format!("it is {}: Tiller is at work on it, or was stopped midway", release.status().name());
-        let fix = format!("wait; if Tiller has given up, {}", back_up_and_delete(header));
-        ReleaseFinding::new("pending", header.to_string(), message).with_fix(fix)
+        let fix = back_up_and_delete("wait; if Tiller has given up,", from_ref(header));
+        Finding::warning(Rule::Pending, header.to_string(), message, fix)
     })
 }
 
-fn diverged(history: &History) -> ReleaseFinding {
+fn diverged(history: &History) -> Finding {
     let message = "Helm 2 has written to this release since it left; never purge it there, which would delete \
                    the workload";
-    let fix = format!(
-        "stop what still runs Helm 2, then {}",
-        store::back_up_and_delete(&history.tiller_namespace, &history.live)
-    );
-    ReleaseFinding::new("diverged", history.newest().to_string(), message).with_fix(fix)
-}
-
-fn back_up_and_delete(header: &Header) -> String {
-    store::back_up_and_delete(&header.namespace, std::slice::from_ref(header))
+    let fix = back_up_and_delete("stop what still runs Helm 2, then", &history.live);
+    Finding::warning(Rule::Diverged, history.newest().to_string(), message, fix)
 }
 
 const NO_NAMESPACE: &str = "it does not exist, and Helm 3 keeps a release's records in the release's namespace";

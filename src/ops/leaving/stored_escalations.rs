@@ -4,17 +4,16 @@ use anyhow::Result;
 
 use super::migrate::{escalation_fix, was_escalation_allowed, was_escalation_decided};
 use crate::cluster::Cluster;
+use crate::finding::{Command, Finding};
 use crate::ops::escalation::{self, RightsByStore};
-use crate::release::finding::ReleaseFinding;
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::revision::Revision;
 use crate::release::served::Served;
 use crate::store::History;
-use crate::text::shell_word;
 
 #[derive(Default)]
 pub struct StoredEscalations {
-    pub findings: Vec<ReleaseFinding>,
+    pub findings: Vec<Finding>,
     /// Whether `migrate` must be told what to do about them.
     pub needs_choice: bool,
 }
@@ -31,7 +30,7 @@ impl StoredEscalations {
         if was_escalation_allowed(history) {
             return Ok(found);
         }
-        let rehearse = format!("tillerguard rehearse -n {} {}", history.tiller_namespace, shell_word(&history.name));
+        let rehearse = Command::ours_in(&history.tiller_namespace, "rehearse").arg(&history.name);
         // `migrate` refuses a manifest that it can't read, and one with an API that does not answer.
         let is_silent = |object| served.is_silent(api_version_of(object));
         if revision.manifest.check().is_ok() && !revision.manifests().flat_map(Manifest::objects).any(is_silent) {
@@ -42,9 +41,11 @@ impl StoredEscalations {
             } else {
                 "migrate keeps it out of Helm 3's records; take it out of the chart too, before you upgrade".into()
             };
-            found.findings.extend(losses.into_iter().map(|loss| loss.with_fix(&fix)));
+            found.findings.extend(losses.into_iter().map(|loss| loss.with_fix(fix.clone())));
         }
-        found.findings.extend(screen.chart_findings(revision, served).into_iter().map(|one| one.with_fix(&rehearse)));
+        found
+            .findings
+            .extend(screen.chart_findings(revision, served).into_iter().map(|one| one.with_fix(rehearse.clone())));
         Ok(found)
     }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Error, anyhow};
 
+use crate::finding::{Command, Fix};
 use crate::release::record::Header;
 use crate::release::values::UnreadableValues;
 use crate::store::History;
-use crate::text::{explain, shell_word};
+use crate::text::explain;
 
 /// Adds the fix to an error from converting a revision, if the values are at fault.
 pub fn with_fix(error: Error, history: &History, revision: u32) -> Error {
@@ -17,22 +18,24 @@ pub fn with_fix(error: Error, history: &History, revision: u32) -> Error {
     }
 }
 
-pub fn fix(error: &Error, history: &History, revision: u32) -> Option<String> {
+pub fn fix(error: &Error, history: &History, revision: u32) -> Option<Fix> {
     error.downcast_ref::<UnreadableValues>()?;
-    let (namespace, name) = (&history.tiller_namespace, shell_word(&history.name));
+    let (namespace, name) = (&history.tiller_namespace, &history.name);
     if !is_superseded(history, revision) {
-        return Some(format!(
-            "save it with tillerguard releases chart -n {namespace} {name} --revision {revision} --dir {name}, mend that \
-             line, and upgrade to that folder with Helm 2"
-        ));
+        let save = Command::ours_in(namespace, "releases chart").args([
+            name,
+            "--revision",
+            &revision.to_string(),
+            "--dir",
+            name,
+        ]);
+        return Some(format!("save it with {save}, mend that line, and upgrade to that folder with Helm 2").into());
     }
     let numbers = history.migrated.iter().chain(&history.live).map(Header::revision);
     let later: BTreeSet<u32> = numbers.filter(|number| *number > revision).collect();
-    Some(format!(
-        "give Helm 3 only the later revisions. Tiller's records of the others are kept, for releases chart and --undo. \
-         To do so, run: tillerguard migrate -n {namespace} {name} --history {}",
-        later.len()
-    ))
+    let lead = "give Helm 3 only the later revisions. Tiller's records of the others are kept, for releases chart and \
+                --undo. To do so, run";
+    Some(Fix::after(lead, Command::migrate(namespace, name).words("--history").arg(later.len())))
 }
 
 /// Whether Helm 3 can do without the revision.

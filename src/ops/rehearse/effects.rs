@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use super::advice::Templates;
 use super::fields::{self, FieldPath};
-use super::helm::Failure;
 use super::proxy::{Outcome, RecordedWrites, Write};
 use super::redact::is_harmless;
 use super::report::{Change, Effect, EffectKind};
@@ -13,6 +12,7 @@ use crate::cluster::{name_of, namespace_of};
 use crate::json::{field_mut, text};
 use crate::release::helm3_content::HelmRecord;
 use crate::release::manifest::kind_of;
+use crate::release::selector_change::{self, RenderFailure, SelectorChange};
 use crate::text::some_of;
 
 const LACKS_RIGHT: &str = "forbidden: User";
@@ -20,7 +20,7 @@ const GET_THE_RIGHT: &str = "rehearse and upgrade as someone who has this right"
 const POD_TEMPLATES: [&[&str]; 2] = [&["spec", "template"], &["spec", "jobTemplate", "spec", "template"]];
 
 /// `release` stands for the object when the server refused none.
-pub fn failures(log: &RecordedWrites, failure: Option<&Failure>, release: &str) -> Vec<Effect> {
+pub fn failures(log: &RecordedWrites, failure: Option<&RenderFailure>, release: &str) -> Vec<Effect> {
     let mut effects = Vec::new();
     for write in &log.writes {
         let Outcome::Refused { message, fields, hook } = &write.outcome else { continue };
@@ -31,14 +31,14 @@ pub fn failures(log: &RecordedWrites, failure: Option<&Failure>, release: &str) 
             fields.iter().map(|field| field.split_whitespace().next().unwrap_or_default().to_owned()).collect();
         effects.push(Effect { kind: EffectKind::Fails, object: write.object(), fields, message, fix: fix.into() });
     }
-    if let Some(Failure::Refusal(refusal)) = failure {
-        effects.extend(selector_changes(refusal, release));
+    if let Some(RenderFailure::SelectorChanges(changes)) = failure {
+        effects.extend(selector_changes(changes));
     }
-    if let Some(Failure::Error(error)) = failure.filter(|_| effects.is_empty()) {
+    if let Some(RenderFailure::Error(error)) = failure.filter(|_| effects.is_empty()) {
         let fix = if error.contains(LACKS_RIGHT) {
             GET_THE_RIGHT
         } else {
-            "mend the chart or its values, and rehearse with --chart; `tillerguard releases chart` saves the stored one"
+            "mend the chart or its values, and rehearse with --chart; `releases chart` saves the stored one"
         };
         let (object, message) = (release.to_owned(), format!("Helm stops: {}", log.secrets.redact(error)));
         effects.push(Effect { kind: EffectKind::Fails, object, fields: Vec::new(), message, fix: fix.into() });
@@ -47,26 +47,14 @@ pub fn failures(log: &RecordedWrites, failure: Option<&Failure>, release: &str) 
 }
 
 /// Not redacted: it holds only names and labels, and its commands must stay whole.
-fn selector_changes(refusal: &str, release: &str) -> Vec<Effect> {
-    let (mut messages, mut advice) = (Vec::new(), Vec::new());
-    for line in refusal.lines().skip_while(|line| !line.starts_with("refused: ")) {
-        match (line.strip_prefix("refused: "), line.strip_prefix("  ")) {
-            (Some(message), _) => messages.push(message),
-            (None, Some(command)) => advice.push(format!("`{command}`")),
-            (None, None) => advice.push(line.trim_start_matches("Nothing was changed. ").to_owned()),
-        }
-    }
-    let effect = |message: &str| {
-        let (object, rest) = message.split_once(" selects ").unwrap_or((release, message));
-        Effect {
-            kind: EffectKind::Fails,
-            object: object.to_owned(),
-            fields: vec!["spec.selector".into()],
-            message: format!("post-render refuses it: it selects {rest}"),
-            fix: advice.join(" "),
-        }
-    };
-    messages.into_iter().map(effect).collect()
+fn selector_changes(changes: &[SelectorChange]) -> impl Iterator<Item = Effect> {
+    changes.iter().map(|change| Effect {
+        kind: EffectKind::Fails,
+        object: change.workload.clone(),
+        fields: vec!["spec.selector".into()],
+        message: format!("post-render refuses it: it {}", change.message),
+        fix: selector_change::advice(changes, |command| format!("`{command}`")).join(" ").into(),
+    })
 }
 
 fn fix_for_refusal(message: &str, is_hook: bool) -> &'static str {
@@ -284,7 +272,7 @@ fn as_stored(object: &Value) -> Value {
 
 fn effect(kind: EffectKind, write: &Write, fields: &[&FieldPath], message: &str, fix: &str) -> Effect {
     let fields = fields.iter().map(ToString::to_string).collect();
-    Effect { kind, object: write.object(), fields, message: message.to_owned(), fix: fix.to_owned() }
+    Effect { kind, object: write.object(), fields, message: message.to_owned(), fix: fix.into() }
 }
 
 #[cfg(test)]

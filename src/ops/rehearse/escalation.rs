@@ -5,20 +5,20 @@ use serde_json::Value;
 
 use super::proxy::{RecordedWrites, Upstream};
 use super::report::{Effect, EffectKind};
+use crate::finding::{Finding, Fix};
 use crate::ops::escalation::losses;
 use crate::release::escalation::Screen;
-use crate::release::finding::ReleaseFinding;
 use crate::release::helm3::Helm3Record;
 use crate::release::revision::Revision;
 
-const MEND_THE_CHART: &str = "take it out of the chart that `tillerguard releases chart` saves, and rehearse with \
+const MEND_THE_CHART: &str = "take it out of the chart that `releases chart` saves, and rehearse with \
                               --chart. Upgrade to the stored chart only if you trust it";
 
 /// The parts of an upgrade that any Helm 2 client could have written.
 pub struct Untrusted {
     pub screen: Screen,
     /// The command that mends the record which the upgrade starts from. `None` if that needs no judging any more.
-    pub fix_of_record: Option<String>,
+    pub fix_of_record: Option<Fix>,
     /// A chart that the user gives is the user's own.
     pub is_stored_chart: bool,
 }
@@ -41,9 +41,9 @@ impl Untrusted {
         let rendered = judge(log.record_secret.as_ref().filter(|_| self.is_stored_chart)).await?;
 
         let command = self.fix_of_record.unwrap_or_default();
-        let effect = |ReleaseFinding { object, message, .. }: &ReleaseFinding, fix| Effect {
+        let effect = |Finding { object, message, .. }: &Finding, fix| Effect {
             kind: EffectKind::Escalates,
-            object: object.clone(),
+            object: object.to_string(),
             fields: Vec::new(),
             message: log.secrets.redact(message),
             fix,
@@ -51,8 +51,8 @@ impl Untrusted {
         let mut effects = Vec::new();
         for loss in &rendered {
             let is_recorded = recorded.iter().any(|other| other.object == loss.object);
-            let also = if is_recorded { format!(". For its record, run: {command}") } else { String::new() };
-            effects.push(effect(loss, format!("{MEND_THE_CHART}{also}")));
+            let both = || Fix::after(format!("{MEND_THE_CHART}. For its record, run"), command.clone());
+            effects.push(effect(loss, if is_recorded { both() } else { MEND_THE_CHART.into() }));
         }
         recorded.retain(|loss| {
             !rendered.iter().any(|other| (&other.object, &other.message) == (&loss.object, &loss.message))

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::folder::PrivateFolder;
 use super::proxy::Endpoint;
 use crate::process::ProcessGroup;
+use crate::release::selector_change::RenderFailure;
 
 /// `helm` is often Helm 2 on a machine that has both.
 const USUAL_NAMES: [&str; 3] = ["helm", "helm3", "helm4"];
@@ -20,9 +21,8 @@ const USUAL_NAMES: [&str; 3] = ["helm", "helm3", "helm4"];
 const OLDEST: (u32, u32) = (3, 9);
 const PATIENCE: Duration = Duration::from_mins(10);
 const CONTEXT: &str = "rehearsal";
-/// Helm 4 drops what a post-renderer writes to stderr, so that goes to a file.
 const POST_RENDER_SCRIPT: &str =
-    r#"exec "$REHEARSAL_PROGRAM" post-render --namespace="$REHEARSAL_NAMESPACE" 2>"$REHEARSAL_ERRORS""#;
+    r#"exec "$REHEARSAL_PROGRAM" post-render --namespace="$REHEARSAL_NAMESPACE" --failure-file="$REHEARSAL_ERRORS""#;
 
 pub struct Helm {
     program: PathBuf,
@@ -36,14 +36,6 @@ pub(super) struct UpgradeArguments<'a> {
     pub chart: &'a Path,
     pub values: Vec<PathBuf>,
     pub settings: &'a [String],
-}
-
-/// Why an upgrade stopped.
-pub(super) enum Failure {
-    /// Helm's error or the post-renderer's. It may quote a Secret.
-    Error(String),
-    /// What `post-render` says of selectors that would change: a `refused: ` line for each, and then its advice.
-    Refusal(String),
 }
 
 impl Helm {
@@ -85,7 +77,7 @@ impl Helm {
         upgrade: &UpgradeArguments<'_>,
         proxy: &Endpoint,
         folder: &PrivateFolder,
-    ) -> Result<Option<Failure>> {
+    ) -> Result<Option<RenderFailure>> {
         let kubeconfig = folder.write("kubeconfig", kubeconfig(proxy).as_bytes())?;
         let mut command = isolated(&self.program, folder);
         // Helm would wait for a hook's Job, which never exists. The proxy tries the hooks instead.
@@ -112,14 +104,10 @@ impl Helm {
         match (output.status.code(), error) {
             (Some(0), _) => Ok(None),
             (Some(_), Some(error)) => {
-                let ours = std::fs::read_to_string(errors).unwrap_or_default();
-                if ours.lines().any(|line| line.starts_with("refused: ")) {
-                    return Ok(Some(Failure::Refusal(ours)));
-                }
+                let ours = std::fs::read(errors).ok().and_then(|json| serde_json::from_slice(&json).ok());
                 let error =
-                    ours.split_once("error: ").map_or(error.to_owned(), |(_, own)| format!("post-render: {own}"));
-                let error = error.replace(&format!("{}/", folder.path().display()), "");
-                Ok(Some(Failure::Error(error.trim_start_matches("UPGRADE FAILED: ").to_owned())))
+                    error.trim_start_matches("UPGRADE FAILED: ").replace(&format!("{}/", folder.path().display()), "");
+                Ok(ours.or(Some(RenderFailure::Error(error))))
             }
             _ => bail!("{} ended with {}, and named no error; run it again", self.program.display(), output.status),
         }

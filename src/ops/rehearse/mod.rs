@@ -24,7 +24,7 @@ use self::advice::Templates;
 use self::escalation::Untrusted;
 use self::folder::PrivateFolder;
 pub use self::helm::Helm;
-use self::helm::{Failure, UpgradeArguments};
+use self::helm::UpgradeArguments;
 use self::proxy::{Proxy, RecordedWrites, Upstream};
 use self::report::Skipped;
 pub use self::report::{EffectKind, Rehearsed, Report};
@@ -34,6 +34,7 @@ use crate::cluster::discovery::path_of;
 use crate::ops::access::exec::signals::Signals;
 use crate::plan::Console;
 use crate::release::helm3_content::HelmRecord;
+use crate::release::selector_change::RenderFailure;
 use crate::text::explain;
 
 /// Each Helm takes a core while it renders, and 100 MB or more.
@@ -172,7 +173,7 @@ impl Rehearsal {
         proxy: &Arc<Proxy>,
         arguments: &UpgradeArguments<'_>,
         folder: &PrivateFolder,
-    ) -> Result<(RecordedWrites, Option<Failure>)> {
+    ) -> Result<(RecordedWrites, Option<RenderFailure>)> {
         let (endpoint, serving) = proxy.listen().await?;
         let failure = tokio::select! {
             failure = self.helm.upgrade(arguments, &endpoint, folder) => failure?,

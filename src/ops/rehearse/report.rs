@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::finding::Fix;
+
 #[derive(Default, Serialize)]
 pub struct Report {
     pub releases: Vec<Rehearsed>,
@@ -34,7 +36,7 @@ pub struct Effect {
     pub object: String,
     pub fields: Vec<String>,
     pub message: String,
-    pub fix: String,
+    pub fix: Fix,
 }
 
 /// The gravest first.

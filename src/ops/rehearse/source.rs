@@ -98,7 +98,7 @@ impl Candidates {
         if history.state() == ReleaseState::Migrated {
             let in_helm3 = helm3_revisions(cluster, Namespaces::One(&namespace), &history.name).await?;
             let release = ReleaseInBothHelms::new(history, &namespace, in_helm3).with_state(cluster).await?;
-            ensure_finished(history, release.state())?;
+            history.ensure_finished(release.state())?;
             let source = migrated(cluster, &namespace, &release.helm3, (!has_chart).then_some(stored)).await?;
             let needs_stored_chart = !has_chart && matches!(source, ReleaseToRehearse::Upgrade(_));
             if needs_stored_chart && !first_upgrade::is_ahead(cluster, history, &release.helm3).await? {
@@ -108,7 +108,7 @@ impl Candidates {
             }
             return Ok(source);
         }
-        ensure_finished(history, history.state())?;
+        history.ensure_finished(history.state())?;
         if is_deleted {
             return Ok(ReleaseToRehearse::Skipped("it is deleted"));
         }
@@ -128,10 +128,6 @@ impl Candidate {
             Self::Retired { name, .. } => name,
         }
     }
-}
-
-fn ensure_finished(history: &History, state: ReleaseState) -> Result<()> {
-    history.unfinished(state).map_or(Ok(()), |(what, cure)| bail!("{what}. First: {cure}"))
 }
 
 /// `stored` is Helm 2's current revision, if the upgrade is to its chart.

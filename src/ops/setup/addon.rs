@@ -5,6 +5,7 @@ use anyhow::{Result, bail};
 use super::Options;
 use super::snapshot::SetupSnapshot;
 use crate::cluster::inventory::storage_of;
+use crate::finding::Finding;
 use crate::release::record::Medium;
 use crate::store::Class;
 use crate::tiller::Storage;
@@ -17,10 +18,14 @@ pub fn check(options: &Options, snapshot: &SetupSnapshot) -> Result<Vec<String>>
     let mut warnings = Vec::new();
     for tiller in &snapshot.tillers {
         match tiller.addon_reverts() {
-            Some((what, cure)) if moves_records || storage_of(tiller.template()) != Some(Storage::Secret) => {
-                bail!("nothing was changed in {}: {what}. First {cure}", tiller.describe())
+            Some(Finding { object, message, fix, .. })
+                if moves_records || storage_of(tiller.template()) != Some(Storage::Secret) =>
+            {
+                bail!("nothing was changed in {object}: {message}. First {fix}")
             }
-            Some((what, cure)) => warnings.push(format!("{}: {what}. To end that, {cure}", tiller.describe())),
+            Some(Finding { object, message, fix, .. }) => {
+                warnings.push(format!("{object}: {message}. To end that, {fix}"))
+            }
             None => warnings.extend(tiller.addon_returns().filter(|_| leaves)),
         }
     }

@@ -3,6 +3,7 @@
 use super::snapshot::SetupSnapshot;
 use crate::cluster::inventory::selects_any;
 use crate::cluster::{Cluster, kinds, label};
+use crate::finding::{Command, Finding};
 use crate::names::LISTEN_LABEL;
 use crate::ops::service_clients::{self, ServiceClient};
 use crate::text::explain;
@@ -19,12 +20,14 @@ pub async fn warnings(cluster: &Cluster, snapshot: &SetupSnapshot, moves_to: Opt
     };
     let listens_on_network = snapshot.object.as_ref().is_some_and(|object| label(object, LISTEN_LABEL) == "network");
     let warning = |client: ServiceClient| match moves_to {
-        None => client.obstacle(listens_on_network).map(|(message, fix)| format!("{message}. To keep it: {fix}")),
+        None => client
+            .obstacle(listens_on_network)
+            .map(|Finding { message, fix, .. }| format!("{message}. To keep it: {fix}")),
         Some(to) => Some(format!(
-            "{} dials Service {}/{service}, and is cut off by the move. Point it at {service}.{to}, and then follow \
-             tillerguard audit -n {to}",
+            "{} dials Service {}/{service}, and is cut off by the move. Point it at {service}.{to}, and then follow {}",
             client.object,
             client.tiller_namespace,
+            Command::ours_in(to, "audit"),
             service = client.service
         )),
     };

@@ -30,6 +30,7 @@ use self::snapshot::SetupSnapshot;
 use self::tls_secret::SignerState;
 use crate::cluster::inventory::{is_leaving, labels_of};
 use crate::cluster::{Cluster, kinds};
+use crate::finding::{Command, Fix};
 use crate::json::field_mut;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::{Consent, Console};
@@ -81,9 +82,19 @@ async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, 
     if let Some(from) = &options.from {
         let (plan, coverage) = relocation::forward(cluster, options, from).await?;
         if plan.carry_out(cluster, console, consent).await? {
-            for line in after_the_move(&options.namespace, from) {
-                console.line(&line);
-            }
+            let namespace = &options.namespace;
+            console.line(&format!(
+                "Tiller has moved to {namespace}. Grants and certificates for {from} do not open it. Next:"
+            ));
+            console.steps(vec![
+                Fix::noting(
+                    format!("export TILLER_NAMESPACE={namespace}"),
+                    "in every shell and pipeline that runs Helm",
+                ),
+                Command::ours_in(namespace, "grant").words("--group GROUP").into(),
+                Command::login(namespace).into(),
+                Command::ours("audit").into(),
+            ]);
             plan.repeat_warnings(console);
         }
         return Ok(coverage);
@@ -96,7 +107,8 @@ async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, 
     let (mut plan, coverage) = forward::plan(options, &snapshot, &existing)?;
     plan.warnings.extend(clients::warnings(cluster, &snapshot, None).await);
     if plan.carry_out(cluster, console, consent).await? && options.gate.is_none() {
-        next_steps(cluster, &snapshot).await?.iter().for_each(|line| console.line(line));
+        console.line(&format!("Namespace {} is set up. Next:", snapshot.namespace));
+        console.steps(next_steps(cluster, &snapshot).await?);
         plan.repeat_warnings(console);
     }
     Ok(coverage)
@@ -157,49 +169,41 @@ async fn read(cluster: &Cluster, options: &Options) -> Result<SetupSnapshot> {
     Ok(SetupSnapshot { release_needs: ReleaseNeeds::read(cluster, &[&snapshot.records]).await?, ..snapshot })
 }
 
-fn after_the_move(namespace: &str, from: &str) -> [String; 5] {
-    [
-        format!("Tiller has moved to {namespace}. Grants and certificates for {from} do not open it. Next:"),
-        format!("  export TILLER_NAMESPACE={namespace}   # in every shell and pipeline that runs Helm"),
-        format!("  tillerguard grant -n {namespace} --group GROUP"),
-        format!("  tillerguard login -n {namespace}"),
-        "  tillerguard audit".into(),
-    ]
+fn make_a_tiller(namespace: &str) -> [Fix; 2] {
+    let again = Fix::noting(Command::setup(namespace), "writes mutual TLS into that Tiller's workload");
+    [Command::helm2("init").for_tiller_in(namespace).into(), again]
 }
 
-async fn next_steps(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<String>> {
+async fn next_steps(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<Fix>> {
     let namespace = &snapshot.namespace;
-    let mut lines = vec![format!("Namespace {namespace} is set up. Next:")];
-    let again = format!("  tillerguard setup -n {namespace}");
-    if snapshot.tillers.is_empty() {
-        lines.push(format!("  helm init --tiller-namespace {namespace}"));
-        lines.push(format!("{again}   # writes mutual TLS into that Tiller's workload"));
+    let mut steps = if snapshot.tillers.is_empty() {
+        make_a_tiller(namespace).into()
     } else if snapshot.tls_secret.signer == SignerState::Absent {
-        lines.push(format!("{again}   # again once tillerguard is installed, which hardens Tiller"));
+        vec![Fix::noting(Command::setup(namespace), "again once tillerguard is installed, which hardens Tiller")]
     } else {
-        lines.extend(restarts(cluster, snapshot).await?);
-    }
-    lines.extend([format!("  tillerguard login -n {namespace}"), "  tillerguard audit".into()]);
-    Ok(lines)
+        restarts(cluster, snapshot).await?
+    };
+    steps.extend([Command::login(namespace).into(), Command::ours("audit").into()]);
+    Ok(steps)
 }
 
 /// A pod that started before the namespace was in repair mode lacks the webhook's patch.
-async fn restarts(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<String>> {
+async fn restarts(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<Fix>> {
     let namespace = &snapshot.namespace;
     let labels = labels_of(snapshot.object.as_ref().unwrap_or(&Value::Null));
     let settings = NamespaceSettings { mode: Mode::Repair, ..NamespaceSettings::from_labels(&labels, Mode::Repair) };
     let context = policy::Context { stage: Stage::Final, ..policy::Context::new(namespace, settings) };
     let is_unpatched =
         |pod: &Value| policy::judge(&pod.into(), &context).ok().flatten().is_some_and(|verdict| !verdict.is_allowed());
-    let mut lines = Vec::new();
+    let mut steps = Vec::new();
     for tiller in &snapshot.tillers {
         let Some(selector) = tiller.selector() else { continue };
         let pods = cluster.list(kinds::POD.all_in(namespace).labelled(&selector)).await?;
         if pods.iter().any(|pod| !is_leaving(pod) && is_unpatched(pod)) {
-            lines.push(format!("  {}   # so that the webhook patches its pod", tiller.restart_command()));
+            steps.push(Fix::noting(tiller.restart(), "so that the webhook patches its pod"));
         }
     }
-    Ok(lines)
+    Ok(steps)
 }
 
 #[cfg(test)]

@@ -27,9 +27,8 @@ pub fn add_to(
     plan.warnings.extend(records.impostors.iter().map(|header| {
         format!(
             "{header} has Tiller's label but no key named release, so it is left alone. To keep it from counting as a \
-             record: kubectl -n {store} label {} {} OWNER-",
-            header.medium.to_string().to_lowercase(),
-            header.name
+             record: {}",
+            header.kubectl("label").words("OWNER-")
         )
     }));
     let in_use = StorageInUse::of(&snapshot.tillers);
@@ -47,7 +46,7 @@ pub fn add_to(
             || (busy.is_some() && medium(&change.template).is_some())
     };
     let tillers: Vec<TemplateChange> = changes.into_iter().filter(must_stop).collect();
-    tillers.iter().try_for_each(TemplateChange::ensure_restartable)?;
+    tillers.iter().try_for_each(|tiller| tiller.workload.ensure_restartable())?;
     if let Some(moving) = busy {
         ensure_no_outside_writer(plan, snapshot, moving.to.other())?;
     }

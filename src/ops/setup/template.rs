@@ -8,6 +8,7 @@ use super::access::ExistingAccess;
 use super::tls_secret::{SignerState, TlsSecret};
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{annotation, kinds};
+use crate::finding::Command;
 use crate::json::{field_mut, items, list_mut};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::ops::workload::{TemplateChange, UNDO_ANNOTATION};
@@ -76,13 +77,13 @@ pub fn with_mutual_tls(
     let is_wanted =
         secret.signer != SignerState::Absent || (secret.exists && workload.pods.iter().any(uses_our_secret));
     if is_wanted && !patch.is_empty() {
-        if TemplateChange::none(workload).ensure_restartable().is_ok() {
+        if workload.ensure_restartable().is_ok() {
             json_patch::patch(&mut template, &patch)?;
             default_the_file_mode(&mut template);
         } else {
             warnings.push(format!(
                 "{} can't be restarted from here, so it gets mutual TLS only while the webhook works. To keep it shut \
-                 without that, run tillerguard harden on its manifest, and apply the result",
+                 without that, run tillerguard harden FILE on its manifest, and apply the result",
                 workload.describe()
             ));
         }
@@ -92,8 +93,9 @@ pub fn with_mutual_tls(
         ensure!(
             secret.will_exist(),
             "{} would wait for Secret {namespace}/{TLS_SECRET}, and no signer is there to write it, so nothing was \
-             changed. Install tillerguard, or see kubectl -n {SYSTEM_NAMESPACE} get pods",
-            workload.describe()
+             changed. Install tillerguard, or see {}",
+            workload.describe(),
+            Command::show_pods(SYSTEM_NAMESPACE)
         );
     }
     if !is_changed {

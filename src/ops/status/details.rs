@@ -7,8 +7,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AuditedTiller, Finding, Stage, checks};
+use super::{AuditedTiller, Stage, checks};
 use crate::concurrent;
+use crate::finding::Finding;
 use crate::ledger::journal::{Entry, Journal};
 use crate::ops::access::exposure::TillerExposure;
 use crate::ops::access::holders::{self, Holder};
@@ -71,8 +72,8 @@ pub async fn read(
             |journal: &Journal| journal.calls.iter().rev().filter(|call| call.time >= start).cloned().collect();
         let uses_our_certificates = exposure.is_some_and(|exposure| !exposure.has_own_certificates);
         Details {
-            passed: checks::passed(tiller, report.unknown.is_empty(), uses_our_certificates),
-            findings: tiller.risks.iter().copied().map(Finding::from).collect(),
+            passed: checks::passed(tiller, report, uses_our_certificates),
+            findings: tiller.findings.iter().copied().cloned().collect(),
             subjects: holders.as_ref().map(own),
             remarks: exposure.map(TillerExposure::remarks).unwrap_or_default(),
             changes: journals.as_ref().map(|all| all.get(tiller.namespace).map(recent).unwrap_or_default()),

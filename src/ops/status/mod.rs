@@ -3,8 +3,6 @@
 mod checks;
 mod details;
 mod next;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeSet;
 
@@ -14,9 +12,10 @@ use serde::{Deserialize, Serialize};
 pub use self::details::Details;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::{Cluster, cluster_name};
+use crate::finding::{Command, Finding, Fix};
 use crate::ops::access::exposure::TillerExposure;
-use crate::ops::audit::{self, AuditReport, AuditSnapshot, AuditedWorkload, NextRestart, Risk};
-use crate::policy::{Level, Mode, gate};
+use crate::ops::audit::{self, AuditReport, AuditSnapshot, AuditedWorkload, NextRestart};
+use crate::policy::{Mode, gate};
 use crate::release::record::Medium;
 use crate::release::record::tombstone::Departure;
 use crate::store::{History, StoreSnapshot};
@@ -27,8 +26,6 @@ pub struct Request {
     pub namespace: Option<String>,
     /// Whether to read what only the report for auditors shows.
     pub has_details: bool,
-    /// What each advised command needs in order to reach this cluster, such as ` --context=prod`.
-    pub cluster_flags: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -43,7 +40,7 @@ pub struct ClusterStatus {
     /// Those that concern no single Tiller.
     pub findings: Vec<Finding>,
     /// The command that shows `findings`. Empty if there is none.
-    pub next: String,
+    pub next: Fix,
     /// Why the cluster, or a part of it, could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -60,7 +57,7 @@ pub struct TillerStatus {
     /// `None` when they can't be seen.
     pub releases: Option<ReleaseCounts>,
     /// Empty when nothing is left to do.
-    pub next: String,
+    pub next: Fix,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
 }
@@ -82,16 +79,6 @@ pub struct ReleaseCounts {
     pub migrated: usize,
 }
 
-/// One of the audit's, in a form that can be read back.
-#[derive(Serialize, Deserialize)]
-pub struct Finding {
-    pub rule: String,
-    pub level: Level,
-    pub object: String,
-    pub message: String,
-    pub fix: String,
-}
-
 /// What the audit has worked out about one Tiller, or about the namespace that one has left.
 struct AuditedTiller<'a> {
     namespace: &'a str,
@@ -99,7 +86,7 @@ struct AuditedTiller<'a> {
     stage: Stage,
     /// Whether the webhook hardens or refuses each new Tiller pod there.
     is_guarded: bool,
-    risks: Vec<&'a Risk>,
+    findings: Vec<&'a Finding>,
     releases: Option<ReleaseCounts>,
 }
 
@@ -127,22 +114,18 @@ impl ClusterStatus {
     }
 
     pub fn count_findings(&self) -> usize {
-        self.own_findings() + self.tillers.iter().map(|tiller| tiller.findings).sum::<usize>()
-    }
-
-    pub fn own_findings(&self) -> usize {
-        self.findings.iter().filter(|finding| finding.level != Level::Note).count()
+        Finding::count(&self.findings) + self.tillers.iter().map(|tiller| tiller.findings).sum::<usize>()
     }
 
     /// Returns what could not be read of the details.
     async fn fill(&mut self, snapshot: &AuditSnapshot, report: &AuditReport, request: &Request) -> Vec<String> {
         let audited = audited_tillers(snapshot, report);
         let namespaces: BTreeSet<&str> = audited.iter().map(|tiller| tiller.namespace).collect();
-        let is_the_clusters = |risk: &&Risk| risk.namespace().is_none_or(|name| !namespaces.contains(name));
-        self.findings = report.findings.iter().filter(is_the_clusters).map(Finding::from).collect();
+        let is_the_clusters = |finding: &&Finding| !namespaces.contains(&*finding.tiller_namespace);
+        self.findings = report.findings.iter().filter(is_the_clusters).cloned().collect();
         self.installed = report.installed;
-        if self.own_findings() > 0 {
-            self.next = format!("tillerguard audit{}", request.cluster_flags);
+        if Finding::count(&self.findings) > 0 {
+            self.next = Command::ours("audit").into();
         }
         let (details, gaps) =
             if request.has_details { details::read(snapshot, report, &audited).await } else { <_>::default() };
@@ -153,9 +136,9 @@ impl ClusterStatus {
                 namespace: tiller.namespace.to_owned(),
                 workload: workload.unwrap_or_default(),
                 stage: tiller.stage,
-                findings: tiller.risks.iter().filter(|risk| risk.level != Level::Note).count(),
+                findings: Finding::count(tiller.findings.iter().copied()),
                 releases: tiller.releases,
-                next: next::command(tiller, report.installed, &request.cluster_flags),
+                next: Fix::run(next::commands(tiller, report.installed)),
                 details: details.next(),
             });
         }
@@ -165,19 +148,16 @@ impl ClusterStatus {
 
 fn audited_tillers<'a>(snapshot: &'a AuditSnapshot, report: &'a AuditReport) -> Vec<AuditedTiller<'a>> {
     let is_guarded = |namespace: &str| matches!(snapshot.mode(namespace), Some(Mode::Enforce | Mode::Repair));
-    let risks_in = |namespace| report.findings.iter().filter(move |risk| risk.namespace() == Some(namespace));
     let mut all: Vec<AuditedTiller<'_>> = Vec::new();
     for (found, row) in snapshot.tillers.iter().zip(&report.tillers) {
         let namespace = found.namespace();
-        // Of two Tillers in one namespace, the first has the namespace's findings.
-        let is_first = all.iter().all(|earlier| earlier.namespace != namespace);
         let store = found.release_namespace().filter(|_| storage_of(found.template()).and_then(Medium::of).is_some());
         all.push(AuditedTiller {
             namespace,
             workload: Some(found),
             stage: stage(snapshot, found, row, is_guarded(namespace)),
             is_guarded: is_guarded(namespace),
-            risks: row.findings.iter().chain(risks_in(namespace).filter(|_| is_first)).collect(),
+            findings: report.findings_of(row).collect(),
             releases: store.and_then(|store| count_releases(snapshot, &store)),
         });
     }
@@ -188,7 +168,7 @@ fn audited_tillers<'a>(snapshot: &'a AuditSnapshot, report: &'a AuditReport) -> 
                 workload: None,
                 stage: Stage::Retired,
                 is_guarded: is_guarded(namespace),
-                risks: risks_in(namespace).collect(),
+                findings: report.findings_against(namespace).collect(),
                 releases: count_releases(snapshot, namespace),
             });
         }
@@ -219,11 +199,4 @@ fn count_releases(snapshot: &AuditSnapshot, store: &str) -> Option<ReleaseCounts
         helm2: histories().filter(|history| !history.live.is_empty()).count(),
         migrated: histories().filter(has_left).count(),
     })
-}
-
-impl From<&Risk> for Finding {
-    fn from(Risk { rule, level, object, message, fix }: &Risk) -> Self {
-        let [object, message, fix] = [object, message, fix].map(String::clone);
-        Self { rule: (*rule).to_owned(), level: *level, object, message, fix }
-    }
 }

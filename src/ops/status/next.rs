@@ -1,72 +1,73 @@
-//! The one command that takes a Tiller further.
+//! What takes a Tiller further.
 
 use super::{AuditedTiller, ReleaseCounts, Stage};
-use crate::ops::audit::Risk;
-use crate::policy::Level;
+use crate::cluster::inventory::TillerWorkload;
+use crate::finding::{Command, Level, Rule};
 
 /// The findings that end only when the releases leave, and so must not hold that up.
-const MENDED_BY_LEAVING: [&str; 2] = ["set-aside-releases", "stuck-releases"];
-const INSTALL: &str = "tillerguard manifests --image \"$image\" --default-mode warn | kubectl apply -f -";
+const MENDED_BY_LEAVING: [Rule; 2] = [Rule::SetAsideReleases, Rule::StuckReleases];
 
-/// Empty when nothing is left to do. `cluster_flags` go after each program's other arguments.
-pub fn command(tiller: &AuditedTiller<'_>, installed: Option<bool>, cluster_flags: &str) -> String {
-    let Some(command) = choose(tiller, installed) else { return String::new() };
-    let command =
-        [" && ", " | "].iter().fold(command, |line, link| line.replace(link, &format!("{cluster_flags}{link}")));
-    command + cluster_flags
-}
+/// Empty when nothing is left to do.
+pub fn commands(tiller: &AuditedTiller<'_>, installed: Option<bool>) -> Vec<Command> {
+    let (namespace, is_retired) = (tiller.namespace, tiller.stage == Stage::Retired);
+    let mut findings = tiller.findings.clone();
+    findings.retain(|one| one.level != Level::Note && (is_retired || !MENDED_BY_LEAVING.contains(&one.rule)));
+    findings.sort_by_key(|finding| finding.level);
+    let audit = Command::ours_in(namespace, "audit");
 
-fn choose(tiller: &AuditedTiller<'_>, installed: Option<bool>) -> Option<String> {
-    let namespace = tiller.namespace;
-    let is_retired = tiller.stage == Stage::Retired;
-    let mut risks = tiller.risks.clone();
-    risks.retain(|risk| risk.level != Level::Note && (is_retired || !MENDED_BY_LEAVING.contains(&risk.rule)));
-    risks.sort_by_key(|risk| risk.level != Level::Error);
-    let audit = format!("tillerguard audit -n {namespace}");
-
-    if let Some(unfinished) = risks.iter().find(|risk| risk.rule == "unfinished") {
-        return Some(plain_command(unfinished).unwrap_or(audit));
-    }
-    // Only a person can switch the add-on off, and until then each command is refused or taken back.
-    if risks.iter().any(|risk| risk.rule == "managed-by-addon") {
-        return Some(audit);
+    // Only a person can switch an add-on off, and until then each command is refused or taken back.
+    let is_urgent = |rule| findings.iter().find(|finding| finding.rule == rule);
+    if let Some(urgent) = [Rule::Unfinished, Rule::ManagedByAddon].into_iter().find_map(is_urgent) {
+        return vec![urgent.fix.unconditional_command().unwrap_or(&audit).clone()];
     }
     if !is_retired && matches!(tiller.releases, Some(ReleaseCounts { helm2: 0, migrated: 1.. })) {
-        return Some(retire(namespace));
+        return vec![Command::retire(namespace)];
     }
-    if let Some(setup) = risks.iter().filter_map(|risk| plain_command(risk)).find(|fix| fix.starts_with("tillerguard setup"))
+    let cures = || findings.iter().filter_map(|finding| finding.fix.unconditional_command());
+    if let Some(setup) = cures().find(|cure| cure.starts_with(&Command::ours("setup")))
         // Hardening is more urgent than pruning.
-        && !(tiller.stage == Stage::Open && setup.ends_with("--prune"))
+        && !(tiller.stage == Stage::Open && setup.has("--prune"))
     {
-        return Some(setup);
+        return vec![setup.clone()];
     }
     if let Some(workload) = tiller.workload.filter(|found| tiller.stage == Stage::Open && !found.is_static()) {
-        match (installed, tiller.is_guarded) {
-            (Some(false), _) => return Some(INSTALL.into()),
-            (Some(true), false) => return Some(format!("tillerguard setup -n {namespace}")),
-            _ if risks.iter().any(|risk| risk.fix == workload.restart_command()) => {
-                return Some(workload.restart_command());
-            }
+        let manifests = Command::ours(r#"manifests --image "$image" --default-mode warn"#);
+        match (installed, tiller.is_guarded, workload.restart().commands) {
+            (Some(false), ..) => return vec![manifests.piped_to(Command::kubectl("apply -f -"))],
+            (Some(true), false, _) => return vec![Command::setup(namespace)],
+            (.., restart) if cures().any(|cure| restart.contains(cure)) => return restart,
             _ => {}
         }
     }
-    match (risks.first(), tiller.releases) {
-        (Some(risk), _) => Some(plain_command(risk).unwrap_or(audit)),
-        (None, None) => Some(audit),
-        (None, Some(_)) if is_retired => None,
-        (None, Some(ReleaseCounts { helm2: 0, .. })) => Some(retire(namespace)),
-        (None, Some(_)) => Some(format!("tillerguard rehearse -n {namespace} && tillerguard migrate -n {namespace}")),
+    let store = tiller.workload.map(TillerWorkload::store).unwrap_or_default();
+    match (findings.first(), tiller.releases) {
+        (Some(finding), _) => vec![finding.fix.unconditional_command().unwrap_or(&audit).clone()],
+        (None, None) => vec![audit],
+        (None, Some(_)) if is_retired => Vec::new(),
+        (None, Some(ReleaseCounts { helm2: 0, .. })) => vec![Command::retire(namespace)],
+        (None, Some(_)) => ["rehearse", "migrate"].map(|words| Command::ours_in(&store, words)).into(),
     }
 }
 
-fn retire(namespace: &str) -> String {
-    format!("tillerguard retire -n {namespace} --backup {namespace}-releases.jsonl")
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::finding::{Finding, Fix, ObjectRef};
 
-/// The first command of a fix, if it can be run with no condition or comment to read first.
-fn plain_command(risk: &Risk) -> Option<String> {
-    let first = risk.fix.split(" && ").next()?;
-    let is_plain = !first.contains(['#', '\'', '"', ';']) && !first.contains(" -- ");
-    (is_plain && ["tillerguard ", "kubectl "].iter().any(|program| first.starts_with(program)))
-        .then(|| first.to_owned())
+    #[test]
+    fn a_fix_with_a_condition_is_left_to_audit_and_unfinished_work_comes_first() {
+        let (setup, delete) = (Command::setup("team"), Command::kubectl("delete x"));
+        let finding = |rule, fix: Fix| Finding::error(rule, ObjectRef::namespace("team"), "", fix);
+        let admin = finding(Rule::ClusterAdmin, Fix::run([setup.clone(), delete.clone()]));
+        for (findings, expected) in [
+            (vec![finding(Rule::LeftoverBinding, Fix::after("if", delete.clone()))], Command::ours_in("team", "audit")),
+            (vec![admin.clone()], setup),
+            (vec![admin, finding(Rule::Unfinished, delete.clone().into())], delete),
+        ] {
+            let (stage, findings) = (Stage::Hardened, findings.iter().collect());
+            let tiller =
+                AuditedTiller { namespace: "team", workload: None, stage, is_guarded: true, findings, releases: None };
+            assert_eq!(commands(&tiller, Some(true)), [expected]);
+        }
+    }
 }

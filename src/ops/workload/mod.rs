@@ -8,19 +8,18 @@ mod trial;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 pub use self::delete::DeleteWorkload;
 pub use self::start::{Start, await_ready, describe_start};
 pub use self::stop::Stop;
 pub use self::trial::{await_admission, is_yet_to_change, trial_pod};
-use crate::cluster::inventory::{TillerWorkload, storage_of};
+use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
 use crate::names::REPLICAS_ANNOTATION;
 use crate::plan::Stale;
 use crate::release::record::RUN_ANNOTATION;
-use crate::tiller::Storage;
 
 /// The JSON Patch that takes our change out of the template again.
 pub const UNDO_ANNOTATION: &str = "tillerguard.dev/undo";
@@ -45,26 +44,6 @@ impl TemplateChange {
     /// Whether the template changes, or an earlier run has left it stopped.
     pub fn needs_restart(&self) -> bool {
         self.template != *self.workload.template() || !annotation(&self.workload.object, REPLICAS_ANNOTATION).is_empty()
-    }
-
-    /// Fails on a Tiller that we can't stop and start again with nothing lost.
-    pub fn ensure_restartable(&self) -> Result<()> {
-        let (workload, tiller) = (&self.workload, self.workload.describe());
-        ensure!(
-            workload.object["spec"]["replicas"].is_number(),
-            "{tiller} can't be scaled down, so nothing was changed. Save its manifest, delete it, run this again, and \
-             create it anew"
-        );
-        ensure!(
-            workload.object["spec"]["paused"] != true,
-            "{tiller} is paused, so nothing was changed. Run kubectl rollout resume first"
-        );
-        ensure!(
-            storage_of(workload.template()) != Some(Storage::Memory) || workload.pods.is_empty(),
-            "{tiller} keeps its releases in memory, and a restart would lose them. If you accept that, scale it to 0 \
-             first"
-        );
-        Ok(())
     }
 
     /// The workload with its new template and its old replica count.

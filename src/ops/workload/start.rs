@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{TemplateChange, count, is_observed, read};
 use crate::cluster::inventory::{TillerWorkload, storage_of, verifies_clients};
 use crate::cluster::{Cluster, Right, wait_for};
+use crate::finding::Command;
 use crate::plan::{Run, Step};
 use crate::text::explain;
 use crate::tiller::{self, service_account};
@@ -74,8 +75,8 @@ pub fn describe_start(workload: &TillerWorkload, template: &Value) -> String {
 }
 
 pub async fn await_ready(cluster: &Cluster, workload: &TillerWorkload, timeout: Duration) -> Result<()> {
-    let (name, namespace) = (workload.describe(), workload.namespace());
-    let what = format!("{name} to be ready; see why with kubectl -n {namespace} get pods,events");
+    let what =
+        format!("{} to be ready; see why with {}", workload.describe(), Command::show_pods(workload.namespace()));
     wait_for(&what, timeout, async || {
         let object = read(cluster, workload).await?;
         Ok(is_observed(&object) && count(&object["status"]["readyReplicas"]) >= count(&object["spec"]["replicas"]))

@@ -2,8 +2,9 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::finding::Rule;
 use crate::policy::tests::{context, hardened, judge, pod};
-use crate::policy::{Action, Context, Mode, NamespaceSettings, Rule, Stage, uses_our_certificates};
+use crate::policy::{Action, Context, Mode, NamespaceSettings, Stage, uses_our_certificates};
 use crate::testing::seeded;
 
 const IMAGE: &str = "registry.example.com/tillerguard:0.1.0";

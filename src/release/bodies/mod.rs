@@ -15,10 +15,10 @@ use serde_json::Value;
 
 use self::fields::{each, rename, take};
 use super::destination::Destination;
-use super::finding::ReleaseFinding;
 use super::manifest::{Edited, Manifest, api_version_of, kind_of};
 use super::removed::{self, CRD, EXTENSIONS, WEBHOOKS, WORKLOADS};
 use super::served::Served;
+use crate::finding::{Finding, Fix, Rule};
 use crate::json::items;
 
 /// Whether `convert` would change the object.
@@ -32,7 +32,7 @@ pub fn needs_live_object(object: &Value, served: &Served) -> bool {
     [WORKLOADS, WEBHOOKS, &[CRD]].iter().any(|kinds| kinds.contains(&kind_of(object))) && is_outdated(object, served)
 }
 
-pub fn convert_all(manifest: &Manifest, destination: Destination<'_>, notes: &mut Vec<ReleaseFinding>) -> String {
+pub fn convert_all(manifest: &Manifest, destination: Destination<'_>, notes: &mut Vec<Finding>) -> String {
     manifest.rewrite_with_lists(
         |api_version, kind| removed::is_convertible(api_version, kind, destination.served),
         |object| is_outdated(object, destination.served),
@@ -45,12 +45,12 @@ pub fn convert(
     object: &mut Value,
     manifest: &Manifest,
     destination: Destination<'_>,
-    notes: &mut Vec<ReleaseFinding>,
+    notes: &mut Vec<Finding>,
 ) -> Edited {
     let (old, kind) = (api_version_of(object).to_owned(), kind_of(object).to_owned());
     if removed::is_extinct(&old, &kind, destination.served) {
         let message = "Kubernetes has removed this kind and it has no successor, so its document is left out";
-        notes.push(ReleaseFinding::new("no-successor", destination.describe(object), message));
+        notes.push(Finding::warning(Rule::NoSuccessor, destination.describe(object), message, Fix::default()));
         return Edited::Dropped;
     }
     let retargeted = autoscaler::retarget(object, destination.served);

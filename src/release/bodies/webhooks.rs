@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::fields::{each, keep_default};
+use crate::finding::{Finding, Rule};
 use crate::json::{items, text};
-use crate::release::finding::ReleaseFinding;
 use crate::release::manifest::kind_of;
 
-pub fn convert(configuration: &mut Value, live: &Value) -> Vec<ReleaseFinding> {
+pub fn convert(configuration: &mut Value, live: &Value) -> Vec<Finding> {
     let object = format!("{} {}", kind_of(configuration), text(&configuration["metadata"]["name"]));
     let mut notes = Vec::new();
     let mut seen: HashMap<String, usize> = HashMap::new();
@@ -27,7 +27,7 @@ pub fn convert(configuration: &mut Value, live: &Value) -> Vec<ReleaseFinding> {
             webhook["sideEffects"] = "NoneOnDryRun".into();
             let message = format!("{name} gets sideEffects: NoneOnDryRun, as v1 demands, so dry runs will call it");
             let fix = "see that the webhook changes nothing when a request says dryRun";
-            notes.push(ReleaseFinding::new("side-effects", &object, message).with_fix(fix));
+            notes.push(Finding::warning(Rule::SideEffects, object.clone(), message, fix));
         }
         if earlier > 0 {
             // Names must be unique now.

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use crate::finding::{Finding, Fix, Rule};
 use crate::release::destination::Destination;
-use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::StoredChart;
 use crate::release::rights::{Permission, Scope, TillerRights};
 
@@ -13,7 +13,7 @@ const TELLTALES: [&str; 4] = [".Release.Service", ".Release.Time", "HelmVersion"
 const CHOICES: [&str; 8] = ["if", "with", "eq", "ne", "contains", "hasPrefix", "hasKey", "ternary"];
 
 /// One finding for each template with a kind that Tiller may not create, in a chart that asks which Helm renders it.
-pub fn findings(chart: &StoredChart, rights: &TillerRights, destination: Destination<'_>) -> Vec<ReleaseFinding> {
+pub fn findings(chart: &StoredChart, rights: &TillerRights, destination: Destination<'_>) -> Vec<Finding> {
     let mut templates = Vec::new();
     collect(chart, &chart.metadata.name, &mut templates);
     // A helper in one file can choose for any other.
@@ -25,7 +25,7 @@ pub fn findings(chart: &StoredChart, rights: &TillerRights, destination: Destina
         let message = format!(
             "the chart asks which Helm renders it, and this template holds a {kind}, which may be beyond Tiller's rights"
         );
-        Some(ReleaseFinding::new(super::RULE, path, message))
+        Some(Finding::warning(Rule::Escalates, path.clone(), message, Fix::default()))
     };
     templates.iter().filter_map(finding).collect()
 }

@@ -17,18 +17,16 @@ use serde_json::{Value, json};
 
 pub use self::agreement::is_labelled;
 use super::destination::{Destination, LiveObjects};
-use super::finding::ReleaseFinding;
 use super::helm2::{Event, Hook, Release};
 use super::manifest::{Edited, Manifest, api_version_of, kind_of};
 use super::revision::Revision;
 use super::rights::{TillerRights, WriteCheck};
 use super::served::{ObjectAddress, Served};
 use super::{bodies, removed};
+use crate::finding::{Finding, Fix, Rule};
 use crate::json::{items, text};
 use crate::text::some_of;
 use crate::yaml;
-
-pub const RULE: &str = "escalates";
 
 /// Takes what escalates out of the revisions of one release.
 pub struct Screen {
@@ -43,9 +41,9 @@ pub struct Screen {
 pub struct Screened {
     pub revision: Revision,
     /// What the revision has lost that Helm 3 would have acted on.
-    pub losses: Vec<ReleaseFinding>,
+    pub losses: Vec<Finding>,
     /// The other changes.
-    pub notes: Vec<ReleaseFinding>,
+    pub notes: Vec<Finding>,
     /// The objects that its manifest no longer names, nor the current revision's.
     pub left_out: BTreeSet<ObjectAddress>,
 }
@@ -149,7 +147,7 @@ impl Screen {
     }
 
     /// What the stored chart may render under Helm 3 alone, as far as its text shows.
-    pub fn chart_findings(&self, revision: &Revision, served: &Served) -> Vec<ReleaseFinding> {
+    pub fn chart_findings(&self, revision: &Revision, served: &Served) -> Vec<Finding> {
         if self.passes_everything() {
             return Vec::new();
         }
@@ -193,8 +191,8 @@ impl Pass<'_> {
     /// The manifest after `edit` has seen each object that is beyond Tiller's rights, with the right that it lacks.
     fn rewrite(
         &self,
-        losses: &mut Vec<ReleaseFinding>,
-        mut edit: impl FnMut(&mut Value, String, &mut Vec<ReleaseFinding>) -> Edited,
+        losses: &mut Vec<Finding>,
+        mut edit: impl FnMut(&mut Value, String, &mut Vec<Finding>) -> Edited,
     ) -> String {
         let manifest = &self.revision.manifest;
         let unreadable = unreadable(manifest, "its manifest");
@@ -209,12 +207,7 @@ impl Pass<'_> {
     }
 
     /// All of an event's hooks stay or none does, or a Job would hang without its role.
-    fn with_hooks(
-        &self,
-        manifest: String,
-        mut losses: Vec<ReleaseFinding>,
-        left_out: BTreeSet<ObjectAddress>,
-    ) -> Screened {
+    fn with_hooks(&self, manifest: String, mut losses: Vec<Finding>, left_out: BTreeSet<ObjectAddress>) -> Screened {
         let (mut lost_events, mut notes) = (BTreeSet::new(), Vec::new());
         for (hook, manifest) in self.revision.hooks() {
             let events = || hook.events().filter(|event| is_known_to_helm3(*event));
@@ -233,7 +226,12 @@ impl Pass<'_> {
         if !lost_events.is_empty() {
             let events = lost_events.iter().filter_map(|event| Event::try_from(*event).ok()).map(<&str>::from);
             let message = "all of them are left out, since one is beyond Tiller's rights";
-            notes.push(ReleaseFinding::new(RULE, format!("the {} hooks", some_of(events)), message));
+            notes.push(Finding::warning(
+                Rule::Escalates,
+                format!("the {} hooks", some_of(events)),
+                message,
+                Fix::default(),
+            ));
         }
         let mut release = Release { manifest, ..self.revision.release.clone() };
         release.hooks.retain_mut(|Hook { events, .. }| {
@@ -265,9 +263,14 @@ impl Pass<'_> {
         converted
     }
 
-    fn finding(&self, object: &Value, action: &str, lack: &str, doubt: &str) -> ReleaseFinding {
+    fn finding(&self, object: &Value, action: &str, lack: &str, doubt: &str) -> Finding {
         let message = format!("{action}{:.400}, but Tiller may not {lack}, and {doubt}", purpose(object));
-        ReleaseFinding::new(RULE, format!("{:.300}", self.destination.describe(object)), message)
+        Finding::warning(
+            Rule::Escalates,
+            format!("{:.300}", self.destination.describe(object)),
+            message,
+            Fix::default(),
+        )
     }
 }
 
@@ -276,9 +279,14 @@ fn is_known_to_helm3(event: Event) -> bool {
 }
 
 /// Helm may find an object in a document that we can't read.
-fn unreadable(manifest: &Manifest, what: &str) -> Option<ReleaseFinding> {
+fn unreadable(manifest: &Manifest, what: &str) -> Option<Finding> {
     let fault = manifest.faults().next()?;
-    Some(ReleaseFinding::new(RULE, what, format!("what can't be read can't be held to Tiller's rights: {fault}")))
+    Some(Finding::warning(
+        Rule::Escalates,
+        what.to_owned(),
+        format!("what can't be read can't be held to Tiller's rights: {fault}"),
+        Fix::default(),
+    ))
 }
 
 /// What a binding, a role or a pod would do, for the person who decides whether it is honest.

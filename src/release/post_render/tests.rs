@@ -120,7 +120,14 @@ fn advises_only_labels_that_keep_the_pods_in_their_old_services() {
         "kubectl -n apps label pods --overwrite -l 'app=web,zone notin (a,b)' -- 'name=web' 'tier=a b'",
         "kubectl -n apps delete plural web --cascade=orphan",
     ];
-    assert_eq!(fit_to(&rendered, &object("Deployment", "web", old)).1[0].commands, expected);
+    assert_eq!(
+        fit_to(&rendered, &object("Deployment", "web", old)).1[0]
+            .commands
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>(),
+        expected
+    );
 }
 
 #[test]
@@ -131,7 +138,10 @@ fn advises_against_old_and_new_pods_side_by_side_where_they_would_share_a_volume
     let with_claim = next.replace("template: {", "template: {spec: {volumes: [{persistentVolumeClaim: {}}]}, ");
     for (next, live) in [(&recreated(&next), &live), (&next, &recreated(&live)), (&with_claim, &live)] {
         let change = fit_to(next, live).1.remove(0);
-        assert_eq!(change.commands, ["kubectl -n apps delete plural web --cascade=foreground"]);
+        assert_eq!(
+            change.commands,
+            [crate::finding::Command::kubectl_in("apps", "delete plural web --cascade=foreground")]
+        );
         assert!(change.interruption.unwrap().contains("is down until"));
     }
 }

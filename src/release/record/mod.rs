@@ -94,8 +94,12 @@ impl ReleaseRecord {
     }
 
     pub fn release(&self) -> Result<Release> {
-        let read = || Release::unpack(self.payload().context("it has no key named release, so it is not Tiller's")?);
-        read().with_context(|| format!("{} can't be read", self.header))
+        self.decode().with_context(|| format!("{} can't be read", self.header))
+    }
+
+    /// As `release`, with an error that does not name the record.
+    pub fn decode(&self) -> Result<Release> {
+        Release::unpack(self.payload().context("it has no key named release, so it is not Tiller's")?)
     }
 
     /// A new object with this record's name, labels, annotations and bytes.

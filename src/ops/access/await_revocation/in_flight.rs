@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use super::state::LiveTiller;
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{Cluster, created};
+use crate::finding::Command;
 use crate::release::helm2::Status;
 use crate::release::record::{Header, Medium};
 use crate::store;
-use crate::text::shell_word;
 
 /// The Tiller pods that a restart would cut short.
 #[derive(Default)]
@@ -65,9 +65,9 @@ impl ReleaseChange {
     /// What became of it when its Tiller went, and the command that mends it.
     pub fn aftermath(&self, tiller_namespace: &str) -> String {
         format!(
-            "the restart cut {self}, which stays {}. To mend it: {} --tiller-namespace {tiller_namespace}",
+            "the restart cut {self}, which stays {}. To mend it: {}",
             self.record.status().name(),
-            self.cure()
+            self.cure().for_tiller_in(tiller_namespace)
         )
     }
 
@@ -76,14 +76,14 @@ impl ReleaseChange {
         self.deployed > Some(self.record.revision())
     }
 
-    fn cure(&self) -> String {
-        let (name, revision) = (shell_word(self.record.release()), self.record.revision());
+    fn cure(&self) -> Command {
+        let (name, revision) = (self.record.release(), self.record.revision());
         match (self.record.status(), self.deployed) {
             // A first revision has no history to lose, and its name must be free for the next install.
-            (Status::PendingInstall, _) if revision == 1 => format!("helm delete --purge {name}"),
-            (Status::PendingInstall | Status::Deleting, _) => format!("helm delete {name}"),
+            (Status::PendingInstall, _) if revision == 1 => Command::helm2("delete --purge").arg(name),
+            (Status::PendingInstall | Status::Deleting, _) => Command::helm2("delete").arg(name),
             // To Helm, 0 is the revision before the last.
-            (_, deployed) => format!("helm rollback {name} {}", deployed.unwrap_or_default()),
+            (_, deployed) => Command::helm2("rollback").arg(name).arg(deployed.unwrap_or_default()),
         }
     }
 }
@@ -122,7 +122,7 @@ mod tests {
         ] {
             let record = json!({"metadata": {"labels": {"NAME": "shop", "STATUS": status, "VERSION": revision}}});
             let change = ReleaseChange { record: Header::of(Medium::Secret, &record), deployed };
-            assert!(change.cure() == cure && !change.is_overtaken(), "{}", change.cure());
+            assert!(change.cure().to_string() == cure && !change.is_overtaken(), "{}", change.cure());
             assert!(ReleaseChange { deployed: Some(8), ..change }.is_overtaken());
         }
     }

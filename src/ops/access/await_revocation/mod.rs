@@ -16,6 +16,7 @@ use self::state::Obstacle;
 pub use self::state::{Ban, LiveTiller, trust_in};
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, Right, created, kinds, refusal_code, wait_for};
+use crate::finding::Command;
 use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, later};
@@ -145,7 +146,7 @@ impl TillerBeforeRevocation {
         }
         console.note(&format!("Waiting: the new Tiller of {namespace} is not ready yet"));
         let waited = wait_for("a ready pod", timeout, is_back).await;
-        waited.with_context(|| format!("Tiller has not come back: see kubectl -n {namespace} get pods,events"))
+        waited.with_context(|| format!("Tiller has not come back: see {}", Command::show_pods(namespace)))
     }
 
     /// A change that began before the oldest of the present pods has lost its Tiller.
@@ -155,9 +156,8 @@ impl TillerBeforeRevocation {
             return;
         }
         let Ok(changes) = self.running.changes(&run.cluster).await else {
-            return run
-                .console
-                .note("warning: could not see whether the restart cut a change: run helm list --pending");
+            let list = Command::helm2("list --pending").for_tiller_in(&self.namespace);
+            return run.console.note(&format!("warning: could not see whether the restart cut a change: run {list}"));
         };
         for change in changes.iter().filter(|change| change.began() <= oldest) {
             run.console.note(&format!("warning: {}", change.aftermath(&self.namespace)));

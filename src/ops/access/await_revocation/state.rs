@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, is_serving, verifies_clients};
 use crate::cluster::{Cluster, annotation, kinds, name_of};
+use crate::finding::Command;
 use crate::json::text;
 use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION, pods_with_our_secret};
 use crate::ledger::record::Origin;
@@ -98,9 +99,9 @@ impl LiveTiller {
         if trust.is_empty() || ban.is_broken_by(&trust) {
             return Some(if secret["immutable"] == true {
                 Obstacle::Blocked(format!(
-                    "Secret {0}/{TLS_SECRET} is immutable. Delete it, and the signer writes it again: kubectl -n {0} \
-                     delete secret {TLS_SECRET}",
-                    self.namespace
+                    "Secret {}/{TLS_SECRET} is immutable. Delete it, and the signer writes it again: {}",
+                    self.namespace,
+                    Command::kubectl_in(&self.namespace, "delete secret").arg(TLS_SECRET)
                 ))
             } else {
                 Obstacle::Unwritten
@@ -118,7 +119,10 @@ impl LiveTiller {
             let (name, tillers) = (found.name(), found.tillers());
             let verifies = tillers.iter().all(verifies_clients);
             if !verifies {
-                return Some(format!("pod {name} obeys any client: see tillerguard audit -n {}", self.namespace));
+                return Some(format!(
+                    "pod {name} obeys any client: see {}",
+                    Command::ours_in(&self.namespace, "audit")
+                ));
             }
             (ban.is_imported && !uses_our_certificates(found.template(), &tillers)).then(|| {
                 format!(

@@ -20,6 +20,7 @@ use super::login::{Credentials, LoginLocation, LoginRequest, helm_variables, sig
 use crate::cluster::inventory::is_serving;
 use crate::cluster::{Cluster, kinds};
 use crate::files::write_private;
+use crate::finding;
 use crate::names::HELM_SELECTOR;
 use crate::plan::Console;
 
@@ -119,8 +120,8 @@ impl Execution {
         while is_restarting().await || (was_running && is_down().await) {
             ensure!(
                 start.elapsed() < self.application.timeout,
-                "the Tiller of {namespace} has not restarted, so nothing was run: see kubectl -n {namespace} get \
-                 pods,events"
+                "the Tiller of {namespace} has not restarted, so nothing was run: see {}",
+                finding::Command::show_pods(namespace)
             );
             sleep(POLL).await;
         }

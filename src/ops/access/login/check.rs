@@ -15,6 +15,7 @@ use super::home::{LoginLocation, read_if_there};
 use super::{helm, signer_api};
 use crate::cluster::inventory::{is_serving, verifies_clients};
 use crate::cluster::{Cluster, kinds, refusal_code};
+use crate::finding::Command;
 use crate::gate;
 use crate::names::HELM_SELECTOR;
 use crate::pki::{Certificate, Identity};
@@ -48,7 +49,7 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> Re
 
 /// In the order in which Helm meets them. Returns the name by which Tiller knows the user.
 async fn diagnose(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> Result<String> {
-    let login = format!("run tillerguard login -n {namespace}");
+    let login = format!("run {}", Command::login(namespace));
     let files = files_that_helm_reads(home).await?;
     let authorities = Certificate::all_from_pem(&files.ca).unwrap_or_default();
     let opens_in_helm = helm::finds_a_certificate(&files.certificate) && helm::finds_a_certificate(&files.ca);
@@ -70,9 +71,9 @@ async fn diagnose(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> R
     };
     let is_gated = policy::gate::is_in(&pod);
     if certificate.is_for_viewing() && !is_gated {
+        let setup = Command::setup(namespace).words("--gate").without_identity();
         let message = format!(
-            "your certificate is for looking through the gate, and this Tiller has none: ask an admin to run \
-             tillerguard setup -n {namespace} --gate"
+            "your certificate is for looking through the gate, and this Tiller has none: ask an admin to run {setup}"
         );
         return Err(cause("no-gate", message));
     }
@@ -136,7 +137,7 @@ async fn ready_pod(cluster: &Cluster, namespace: &str) -> Result<Value> {
         pods => pods?,
     };
     let message =
-        format!("{namespace} has no ready pod labelled {HELM_SELECTOR}: see kubectl -n {namespace} get pods,events");
+        format!("{namespace} has no ready pod labelled {HELM_SELECTOR}: see {}", Command::show_pods(namespace));
     pods.into_iter().find(is_serving).ok_or_else(|| cause("no-ready-pod", message))
 }
 
@@ -175,10 +176,13 @@ async fn explain(
         }
         return cause(
             "not-hardened",
-            format!("this Tiller does not use tillerguard's certificates: see tillerguard audit -n {namespace}"),
+            format!(
+                "this Tiller does not use tillerguard's certificates: see {}",
+                Command::ours_in(namespace, "audit")
+            ),
         );
     }
-    let login = format!("run tillerguard login -n {namespace}");
+    let login = format!("run {}", Command::login(namespace));
     let preview = signer_api::preview(cluster, namespace, files.certificate().ok().as_ref()).await.ok();
     let knows_the_ca =
         preview.as_ref().is_some_and(|preview| files.shares_a_ca_with(&signer_api::authorities(preview)));
@@ -189,7 +193,7 @@ async fn explain(
         } else {
             "Tiller has not restarted since its certificates changed"
         };
-        cause("restart-pending", format!("{state}: see kubectl -n {namespace} get events"))
+        cause("restart-pending", format!("{state}: see {}", Command::kubectl_in(namespace, "get events")))
     };
     let is_foreign = || {
         files.certificate().is_ok_and(|own| {
@@ -218,6 +222,6 @@ async fn explain(
 fn no_right(verb: &str, namespace: &str) -> anyhow::Error {
     cause(
         "no-right",
-        format!("you may not {verb} in {namespace}: ask its admin to run tillerguard grant -n {namespace}"),
+        format!("you may not {verb} in {namespace}: ask its admin to run {}", Command::grant_to_you(namespace)),
     )
 }

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::cluster::{Cluster, kinds, name_of, wait_for};
+use crate::finding::Command;
 use crate::json::{items, text};
 use crate::ledger::resource::{NO_BACKUP_LABEL, SIGNER_PREFIX};
 use crate::pki::{Certificate, bundle};
@@ -47,17 +48,13 @@ pub async fn obtain(
     let mut csr = kinds::CSR.object("", "", json!({"spec": spec}));
     csr["metadata"]["generateName"] = json!(format!("tillerguard-{namespace}-"));
     csr["metadata"]["labels"] = json!({NO_BACKUP_LABEL: "true"});
-    let advice = || {
-        format!(
-            "could not make the request; a cluster administrator can allow it with: tillerguard grant -n {namespace} \
-             --via csr"
-        )
-    };
+    let grant = Command::grant_to_you(namespace).words("--via csr");
+    let advice = || format!("could not make the request; a cluster administrator can allow it with: {grant}");
     let created = cluster.create(kinds::CSR, &csr).await.with_context(advice)?;
     let name = name_of(&created);
     console.note(&format!(
-        "Waiting for request {name}. If it is not approved at once, an approver must run: kubectl certificate approve \
-         {name}"
+        "Waiting for request {name}. If it is not approved at once, an approver must run: {}",
+        Command::kubectl("certificate approve").arg(name).without_identity()
     ));
 
     let mut issued = Vec::new();

@@ -11,7 +11,8 @@ use super::credentials::Credentials;
 use super::helm::helm_variables;
 use crate::cluster::{Cluster, annotation, kinds, unless_untestable};
 use crate::files::{check_writable, write_private};
-use crate::names::TLS_SECRET;
+use crate::finding::Command;
+use crate::names::{LISTEN_LABEL, TLS_SECRET};
 use crate::ops::access::namespaced;
 use crate::ops::access::stored_logins::TILLER_ANNOTATION;
 use crate::server::secret;
@@ -170,11 +171,11 @@ impl LoginLocation {
             Self::Folder(folder) => vec![
                 "Next, run:".into(),
                 format!("  . {}", shell_word(&folder.join("env").to_string_lossy())),
-                "  helm list".into(),
+                format!("  {}", Command::helm2("list")),
             ],
             Self::Secret { .. } => vec![
                 format!("Mount {self} in the client. To let it dial Tiller's Service, run this and restart Tiller:"),
-                format!("  kubectl label namespace {tiller_namespace} tillerguard.dev/listen=network"),
+                format!("  {}", Command::label_namespace(tiller_namespace, LISTEN_LABEL, Some("network"))),
             ],
         }
     }

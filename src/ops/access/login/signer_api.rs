@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, refusal_code};
+use crate::finding::Command;
 use crate::ledger::resource::{Access, CertificateStatus, ClientCertificate, Spec};
+use crate::names::SYSTEM_NAMESPACE;
 use crate::pki::{Certificate, KeyAlgorithm, new_request};
 
 const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -82,12 +84,12 @@ fn read_reply(namespace: &str, reply: Result<Value>) -> Result<CertificateStatus
     let Some(code) = refusal_code(&error) else { return Err(error) };
     let advice = match (code, error.to_string()) {
         (403, message) if message.contains("forbidden") => {
-            format!("Ask an admin of {namespace} to run: tillerguard grant -n {namespace} --user YOUR_NAME")
+            format!("Ask an admin of {namespace} to run: {}", Command::grant_to_you(namespace))
         }
         (404, message) if !message.contains("namespace") => {
             "Is tillerguard installed? If it has no APIService, add --via csr".into()
         }
-        (503, _) => "The signer is not available. See: kubectl -n tillerguard-system get pods".into(),
+        (503, _) => format!("The signer is not available. See: {}", Command::show_pods(SYSTEM_NAMESPACE)),
         _ => return Err(error.context(format!("no certificate for {namespace} ({code})"))),
     };
     Err(error.context(format!("no certificate for {namespace} ({code}). {advice}")))

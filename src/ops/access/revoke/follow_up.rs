@@ -12,6 +12,7 @@ use super::steps::{Failures, RevokeCertificate};
 use super::whom::{Whom, unknown_serial};
 use crate::cluster::rbac::AUTHENTICATED;
 use crate::cluster::{Right, wait_for};
+use crate::finding::Command;
 use crate::ledger::resource::{Access, CertificateStatus};
 use crate::ops::access::await_revocation::{Ban, RestartOptions, TillerBeforeRevocation};
 use crate::ops::access::ledger::LedgerRoute;
@@ -172,8 +173,9 @@ impl FollowUp {
             }
             Err(_) => run.console.note(&format!(
                 "warning: {user} can still log in again to {namespace}, through another binding or one of these \
-                 groups: {}. Remove that right too; tillerguard access -n {namespace} names it",
-                groups.join(", ")
+                 groups: {}. Remove that right too; to see which: {}",
+                groups.join(", "),
+                Command::ours_in(namespace, "access")
             )),
         }
     }

@@ -22,6 +22,7 @@ use super::stored_logins::{self, StoredLogin};
 use super::{grant, scope};
 use crate::cluster::kinds::Kind;
 use crate::cluster::{Cluster, Namespaces};
+use crate::finding::Command;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::{Access, CertificateStatus};
 use crate::plan::objects::Delete;
@@ -169,7 +170,7 @@ impl RevokeOrder {
                 "the CA of {} was imported, and we have no record of the clients that it signed before",
                 imported.join(", ")
             ));
-            plan.question = Some("Revoking will cut off all of them, until they run tillerguard login. Go on?".into());
+            plan.question = Some("Revoking will cut off all of them, until they log in. Go on?".into());
         }
         let (whom, restart_options, failures) = (self.whom.clone(), self.restart_options, failures.clone());
         plan.push(FollowUp { ledger, whom, groups, tillers, restart_options, names_namespace, failures });
@@ -189,7 +190,10 @@ impl RevokeOrder {
             } else {
                 let place = self.namespace.as_deref().unwrap_or("any namespace");
                 plan.warnings.push(format!(
-                    "{user} has no certificate on record in {place}; is the name right? See tillerguard certs"
+                    "{user} has no certificate on record in {place}; is the name right? See {}",
+                    self.namespace
+                        .as_ref()
+                        .map_or(Command::ours("certs -A"), |namespace| Command::ours_in(namespace, "certs"))
                 ));
             }
         }

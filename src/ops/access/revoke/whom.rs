@@ -45,7 +45,7 @@ impl Whom {
 
 pub fn unknown_serial(serial: &str) -> anyhow::Error {
     anyhow::anyhow!(
-        "no live certificate has the serial {serial}; see tillerguard certs. One that was logged out is shut out by \
+        "no live certificate has the serial {serial}; `certs` lists them. One that was logged out is shut out by \
          revoking its user"
     )
 }

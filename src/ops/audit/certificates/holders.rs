@@ -7,26 +7,25 @@ use anyhow::Result;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::rbac::Rbac;
 use crate::cluster::{Cluster, kinds};
+use crate::finding::{Command, Finding, ObjectRef, Rule};
 use crate::ledger::resource::{Access, ClientCertificate};
 use crate::ops::access::exposure::TillerExposure;
 use crate::ops::access::holders::{self, HeldCertificate, SubjectKind};
-use crate::ops::audit::report::Risk;
 use crate::policy::gate;
-use crate::text::shell_word;
 
 /// `certificates` are those that have not ended, oldest first.
 pub async fn without_right(
     cluster: &Cluster,
     certificates: &[ClientCertificate],
     tillers: &[TillerWorkload],
-) -> Result<Vec<Risk>> {
+) -> Result<Vec<Finding>> {
     let live = certificates.iter().filter(|found| !found.status.revoked);
     let namespaces: BTreeSet<&str> = live.map(ClientCertificate::namespace).collect();
     if namespaces.is_empty() {
         return Ok(Vec::new());
     }
     let rbac = Rbac::read(cluster, namespaces.iter().copied()).await?;
-    let mut risks = Vec::new();
+    let mut findings = Vec::new();
     let exposures = namespaces.iter().map(|namespace| TillerExposure::of(namespace, &[], false));
     for holder in exposures.flat_map(|exposure| holders::of_namespace(&rbac, &exposure, certificates)) {
         let (namespace, name) = (&holder.namespace, &holder.name);
@@ -44,13 +43,13 @@ pub async fn without_right(
         let review = cluster.may_other(name, &holder.groups, "create", kinds::CLIENT_CERTIFICATE, namespace, "").await;
         if !review.unwrap_or(false) {
             let right = if holder.may_log_in { "may only look" } else { "has no right to log in" };
-            risks.push(Risk::warning(
-                "certificate-without-right",
-                format!("Namespace {namespace}"),
+            findings.push(Finding::warning(
+                Rule::CertificateWithoutRight,
+                ObjectRef::namespace(namespace),
                 format!("{name} {right}, but has a certificate that works until {end}"),
-                format!("tillerguard revoke -n {namespace} --user={}", shell_word(name)),
+                Command::ours_in(namespace, "revoke").pair("--user", name),
             ));
         }
     }
-    Ok(risks)
+    Ok(findings)
 }

@@ -12,10 +12,12 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
 use self::trust::TrustInputs;
-use super::report::{AuditReport, Risk};
+use super::report::{AuditReport, Check};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, verifies_clients};
+use crate::cluster::objects::reference;
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::items;
 use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::{KIND_LABEL, NAMESPACE_LABEL, NamespaceId, UID_LABEL};
@@ -26,42 +28,34 @@ use crate::ops::access::ledger::LedgerRoute;
 use crate::pki::{Certificate, Lineage};
 use crate::policy::is_token_mount;
 use crate::server::secret;
-use crate::text::{explain, shell_word};
-
-const SIGNER_LOG: &str = "tillerguard should have renewed it; see why not: kubectl -n tillerguard-system logs \
-                          deployment/tillerguard --all-containers";
+use crate::text::explain;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
-    let cluster = &snapshot.cluster;
+    let (cluster, mut findings) = (&snapshot.cluster, Vec::new());
     let named = format!("metadata.name={TLS_SECRET}");
     let tiller_secrets = cluster.list(Query { fields: &named, ..kinds::SECRET.all_in(snapshot.scope()) }).await;
     let are_listed = tiller_secrets.is_ok();
     let tiller_secrets = report.known("Tillers' certificates", tiller_secrets).unwrap_or_default();
     for found in &snapshot.tillers {
         if are_listed && tiller_secrets.iter().all(|secret| namespace_of(secret) != found.namespace()) {
-            report.findings.extend(trust::missing(cluster, found, Timestamp::now()).await);
+            findings.extend(trust::missing(cluster, found, Timestamp::now()).await);
         }
     }
-    report
-        .findings
-        .extend(tiller_secrets.iter().filter_map(|secret| ending(secret, |file| file == "tls.crt", SIGNER_LOG)));
-
-    let own = own_certificates(snapshot).await;
-    let own = report.known("Tillers' own certificates", own);
-    report.findings.extend(own.into_iter().flatten());
+    findings.extend(tiller_secrets.iter().filter_map(unrenewed));
+    findings.extend(report.known("Tillers' own certificates", own_certificates(snapshot).await).unwrap_or_default());
 
     let ours = cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled(STORED_SELECTOR)).await;
     let mut ours = report.known("tillerguard's CAs", ours);
     if let Some(ours) = &mut ours {
         ours.retain(|secret| snapshot.scope().include(label(secret, NAMESPACE_LABEL)));
-        report.findings.extend(authorities(snapshot, ours, &tiller_secrets));
+        findings.extend(authorities(snapshot, ours, &tiller_secrets));
     }
     let listed = listing(snapshot).await;
     let (records, unreadable) =
         report.known("client certificates", listed).map(|listed| (listed.records, listed.unreadable)).unzip();
     let unreadable = unreadable.unwrap_or_default();
     report.unknown.extend(unreadable.iter().map(|record| format!("client certificates: {}", record.fault)));
-    report.findings.extend(records.iter().flat_map(|records| ending_clients(records)));
+    findings.extend(records.iter().flat_map(|records| ending_clients(records)));
     let certificates: Vec<ClientCertificate> = match &records {
         Some(records) => records.iter().cloned().map(Into::into).collect(),
         // A namespace's admin can't read the records, but the signer lists them.
@@ -72,12 +66,16 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         let has_every_record = unreadable.iter().all(|record| record.label(NAMESPACE_LABEL) != namespace);
         let whole = ours.as_deref().zip(records.as_deref()).filter(|_| has_every_record);
         let trust_inputs = trust_inputs(snapshot, namespace, whole, &certificates);
-        report.findings.extend(trust::check(stored, &trust_inputs, Timestamp::now()));
+        findings.extend(trust::check(stored, &trust_inputs, Timestamp::now()));
+        report.record(Check::SecretFollowsCa, namespace, trust_inputs.has_signed(stored));
     }
     let holders = holders::without_right(cluster, &certificates, &snapshot.tillers).await;
-    let holders = report.known("who may log in", holders);
-    report.findings.extend(holders.into_iter().flatten());
-    report.findings.extend(open_ports(snapshot));
+    findings.extend(report.known("who may log in", holders).unwrap_or_default());
+    for namespace in snapshot.tillers.iter().map(TillerWorkload::namespace) {
+        let is_clear = findings.iter().all(|finding| finding.tiller_namespace != namespace);
+        report.record(Check::CertificatesAreSound, namespace, is_clear);
+    }
+    report.findings.extend(findings.into_iter().chain(open_ports(snapshot)));
 }
 
 fn trust_inputs<'a>(
@@ -102,13 +100,14 @@ fn trust_inputs<'a>(
 }
 
 /// Someone chose this, so it is a note: there, a certificate is all that a client needs.
-fn open_ports(snapshot: &AuditSnapshot) -> impl Iterator<Item = Risk> {
+fn open_ports(snapshot: &AuditSnapshot) -> impl Iterator<Item = Finding> {
     let homes: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
     let is_open = |name: &&str| snapshot.namespace(name).is_some_and(|found| found.settings.listens_on_network);
     homes.into_iter().filter(is_open).map(|name| {
         let message = "with listen=network, a certificate opens Tiller from any pod, with no right to port-forward";
-        let fix = format!("if no client in the cluster needs that: kubectl label namespace {name} {LISTEN_LABEL}-");
-        Risk::note("listen-network", format!("Namespace {name}"), message, fix)
+        let fix =
+            Fix::after("if no client in the cluster needs that", Command::label_namespace(name, LISTEN_LABEL, None));
+        Finding::note(Rule::ListenNetwork, ObjectRef::namespace(name), message, fix)
     })
 }
 
@@ -118,7 +117,17 @@ fn is_near_end(lifetime: Duration, end: Timestamp) -> bool {
     end <= Timestamp::now() + margin
 }
 
-fn ending(stored: &Value, is_wanted: impl Fn(&str) -> bool, fix: &str) -> Option<Risk> {
+fn read_the_signers_log() -> Fix {
+    let logs = Command::kubectl_in(SYSTEM_NAMESPACE, "logs deployment/tillerguard --all-containers");
+    Fix::after("tillerguard should have renewed it; see why not", logs)
+}
+
+/// For a certificate that we renew.
+fn unrenewed(stored: &Value) -> Option<Finding> {
+    ending(stored, |file| file == "tls.crt", read_the_signers_log())
+}
+
+fn ending(stored: &Value, is_wanted: impl Fn(&str) -> bool, fix: impl Into<Fix>) -> Option<Finding> {
     let files = secret::files(&serde_json::from_value::<Secret>(stored.clone()).ok()?);
     let certificates = files
         .iter()
@@ -128,42 +137,43 @@ fn ending(stored: &Value, is_wanted: impl Fn(&str) -> bool, fix: &str) -> Option
         .filter(|(_, found)| is_near_end(found.lifetime(), found.not_after))
         .min_by_key(|(_, found)| found.not_after)?;
     let verb = if certificate.not_after < Timestamp::now() { "ended" } else { "ends" };
-    let object = format!("Secret {}/{}", namespace_of(stored), name_of(stored));
-    Some(Risk::warning("certificate-ending", object, format!("{file} {verb} at {}", certificate.not_after), fix))
+    let object = reference(kinds::SECRET, stored);
+    Some(Finding::warning(Rule::CertificateEnding, object, format!("{file} {verb} at {}", certificate.not_after), fix))
 }
 
 /// An old CA beside its successor ends as planned, so only the newest counts.
-fn ending_authority(stored: &Value) -> Option<Risk> {
+fn ending_authority(stored: &Value) -> Option<Finding> {
     let files = secret::files(&serde_json::from_value::<Secret>(stored.clone()).ok()?);
-    let object = format!("Secret {SYSTEM_NAMESPACE}/{}", name_of(stored));
+    let (object, namespace) = (reference(kinds::SECRET, stored), label(stored, NAMESPACE_LABEL));
     match Lineage::from_files(&files) {
         Ok(lineage) => {
             let authorities = [lineage.server_issuer(), lineage.client_issuer()];
             let start = authorities.iter().map(|authority| authority.certificate.not_before).max()?;
             if Timestamp::now() < start {
                 let message = format!("the CA is not valid before {start}, so Helm refuses it. A clock has been wrong");
-                let namespace = shell_word(label(stored, NAMESPACE_LABEL));
-                let fix = format!("once the clocks are right: tillerguard ca rotate -n {namespace} --revoke-all");
-                return Some(Risk::error("ca-not-yet-valid", object, message, fix));
+                let rotate = Command::ours_in(namespace, "ca rotate").words("--revoke-all");
+                let fix = Fix::after("once the clocks are right", rotate);
+                return Some(Finding::error(Rule::CaNotYetValid, object, message, fix));
             }
             let newest =
                 lineage.server_authorities().pop().filter(|newest| is_near_end(newest.lifetime(), newest.not_after))?;
-            Some(Risk::warning(
-                "certificate-ending",
+            Some(Finding::warning(
+                Rule::CertificateEnding,
                 object,
                 format!("the CA ends at {}", newest.not_after),
-                SIGNER_LOG,
+                read_the_signers_log(),
             ))
         }
         Err(error) => {
-            let fix = format!("tillerguard ca import -n {} --backup FILE", shell_word(label(stored, NAMESPACE_LABEL)));
-            Some(Risk::error("ca-gone", object, format!("the CA can't be used: {}", explain(&error)), fix))
+            let fix =
+                Fix::noting(Command::ours_in(namespace, "ca import").words("--backup FILE"), "a file from ca export");
+            Some(Finding::error(Rule::CaGone, object, format!("the CA can't be used: {}", explain(&error)), fix))
         }
     }
 }
 
 /// Those in the Secrets that a Tiller mounts when it verifies clients by itself.
-async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Risk>> {
+async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Finding>> {
     let mut names = BTreeSet::new();
     for found in &snapshot.tillers {
         let tillers = found.tillers();
@@ -178,9 +188,9 @@ async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Risk>> {
         }
     }
     let fix = "renew it and restart Tiller, or remove Tiller's own TLS settings so that tillerguard's take over";
-    let mut risks = Vec::new();
+    let mut findings = Vec::new();
     for (namespace, name) in names {
-        risks.extend(
+        findings.extend(
             snapshot
                 .cluster
                 .get(kinds::SECRET, namespace, name)
@@ -188,31 +198,31 @@ async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Risk>> {
                 .and_then(|secret| ending(&secret, |_| true, fix)),
         );
     }
-    Ok(risks)
+    Ok(findings)
 }
 
-fn authorities(snapshot: &AuditSnapshot, ours: &[Value], tiller_secrets: &[Value]) -> Vec<Risk> {
+fn authorities(snapshot: &AuditSnapshot, ours: &[Value], tiller_secrets: &[Value]) -> Vec<Finding> {
     let is_attached = |ca: &Value| {
         snapshot.namespace(label(ca, NAMESPACE_LABEL)).is_some_and(|found| found.uid == label(ca, UID_LABEL))
     };
-    let mut risks = Vec::new();
+    let mut findings = Vec::new();
     let mut attached = BTreeSet::new();
     for secret in ours {
         if label(secret, KIND_LABEL) != "ca" {
-            risks.extend(ending(secret, |file| file == "tls.crt", SIGNER_LOG));
+            findings.extend(unrenewed(secret));
         } else if is_attached(secret) {
             attached.insert(label(secret, NAMESPACE_LABEL));
-            risks.extend(ending_authority(secret));
+            findings.extend(ending_authority(secret).map(|finding| finding.against(label(secret, NAMESPACE_LABEL))));
         } else if snapshot.namespaces.is_some() {
-            let (namespace, name) = (shell_word(label(secret, NAMESPACE_LABEL)), name_of(secret));
+            let (namespace, name) = (label(secret, NAMESPACE_LABEL), name_of(secret));
             let message = format!(
                 "this is the CA of an earlier namespace {namespace}, which was deleted or restored from a backup"
             );
-            let fix = format!(
-                "to reattach it: tillerguard ca import -n {namespace} --secret {SYSTEM_NAMESPACE}/{name}; to discard \
-                 it: kubectl -n {SYSTEM_NAMESPACE} delete secret {name}"
-            );
-            risks.push(Risk::warning("orphaned-ca", format!("Secret {SYSTEM_NAMESPACE}/{name}"), message, fix));
+            let import =
+                Command::ours_in(namespace, "ca import").words("--secret").arg(format!("{SYSTEM_NAMESPACE}/{name}"));
+            let discard = Command::kubectl_in(SYSTEM_NAMESPACE, "delete secret").arg(name);
+            let fix = format!("to reattach it: {import}; to discard it: {discard}");
+            findings.push(Finding::warning(Rule::OrphanedCa, reference(kinds::SECRET, secret), message, fix));
         }
     }
     let originals = tiller_secrets.iter().filter(|stored| trust::copied_from(stored).is_none());
@@ -220,13 +230,11 @@ fn authorities(snapshot: &AuditSnapshot, ours: &[Value], tiller_secrets: &[Value
         originals.map(namespace_of).filter(|name| snapshot.namespaces.is_some() && !attached.contains(name))
     {
         let message = "its CA is gone, so nobody can log in and nothing is renewed";
-        let fix = format!(
-            "restore it with tillerguard ca import -n {namespace}, or start afresh with tillerguard ca rotate -n \
-             {namespace}"
-        );
-        risks.push(Risk::error("ca-gone", format!("Secret {namespace}/{TLS_SECRET}"), message, fix));
+        let [import, rotate] = ["ca import", "ca rotate"].map(|words| Command::ours_in(namespace, words));
+        let fix = format!("restore it with {}, or start afresh with {rotate}", import.words("--backup FILE"));
+        findings.push(Finding::error(Rule::CaGone, ObjectRef::new("Secret", namespace, TLS_SECRET), message, fix));
     }
-    risks
+    findings
 }
 
 /// The records of the snapshot's namespaces, without those of certificates that have ended.
@@ -241,7 +249,7 @@ async fn listing(snapshot: &AuditSnapshot) -> Result<Listing> {
 }
 
 /// People whose last certificate is about to end.
-fn ending_clients(records: &[Record]) -> Vec<Risk> {
+fn ending_clients(records: &[Record]) -> Vec<Finding> {
     let mut latest: BTreeMap<(&str, &str), (Timestamp, Timestamp)> = BTreeMap::new();
     for record in records.iter().filter(|record| record.revoked.is_none() && !record.certificate.is_empty()) {
         let span = latest.entry((&record.namespace.name, &record.username)).or_default();
@@ -250,12 +258,10 @@ fn ending_clients(records: &[Record]) -> Vec<Risk> {
     let ending = latest.into_iter().filter(|(_, (end, start))| {
         Timestamp::now() < *end && is_near_end(end.duration_since(*start).unsigned_abs(), *end)
     });
-    let risks = ending.map(|((namespace, user), (end, _))| {
-        let (message, fix) = (
-            format!("the last certificate of {user} ends at {end}"),
-            format!("as that user: tillerguard login -n {namespace}"),
-        );
-        Risk::warning("certificate-ending", format!("Namespace {namespace}"), message, fix)
+    let findings = ending.map(|((namespace, user), (end, _))| {
+        let message = format!("the last certificate of {user} ends at {end}");
+        let fix = Fix::after("as that user", Command::login(namespace).without_identity());
+        Finding::warning(Rule::CertificateEnding, ObjectRef::namespace(namespace), message, fix)
     });
-    risks.collect()
+    findings.collect()
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::cluster::inventory::{TillerWorkload, is_leaving};
 use crate::cluster::{Cluster, annotation, created, kinds, name_of, namespace_of};
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::text;
 use crate::ledger::pending_restart::{PendingRestart, RESTART_ANNOTATION};
 use crate::ledger::record::Record;
@@ -15,8 +16,7 @@ use crate::ledger::resource::CertificateStatus;
 use crate::ledger::trust;
 use crate::names::TLS_SECRET;
 use crate::ops::access::await_revocation::{Ban, trust_in};
-use crate::ops::audit::report::Risk;
-use crate::pki::{Certificate, Lineage, later};
+use crate::pki::{Certificate, Identity, Lineage, later};
 use crate::policy::{gate, uses_our_certificates};
 use crate::server::secret;
 use crate::tiller;
@@ -32,6 +32,17 @@ pub struct TrustInputs<'a> {
     pub tillers: Vec<&'a TillerWorkload>,
 }
 
+impl TrustInputs<'_> {
+    /// Whether the CA and the records could be read, and Tiller's key and certificate are a pair from that CA.
+    pub fn has_signed(&self, stored: &Value) -> bool {
+        let stored: Secret = serde_json::from_value(stored.clone()).unwrap_or_default();
+        let own = Identity::from_pem(secret::file(&stored, "tls.crt"), secret::file(&stored, "tls.key"));
+        own.ok().zip(self.authorities.as_ref()).is_some_and(|(own, (lineage, _))| {
+            lineage.server_authorities().into_iter().any(|authority| own.certificate.is_issued_by(authority))
+        })
+    }
+}
+
 /// The namespace whose Tiller this Secret was written for, if that is another.
 pub fn copied_from(stored: &Value) -> Option<String> {
     let own = Certificate::from_pem(secret::file(&serde_json::from_value::<Secret>(stored.clone()).ok()?, "tls.crt"));
@@ -41,14 +52,15 @@ pub fn copied_from(stored: &Value) -> Option<String> {
     homes.first().filter(|_| !homes.contains(&namespace_of(stored))).map(|home| (*home).to_owned())
 }
 
-pub fn check(stored: &Value, trust_inputs: &TrustInputs<'_>, now: Timestamp) -> Option<Risk> {
+pub fn check(stored: &Value, trust_inputs: &TrustInputs<'_>, now: Timestamp) -> Option<Finding> {
     let namespace = namespace_of(stored);
-    let object = format!("Secret {namespace}/{TLS_SECRET}");
-    let rewrite = format!("kubectl -n {namespace} delete secret {TLS_SECRET} # the signer writes it again");
+    let object = ObjectRef::new("Secret", namespace, TLS_SECRET);
+    let rewrite =
+        Fix::noting(Command::kubectl_in(namespace, "delete secret").arg(TLS_SECRET), "the signer writes it again");
     if let Some(home) = copied_from(stored) {
         let message =
             format!("it was copied from {home}, whose clients can open this Tiller, also once they are revoked");
-        return Some(Risk::error("tls-secret-copied", object, message, rewrite));
+        return Some(Finding::error(Rule::TlsSecretCopied, object, message, rewrite));
     }
     let held = trust_in(stored);
     let let_in =
@@ -61,18 +73,18 @@ pub fn check(stored: &Value, trust_inputs: &TrustInputs<'_>, now: Timestamp) -> 
         .or(differs.then(|| "whom it lets in differs from the records".to_owned()));
     match (fault, stored["immutable"] == true) {
         (Some(fault), true) => {
-            Some(Risk::error("trust-out-of-date", object, fault + ", since it is immutable", rewrite))
+            Some(Finding::error(Rule::TrustOutOfDate, object, fault + ", since it is immutable", rewrite))
         }
-        (Some(fault), false) => Some(Risk::error("trust-out-of-date", object, fault, ask_the_signer(namespace))),
+        (Some(fault), false) => Some(Finding::error(Rule::TrustOutOfDate, object, fault, ask_the_signer(namespace))),
         (None, true) => {
             let message = "it is immutable, so no revocation or renewal can reach Tiller";
-            Some(Risk::error("tls-secret-immutable", object, message, rewrite))
+            Some(Finding::error(Rule::TlsSecretImmutable, object, message, rewrite))
         }
         (None, false) => not_restarted(stored, trust_inputs),
     }
 }
 
-fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Risk> {
+fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Finding> {
     let restart = PendingRestart::read(annotation(stored, RESTART_ANNOTATION));
     let restart = restart.filter(|restart| restart.changes_trust || !trust_inputs.revoked.is_empty())?;
     let is_stale = |pod: &&Value| {
@@ -83,11 +95,11 @@ fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Risk>
     let message = restart.blocked.clone().unwrap_or_else(|| {
         format!("pod {} has not restarted since its trust changed, so a revoked certificate may get in", name_of(pod))
     });
-    Some(Risk::error("trust-out-of-date", found.describe(), message, found.restart_command()))
+    Some(Finding::error(Rule::TrustOutOfDate, *found, message, found.restart()))
 }
 
 /// For a Tiller in a namespace that has no such Secret.
-pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) -> Option<Risk> {
+pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) -> Option<Finding> {
     let namespace = found.namespace();
     let pod = found.pods.iter().find(|pod| !is_leaving(pod) && reads_ours(pod))?;
     let quotas = cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await.unwrap_or_default();
@@ -96,15 +108,15 @@ pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) 
         let name = name_of(quota);
         (
             format!("{message}: ResourceQuota {name} allows no more Secrets"),
-            format!(
-                "delete a Secret that is not needed (kubectl -n {namespace} get secrets), or have ResourceQuota {name} \
-                 raised; the signer then writes it"
-            ),
+            Fix::from(format!(
+                "delete a Secret that is not needed ({}), or have ResourceQuota {name} raised; the signer then writes it",
+                Command::kubectl_in(namespace, "get secrets")
+            )),
         )
     } else {
         (later(created(pod), FIRST_WRITE) < now).then(|| (message, ask_the_signer(namespace)))?
     };
-    Some(Risk::error("tls-secret-missing", found.describe(), message, fix))
+    Some(Finding::error(Rule::TlsSecretMissing, found, message, fix))
 }
 
 fn has_no_room_for_a_secret(quota: &Value) -> bool {
@@ -120,9 +132,7 @@ fn reads_ours(pod: &Value) -> bool {
     uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
 }
 
-fn ask_the_signer(namespace: &str) -> String {
-    format!(
-        "kubectl -n {namespace} get events --field-selector reason=CertificatesUnavailable # with none, the signer is \
-         down"
-    )
+fn ask_the_signer(namespace: &str) -> Fix {
+    let events = Command::kubectl_in(namespace, "get events --field-selector reason=CertificatesUnavailable");
+    Fix::noting(events, "with none, the signer is down")
 }

@@ -17,6 +17,7 @@ use self::source::CaToImport;
 use super::steps::{CaSecret, MergeRecords, SaveAuthorities};
 use super::stored;
 use crate::cluster::{Cluster, kinds};
+use crate::finding::Command;
 use crate::ledger::client::Listing;
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId};
 use crate::ledger::record::{self, Origin, Record};
@@ -63,10 +64,10 @@ pub async fn run(
         return Ok(());
     }
     if matches!(source, CaSource::Backup { .. }) {
-        console.note(
-            "A certificate issued since the backup works, but can't be revoked if its record is lost. tillerguard ca \
-             rotate cuts those off.",
-        );
+        console.note(&format!(
+            "A certificate issued since the backup works, but can't be revoked if its record is lost. To cut those off: {}",
+            Command::ours_in(name, "ca rotate")
+        ));
     }
     console.line(&format!(
         "{subject} is the CA of {name}. The signer restarts a Tiller with no gate if its certificates change."
@@ -132,7 +133,7 @@ impl StoredCas {
         });
         match (replaces, stranger) {
             (true, stranger) => Some(format!(
-                "{}{name} has another CA. Tiller will restart unless it has the gate, and whoever logged in before must run tillerguard login \
+                "{}{name} has another CA. Tiller will restart unless it has the gate, and whoever logged in before must log in \
                  again. Replace it?",
                 stranger.unwrap_or_default()
             )),

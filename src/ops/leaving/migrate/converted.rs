@@ -9,12 +9,12 @@ use serde_json::Value;
 use super::escalation::{Choice, Taken};
 use super::snapshot::MigrateSnapshot;
 use crate::cluster::Cluster;
+use crate::finding::Finding;
 use crate::ops::conversion::Converter;
 use crate::ops::escalation;
 use crate::ops::leaving::unreadable_values;
 use crate::release::destination::LiveObjects;
 use crate::release::escalation::Screen;
-use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::{Release, Status};
 use crate::release::manifest::Edited;
 use crate::release::record::{Header, ReleaseRecord};
@@ -26,7 +26,7 @@ pub struct ConvertedHistory {
     /// The objects that converting consults, as the check saw them, so that what is written is what was checked.
     pub live: LiveObjects,
     /// What could not be carried over as it was.
-    pub notes: BTreeSet<ReleaseFinding>,
+    pub notes: BTreeSet<Finding>,
     pub choice: Choice,
     /// What is beyond Tiller's rights. The records keep it only if the user allows that.
     pub taken: Taken,

@@ -11,7 +11,7 @@ use super::marks::{self, EarlierMarks, MANAGED_BY};
 use super::objects::ReleaseObjects;
 use super::ownership::Ownership;
 use super::snapshot::{ConvertedRelease, MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
-use crate::release::finding::ReleaseFinding;
+use crate::finding::{Command, Finding, Rule};
 use crate::release::helm2::Status;
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium};
@@ -67,7 +67,8 @@ pub fn step_for(
     ownership.ensure_name_is_free(namespace, &history.name)?;
     ensure!(
         has_namespace,
-        "its namespace does not exist, and Helm 3 keeps its records there. Run: kubectl create namespace {namespace}"
+        "its namespace does not exist, and Helm 3 keeps its records there. Run: {}",
+        Command::kubectl("create namespace").operand(namespace)
     );
     let escalations = converted.taken.warnings(history, converted.choice)?;
     if converted.choice != Choice::Allow {
@@ -119,13 +120,17 @@ fn ensure_not_purged(release: &ReleaseInBothHelms, objects: &ReleaseObjects, ear
         && objects.names_any
         && !earlier.is_empty()
         && !objects.deployed.iter().any(|object| object.goes_with_release);
-    let (name, namespace) = (&release.history.name, &release.namespace);
     ensure!(
         !is_purged,
         "its objects were deleted while it was being migrated, as by helm delete --purge. Its records stay set aside. \
-         Take the unfinished release from Helm 3: kubectl -n {namespace} delete secrets -l owner=helm,name={name}"
+         Take the unfinished release from Helm 3: {}",
+        delete_from_helm3(release)
     );
     Ok(())
+}
+
+fn delete_from_helm3(release: &ReleaseInBothHelms) -> Command {
+    Command::kubectl_in(&release.namespace, "delete secrets -l").pair("owner=helm,name", &release.history.name)
 }
 
 /// `None` when Tiller has it already. `in_use` is the storage that Tiller reads, if there is a Tiller.
@@ -157,8 +162,8 @@ pub fn ensure_one_history(history: &History, in_use: &StorageInUse) -> Result<()
     }
     ensure!(
         live.iter().all(|header| header.medium == live[0].medium),
-        "it has records both in ConfigMaps and in Secrets, and Tiller sees only one kind. Run: tillerguard setup -n \
-         {tiller_namespace}"
+        "it has records both in ConfigMaps and in Secrets, and Tiller sees only one kind. Run: {}",
+        Command::setup(tiller_namespace)
     );
     if let Some([one, other]) = live.array_windows().find(|[one, other]| one.revision() == other.revision()) {
         bail!(
@@ -171,23 +176,24 @@ pub fn ensure_one_history(history: &History, in_use: &StorageInUse) -> Result<()
 
 fn ensure_fit(release: &ReleaseInBothHelms) -> Result<()> {
     ensure_not_diverged(release)?;
-    if let Some((what, cure)) = release.history.purged_elsewhere() {
-        bail!("{what}. First {cure}");
+    if let Some(Finding { message, fix, .. }) = release.history.purged_elsewhere() {
+        bail!("{message}. First {fix}");
     }
     let Helm2Revision { header: newest, status, .. } = release.newest();
     ensure!(
         !status.is_pending(),
-        "{} is {}: Tiller is at work on it, or was stopped midway. Wait; if Tiller has given up, {}",
+        "{} is {}: Tiller is at work on it, or was stopped midway. {}",
         newest.name,
         status.name(),
-        store::back_up_and_delete(&newest.namespace, std::slice::from_ref(newest))
+        store::back_up_and_delete("Wait; if Tiller has given up,", std::slice::from_ref(newest))
     );
     let (name, namespace) = (&release.history.name, &release.namespace);
     ensure!(
         release.helm3.iter().all(|revision| release.is_unused(revision)),
-        "its name is taken in {namespace} by a Helm 3 release with another history; see helm history {name} --namespace \
-         {namespace}. If that one is right, leave this one behind with tillerguard retire --abandon {name}. If not, \
-         save and delete its records: kubectl -n {namespace} delete secrets -l owner=helm,name={name}"
+        "its name is taken in {namespace} by a Helm 3 release with another history; see {}. If that one is right, \
+         leave this one behind by giving retire --abandon {name}. If not, save and delete its records: {}",
+        Command::helm3_history(namespace, name),
+        delete_from_helm3(release)
     );
     Ok(())
 }
@@ -207,23 +213,22 @@ fn ensure_unused(release: &ReleaseInBothHelms) -> Result<()> {
     );
     ensure!(
         release.helm3.iter().all(|revision| release.is_unused(revision)),
-        "Helm 3 has upgraded, rolled back or uninstalled it, so Tiller's records are out of date; see helm history {name} \
-         --namespace {namespace}"
+        "Helm 3 has upgraded, rolled back or uninstalled it, so Tiller's records are out of date; see {}",
+        Command::helm3_history(namespace, name)
     );
     Ok(())
 }
 
 /// Fails if Helm 2 has written to a release that Helm 3 has been given.
 fn ensure_not_diverged(release: &ReleaseInBothHelms) -> Result<()> {
-    let History { live, migrated, tiller_namespace, .. } = &release.history;
+    let History { live, migrated, .. } = &release.history;
     let is_tillers_alone = !migrated.is_empty()
         && release.helm3.is_empty()
         && live.last().map(Header::revision) >= migrated.last().map(Header::revision);
     ensure!(
         release.state() != ReleaseState::Diverged || is_tillers_alone,
-        "Helm 2 has written to it since it left. Never purge it there, which would delete the workload. Stop \
-         what still runs Helm 2, then {}",
-        store::back_up_and_delete(tiller_namespace, live)
+        "Helm 2 has written to it since it left. Never purge it there, which would delete the workload. {}",
+        store::back_up_and_delete("Stop what still runs Helm 2, then", live)
     );
     Ok(())
 }
@@ -251,9 +256,8 @@ fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<Strin
     let foreign = objects.foreign.iter().map(|address| {
         let message = "a revision that is not deployed names it, and nothing shows that Tiller made it. It is left out of Helm 3's \
                        record of that revision, so that helm uninstall does not delete it";
-        ReleaseFinding::new("foreign-object", address.to_string(), message).with_fix(
-            "if it is this release's, delete it before the next upgrade, or give that upgrade --take-ownership",
-        )
+        let fix = "if it is this release's, delete it before the next upgrade, or give that upgrade --take-ownership";
+        Finding::warning(Rule::ForeignObject, address.to_string(), message, fix)
     });
     let selected = objects.all().filter_map(|object| {
         let message = format!(
@@ -261,8 +265,8 @@ fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<Strin
              to Helm",
             object.selected_by.as_ref()?
         );
-        let finding = ReleaseFinding::new("selected-label", object.marking.address.to_string(), message);
-        Some(finding.with_fix("before that upgrade, take the label out of the selector"))
+        let fix = "before that upgrade, take the label out of the selector";
+        Some(Finding::warning(Rule::SelectedLabel, object.marking.address.to_string(), message, fix))
     });
     warnings.extend(foreign.chain(selected).chain(objects.hazards.iter().cloned()).map(|finding| finding.to_string()));
     warnings

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use super::MigrateOptions;
+use crate::finding::{Command, Finding, Fix};
 use crate::release::escalation::{Screen, Screened};
-use crate::release::finding::ReleaseFinding;
 use crate::release::revision::Revision;
 use crate::release::served::{ObjectAddress, Served};
 use crate::store::History;
@@ -51,20 +51,17 @@ pub fn was_allowed(history: &History) -> bool {
 }
 
 /// The command that leaves out what escalates, and the flag for someone who trusts the release.
-pub fn fix(history: &History) -> String {
-    let name = shell_word(&history.name);
-    format!(
-        "tillerguard migrate -n {} {name} --drop-escalation {name}  # or, if you trust all of it: --allow-escalation {name}",
-        history.tiller_namespace
-    )
+pub fn fix(History { tiller_namespace, name, .. }: &History) -> Fix {
+    let drop = Command::migrate(tiller_namespace, name).words("--drop-escalation").arg(name);
+    Fix::noting(drop, format!("or, if you trust all of it: --allow-escalation {}", shell_word(name)))
 }
 
 /// What screening has taken from the revisions of one release.
 #[derive(Default)]
 pub struct Taken {
     /// From the deployed revision.
-    pub losses: Vec<ReleaseFinding>,
-    pub notes: BTreeSet<ReleaseFinding>,
+    pub losses: Vec<Finding>,
+    pub notes: BTreeSet<Finding>,
     pub left_out: BTreeSet<ObjectAddress>,
 }
 
@@ -91,7 +88,7 @@ impl Taken {
 
     fn add(&mut self, Screened { revision, losses, notes, left_out }: Screened, lead: &str) -> Revision {
         let notes = losses.into_iter().chain(notes);
-        self.notes.extend(notes.map(|note| ReleaseFinding { message: format!("{lead}{}", note.message), ..note }));
+        self.notes.extend(notes.map(|note| Finding { message: format!("{lead}{}", note.message), ..note }));
         self.left_out.extend(left_out);
         revision
     }
@@ -108,7 +105,7 @@ impl Taken {
             Choice::None if !self.losses.is_empty() => {
                 let shown = losses.take(LOSSES_SHOWN).map(|loss| format!("{loss}. "));
                 let more = self.losses.len().saturating_sub(LOSSES_SHOWN);
-                let more = if more == 0 { String::new() } else { format!("tillerguard releases shows {more} more. ") };
+                let more = if more == 0 { String::new() } else { format!("`releases` shows {more} more. ") };
                 bail!("{}{more}To go on without that, run: {}", shown.collect::<String>(), fix(history))
             }
             _ => {

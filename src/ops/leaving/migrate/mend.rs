@@ -11,12 +11,12 @@ use super::snapshot::MigrateSnapshot;
 use crate::cluster::discovery::path_of;
 use crate::cluster::{Cluster, Right, kinds, unless_untestable};
 use crate::concurrent::each;
+use crate::finding::Finding;
 use crate::ops::conversion::LiveObject;
 use crate::ops::escalation::{look_up, losses};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Step};
 use crate::release::escalation::Screen;
-use crate::release::finding::ReleaseFinding;
 use crate::release::helm2::Status;
 use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, Medium};
@@ -66,9 +66,7 @@ impl Mend {
                     "a rollback has copied it into revision {number}, which is Helm 3's own and stays as it is"
                 );
                 let copied = losses(cluster, served, &mut screen, &revision).await?.into_iter();
-                taken
-                    .notes
-                    .extend(copied.map(|loss| ReleaseFinding { message: format!("{lead}. {}", loss.message), ..loss }));
+                taken.notes.extend(copied.map(|loss| Finding { message: format!("{lead}. {}", loss.message), ..loss }));
             }
             if *likeness == Likeness::Foreign || !look_up(cluster, served, &mut screen, &revision).await? {
                 if index == current {

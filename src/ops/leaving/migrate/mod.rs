@@ -33,9 +33,9 @@ pub use self::preview::{MigrationPreview, MigrationPreviewer};
 use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 use super::{grantees, recent_deployers};
 use crate::cluster::Cluster;
+use crate::finding::Command;
 use crate::plan::{Consent, Console};
 use crate::store::{self, History};
-use crate::text::shell_word;
 
 #[derive(Default)]
 pub struct MigrateOptions {
@@ -68,8 +68,8 @@ pub async fn migrate(
 
     let (count, refused) = (batch.releases().count(), batch.refused.len());
     let next = match batch.releases().next().filter(|_| count == 1) {
-        Some(only) => format!("helm history {} --namespace {}", shell_word(&only.history.name), only.namespace),
-        None => "helm list --all-namespaces".into(),
+        Some(only) => Command::helm3_history(&only.namespace, &only.history.name),
+        None => Command::helm3("list --all-namespaces"),
     };
     let homes = batch.releases().map(|release| (release.history.name.as_str(), release.namespace.as_str())).collect();
     let shut_out = grantees::warnings(cluster, &options.tiller_namespace, homes).await;
@@ -81,7 +81,7 @@ pub async fn migrate(
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));
         console.line("Helm 3's first upgrade undoes live changes. See what it would do:");
-        console.line(&format!("  tillerguard rehearse -n {}", options.tiller_namespace));
+        console.line(&format!("  {}", Command::ours_in(&options.tiller_namespace, "rehearse")));
     }
     Ok(refused)
 }
@@ -103,7 +103,7 @@ pub async fn undo(
     let (count, refused) = (batch.releases().count(), batch.refused.len());
     if batch.into_plan().carry_out(cluster, console, consent).await? {
         console.line(&format!("Gave {count} of {} releases back to Tiller. With Helm 2, try:", count + refused));
-        console.line(&format!("  helm list --tiller-namespace {}", options.tiller_namespace));
+        console.line(&format!("  {}", Command::helm2("list").for_tiller_in(&options.tiller_namespace)));
     }
     Ok(refused)
 }

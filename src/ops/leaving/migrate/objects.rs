@@ -11,11 +11,11 @@ use super::snapshot::MigrateSnapshot;
 use crate::cluster::discovery::path_of;
 use crate::cluster::objects::contains;
 use crate::cluster::{annotation, controller_of, created, is_unanswered};
+use crate::finding::Finding;
 use crate::names::is_dns_label;
 use crate::ops::conversion::LiveObject;
 use crate::release::destination::LiveObjects;
 use crate::release::escalation::is_labelled;
-use crate::release::finding::ReleaseFinding;
 use crate::release::hazards;
 use crate::release::helm2::{Release, Status};
 use crate::release::record::{Header, KUBECTL_ANNOTATION};
@@ -38,7 +38,7 @@ pub struct ReleaseObjects {
     /// Whether the deployed revision names an object that deleting the release would delete.
     pub names_any: bool,
     /// What will surprise the release's owner under Helm 3.
-    pub hazards: Vec<ReleaseFinding>,
+    pub hazards: Vec<Finding>,
 }
 
 pub struct ReleaseObject {

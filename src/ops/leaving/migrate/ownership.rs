@@ -80,7 +80,7 @@ impl Ownership {
         match self.names.get(&(namespace.to_owned(), name.to_owned())).and_then(|tillers| tillers.first()) {
             Some(tiller) => bail!(
                 "its name is taken in {namespace} by a release that came from the Tiller of {tiller}. Keep one of the two, \
-                 and leave the other behind with tillerguard retire --abandon"
+                 and leave the other behind with retire --abandon"
             ),
             None => Ok(()),
         }
@@ -100,7 +100,7 @@ impl Ownership {
                 bail!(
                     "{address} also belongs to the deployed release {other} of the Tiller in {tiller}. Label the object \
                      app.kubernetes.io/instance with the release that owns it, and leave the other behind with \
-                     tillerguard retire --abandon"
+                     retire --abandon"
                 );
             }
         }

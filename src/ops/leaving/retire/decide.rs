@@ -9,6 +9,7 @@ use super::snapshot::{RetireSnapshot, RetiringRelease};
 use super::steps::{RevokeAll, ShutDown};
 use crate::cluster::inventory::{TillerWorkload, is_tillers_service, labels_of, storage_of};
 use crate::cluster::{kinds, label};
+use crate::finding::Command;
 use crate::json::{items, text};
 use crate::names::{GATE_LABEL, MODE_LABEL, RETIRED_LABEL};
 use crate::ops::former_accounts;
@@ -19,13 +20,13 @@ use crate::policy::{Mode, NamespaceSettings};
 use crate::release::record::Medium;
 use crate::release::record::tombstone::Departure;
 use crate::store::{ProtectReleases, Protection, ReleaseState};
-use crate::text::{shell_word, some_of};
+use crate::text::some_of;
 
 /// The releases that have not left, each with what to run.
 pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<String> {
     let obstacle = |RetiringRelease { state, tombstone }: &RetiringRelease| {
         let (namespace, name) = (&snapshot.records.namespace, &tombstone.release);
-        let migrate = format!("tillerguard migrate -n {namespace} {}", shell_word(name));
+        let migrate = Command::migrate(namespace, name);
         match state {
             _ if retirement.abandoned.contains(name) || tombstone.departure == Departure::Deleted => None,
             ReleaseState::Migrating => Some(format!("the migration of {name} is not finished. Run: {migrate}")),
@@ -34,11 +35,12 @@ pub fn obstacles(retirement: &Retirement, snapshot: &RetireSnapshot) -> Vec<Stri
             }
             ReleaseState::Retiring if tombstone.departure == Departure::Migrated => None,
             ReleaseState::Retiring => Some(format!(
-                "an earlier run has begun to abandon {name}. Name it with --abandon again, or restore it with \
-                 tillerguard releases import"
+                "an earlier run has begun to abandon {name}. Name it with --abandon again, or restore it with {}",
+                Command::ours_in(namespace, "releases import").words("--file FILE").arg(name)
             )),
             ReleaseState::Diverged => Some(format!(
-                "{name} has diverged: Helm 2 has written to it since it left. See: tillerguard releases -n {namespace}"
+                "{name} has diverged: Helm 2 has written to it since it left. See: {}",
+                Command::ours_in(namespace, "releases")
             )),
             ReleaseState::Migrated | ReleaseState::Absent => None,
         }
@@ -106,22 +108,23 @@ pub fn plan(retirement: &Retirement, snapshot: RetireSnapshot) -> Result<Plan> {
 
 fn ensure_removable(tiller: &TillerWorkload) -> Result<()> {
     let (name, own) = (tiller.describe(), tiller.tillers());
-    let target = format!("-n {} {}/{}", tiller.namespace(), tiller.kind.name.to_lowercase(), tiller.name());
+    let [edit, delete] =
+        ["edit", "delete"].map(|verb| Command::kubectl(verb).args(["-n", tiller.namespace(), &tiller.kind_and_name()]));
     let containers = items(&tiller.template()["spec"]["containers"]).iter().map(|container| text(&container["name"]));
     let others: Vec<&str> = containers.filter(|container| own.iter().all(|tiller| tiller.name != *container)).collect();
     ensure!(
         others.is_empty(),
         "{name} has other containers ({}), so it is neither stopped nor deleted, and nothing was changed. Take Tiller's \
-         container out of it with kubectl edit {target}, and run this again",
+         container out of it with {edit}, and run this again",
         others.join(", ")
     );
     ensure!(
         storage_of(tiller.template()).and_then(Medium::of).is_some(),
         "{name} keeps its releases in SQL, in memory or where we can't tell, so they can be neither checked nor backed \
-         up, and nothing was changed. If you need none of them, run kubectl delete {target}, and then this again"
+         up, and nothing was changed. If you need none of them, run {delete}, and then this again"
     );
     if !tiller.object["spec"]["replicas"].is_number() {
-        bail!("{name} can't be scaled down, so nothing was changed. Run kubectl delete {target}, and then this again");
+        bail!("{name} can't be scaled down, so nothing was changed. Run {delete}, and then this again");
     }
     Ok(())
 }
@@ -140,9 +143,7 @@ fn weak_guard(namespace: &str, snapshot: &RetireSnapshot) -> Option<String> {
         }
     };
     matches!(mode, Mode::Warn | Mode::Off).then(|| {
-        format!(
-            "{namespace} is in {mode} mode, so a new Tiller is not refused there. To refuse it: kubectl label --overwrite \
-             namespace {namespace} {MODE_LABEL}=enforce"
-        )
+        let enforce = Command::label_namespace(namespace, MODE_LABEL, Some("enforce"));
+        format!("{namespace} is in {mode} mode, so a new Tiller is not refused there. To refuse it: {enforce}")
     })
 }

@@ -7,14 +7,15 @@ use crate::cluster::inventory::{is_tillers_service, selects_any};
 use crate::cluster::objects::describe;
 use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, kinds, label, name_of};
+use crate::finding::{Command, Fix};
 use crate::json::{items, text};
 use crate::names::{MOVED_FROM_LABEL, RETIRED_LABEL, TLS_SECRET, is_dns_label};
 use crate::ops::former_accounts;
-use crate::text::{explain, shell_word};
+use crate::text::explain;
 use crate::tiller::service_account;
 
 /// For each leftover, the kubectl command that removes it.
-pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
+pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<Fix> {
     if snapshot.tillers.is_empty() {
         return Vec::new();
     }
@@ -40,28 +41,26 @@ pub async fn find(cluster: &Cluster, snapshot: &RetireSnapshot) -> Vec<String> {
             let grants = grants.chain(origin.iter().flat_map(before_the_move));
             let grants =
                 grants.filter(|grant| grant.subject().kind != "Group" && !ours.contains(&grant.binding_text()));
-            commands.extend(grants.map(|grant| format!("{}   # {}", grant.unbind_command(), grant.describe())));
+            commands.extend(grants.map(|grant| Fix::noting(grant.unbind_command(), grant.describe())));
         }
-        Err(error) => commands.push(format!("# its bindings could not be listed: {}", explain(&error))),
+        Err(error) => commands.push(format!("# its bindings could not be listed: {}", explain(&error)).into()),
     }
+    let delete = |kind: &str, name: &str| Command::kubectl_in(namespace, "delete").args([kind, name]);
     let own_accounts = accounts
         .iter()
         .filter(|name| **name != "default" && !ours.contains(&format!("ServiceAccount {namespace}/{name}")));
-    commands.extend(own_accounts.map(|name| format!("kubectl -n {namespace} delete serviceaccount {name}")));
+    commands.extend(own_accounts.map(|name| delete("serviceaccount", name).into()));
 
     let volumes = snapshot.tillers.iter().flat_map(|tiller| items(&tiller.template()["spec"]["volumes"]));
     let secrets: BTreeSet<&str> = volumes.map(|volume| text(&volume["secret"]["secretName"])).collect();
     let secrets = secrets.into_iter().filter(|name| !["", TLS_SECRET].contains(name));
-    commands.extend(
-        secrets.map(|name| format!("kubectl -n {namespace} delete secret {}   # Tiller mounted it", shell_word(name))),
-    );
+    commands.extend(secrets.map(|name| Fix::noting(delete("secret", name), "Tiller mounted it")));
 
     let services = snapshot
         .services
         .iter()
         .filter(|service| selects_any(service, &snapshot.tillers) && !is_tillers_service(service, &snapshot.tillers));
-    commands.extend(services.map(|service| {
-        format!("kubectl -n {namespace} delete service {}   # it selected Tiller's pods", name_of(service))
-    }));
+    commands
+        .extend(services.map(|service| Fix::noting(delete("service", name_of(service)), "it selected Tiller's pods")));
     commands
 }

@@ -53,9 +53,7 @@ impl Retirement {
         }
         if !leftovers.is_empty() {
             console.line("tillerguard did not make these, and leaves them. Remove each if nothing else needs it:");
-            for leftover in &leftovers {
-                console.line(&format!("  {leftover}"));
-            }
+            console.steps(leftovers);
         }
         Ok(true)
     }

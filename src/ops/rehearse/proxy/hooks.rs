@@ -1,6 +1,6 @@
 //! Trying an upgrade's hooks, as Helm would run them.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use axum::http::{Method, StatusCode};
 use serde_json::Value;
 
@@ -20,11 +20,7 @@ impl Proxy {
     pub(super) async fn try_hooks(&self, record: &HelmRecord, event: &'static str) -> Result<bool> {
         for hook in record.hooks_of(event) {
             for object in objects_of(&hook.manifest) {
-                let version = api_version_of(&object);
-                ensure!(
-                    !self.upstream.converter.served().is_silent(version),
-                    "a hook is of {version}, which does not answer; see `kubectl get apiservices`, and run it again"
-                );
+                self.upstream.converter.served().ensure_answers("a hook is of", api_version_of(&object))?;
                 let (resource, outcome) = match self.place(&object) {
                     Ok(resource) => {
                         let outcome = self.try_hook(record, hook, event, &resource, &object).await?;

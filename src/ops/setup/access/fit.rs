@@ -10,6 +10,7 @@ use super::{AccessDesign, ExistingAccess, object_name};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::objects::contains;
 use crate::cluster::{Cluster, Namespaces, label, name_of, namespace_of, rbac};
+use crate::finding::Command;
 use crate::ops::setup::Options;
 use crate::ops::setup::made::SETUP_LABEL;
 use crate::ops::setup::release_needs::ReleaseNeeds;
@@ -100,8 +101,8 @@ impl FitPlan {
                 }
                 Some(way) => {
                     fit.warnings.push(format!(
-                        "{release} is left out: with its rights Tiller {way}. Better: tillerguard migrate -n {tiller} \
-                         {release}. Or add --allow-escalation {release}"
+                        "{release} is left out: with its rights Tiller {way}. Better: {}. Or add --allow-escalation {release}",
+ Command::migrate(tiller, release)
                     ));
                     fit.leaves_one_out = true;
                     left_alone.insert(release);
@@ -112,8 +113,9 @@ impl FitPlan {
             if let unconfirmed @ [_, ..] = needs.unconfirmed(&is_ordinary).as_slice() {
                 fit.warnings.push(format!(
                     "the record of {release} asks for more than the cluster confirms of {}, and Tiller will be refused \
-                     that. If the record is genuine: tillerguard migrate -n {tiller} {release}",
-                    some_of(unconfirmed)
+                     that. If the record is genuine: {}",
+                    some_of(unconfirmed),
+                    Command::migrate(tiller, release)
                 ));
             }
             fit.grant(options, release, &missing, &access.subjects);

@@ -17,6 +17,7 @@ use crate::cluster::kinds::{self, Kind};
 use crate::cluster::label;
 use crate::cluster::objects::contains;
 use crate::cluster::rbac::{self, Account};
+use crate::finding::Command;
 use crate::json::items;
 use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT};
 use crate::release::rights::{Permission, RbacObject, Scope, ordinary_rules, rule};
@@ -104,11 +105,11 @@ impl AccessDesign {
         let mut warnings: Vec<String> =
             unknown.map(|fault| format!("the rights that this release needs are unknown: {fault}")).collect();
         if tiller == "kube-system" {
-            warnings.push(
+            warnings.push(format!(
                 "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a \
-                 namespace of Tiller's own: tillerguard setup -n tiller --from kube-system --fit-releases"
-                    .into(),
-            );
+                 namespace of Tiller's own: {}",
+                Command::setup("tiller").words("--from kube-system --fit-releases")
+            ));
         }
         if options.cluster_admin {
             return warnings;

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use crate::cluster::{Cluster, Right, kinds, wait_for};
 use crate::concurrent;
+use crate::finding::Command;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
 use crate::names::TLS_SECRET;
@@ -15,7 +16,6 @@ use crate::ops::access::await_revocation::{Ban, trust_in};
 use crate::ops::access::ledger::LedgerRoute;
 use crate::ops::access::revoke::RevokeCertificate;
 use crate::plan::{Plan, Run, Step};
-use crate::text::shell_word;
 
 const AT_ONCE: usize = 8;
 
@@ -49,9 +49,8 @@ impl CertificatesWithoutRight {
         self.certificates.iter().map(|CertificateStatus { serial, username, .. }| {
             format!(
                 "the gate will refuse changes with certificate {serial} of {username}, whose name and groups have no \
-                 right to it. To keep them in: tillerguard grant -n {} --user={}",
-                self.namespace,
-                shell_word(username)
+                 right to it. To keep them in: {}",
+                Command::ours_in(&self.namespace, "grant").pair("--user", username)
             )
         })
     }
@@ -91,8 +90,10 @@ impl Step for AwaitTrust {
         let listed = LedgerRoute::open(cluster).await?.list(cluster, namespace, |_| ()).await?.into_iter();
         let revoked: Vec<_> = listed.map(|found| found.status).filter(|status| status.revoked).collect();
         let ban = Ban::of(&revoked, Timestamp::now());
-        let what =
-            format!("the signer to write Secret {namespace}/{TLS_SECRET}; see kubectl -n {namespace} get events");
+        let what = format!(
+            "the signer to write Secret {namespace}/{TLS_SECRET}; see {}",
+            Command::kubectl_in(namespace, "get events")
+        );
         wait_for(&what, self.timeout, async || {
             let secret = cluster.get(kinds::SECRET, namespace, TLS_SECRET).await?;
             Ok(secret.is_none_or(|secret| !ban.is_broken_by(&trust_in(&secret))))

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::cluster::inventory::has_ended;
 use crate::cluster::{Cluster, kinds, label, refusal_code};
+use crate::finding::Command;
 use crate::json::{items, text};
 use crate::ledger::resource::API_VERSION;
 use crate::names::{OWN_PODS_SELECTOR, PRODUCT, SYSTEM_NAMESPACE};
@@ -19,7 +20,7 @@ pub async fn ensure_ready_for_the_gate(cluster: &Cluster) -> Result<()> {
              changed. Install tillerguard with it"
         ),
         served => served.with_context(|| {
-            format!("the signer does not answer, so nothing was changed. See kubectl -n {SYSTEM_NAMESPACE} get pods")
+            format!("the signer does not answer, so nothing was changed. See {}", Command::show_pods(SYSTEM_NAMESPACE))
         })?,
     };
     // Viewers came with the gate, whose own kind is not listed.

@@ -18,13 +18,14 @@ use super::{Coverage, Options, relocation, template};
 use crate::cluster::inventory::{TillerWorkload, is_leaving, labels_of};
 use crate::cluster::rbac::{self, Account};
 use crate::cluster::{Cluster, kinds, label, name_of};
+use crate::finding::{Command, Rule};
 use crate::ledger::resource::GROUP;
 use crate::names::{GATE_LABEL, TILLER_ACCOUNT};
 use crate::ops::audit;
 use crate::ops::workload::TemplateChange;
 use crate::plan::objects::{Delete, Make};
 use crate::plan::{Consent, Console, Plan};
-use crate::policy::{self, Action, Mode, NamespaceSettings, Rule, gate};
+use crate::policy::{self, Action, Mode, NamespaceSettings, gate};
 use crate::release::rights::{RbacObject, Scope, rule};
 use crate::store::ResumableWork;
 use crate::tiller::service_account;
@@ -63,13 +64,9 @@ pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, co
     plan.extend(RelabelAndRestart::decide(options, &snapshot, tillers, GateSwitch::On));
     if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Namespace {namespace} has the gate. Everyone's files keep working. Next:"));
-        if snapshot.tillers.is_empty() {
-            console.line(&format!("  helm init --tiller-namespace {namespace}"));
-            console
-                .line(&format!("  tillerguard setup -n {namespace}   # writes mutual TLS into that Tiller's workload"));
-        }
-        console.line(&format!("  tillerguard history -n {namespace}"));
-        console.line(&format!("  tillerguard grant -n {namespace} --view --group GROUP"));
+        let new_tiller = super::make_a_tiller(namespace).into_iter().filter(|_| snapshot.tillers.is_empty());
+        let grant = Command::ours_in(namespace, "grant").words("--view --group GROUP");
+        console.steps(new_tiller.chain([Command::ours_in(namespace, "history").into(), grant.into()]).collect());
     }
     Ok(coverage)
 }
@@ -115,7 +112,7 @@ async fn read(cluster: &Cluster, namespace: &str) -> Result<SetupSnapshot> {
 }
 
 /// What the webhook would refuse a Tiller's next pod for, in a namespace that enforces and has the gate.
-fn rejections(tiller: &TillerWorkload) -> Vec<policy::Finding> {
+fn rejections(tiller: &TillerWorkload) -> Vec<policy::Violation> {
     let settings = NamespaceSettings { is_gated: true, listens_on_network: true, ..Mode::Enforce.into() };
     let verdict = policy::judge(&tiller.template().into(), &policy::Context::new(tiller.namespace(), settings));
     let findings = verdict.ok().flatten().into_iter().flat_map(|verdict| verdict.findings);
@@ -125,7 +122,7 @@ fn rejections(tiller: &TillerWorkload) -> Vec<policy::Finding> {
 fn ensure_gateable(tiller: &TillerWorkload) -> Result<()> {
     match rejections(tiller).into_iter().find(|finding| finding.rule == Rule::NoGate) {
         Some(finding) => bail!(
-            "nothing was changed in {}: {}. Change that first. To keep a CA of its own, see tillerguard ca import",
+            "nothing was changed in {}: {}. Change that first. To keep a CA of its own, first give it to `ca import`",
             tiller.describe(),
             finding.message
         ),
@@ -181,7 +178,7 @@ fn to_restart(
     };
     let mut tillers: Vec<TemplateChange> = snapshot.tillers.iter().map(change).collect::<Result<_>>()?;
     tillers.retain(|tiller| tiller.needs_restart() || tiller.workload.pods.iter().any(differs));
-    tillers.iter().try_for_each(TemplateChange::ensure_restartable)?;
+    tillers.iter().try_for_each(|tiller| tiller.workload.ensure_restartable())?;
     if !tillers.is_empty() {
         Move::ensure_quiet(&snapshot.records, options.ignore_pending)?;
     }

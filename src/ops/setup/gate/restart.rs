@@ -7,6 +7,7 @@ use async_trait::async_trait;
 
 use super::GateSwitch;
 use super::trial::{TryGate, next_pod};
+use crate::finding::Command;
 use crate::names::GATE_LABEL;
 use crate::ops::setup::Options;
 use crate::ops::setup::snapshot::SetupSnapshot;
@@ -100,7 +101,7 @@ impl Step for RelabelAndRestart {
             trial.recover(run).await;
         }
         let (is_on, has_stopped) = (self.switch == GateSwitch::On, self.has_stopped.get());
-        let way_back = format!("tillerguard setup -n {} --no-gate", self.namespace);
+        let way_back = Command::setup(&self.namespace).words("--no-gate");
         // Once Tiller has stopped for the gate's departure, the way out is forward.
         if let Some(label) = self.label.as_ref().filter(|_| is_on || !has_stopped) {
             return Some(match self.go_back(run, label).await {

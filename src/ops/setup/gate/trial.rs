@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::GateSwitch;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, if_found, kinds, label, unless_untestable, wait_for};
+use crate::finding::Command;
 use crate::json::{items, text};
 use crate::names::PRODUCT;
 use crate::ops::workload::{await_admission, trial_pod};
@@ -64,7 +65,7 @@ impl Step for TryGate {
         run.console.note("Trying the gate's image");
         let tried = async {
             cluster.create(kinds::POD, &pod_for(&admitted, namespace)).await?;
-            let what = format!("pod {POD} to run; see why with kubectl -n {namespace} get events");
+            let what = format!("pod {POD} to run; see why with {}", Command::kubectl_in(namespace, "get events"));
             wait_for(&what, self.timeout, async || {
                 has_run(&cluster.get(kinds::POD, namespace, POD).await?.context("its pod was deleted")?)
             })
@@ -107,7 +108,7 @@ pub async fn next_pod(cluster: &Cluster, tiller: &TillerWorkload, switch: GateSw
             Ok(tried) => tried,
         };
         match (switch, gate::is_in(&tried)) {
-            (GateSwitch::On, false) => bail!("the webhook does not add the gate: see tillerguard audit"),
+            (GateSwitch::On, false) => bail!("the webhook does not add the gate: see {}", Command::ours("audit")),
             (GateSwitch::Off, true) => bail!("it still has the gate: take that out of its template"),
             _ => admitted.replace(Some(tried)),
         };

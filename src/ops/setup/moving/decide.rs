@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use crate::finding::Command;
 use crate::release::record::Medium;
 use crate::store::{RecordPair, StoreSnapshot, Summary};
 use crate::text::some_of;
@@ -41,10 +42,9 @@ pub fn transfers(records: &StoreSnapshot, to: Medium) -> Result<Vec<Transfer>> {
     ensure!(
         immutable.is_empty(),
         "stale {to}s in {namespace} are immutable and can't be brought up to date, so nothing was changed. Their {}s are \
-         newer. Delete the stale ones, and run this again: kubectl -n {namespace} delete {} {}",
+         newer. Delete the stale ones, and run this again: {}",
         to.other(),
-        to.to_string().to_lowercase(),
-        immutable.join(" ")
+        Command::kubectl_in(namespace, "delete").arg(to.to_string().to_lowercase()).args(&immutable)
     );
     Ok(transfers)
 }

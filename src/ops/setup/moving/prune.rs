@@ -92,12 +92,7 @@ fn reason_to_keep(pair: &RecordPair, from: Medium) -> Option<&'static str> {
 }
 
 fn kept(record: &Summary, reason: &str) -> String {
-    let header = &record.header;
-    let kind = header.medium.to_string().to_lowercase();
-    format!(
-        "{header} {reason}, so it is kept. To be rid of it: kubectl -n {} delete {kind} {}",
-        header.namespace, header.name
-    )
+    format!("{} {reason}, so it is kept. To be rid of it: {}", record.header, record.header.kubectl("delete"))
 }
 
 #[async_trait(?Send)]

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use super::Prune;
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right};
+use crate::finding::Finding;
 use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::plan::{Plan, Run, Step};
 use crate::release::record::{Header, Medium};
@@ -58,7 +59,7 @@ impl Step for LiftTombstones {
 pub fn close_storage(plan: &mut Plan, snapshot: &SetupSnapshot, from: Medium, prunes: bool) -> Result<()> {
     let records = &snapshot.records;
     let purges = records.releases().filter_map(History::purged_elsewhere);
-    plan.warnings.extend(purges.map(|(what, cure)| format!("{what}. What to do: {cure}")));
+    plan.warnings.extend(purges.map(|Finding { message, fix, .. }| format!("{message}. What to do: {fix}")));
     let prune = if prunes { Prune::decide(records, from, &mut plan.warnings) } else { None };
 
     let protect = |history: &History| {

@@ -8,6 +8,7 @@ use super::workloads::{CreateWorkload, StartMovedWorkload, UNDER_WAY};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::kinds;
 use crate::cluster::quota::NewObjects;
+use crate::finding::Command;
 use crate::json::items;
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::Move;
@@ -40,7 +41,7 @@ impl Relocation {
             (Some(source), _) => ensure_movable(source, from)?,
             (None, Some(_)) => {}
             (None, None) => bail!(
-                "there is no Tiller in {}. For records with no Tiller, use tillerguard releases export and import",
+                "there is no Tiller in {}. For records with no Tiller, use `releases export` and `releases import`",
                 from.namespace
             ),
         }
@@ -69,8 +70,8 @@ impl Relocation {
         let count = ensure_records_fit(from, to, is_waiting.then_some(&transfer), medium, is_first_run)?;
         ensure!(
             is_waiting || count == 0,
-            "the Tiller has moved to {} and has started, but {} holds release records again. Move them with tillerguard \
-             releases export and import",
+            "the Tiller has moved to {} and has started, but {} holds release records again. Move them with \
+             `releases export` and `releases import`",
             to.namespace,
             from.namespace
         );
@@ -129,7 +130,7 @@ fn only_tiller(snapshot: &SetupSnapshot) -> Result<Option<TillerWorkload>> {
 }
 
 fn ensure_movable(tiller: &TillerWorkload, from: &SetupSnapshot) -> Result<()> {
-    TemplateChange::none(tiller).ensure_restartable()?;
+    tiller.ensure_restartable()?;
     ensure!(
         storage_of(tiller.template()).and_then(Medium::of).is_some(),
         "{} keeps its releases neither in ConfigMaps nor in Secrets, so they can't be moved",
@@ -154,8 +155,8 @@ fn ensure_one_history_each(from: &SetupSnapshot, to: &SetupSnapshot) -> Result<(
         let name = &history.name;
         ensure!(
             history.state() != ReleaseState::Diverged,
-            "Helm 2 has written to {name} since it left, so nothing was changed. See: tillerguard releases -n {}",
-            from.namespace
+            "Helm 2 has written to {name} since it left, so nothing was changed. See: {}",
+            Command::ours_in(&from.namespace, "releases")
         );
         let Some(there) = to.records.history(name) else { continue };
         // A Tiller that returns finds the tombstones of its own releases, whose migration it may have undone since.
@@ -181,8 +182,9 @@ fn ensure_records_fit(
     let moving: Vec<&Header> = from.records.tillers_records().filter(|header| !header.is_moved()).collect();
     ensure!(
         moving.windows(2).all(|pair| pair[0].medium == pair[1].medium),
-        "{0} has release records in both ConfigMaps and Secrets. First run: tillerguard setup -n {0}",
-        from.namespace
+        "{} has release records in both ConfigMaps and Secrets. First run: {}",
+        from.namespace,
+        Command::setup(&from.namespace)
     );
     if let Some(foreign) = to.records.tillers_records().find(|header| is_first_run && !header.is_moved()) {
         bail!("{foreign} is another Tiller's release record, so nothing was changed. Choose a namespace with none");

@@ -23,6 +23,7 @@ use super::{Options, addon, clients, gate, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::rbac::{Rbac, RbacGrant};
 use crate::cluster::{Cluster, label};
+use crate::finding::Command;
 use crate::names::{
     FORMER_ACCOUNT_LABEL, GATE_LABEL, LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE,
     is_dns_label,
@@ -45,8 +46,8 @@ pub fn ensure_not_retired(snapshot: &SetupSnapshot) -> Result<()> {
     let namespace = &snapshot.namespace;
     ensure!(
         snapshot.object.as_ref().is_none_or(|object| label(object, RETIRED_LABEL) != "true"),
-        "{namespace} is retired, and takes no Tiller. To open it again: kubectl label namespace {namespace} \
-         {RETIRED_LABEL}-"
+        "{namespace} is retired, and takes no Tiller. To open it again: {}",
+        Command::label_namespace(namespace, RETIRED_LABEL, None)
     );
     Ok(())
 }
@@ -61,13 +62,14 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     let mut relocation = Relocation::of(&old, &new)?;
     ensure!(
         new.object.as_ref().is_none_or(|namespace| label(namespace, RETIRED_LABEL) != "true"),
-        "{0} is retired. To take back a Tiller that left it, run tillerguard setup -n {from} --undo. To open it for \
-         another: kubectl label namespace {0} {RETIRED_LABEL}-",
-        new.namespace
+        "{} is retired. To take back a Tiller that left it, run {}. To open it for another: {}",
+        new.namespace,
+        Command::setup(from).words("--undo"),
+        Command::label_namespace(&new.namespace, RETIRED_LABEL, None)
     );
     ensure!(
         relocation.source.is_some() || origin(&new) == Some(from),
-        "there is no Tiller in {from}. For records with no Tiller, use tillerguard releases export and import"
+        "there is no Tiller in {from}. For records with no Tiller, use `releases export` and `releases import`"
     );
     if let Some(origin) = origin(&new).filter(|origin| relocation.target.is_some() && *origin != from) {
         bail!(
@@ -144,9 +146,8 @@ pub async fn back(
     let old = SetupSnapshot::read(cluster, to).await?;
     ensure!(
         old.object.is_some(),
-        "this Tiller came from {to}, which is gone. To undo only the rest of setup, first run: kubectl label namespace \
-         {} {MOVED_FROM_LABEL}-",
-        new.namespace
+        "this Tiller came from {to}, which is gone. To undo only the rest of setup, first run: {}",
+        Command::label_namespace(&new.namespace, MOVED_FROM_LABEL, None)
     );
     let mut relocation = Relocation::of(new, &old)?;
     let referenced = ReferencedObjects::read(cluster, new, &old).await?;

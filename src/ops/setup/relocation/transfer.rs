@@ -33,7 +33,8 @@ impl TransferRecords {
         let moved = from.histories().find_map(|history| history.moved.first());
         let prune = moved.and_then(|moved| Prune::decide(from, moved.medium, warnings));
         let purges = from.releases().filter_map(History::purged_elsewhere);
-        warnings.extend(purges.map(|(what, _)| format!("{what}. If those are gone, upgrade it to make them again")));
+        warnings
+            .extend(purges.map(|purge| format!("{}. If those are gone, upgrade it to make them again", purge.message)));
         let unknown = BTreeMap::new();
         let (protections, on_arrival) = (protections(from, to, &unknown), on_arrival(from, to, medium, &unknown));
         Self { from: from.clone(), to: to.clone(), medium, protections, on_arrival, prune }

@@ -1,29 +1,9 @@
-//! The rules by name, and what each mode does about them.
+//! A rule that a pod breaks, and what each mode does about it.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Mode;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Rule {
-    Retired,
-    DefaultServiceAccount,
-    ConfigmapStorage,
-    UnknownStorage,
-    OldTiller,
-    UnreadableCommand,
-    NoClientAuth,
-    NetworkListen,
-    TracePort,
-    NoGate,
-    MemoryStorage,
-    StrandedReleases,
-    HostNetwork,
-    NoToken,
-    PlaintextNeighbour,
-}
+use crate::finding::{Fix, Level, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
@@ -35,23 +15,12 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
+pub struct Violation {
     pub rule: Rule,
     pub action: Action,
     pub container: String,
     pub message: String,
-    /// What to run or change so that the finding goes away.
-    pub fix: String,
-}
-
-/// How grave a finding is, in the words of SARIF.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Level {
-    Error,
-    Warning,
-    Note,
+    pub fix: Fix,
 }
 
 impl From<Action> for Level {
@@ -96,7 +65,7 @@ impl Rule {
     }
 }
 
-impl Finding {
+impl Violation {
     /// Whether only the patch keeps strangers out.
     pub fn leaves_tiller_open(&self) -> bool {
         self.action == Action::Patch && matches!(self.rule, Rule::NoClientAuth | Rule::TracePort)
