@@ -1,11 +1,15 @@
-//! Writing files that hold keys.
+//! Reading the files that users name, and writing those that hold keys.
 
-use std::io::Write;
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
+
+const MAX_FILE_BYTES: u64 = 64 * 1024 * 1024;
 
 /// Writes files into `folder`, readable by their owner alone. All are complete before any replaces an old one.
 pub fn write_private(folder: &Path, files: &[(&str, &[u8])]) -> Result<()> {
@@ -49,4 +53,27 @@ fn unwritable(folder: &Path) -> String {
 
 fn create_private_folder(folder: &Path) -> std::io::Result<()> {
     std::fs::DirBuilder::new().mode(0o700).recursive(true).create(folder)
+}
+
+/// The text of a file, or with `-` of standard input.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(decode(&read(path)?)?.into_owned())
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let reader: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin().lock())
+    } else {
+        let file = File::open(path).context("can't be opened")?;
+        bytes.reserve(file.metadata().map_or(0, |found| found.len()).min(MAX_FILE_BYTES).try_into()?);
+        Box::new(file)
+    };
+    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).context("can't be read")?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "larger than the limit of {} MiB: split it", MAX_FILE_BYTES >> 20);
+    Ok(bytes)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    crate::text::decode(bytes).context("not UTF-8 text: save it as UTF-8")
 }

@@ -5,6 +5,10 @@ mod cli;
 
 mod ops;
 
+mod steps;
+
+mod survey;
+
 mod gate;
 mod signer;
 mod webhook;

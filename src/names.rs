@@ -8,6 +8,8 @@ pub const PRODUCT: &str = "tillerguard";
 pub const TLS_SECRET: &str = "tillerguard-tls";
 /// The ServiceAccount that `setup` makes and `repair` mode assigns.
 pub const TILLER_ACCOUNT: &str = "tiller";
+/// The Role that `grant --view` binds.
+pub const VIEW_ROLE: &str = "tillerguard-view";
 /// The ConfigMap in kube-system that holds the CAs by which the API server knows its clients.
 pub const CLUSTER_TRUST: &str = "extension-apiserver-authentication";
 
@@ -33,6 +35,8 @@ pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 pub const HARDENED_LABEL: &str = "tillerguard.dev/hardened";
 /// On a release ConfigMap whose copy in a Secret has been verified.
 pub const MOVED_LABEL: &str = "tillerguard.dev/moved";
+/// On what `grant` made.
+pub const GRANT_LABEL: &str = "tillerguard.dev/grant";
 /// On every object that we store: the version of its layout.
 pub const FORMAT_ANNOTATION: &str = "tillerguard.dev/format";
 
@@ -54,4 +58,9 @@ pub fn is_dns_label(name: &str) -> bool {
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
         && !name.starts_with('-')
         && !name.ends_with('-')
+}
+
+/// The two parts of `[NAMESPACE/]NAME`.
+pub fn namespaced<'a>(reference: &'a str, default_namespace: &'a str) -> (&'a str, &'a str) {
+    reference.split_once('/').unwrap_or((default_namespace, reference))
 }

@@ -4,8 +4,9 @@ use clap::Args;
 use super::connection::Scope;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
-use crate::ops::access::exposure::TillerExposure;
-use crate::ops::access::holders::{self, Holder};
+use crate::ops::access;
+use crate::survey::exposure::TillerExposure;
+use crate::survey::holders::Holder;
 
 /// List who can command a Tiller, through which binding, and who holds a certificate
 #[derive(Args)]
@@ -20,7 +21,7 @@ pub struct Access {
 impl Access {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.scope.connect().await?;
-        let report = holders::list(&cluster, namespace.as_deref(), &Terminal).await?;
+        let report = access::list(&cluster, namespace.as_deref(), &Terminal).await?;
         for gap in &report.unknown {
             terminal::note(&format!("warning: a Tiller may be missing, and with it those who need no login: {gap}"));
         }

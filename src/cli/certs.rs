@@ -6,7 +6,8 @@ use super::connection::Scope;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
 use crate::ledger::resource::{COLUMNS, ClientCertificate};
-use crate::ops::access::ledger;
+use crate::ops::certs;
+use crate::plan::Console;
 
 /// List who has a certificate for a Tiller, and whose was revoked
 #[derive(Args)]
@@ -21,7 +22,7 @@ pub struct Certs {
 impl Certs {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.scope.connect().await?;
-        let certificates = ledger::certificates(&cluster, namespace.as_deref(), &Terminal).await?;
+        let certificates = certs::certificates(&cluster, namespace.as_deref(), |fault| Terminal.warn(fault)).await?;
         match self.output {
             ReportFormat::Json => {
                 terminal::json(&json!({"certificates": certificates.iter().map(entry).collect::<Value>()}))?

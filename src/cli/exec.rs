@@ -8,8 +8,8 @@ use super::connection::Target;
 use super::options::{self, ApplicationOptions, help};
 use super::terminal::Terminal;
 use super::{Outcome, terminal};
-use crate::ops::access::exec::Execution;
-use crate::ops::access::login::LoginRequest;
+use crate::ops::exec::Execution;
+use crate::steps::login::LoginRequest;
 
 /// Run a command with a short-lived Helm certificate, and log out afterwards. It exits as the command does
 #[derive(Args)]

@@ -6,8 +6,8 @@ use super::connection::Target;
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
 use crate::ledger::resource::Access;
-use crate::ops::access::grant::Grantees;
-use crate::ops::access::login::Via;
+use crate::ops::grant::Grantees;
+use crate::steps::login::Via;
 
 /// Let someone get a certificate for a Tiller, and port-forward to it
 #[derive(Args)]

@@ -10,7 +10,7 @@ use super::{Outcome, options, terminal};
 use crate::finding::Command;
 use crate::ledger::journal::Entry;
 use crate::ledger::record::whole_second;
-use crate::ops::access::history::{self, CallHistory};
+use crate::ops::history::{self, CallHistory};
 
 /// Show who changed which release through the gate, when, and how it ended
 #[derive(Args)]

@@ -10,10 +10,11 @@ use super::options::{self, ApplicationOptions};
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, terminal};
 use crate::ledger::resource::Access;
-use crate::ops::access::login::check::{self, CheckVerdict};
-use crate::ops::access::login::{LoggedIn, LoginLocation};
-use crate::ops::access::stored_logins::ADVICE;
+use crate::ops::login::check::{self, CheckVerdict};
+use crate::ops::login::{self, LoggedIn};
 use crate::plan::Consent;
+use crate::steps::login::LoginLocation;
+use crate::survey::stored_logins::ADVICE;
 
 /// Get a Helm client certificate, for a key that is made here. It does nothing while the one you have is good
 #[derive(Args)]
@@ -60,7 +61,9 @@ impl Login {
         let Self { renew, dry_run, yes, .. } = self;
         let application = self.certificate.application(self.timeout);
         let consent = Consent { dry_run, yes };
-        if let Some(logged_in) = application.log_in(&cluster, &namespace, &home, renew, &Terminal, consent).await? {
+        if let Some(logged_in) =
+            login::log_in(&application, &cluster, &namespace, &home, renew, &Terminal, consent).await?
+        {
             self.print_login(&namespace, &home, &logged_in)?;
         }
         Ok(Outcome::Fine)

@@ -6,8 +6,8 @@ use clap::Args;
 use super::Outcome;
 use super::connection::Target;
 use super::terminal::Terminal;
-use crate::ops::access::login::LoginLocation;
-use crate::ops::access::logout;
+use crate::ops::logout;
+use crate::steps::login::LoginLocation;
 
 /// Destroy your Helm key, and give up its certificate's place. It is no revocation, and Tiller does not restart
 #[derive(Args)]

@@ -7,7 +7,7 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
-use crate::ops::leaving::migrate::{self, MigrateOptions};
+use crate::ops::migrate::{self, MigrateOptions};
 
 /// Make Helm 2 releases Helm 3 releases, with no object replaced and no pod restarted
 #[derive(Args)]

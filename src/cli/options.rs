@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::{Arg, Args};
 
-use crate::ops::access::login::{LoginRequest, Via};
 use crate::pki::{KeyAlgorithm, Profile, SubjectFields};
 use crate::plan::Consent;
+use crate::steps::login::{LoginRequest, Via};
 
 /// Far enough for any CA, and near enough that no sum of times overflows.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::Outcome;
 use super::connection::Target;
 use super::terminal::{self, ReportFormat, Terminal};
-use super::{Outcome, documents};
+use crate::files;
 use crate::ops::rehearse::{EffectKind, Helm, Rehearsal, Rehearsed, Report};
 
 /// Show what the first Helm 3 or 4 upgrade of each release would do, and change nothing
@@ -46,7 +47,7 @@ impl Rehearse {
             path.canonicalize().with_context(fault)
         };
         let chart = self.chart.as_ref().map(find).transpose()?;
-        let read = |path: &PathBuf| documents::read_text(path).with_context(|| format!("-f {}", path.display()));
+        let read = |path: &PathBuf| files::read_text(path).with_context(|| format!("-f {}", path.display()));
         let values = self.values.iter().map(read).collect::<Result<_>>()?;
         let helm = Helm::find(self.helm.as_deref()).await?;
         let (cluster, tiller_namespace) = self.target.connect().await?;

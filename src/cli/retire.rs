@@ -8,7 +8,7 @@ use super::Outcome;
 use super::connection::Target;
 use super::options::{self, ConsentOptions};
 use super::terminal::Terminal;
-use crate::ops::leaving::retire::Retirement;
+use crate::ops::retire::Retirement;
 
 /// Remove a Tiller whose releases have left, and keep new ones out of its namespace
 #[derive(Args)]

@@ -5,8 +5,8 @@ use super::Outcome;
 use super::connection::Scope;
 use super::options::{ConsentOptions, RestartWait, help};
 use super::terminal::Terminal;
-use crate::ops::access::await_revocation::RestartOptions;
-use crate::ops::access::revoke::{RevokeOrder, Whom};
+use crate::ops::revoke::{RevokeOrder, Whom};
+use crate::steps::await_revocation::RestartOptions;
 
 /// Shut people or single certificates out of a Tiller, which restarts once unless it has the gate. Everyone else's files keep working
 #[derive(Args)]

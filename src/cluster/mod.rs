@@ -3,8 +3,10 @@
 
 mod addon;
 mod client;
+pub mod connect;
 pub mod discovery;
 mod errors;
+pub mod forbidden;
 pub mod inventory;
 pub mod kinds;
 mod metadata;

@@ -9,6 +9,7 @@ pub mod namespace;
 pub mod pending_restart;
 pub mod record;
 pub mod resource;
+pub mod route;
 pub mod trust;
 
 #[cfg(test)]

@@ -1,19 +1,25 @@
-//! What each cluster command does: it reads a snapshot, and a plain function makes a report or a plan of that.
+//! One entry for each cluster command. None imports another.
 
 pub mod access;
 pub mod audit;
-pub mod backup;
 pub mod ca;
-pub mod conversion;
+pub mod certs;
 pub mod dev;
-pub mod escalation;
-pub mod former_accounts;
-pub mod leaving;
+pub mod exec;
+pub mod grant;
+pub mod history;
+pub mod login;
+pub mod logout;
 pub mod manifests;
+pub mod migrate;
+pub mod post_render;
 pub mod rehearse;
-pub mod server_check;
-pub mod service_clients;
+pub mod releases;
+pub mod retire;
+pub mod revoke;
 pub mod services;
 pub mod setup;
 pub mod status;
-pub mod workload;
+
+#[cfg(test)]
+mod model;

@@ -18,6 +18,9 @@ pub trait Console {
     }
     /// Progress or a warning.
     fn note(&self, text: &str);
+    fn warn(&self, text: &str) {
+        self.note(&format!("warning: {text}"));
+    }
     /// Fails unless the user agrees.
     fn confirm(&self, question: &str) -> Result<()>;
     fn progress(&self, verb: &'static str, total: usize) -> ProgressBar;

@@ -4,6 +4,7 @@ pub mod fields;
 pub mod gate;
 mod istio;
 mod mode;
+mod mounts;
 mod neighbours;
 mod patch;
 mod probes;
@@ -15,7 +16,8 @@ pub mod workload;
 use json_patch::Patch;
 
 pub use self::mode::{Mode, NamespaceSettings};
-pub use self::patch::{account_and_storage, is_token_mount, uses_our_certificates};
+pub use self::mounts::is_token_mount;
+pub use self::patch::{account_and_storage, uses_our_certificates};
 pub use self::probes::http_port as probe_port;
 use self::refusal::pasteable;
 pub use self::refusal::refusal;

@@ -6,15 +6,13 @@ use json_patch::Patch;
 use serde_json::{Value, json};
 
 use super::istio::RelayedProbes;
+use super::mounts::{MOUNT_PATH, is_token_mount, mount_path, trusted_volume};
 use super::probes::{self, Breakage};
 use super::{Action, Violation, gate};
 use crate::finding::Rule;
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
 use crate::tiller::{Address, CommandLine, GRPC_PORT, Storage, Tiller, containers, service_account};
-
-pub(super) const MOUNT_PATH: &str = "/etc/tillerguard-tls";
-const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Mends every finding whose action is `Patch`. `findings` has one list for each Tiller.
 pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Violation>]) -> Patch {
@@ -70,25 +68,6 @@ pub fn account_and_storage(pod: &Node<'_>, tillers: &[Tiller]) -> Patch {
 /// Whether our certificates open one of the pod's Tillers, through the gate or directly.
 pub fn uses_our_certificates(pod: &impl Json, tillers: &[Tiller]) -> bool {
     gate::address(pod, tillers).is_some() || trusted_volume(pod, tillers).is_some()
-}
-
-/// The volume of our Secret, if one of the pod's Tillers verifies clients against it.
-pub(super) fn trusted_volume<'a>(pod: &'a impl Json, tillers: &[Tiller]) -> Option<&'a str> {
-    let volumes: HashSet<&str> = items(&pod["spec"]["volumes"])
-        .iter()
-        .filter(|volume| text(&volume["secret"]["secretName"]) == TLS_SECRET)
-        .map(|volume| text(&volume["name"]))
-        .collect();
-    tillers.iter().find_map(|tiller| {
-        let settings = tiller.settings().filter(|settings| settings.verifies_clients == Some(true))?;
-        let mounts = items(&tiller.slot.container(pod)["volumeMounts"]).iter();
-        let trusted = mounts.filter(|mount| settings.trusted_file == format!("{}/ca.crt", mount_path(*mount)));
-        trusted.map(|mount| text(&mount["name"])).find(|name| volumes.contains(name))
-    })
-}
-
-pub fn is_token_mount(mount: &impl Json) -> bool {
-    mount_path(mount) == TOKEN_PATH
 }
 
 fn harden_container(
@@ -169,10 +148,6 @@ fn unused(name: &str, taken: &HashSet<&str>) -> String {
         candidate = format!("{name}-{suffix}");
     }
     candidate
-}
-
-pub(super) fn mount_path(mount: &impl Json) -> &str {
-    text(&mount["mountPath"]).trim_end_matches('/')
 }
 
 /// Moves a pod from the `default` account to Tiller's own.

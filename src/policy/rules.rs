@@ -1,7 +1,7 @@
 //! When each rule is broken, and what mends it.
 
 use super::istio::RelayedProbes;
-use super::{Action, Context, Stage, Violation, gate, neighbours, pasteable, patch, probes};
+use super::{Action, Context, Stage, Violation, gate, mounts, neighbours, pasteable, probes};
 use crate::finding::{Command, Fix, Rule};
 use crate::json::{Node, items};
 use crate::names::{LISTEN_LABEL, MODE_LABEL, RETIRED_LABEL};
@@ -71,7 +71,7 @@ impl Check<'_> {
     }
 
     fn token(&mut self, pod: &Node<'_>) {
-        let mounts_one = items(&self.container["volumeMounts"]).iter().any(patch::is_token_mount);
+        let mounts_one = items(&self.container["volumeMounts"]).iter().any(mounts::is_token_mount);
         if pod["spec"]["automountServiceAccountToken"] == false && !mounts_one {
             let message = "Tiller has no ServiceAccount token, so it can't reach the API server";
             self.report(Rule::NoToken, message, "set automountServiceAccountToken: true on the pod");
@@ -170,7 +170,7 @@ impl Check<'_> {
     }
 
     fn neighbours(&mut self, pod: &Node<'_>, all: &[Tiller], settings: &Settings) {
-        let has_our_tls = self.context.warns_of_shut_out_neighbours && patch::trusted_volume(pod, all).is_some();
+        let has_our_tls = self.context.warns_of_shut_out_neighbours && mounts::trusted_volume(pod, all).is_some();
         if (has_our_tls || self.findings.iter().any(|finding| finding.rule == Rule::NoClientAuth))
             && let Some(name) = neighbours::in_plain_text(pod, all, settings)
         {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::destination::{Destination, LiveObjects};
+use super::convert::destination::{Destination, LiveObjects};
 use super::helm2::{Release, Status, Timestamp};
 use super::manifest::{Manifest, api_version_of, kind_of};
 use super::served::Served;

@@ -4,12 +4,13 @@ use proptest::prelude::*;
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::chart_files::ChartFiles;
+use super::convert::chart_files::ChartFiles;
+use super::convert::hazards;
+use super::convert::revision::{Converted, Revision};
 use super::helm2::{ChartFile, Event, Hook, Release, Status, StoredChart, TestRun, Timestamp};
 use super::helm3::Helm3Record;
-use super::revision::{Converted, Revision};
+use super::packing;
 use super::testing::{OLD_OBJECTS, live, release, serving, today};
-use super::{hazards, packing};
 use crate::finding::Rule;
 use crate::json::text;
 use crate::testing::seeded;

@@ -1,5 +1,6 @@
 //! The layout that `docs/architecture.md` describes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// The modules of the manual's table, from top to bottom.
@@ -41,6 +42,57 @@ fn imports_point_down_the_manuals_table() {
     for (module, path, text) in sources() {
         for imported in imports(&text).filter(|imported| *imported != module) {
             assert!(row(imported) > row(&module), "{path} imports {imported}");
+        }
+    }
+}
+
+/// For each file or folder, those beside it that it imports. Tests may import anything.
+fn imports_of_neighbours() -> BTreeMap<Vec<String>, BTreeSet<Vec<String>>> {
+    let mut graph: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (_, path, text) in
+        sources().iter().filter(|(_, path, _)| !path.ends_with("tests.rs") && !path.contains("/model/"))
+    {
+        let own: Vec<&str> = path.trim_end_matches(".rs").trim_end_matches("/mod").split('/').collect();
+        let code = text.split("mod tests {").next().unwrap();
+        let starts = code.match_indices("crate::").chain(code.match_indices("use super::"));
+        for statement in starts.map(|(at, _)| code[at..].trim_start_matches("use ").split([';', '(']).next().unwrap()) {
+            let (head, list) = statement.split_once('{').unwrap_or((statement, ""));
+            for name in list.trim_end_matches('}').split(',') {
+                let mut target = own.clone();
+                for part in head.split("::").chain(name.trim().split("::")).filter(|part| !part.is_empty()) {
+                    match part {
+                        "crate" => target.clear(),
+                        "super" => _ = target.pop(),
+                        _ => target.push(part),
+                    }
+                }
+                if let Some(fork) = own.iter().zip(&target).position(|(one, other)| one != other) {
+                    let unit = |path: &[&str]| path[..=fork].iter().map(ToString::to_string).collect::<Vec<_>>();
+                    graph.entry(unit(&own)).or_default().insert(unit(&target));
+                }
+            }
+        }
+    }
+    graph
+}
+
+#[test]
+fn no_command_imports_another() {
+    let graph = imports_of_neighbours();
+    assert!(graph.contains_key(&["ops", "setup", "undo"].map(String::from)[..]), "the imports are read");
+    assert_eq!(graph.iter().find(|(unit, _)| unit.len() == 2 && unit[0] == "ops"), None);
+}
+
+#[test]
+fn no_circle_of_imports_crosses_a_folder() {
+    let (graph, root) = (imports_of_neighbours(), Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    for (folder, imported) in graph.iter().filter(|(unit, _)| root.join(unit.join("/")).is_dir()) {
+        let (mut reached, mut ahead) = (BTreeSet::new(), Vec::from_iter(imported));
+        while let Some(unit) = ahead.pop() {
+            assert_ne!(unit, folder, "it is reached again, through some of {reached:?}");
+            if reached.insert(unit) {
+                ahead.extend(graph.get(unit).into_iter().flatten());
+            }
         }
     }
 }

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 
 use crate::cli::connection::Target;
-use crate::cli::documents::read_text;
 use crate::cli::options::{ConsentOptions, help};
 use crate::cli::terminal::Terminal;
+use crate::files::read_text;
 use crate::ops::ca::import::{self, CaSource};
 
 /// Make your own CA a namespace's CA, or restore a backup

@@ -13,9 +13,9 @@ use serde_json::Value;
 use self::parse::parse;
 pub use self::search::Workload;
 use self::search::{DOCUMENT, Lean, search};
-pub use self::sources::read_text;
 use self::sources::{Source, sources};
 use super::{Outcome, terminal};
+use crate::files;
 use crate::json::Node;
 use crate::json::lean::FieldMask;
 use crate::policy::Mode;
@@ -97,8 +97,8 @@ impl File {
     }
 
     fn read(&mut self, source: &Source, mode: Mode, wanted: Detail) -> Result<()> {
-        let bytes = sources::read(&source.path)?;
-        let text = sources::decode(&bytes)?;
+        let bytes = files::read(&source.path)?;
+        let text = files::decode(&bytes)?;
         let mut judge = |index: usize, line: u64, document: &Node<'_>| {
             if source.is_from_folder && ["kind", "spec", "items"].into_iter().all(|field| document[field].is_null()) {
                 self.notes.push(format!("{}:{line}: passed over, since it is no Kubernetes object", self.name));

@@ -1,14 +1,9 @@
-//! Finding and reading files, folders and standard input.
+//! Finding the manifests in a folder.
 
-use std::borrow::Cow;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use walkdir::WalkDir;
-
-const MAX_FILE_BYTES: u64 = 64 * 1024 * 1024;
 
 pub struct Source {
     pub path: PathBuf,
@@ -33,27 +28,4 @@ pub fn sources(path: &Path) -> Vec<Result<Source>> {
         sources.push(Err(anyhow!("{}: this folder holds no .yaml, .yml or .json file", path.display())));
     }
     sources
-}
-
-/// The text of a file, or with `-` of standard input.
-pub fn read_text(path: &Path) -> Result<String> {
-    Ok(decode(&read(path)?)?.into_owned())
-}
-
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let reader: Box<dyn Read> = if path == "-" {
-        Box::new(std::io::stdin().lock())
-    } else {
-        let file = File::open(path).context("can't be opened")?;
-        bytes.reserve(file.metadata().map_or(0, |found| found.len()).min(MAX_FILE_BYTES).try_into()?);
-        Box::new(file)
-    };
-    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).context("can't be read")?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "larger than the limit of {} MiB: split it", MAX_FILE_BYTES >> 20);
-    Ok(bytes)
-}
-
-pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    crate::text::decode(bytes).context("not UTF-8 text: save it as UTF-8")
 }

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::connection::{Connection, namespace_name};
-use super::{Outcome, documents, terminal};
-use crate::ops::leaving::post_render::{self, FittedManifest};
+use super::{Outcome, terminal};
+use crate::files;
+use crate::ops::post_render::{self, FittedManifest};
+use crate::release::convert::selector_change::{self, RenderFailure};
 use crate::release::manifest::Manifest;
-use crate::release::selector_change::{self, RenderFailure};
 use crate::text::{explain, printable};
 use crate::yaml::YamlReader;
 
@@ -81,7 +82,7 @@ impl PostRender {
 
     async fn fit(&self, namespace: &str) -> Result<FittedManifest> {
         ensure!(!stdin().is_terminal(), "it reads what Helm renders from standard input; see post-render --help");
-        let text = documents::read_text(Path::new("-")).context("standard input")?;
+        let text = files::read_text(Path::new("-")).context("standard input")?;
         let rendered = Manifest::read(&text, &mut YamlReader::default());
         if let Some(fault) = rendered.faults().next() {
             bail!("standard input can't be read as YAML: {fault}");

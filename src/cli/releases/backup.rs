@@ -7,7 +7,8 @@ use crate::cli::Outcome;
 use crate::cli::connection::Target;
 use crate::cli::options::{ConsentOptions, help};
 use crate::cli::terminal::Terminal;
-use crate::ops::backup;
+use crate::ops::releases::export::export;
+use crate::ops::releases::import::import;
 
 /// Write a backup of every Helm 2 record of a Tiller
 #[derive(Args)]
@@ -40,7 +41,7 @@ pub struct ReleasesImport {
 impl ReleasesExport {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
-        backup::export(&cluster, &namespace, &self.file, &Terminal).await?;
+        export(&cluster, &namespace, &self.file, &Terminal).await?;
         Ok(Outcome::Fine)
     }
 }
@@ -49,7 +50,7 @@ impl ReleasesImport {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
         let consent = self.consent.into();
-        backup::import(&cluster, &namespace, &self.file, &self.releases, &Terminal, consent).await?;
+        import(&cluster, &namespace, &self.file, &self.releases, &Terminal, consent).await?;
         Ok(Outcome::Fine)
     }
 }

@@ -7,9 +7,9 @@ use clap::Args;
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
 use crate::finding::Command;
-use crate::ops::leaving::chart;
-use crate::release::chart_files::{ChartFiles, RELEASE_VALUES, RefusedFile};
-use crate::release::hazards::{POST_RENDER_FLAGS, POST_RENDER_NAMESPACE};
+use crate::ops::releases::chart;
+use crate::release::convert::chart_files::{ChartFiles, RELEASE_VALUES, RefusedFile};
+use crate::release::convert::hazards::{POST_RENDER_FLAGS, POST_RENDER_NAMESPACE};
 use crate::text::some_of;
 
 /// Save the chart that a release stores, with its subcharts and the release's values

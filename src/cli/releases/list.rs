@@ -6,7 +6,7 @@ use crate::cli::connection::Target;
 use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
 use crate::cluster::Namespaces;
-use crate::ops::leaving::list::{self, Listed, ListedState};
+use crate::ops::releases::list::{self, Listed, ListedState};
 
 #[derive(Args)]
 pub struct List {

@@ -13,9 +13,10 @@ use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
 use crate::ledger::trust;
-use crate::ops::access::await_revocation::{Ban, RestartOptions, TillerBeforeRevocation};
 use crate::pki::{Certificate, Lineage, Profile};
 use crate::plan::{Consent, Console, Plan, Run, Step};
+use crate::steps::await_revocation::{RestartOptions, TillerBeforeRevocation};
+use crate::survey::live_tiller::Ban;
 
 pub struct Rotation {
     pub revoke_all: bool,

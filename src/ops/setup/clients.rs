@@ -5,7 +5,7 @@ use crate::cluster::inventory::selects_any;
 use crate::cluster::{Cluster, kinds, label};
 use crate::finding::{Command, Finding};
 use crate::names::LISTEN_LABEL;
-use crate::ops::service_clients::{self, ServiceClient};
+use crate::survey::service_clients::{self, ServiceClient};
 use crate::text::explain;
 
 /// `moves_to` is the namespace that the snapshot's Tiller leaves for.

@@ -4,7 +4,6 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::access::{AccessDesign, ExistingAccess, FitPlan};
-use super::made::SETUP_LABEL;
 use super::snapshot::SetupSnapshot;
 use super::{Options, addon, switch, template};
 use crate::cluster::objects::contains;
@@ -14,6 +13,7 @@ use crate::plan::Plan;
 use crate::plan::objects::Make;
 use crate::policy::Mode;
 use crate::release::record::Medium;
+use crate::survey::made::SETUP_LABEL;
 
 pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);

@@ -6,10 +6,9 @@ mod addon;
 mod clients;
 mod forward;
 mod gate;
-mod made;
 mod moving;
+mod options;
 mod pod_security;
-mod release_needs;
 mod relocation;
 mod snapshot;
 mod switch;
@@ -17,57 +16,22 @@ mod template;
 mod tls_secret;
 mod undo;
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::forward::Coverage;
-pub use self::gate::GateSwitch;
-pub use self::made::MadeObjects;
-pub use self::release_needs::ReleaseNeeds;
+pub use self::options::{GateSwitch, Options};
 use self::snapshot::SetupSnapshot;
 use self::tls_secret::SignerState;
 use crate::cluster::inventory::{is_leaving, labels_of};
 use crate::cluster::{Cluster, kinds};
 use crate::finding::{Command, Fix};
-use crate::json::field_mut;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::{Consent, Console};
 use crate::policy::{self, Mode, NamespaceSettings, Stage};
 use crate::store::ResumableWork;
-
-#[derive(Clone, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub struct Options {
-    /// The namespace that Tiller runs in.
-    pub namespace: String,
-    /// Where Tiller is to be fetched from.
-    pub from: Option<String>,
-    /// `None` leaves the gate as it is.
-    pub gate: Option<GateSwitch>,
-    pub resource_namespaces: Vec<String>,
-    pub cluster_admin: bool,
-    pub fit_releases: bool,
-    /// The releases whose rights may amount to cluster-admin, or rest on hooks outside their namespace.
-    pub allow_escalation: Vec<String>,
-    pub labels: Vec<(String, String)>,
-    pub annotations: Vec<(String, String)>,
-    pub prune: bool,
-    pub ignore_pending: bool,
-    pub timeout: Duration,
-}
-
-impl Options {
-    /// Gives an object that `setup` makes its labels and annotations.
-    fn mark(&self, object: &mut Value) {
-        let own = (made::SETUP_LABEL.to_owned(), self.namespace.clone());
-        let labels = self.labels.iter().chain([&own]).map(|pair| ("labels", pair));
-        for (map, (key, value)) in labels.chain(self.annotations.iter().map(|pair| ("annotations", pair))) {
-            *field_mut(object, &["metadata", map, key]) = json!(value);
-        }
-    }
-}
+use crate::survey::made::MadeObjects;
+use crate::survey::release_needs::ReleaseNeeds;
 
 pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     ensure_guardable(options)?;
@@ -101,7 +65,7 @@ async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, 
     }
     let snapshot = read(cluster, options).await?;
     snapshot.records.ensure_settled(ResumableWork::Nothing)?;
-    relocation::ensure_not_retired(&snapshot)?;
+    snapshot.ensure_not_retired()?;
     let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
     let (mut plan, coverage) = forward::plan(options, &snapshot, &existing)?;

@@ -1,17 +1,18 @@
 //! A Tiller's namespace, as it stands.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::release_needs::ReleaseNeeds;
 use super::tls_secret::TlsSecret;
 use crate::cluster::inventory::{self, Inventory, TillerWorkload};
 use crate::cluster::quota::Quotas;
 use crate::cluster::{Cluster, kinds, label};
-use crate::names::{GATE_LABEL, MODE_LABEL};
+use crate::finding::Command;
+use crate::names::{GATE_LABEL, MODE_LABEL, RETIRED_LABEL};
 use crate::plan::objects::LabelNamespace;
 use crate::policy::Mode;
 use crate::store::StoreSnapshot;
+use crate::survey::release_needs::ReleaseNeeds;
 
 #[derive(Default)]
 pub struct SetupSnapshot {
@@ -66,6 +67,16 @@ impl SetupSnapshot {
 
     pub fn is_gated(&self) -> bool {
         self.object.as_ref().is_some_and(|namespace| label(namespace, GATE_LABEL) == "true")
+    }
+
+    pub fn ensure_not_retired(&self) -> Result<()> {
+        let namespace = &self.namespace;
+        ensure!(
+            self.object.as_ref().is_none_or(|object| label(object, RETIRED_LABEL) != "true"),
+            "{namespace} is retired, and takes no Tiller. To open it again: {}",
+            Command::label_namespace(namespace, RETIRED_LABEL, None)
+        );
+        Ok(())
     }
 
     /// Where the releases deploy to, a line for each namespace.

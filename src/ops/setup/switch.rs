@@ -8,10 +8,10 @@ use super::{GateSwitch, Options};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::quota::NewObjects;
 use crate::names::TLS_SECRET;
-use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::policy::gate;
 use crate::release::record::Medium;
+use crate::steps::workload::{Start, Stop, TemplateChange};
 use crate::store::StorageInUse;
 
 /// `to` is `None` when the records stay where they are. `more_secrets` are those that other steps bring about.

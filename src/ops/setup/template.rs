@@ -11,8 +11,8 @@ use crate::cluster::{annotation, kinds};
 use crate::finding::Command;
 use crate::json::{field_mut, items, list_mut};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
-use crate::ops::workload::{TemplateChange, UNDO_ANNOTATION};
 use crate::policy::{self, Action, Mode};
+use crate::steps::workload::{TemplateChange, UNDO_ANNOTATION};
 use crate::tiller::{self, Tiller, service_account};
 
 /// The parts of a template that say who Tiller is to the cluster. Each is the start of a JSON Pointer.

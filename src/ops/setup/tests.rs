@@ -4,10 +4,10 @@ use super::access::ExistingAccess;
 use super::moving::Move;
 use super::*;
 use crate::cluster::inventory::TillerWorkload;
-use crate::ops::workload::Stop;
 use crate::plan::Plan;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
+use crate::steps::workload::Stop;
 use crate::testing::{TEAM, record, release, tiller_deployment};
 
 /// A plain Tiller with one release.

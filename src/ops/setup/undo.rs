@@ -3,17 +3,17 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::made::MadeObjects;
 use super::snapshot::SetupSnapshot;
 use super::{Options, gate, switch, template};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{kinds, name_of};
 use crate::names::{GATE_LABEL, MODE_LABEL};
-use crate::ops::workload::TemplateChange;
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
 use crate::policy::Mode;
 use crate::release::record::{Header, Medium};
+use crate::steps::workload::TemplateChange;
+use crate::survey::made::MadeObjects;
 use crate::tiller::{Storage, service_account};
 
 /// `None` when `setup` has left no trace.

@@ -1,7 +1,7 @@
 //! What can be said in a Tiller's favour.
 
 use super::{AuditedTiller, Stage};
-use crate::ops::audit::{AuditReport, Check};
+use crate::survey::audit::{AuditReport, Check};
 
 /// `uses_our_certificates` is false for a Tiller with a CA of its own.
 pub fn passed(tiller: &AuditedTiller<'_>, report: &AuditReport, uses_our_certificates: bool) -> Vec<String> {

@@ -11,11 +11,11 @@ use super::{AuditedTiller, Stage, checks};
 use crate::concurrent;
 use crate::finding::Finding;
 use crate::ledger::journal::{Entry, Journal};
-use crate::ops::access::exposure::TillerExposure;
-use crate::ops::access::holders::{self, Holder};
-use crate::ops::access::ledger::LedgerRoute;
-use crate::ops::audit::{AuditReport, AuditSnapshot};
+use crate::ledger::route::LedgerRoute;
 use crate::pki::earlier;
+use crate::survey::audit::{AuditReport, AuditSnapshot};
+use crate::survey::exposure::TillerExposure;
+use crate::survey::holders::{self, Holder};
 use crate::text::explain;
 
 const AT_ONCE: usize = 8;
@@ -99,7 +99,7 @@ async fn who_can_deploy(
         Err(_) if report.installed == Some(false) => Vec::new(),
         listed => listed?,
     };
-    holders::of_entrances(cluster, exposures, &certificates).await
+    holders::of_tillers(cluster, exposures, &certificates).await
 }
 
 async fn journals<'a>(

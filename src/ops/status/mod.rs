@@ -13,12 +13,12 @@ pub use self::details::Details;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::{Cluster, cluster_name};
 use crate::finding::{Command, Finding, Fix};
-use crate::ops::access::exposure::TillerExposure;
-use crate::ops::audit::{self, AuditReport, AuditSnapshot, AuditedWorkload, NextRestart};
 use crate::policy::{Mode, gate};
 use crate::release::record::Medium;
 use crate::release::record::tombstone::Departure;
 use crate::store::{History, StoreSnapshot};
+use crate::survey::audit::{self, AuditReport, AuditSnapshot, AuditedWorkload, NextRestart};
+use crate::survey::exposure::TillerExposure;
 use crate::text::{explain, some_of};
 
 pub struct Request {

@@ -3,7 +3,7 @@
 use json_patch::Patch;
 use serde_json::{Value, json};
 
-use super::patch::{MOUNT_PATH, is_token_mount, mount_path, trusted_volume};
+use super::mounts::{MOUNT_PATH, is_token_mount, mount_path, trusted_volume};
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::PRODUCT;
 use crate::tiller::{self, Address, GRPC_PORT, Tiller, containers};

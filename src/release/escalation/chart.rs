@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::finding::{Finding, Fix, Rule};
-use crate::release::destination::Destination;
+use crate::release::convert::destination::Destination;
 use crate::release::helm2::StoredChart;
 use crate::release::rights::{Permission, Scope, TillerRights};
 

@@ -16,13 +16,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 pub use self::agreement::is_labelled;
-use super::destination::{Destination, LiveObjects};
+use super::convert::bodies;
+use super::convert::destination::{Destination, LiveObjects};
+use super::convert::revision::Revision;
 use super::helm2::{Event, Hook, Release};
 use super::manifest::{Edited, Manifest, api_version_of, kind_of};
-use super::revision::Revision;
+use super::removed;
 use super::rights::{TillerRights, WriteCheck};
 use super::served::{ObjectAddress, Served};
-use super::{bodies, removed};
 use crate::finding::{Finding, Fix, Rule};
 use crate::json::{items, text};
 use crate::text::some_of;

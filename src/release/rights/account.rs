@@ -13,7 +13,7 @@ use super::ordinary::is_ordinary;
 use super::permission::Permission;
 use super::scope::Scope;
 use crate::json::{items, text};
-use crate::release::destination::Destination;
+use crate::release::convert::destination::Destination;
 use crate::release::manifest::{api_version_of, kind_of};
 use crate::release::served::ObjectAddress;
 

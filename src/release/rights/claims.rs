@@ -10,7 +10,7 @@ use super::budget::Budget;
 use super::object::RbacObject;
 use super::scope::Scope;
 use crate::names::is_dns_label;
-use crate::release::destination::{Destination, LiveObjects};
+use crate::release::convert::destination::{Destination, LiveObjects};
 use crate::release::helm2::Release;
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::served::{ObjectAddress, Served};

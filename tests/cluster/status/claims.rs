@@ -30,7 +30,6 @@ fn lacks_only(namespace: &str, claims: &[&str], lost: &[&str]) {
     eventually(&format!("only {lost:?} are lost"), || {
         let page = tillerguard(&format!("status -n {namespace} -o html")).run().stdout;
         let passed = page.split_once("class=\"passed\">").unwrap().1.split_once("</ul>").unwrap().0;
-        println!("{lost:?}: {passed}");
         passed.matches("<li>").count() == expected.len() && expected.iter().all(|claim| passed.contains(**claim))
     });
 }

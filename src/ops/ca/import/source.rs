@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, kinds};
 use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId, UID_LABEL};
 use crate::ledger::record::Record;
-use crate::ops::access::namespaced;
+use crate::names::namespaced;
 use crate::ops::ca::backup::Backup;
 use crate::pki::{INDEX_FILE, Lineage, find_authority};
 use crate::server::secret;

@@ -12,11 +12,11 @@ use crate::cluster::objects::contains;
 use crate::cluster::{Cluster, Namespaces, label, name_of, namespace_of, rbac};
 use crate::finding::Command;
 use crate::ops::setup::Options;
-use crate::ops::setup::made::SETUP_LABEL;
-use crate::ops::setup::release_needs::ReleaseNeeds;
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, Make};
 use crate::release::rights::{Permission, RbacObject, describe_rule, escalation, rules_for};
+use crate::survey::made::SETUP_LABEL;
+use crate::survey::release_needs::ReleaseNeeds;
 use crate::text::some_of;
 
 /// Names the release that a role or a binding is for.

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 pub use self::existing::ExistingAccess;
 pub use self::fit::{FitPlan, FittedRbac};
 use super::Options;
-use super::made::SETUP_LABEL;
 use super::snapshot::SetupSnapshot;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::label;
@@ -21,6 +20,7 @@ use crate::finding::Command;
 use crate::json::items;
 use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT};
 use crate::release::rights::{Permission, RbacObject, Scope, ordinary_rules, rule};
+use crate::survey::made::SETUP_LABEL;
 use crate::text::some_of;
 use crate::tiller::{STORAGE_VERBS, service_account};
 

@@ -11,11 +11,11 @@ use crate::concurrent;
 use crate::finding::Command;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
+use crate::ledger::route::LedgerRoute;
 use crate::names::TLS_SECRET;
-use crate::ops::access::await_revocation::{Ban, trust_in};
-use crate::ops::access::ledger::LedgerRoute;
-use crate::ops::access::revoke::RevokeCertificate;
 use crate::plan::{Plan, Run, Step};
+use crate::steps::revoke_certificate::RevokeCertificate;
+use crate::survey::live_tiller::{Ban, trust_in};
 
 const AT_ONCE: usize = 8;
 

@@ -11,42 +11,36 @@ use serde_json::Value;
 use self::certificates::{AwaitTrust, CertificatesWithoutRight};
 use self::restart::RelabelAndRestart;
 use self::trial::TryGate;
-use super::made::SETUP_LABEL;
 use super::moving::Move;
 use super::snapshot::SetupSnapshot;
-use super::{Coverage, Options, relocation, template};
+use super::{Coverage, GateSwitch, Options, template};
 use crate::cluster::inventory::{TillerWorkload, is_leaving, labels_of};
 use crate::cluster::rbac::{self, Account};
 use crate::cluster::{Cluster, kinds, label, name_of};
 use crate::finding::{Command, Rule};
 use crate::ledger::resource::GROUP;
 use crate::names::{GATE_LABEL, TILLER_ACCOUNT};
-use crate::ops::audit;
-use crate::ops::workload::TemplateChange;
 use crate::plan::objects::{Delete, Make};
 use crate::plan::{Consent, Console, Plan};
 use crate::policy::{self, Action, Mode, NamespaceSettings, gate};
 use crate::release::rights::{RbacObject, Scope, rule};
+use crate::steps::workload::TemplateChange;
 use crate::store::ResumableWork;
+use crate::survey::installation::default_mode;
+use crate::survey::made::SETUP_LABEL;
 use crate::tiller::service_account;
 
 /// The Role and the RoleBinding by which the gate may ask the signer.
 pub const ROLE: &str = "tillerguard-gate";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum GateSwitch {
-    On,
-    Off,
-}
-
 pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     let namespace = &options.namespace;
     installation::ensure_ready_for_the_gate(cluster).await?;
     let mut snapshot = read(cluster, namespace).await?;
-    relocation::ensure_not_retired(&snapshot)?;
+    snapshot.ensure_not_retired()?;
     snapshot.tillers.iter().try_for_each(ensure_gateable)?;
     let mut coverage = Coverage::Whole;
-    if needs_the_rest_of_setup(options, &snapshot, audit::default_mode(cluster).await?) {
+    if needs_the_rest_of_setup(options, &snapshot, default_mode(cluster).await?) {
         coverage = super::make_safe(cluster, options, console, consent).await?;
         if consent.dry_run {
             console.line("A second plan would then add the gate.");

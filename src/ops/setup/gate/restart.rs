@@ -11,9 +11,9 @@ use crate::finding::Command;
 use crate::names::GATE_LABEL;
 use crate::ops::setup::Options;
 use crate::ops::setup::snapshot::SetupSnapshot;
-use crate::ops::workload::{Start, Stop, TemplateChange};
 use crate::plan::objects::LabelNamespace;
 use crate::plan::{Run, Step};
+use crate::steps::workload::{Start, Stop, TemplateChange};
 use crate::text::explain;
 
 pub struct RelabelAndRestart {

@@ -14,9 +14,9 @@ use crate::cluster::{Cluster, Right, if_found, kinds, label, unless_untestable, 
 use crate::finding::Command;
 use crate::json::{items, text};
 use crate::names::PRODUCT;
-use crate::ops::workload::{await_admission, trial_pod};
 use crate::plan::{Run, Step};
 use crate::policy::gate;
+use crate::steps::workload::{await_admission, trial_pod};
 
 /// The name is fixed, so that a run finds what a killed one has left.
 const POD: &str = "tillerguard-gate-trial";

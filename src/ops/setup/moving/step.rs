@@ -8,11 +8,11 @@ use super::decide::{Transfer, transfers};
 use crate::cluster::kinds::kind_of;
 use crate::cluster::{Cluster, Right, unless_untestable};
 use crate::names::MOVED_LABEL;
-use crate::ops::workload::{Stop, TemplateChange};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Stale, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{DIGEST_ANNOTATION, Header, Medium, ORIGINAL_ANNOTATION, ReleaseRecord};
+use crate::steps::workload::{Stop, TemplateChange};
 use crate::store::{self, StorageInUse, StoreSnapshot, Summary};
 use crate::text::some_of;
 

@@ -13,11 +13,11 @@ use crate::json::items;
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::Move;
 use crate::ops::setup::snapshot::SetupSnapshot;
-use crate::ops::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::release::record::tombstone::Departure;
 use crate::release::record::{Header, Medium};
+use crate::steps::workload::{DeleteWorkload, Start, Stop, TemplateChange};
 use crate::store::{ProtectReleases, ReleaseState, ResumableWork, StorageInUse};
 
 pub struct Relocation {

@@ -16,8 +16,6 @@ use self::decide::Relocation;
 use self::referenced::ReferencedObjects;
 use super::access::ExistingAccess;
 use super::forward::{self, Coverage};
-use super::made::MadeObjects;
-use super::release_needs::ReleaseNeeds;
 use super::snapshot::SetupSnapshot;
 use super::{Options, addon, clients, gate, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
@@ -28,28 +26,20 @@ use crate::names::{
     FORMER_ACCOUNT_LABEL, GATE_LABEL, LISTEN_LABEL, MODE_LABEL, MOVED_FROM_LABEL, RETIRED_LABEL, SYSTEM_NAMESPACE,
     is_dns_label,
 };
-use crate::ops::former_accounts;
-use crate::ops::workload::UNDO_ANNOTATION;
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
 use crate::policy::Mode;
 use crate::release::record::Medium;
+use crate::steps::workload::UNDO_ANNOTATION;
+use crate::survey::former_accounts;
+use crate::survey::made::MadeObjects;
+use crate::survey::release_needs::ReleaseNeeds;
 use crate::text::explain;
 use crate::tiller::service_account;
 
 /// The namespace that this one's Tiller came from.
 pub fn origin(snapshot: &SetupSnapshot) -> Option<&str> {
     Some(label(snapshot.object.as_ref()?, MOVED_FROM_LABEL)).filter(|name| is_dns_label(name))
-}
-
-pub fn ensure_not_retired(snapshot: &SetupSnapshot) -> Result<()> {
-    let namespace = &snapshot.namespace;
-    ensure!(
-        snapshot.object.as_ref().is_none_or(|object| label(object, RETIRED_LABEL) != "true"),
-        "{namespace} is retired, and takes no Tiller. To open it again: {}",
-        Command::label_namespace(namespace, RETIRED_LABEL, None)
-    );
-    Ok(())
 }
 
 pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result<(Plan, Coverage)> {

@@ -10,9 +10,11 @@ use super::shape::annotate;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, kinds, refusal_code, unless_untestable};
 use crate::names::{ARRIVING_ANNOTATION, ARRIVING_FROM_ANNOTATION, REPLICAS_ANNOTATION};
-use crate::ops::workload::{await_admission, await_ready, describe_start, is_yet_to_change, trial_pod, write_workload};
 use crate::plan::objects::stale_on_conflict;
 use crate::plan::{Run, Step};
+use crate::steps::workload::{
+    await_admission, await_ready, describe_start, is_yet_to_change, trial_pod, write_workload,
+};
 
 pub const UNDER_WAY: &str = "no Tiller runs, since it would see only some of its releases, and none is lost; run this \
                              again to go on, or setup --undo to go back";
