@@ -70,11 +70,9 @@ impl Signer {
             Some(401 | 403) => {
                 format!("the gate may not ask tillerguard about you: ask an admin to run {setup} --gate")
             }
-            Some(400 | 404) => {
-                "tillerguard is not installed, or is older than the gate, so this call did not reach Tiller: \
+            Some(400 | 404) => "tillerguard is not installed with its APIService, so this call did not reach Tiller: \
                  ask an admin to install it again"
-                    .to_owned()
-            }
+                .to_owned(),
             _ => format!(
                 "tillerguard's signer does not answer, so this call did not reach Tiller: wait, or ask an admin to run \
                  kubectl -n {SYSTEM_NAMESPACE} get pods"

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::LedgerClient;
 use super::journal::Journal;
 use super::record::{REVOKED_LABEL, Record};
 use super::resource::ClientCertificate;
 use crate::cluster::{Cluster, Namespaces, Query, Right, if_found, kinds, refusal_code};
+use crate::json::items;
 
 const NEEDS_ADMINISTRATOR: &str =
     "the signer's API is not installed or not available, and without it this takes a cluster administrator";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LedgerRoute {
     Signer,
     Direct,
@@ -38,7 +39,7 @@ impl LedgerRoute {
     pub async fn open(cluster: &Cluster) -> Result<Self> {
         match cluster.get_path(&format!("/apis/{}", kinds::CLIENT_CERTIFICATE.api_version)).await {
             Err(error) if matches!(refusal_code(&error), Some(404 | 503)) => Ok(Self::Direct),
-            served => served.map(|_| Self::Signer),
+            served => ensure_current(&served?).map(|()| Self::Signer),
         }
     }
 
@@ -79,7 +80,6 @@ impl LedgerRoute {
                 let path = kinds::CLIENT_CERTIFICATE.path(namespace, "") + "?journal=true";
                 let reply = cluster.get_path(&path).await;
                 let mut reply = reply.with_context(|| format!("could not read the history of {namespace}"))?;
-                ensure!(reply["kind"] == "Journal", "this signer keeps no history: upgrade tillerguard");
                 Ok(serde_json::from_value(reply["journal"].take())?)
             }
             Self::Direct => {
@@ -104,12 +104,7 @@ impl LedgerRoute {
         match self {
             Self::Signer => {
                 let (path, options) = (kinds::CLIENT_CERTIFICATE.path(namespace, serial), json!({}));
-                let delete = async || if_found(cluster.call(Method::DELETE, &path, &options).await);
-                match delete().await {
-                    // During an upgrade, an old signer fails so when the certificate is logged out under its hands.
-                    Err(error) if refusal_code(&error) == Some(500) => delete().await?,
-                    deleted => deleted?,
-                };
+                if_found(cluster.call(Method::DELETE, &path, &options).await)?;
             }
             Self::Direct => {
                 let ledger = LedgerClient::new(cluster);
@@ -121,6 +116,15 @@ impl LedgerRoute {
         }
         Ok(())
     }
+}
+
+/// `served` is what the signer lists. Viewers are the newest part of its API that we need.
+fn ensure_current(served: &Value) -> Result<()> {
+    ensure!(
+        items(&served["resources"]).iter().any(|resource| resource["name"] == kinds::VIEWER_CERTIFICATE.plural),
+        "this cluster's signer is too old for this command line: upgrade tillerguard there, and run this again"
+    );
+    Ok(())
 }
 
 /// The stored records, without those of a namespace that has since been deleted or made again.

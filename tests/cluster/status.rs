@@ -141,8 +141,6 @@ fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_cle
 #[ignore = "needs a cluster"]
 fn the_report_for_auditors_has_each_part_and_keeps_text_as_text() {
     let _guard = Guard::start();
-    // With no kubelet, the rollouts that other tests began never end, and `setup --gate` would refuse.
-    kubectl(&format!("-n {SYSTEM} delete replicasets,pods --all --force --grace-period 0")).run().ok();
     let tiller = GatedTiller::start("reported");
     Person::logged_in("reported-ann", tiller.namespace).helm_with("-values hunter2", "install shop").ok();
     tillerguard("grant -n reported --user").arg("<script>\u{202e}\"x").run().ok();

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, refusal_code};
 use crate::finding::Command;
 use crate::ledger::resource::{Access, CertificateStatus, ClientCertificate, Spec};
+use crate::ledger::route::LedgerRoute;
 use crate::names::SYSTEM_NAMESPACE;
 use crate::pki::{Certificate, KeyAlgorithm, new_request};
 
@@ -17,7 +18,7 @@ const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
 pub async fn preview(cluster: &Cluster, namespace: &str, held: Option<&Certificate>) -> Result<CertificateStatus> {
     let mut object = ClientCertificate::new(namespace, Spec::for_request(&new_request(KeyAlgorithm::P256)?.1, None));
     object.metadata.name = held.map(Certificate::serial).filter(|serial| serial.len() == 32);
-    read_reply(namespace, create(&cluster.dry(), &object).await)
+    read_reply(cluster, namespace, create(&cluster.dry(), &object).await).await
 }
 
 pub fn authorities(preview: &CertificateStatus) -> Vec<u8> {
@@ -35,7 +36,7 @@ pub async fn obtain(
         namespace,
         Spec::for_request(request, lifetime.map(|lifetime| lifetime.as_secs().cast_signed())),
     );
-    let status = read_reply(namespace, create(cluster, &object).await)?;
+    let status = read_reply(cluster, namespace, create(cluster, &object).await).await?;
     status
         .certificate
         .zip(status.ca)
@@ -49,10 +50,10 @@ pub async fn give_back(cluster: &Cluster, namespace: &str, certificate: &Certifi
     let reply = tokio::time::timeout(GIVE_BACK_TIMEOUT, create(cluster, &object)).await;
     let Err(error) = reply.context("the signer did not answer")? else { return Ok(None) };
     let cause = match refusal_code(&error) {
-        Some(400) if error.to_string().contains("unknown field") => "this signer does not support logout".to_owned(),
-        Some(400 | 403) => error.to_string(),
-        Some(404) if error.to_string().contains("namespace") => error.to_string(),
-        Some(404) => "this cluster has no APIService for tillerguard".to_owned(),
+        Some(400 | 403 | 404) => match LedgerRoute::open(cluster).await? {
+            LedgerRoute::Signer => error.to_string(),
+            LedgerRoute::Direct => "this cluster has no APIService for tillerguard".to_owned(),
+        },
         _ => return Err(error),
     };
     Ok(Some(format!("the certificate keeps its place until {}, because {cause}", certificate.not_after)))
@@ -69,14 +70,14 @@ async fn create(cluster: &Cluster, object: &ClientCertificate) -> Result<Value> 
         |error: &anyhow::Error| refusal_code(error) == Some(403) && error.to_string().contains("forbidden");
     match create(Access::Full).await {
         Err(first) if is_forbidden(&first) => match create(Access::View).await {
-            Err(second) if is_forbidden(&second) || refusal_code(&second) == Some(404) => Err(first),
+            Err(second) if is_forbidden(&second) => Err(first),
             reply => reply,
         },
         reply => reply,
     }
 }
 
-fn read_reply(namespace: &str, reply: Result<Value>) -> Result<CertificateStatus> {
+async fn read_reply(cluster: &Cluster, namespace: &str, reply: Result<Value>) -> Result<CertificateStatus> {
     let error = match reply {
         Ok(reply) => return Ok(serde_json::from_value(reply["status"].clone())?),
         Err(error) => error,
@@ -86,7 +87,7 @@ fn read_reply(namespace: &str, reply: Result<Value>) -> Result<CertificateStatus
         (403, message) if message.contains("forbidden") => {
             format!("Ask an admin of {namespace} to run: {}", Command::grant_to_you(namespace))
         }
-        (404, message) if !message.contains("namespace") => {
+        (404, _) if LedgerRoute::open(cluster).await? == LedgerRoute::Direct => {
             "Is tillerguard installed? If it has no APIService, add --via csr".into()
         }
         (503, _) => format!("The signer is not available. See: {}", Command::show_pods(SYSTEM_NAMESPACE)),

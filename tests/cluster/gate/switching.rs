@@ -25,14 +25,6 @@ fn where_the_gate_cannot_start_tiller_runs_as_it_did() {
     let before = uid(namespace);
     setup(namespace, "--gate --dry-run").ok().says("tillerguard.dev/gate=true");
 
-    kubectl(&format!("-n {SYSTEM} run older --image tillerguard:older --restart Never --labels app.kubernetes.io/name=tillerguard"))
-        .args(["--overrides", r#"{"apiVersion": "v1", "spec": {"serviceAccountName": "tillerguard", "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}, "containers": [{"name": "signer", "image": "older", "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}}"#])
-        .run()
-        .ok();
-    let refused = setup(namespace, "--gate");
-    kubectl(&format!("-n {SYSTEM} delete pod older")).run().ok();
-    refused.exits(2).says("replicas of tillerguard differ");
-
     kubectl("-n gate-refused create quota small --hard pods=1").run().ok();
     eventually("the quota counts", || get("-n gate-refused quota small")["status"]["used"]["pods"] == "1");
     setup(namespace, "--gate").exits(2).says("exceeded quota").says("Tiller runs as it did");

@@ -1,11 +1,10 @@
 //! `setup --gate` and `--no-gate`.
 
 mod certificates;
-mod installation;
 mod restart;
 mod trial;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use self::certificates::{AwaitTrust, CertificatesWithoutRight};
@@ -19,7 +18,8 @@ use crate::cluster::rbac::{self, Account};
 use crate::cluster::{Cluster, kinds, label, name_of};
 use crate::finding::{Command, Rule};
 use crate::ledger::resource::GROUP;
-use crate::names::{GATE_LABEL, TILLER_ACCOUNT};
+use crate::ledger::route::LedgerRoute;
+use crate::names::{GATE_LABEL, SYSTEM_NAMESPACE, TILLER_ACCOUNT};
 use crate::plan::objects::{Delete, Make};
 use crate::plan::{Consent, Console, Plan};
 use crate::policy::{self, Action, Mode, NamespaceSettings, gate};
@@ -35,7 +35,12 @@ pub const ROLE: &str = "tillerguard-gate";
 
 pub async fn add(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     let namespace = &options.namespace;
-    installation::ensure_ready_for_the_gate(cluster).await?;
+    ensure!(
+        LedgerRoute::open(cluster).await? == LedgerRoute::Signer,
+        "the gate asks the signer through APIService v1.tillerguard.dev, which this cluster lacks or which does not \
+         answer, so nothing was changed. Install tillerguard with it, or see {}",
+        Command::show_pods(SYSTEM_NAMESPACE)
+    );
     let mut snapshot = read(cluster, namespace).await?;
     snapshot.ensure_not_retired()?;
     snapshot.tillers.iter().try_for_each(ensure_gateable)?;
