@@ -107,7 +107,7 @@ pub fn table<const COLUMNS: usize>(
 
 /// One document of a stream.
 pub fn yaml(value: &impl Serialize) -> Result<()> {
-    raw(&format!("---\n{}", serde_saphyr::to_string(value)?))
+    raw(&format!("---\n{}", crate::yaml::write(&serde_json::to_value(value)?)))
 }
 
 /// Output that a serializer has already escaped. A reader that has gone away, as `head` does, is no error.

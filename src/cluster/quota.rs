@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::kinds::{self, kind_of};
 use super::{Cluster, name_of, namespace_of, refusal_code};
 use crate::finding::Command;
-use crate::json::text;
+use crate::release::quantity::quantity;
 use crate::release::record::Medium;
 
 pub struct NewObjects {
@@ -87,7 +87,12 @@ fn ensure_room(quota: &Value, medium: Medium, needed: usize) -> Result<()> {
     Ok(())
 }
 
+/// Whether the quota allows no further object of this kind.
+pub fn is_full(quota: &Value, medium: Medium) -> bool {
+    ensure_room(quota, medium, 1).is_err()
+}
+
 /// The server writes a round thousand as `1k`.
-fn count(quantity: &Value) -> Option<usize> {
-    text(quantity).replace('k', "000").replace('M', "000000").parse().ok()
+fn count(amount: &Value) -> Option<usize> {
+    format!("{:.0}", quantity(amount)?).parse().ok()
 }

@@ -6,7 +6,6 @@ use axum::http::{HeaderMap, Method, Request, Response};
 
 use super::Cluster;
 use crate::cluster::errors::within;
-use crate::cluster::kinds::escape;
 
 impl Cluster {
     /// Returns the server's reply, whatever its code. POST, PUT and PATCH go as dry runs. No other write goes at all:
@@ -19,13 +18,13 @@ impl Cluster {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Response<Bytes>> {
-        let mut parameters = match *method {
-            Method::GET => Vec::new(),
-            Method::POST | Method::PUT | Method::PATCH => vec!["dryRun=All".to_owned()],
+        let dry_run = match *method {
+            Method::GET => "",
+            Method::POST | Method::PUT | Method::PATCH => "dryRun=All",
             _ => bail!("{method} is neither a read nor a write that can be tried"),
         };
-        parameters.extend(query.iter().map(|(name, value)| format!("{}={}", escape(name), escape(value))));
-        let request = Request::builder().method(method).uri(format!("{path}?{}", parameters.join("&")));
+        let query = form_urlencoded::Serializer::new(dry_run.to_owned()).extend_pairs(query).finish();
+        let request = Request::builder().method(method).uri(format!("{path}?{query}"));
         let mut request = request.body(body.into())?;
         *request.headers_mut() = headers;
         let exchange = async {

@@ -4,15 +4,19 @@ mod first_call;
 mod kubeconfig;
 
 use anyhow::{Result, anyhow};
-use kube::client::AuthError;
+use kube::client::{AuthError, RustlsTlsError};
 use kube::{Client, Config};
+use rustls::CertificateError;
 
 pub use self::first_call::{OutOfReach, verified};
 pub use self::kubeconfig::{ConnectionNames, KubectlFlags};
 
 pub fn client_for(config: Config) -> Result<Client> {
     Client::try_from(config).map_err(|error| {
-        if format!("{error:?}").contains("UnsupportedCertVersion") {
+        if let kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(cause)) = &error
+            && let rustls::Error::InvalidCertificate(CertificateError::Other(other)) = cause
+            && other.0.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion)
+        {
             return anyhow!(
                 "your client certificate is X.509 version 1, which kubectl takes and our TLS library does not. Have it \
                  signed again with an extension, such as extendedKeyUsage=clientAuth, or give --token"

@@ -1,5 +1,6 @@
 //! The places where an object labels pods or selects them, whatever its kind.
 
+use json_patch::jsonptr::Token;
 use serde_json::Value;
 
 use crate::json::{items, text};
@@ -39,7 +40,7 @@ fn collect<'a>(object: &'a Value, parent: &'a Value, parent_pointer: &str, found
         collect(object, item, &format!("{parent_pointer}/{index}"), found);
     }
     for (name, content) in parent.as_object().into_iter().flatten() {
-        let pointer = format!("{parent_pointer}/{}", name.replace('~', "~0").replace('/', "~1"));
+        let pointer = format!("{parent_pointer}/{}", Token::new(name).encoded());
         match name.as_str() {
             "labels" | "podLabels" => found.push(LabelField { object, pointer, content, purpose: Purpose::Labels }),
             "selector" | "podSelector" | "labelSelector" | "endpointSelector" => {

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
 use crate::cluster::inventory::{TillerWorkload, is_leaving};
+use crate::cluster::quota::is_full;
 use crate::cluster::{Cluster, annotation, created, kinds, name_of, namespace_of};
 use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::text;
@@ -17,6 +18,7 @@ use crate::ledger::trust;
 use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, Identity, Lineage, later};
 use crate::policy::{gate, uses_our_certificates};
+use crate::release::record::Medium;
 use crate::server::secret;
 use crate::survey::live_tiller::{Ban, trust_in};
 use crate::tiller;
@@ -104,7 +106,7 @@ pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) 
     let pod = found.pods.iter().find(|pod| !is_leaving(pod) && reads_ours(pod))?;
     let quotas = cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await.unwrap_or_default();
     let message = format!("it can't start without Secret {TLS_SECRET}, which is missing");
-    let (message, fix) = if let Some(quota) = quotas.iter().find(|quota| has_no_room_for_a_secret(quota)) {
+    let (message, fix) = if let Some(quota) = quotas.iter().find(|quota| is_full(quota, Medium::Secret)) {
         let name = name_of(quota);
         (
             format!("{message}: ResourceQuota {name} allows no more Secrets"),
@@ -117,15 +119,6 @@ pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) 
         (later(created(pod), FIRST_WRITE) < now).then(|| (message, ask_the_signer(namespace)))?
     };
     Some(Finding::error(Rule::TlsSecretMissing, found, message, fix))
-}
-
-fn has_no_room_for_a_secret(quota: &Value) -> bool {
-    ["secrets", "count/secrets"].iter().any(|key| {
-        let [hard, used] = ["hard", "used"].map(|side| text(&quota["status"][side][key]));
-        // A round thousand is written as 1k.
-        let count = |amount: &str| amount.replace('k', "000").parse::<u64>().ok();
-        count(hard).is_some_and(|hard| count(used) >= Some(hard))
-    })
 }
 
 fn reads_ours(pod: &Value) -> bool {
