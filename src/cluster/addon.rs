@@ -21,7 +21,7 @@ impl TillerWorkload {
         self.is_reconciled_addon() || label(&self.object, MODE_LABEL) == "EnsureExists"
     }
 
-    /// For a command that deletes it.
+    /// The warning for a command that deletes an add-on's Tiller.
     pub fn addon_returns(&self) -> Option<String> {
         self.is_addon().then(|| {
             format!(

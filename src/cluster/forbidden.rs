@@ -34,7 +34,7 @@ struct MissingRight<'a> {
 }
 
 impl<'a> MissingRight<'a> {
-    /// From the words that every API server since 1.12 uses. A line in other words is shown as it is.
+    /// Reads the words that every API server since 1.12 uses. A line in other words is shown as it is.
     fn read(line: &'a str) -> Option<Self> {
         let (user, rest) = line.split_once(" is forbidden: User \"")?.1.split_once("\" cannot ")?;
         let (verb, rest) = rest.split_once(" resource \"")?;

@@ -89,7 +89,7 @@ impl Inventory {
     }
 }
 
-/// Those that were listed, and the error if the list failed.
+/// Returns the Tillers that were listed, and the error if the list failed.
 async fn tillers_of_kind(
     cluster: &Cluster,
     kind: Kind,
@@ -197,7 +197,7 @@ impl TillerWorkload {
         Ok(())
     }
 
-    /// As kubectl names it.
+    /// Names the workload as kubectl does, such as `deployment/tiller-deploy`.
     pub fn kind_and_name(&self) -> String {
         format!("{}/{}", self.kind.name.to_lowercase(), self.name())
     }

@@ -49,7 +49,7 @@ impl Kind {
 /// Where to list. Only `All` looks beyond one namespace: a name that is empty because a field was missing never does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Namespaces<'a> {
-    /// Also for a kind whose objects are in none.
+    /// A cluster-scoped kind is listed with this too.
     All,
     One(&'a str),
 }
@@ -121,7 +121,7 @@ pub fn api_path(api_version: &str, plural: &str, namespace: &str, name: &str) ->
     format!("/{root}/{api_version}{scope}/{plural}{object}")
 }
 
-/// As one part of a URL.
+/// Escapes text so that it stays one part of a URL.
 pub fn escape(text: &str) -> String {
     const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     utf8_percent_encode(text, ESCAPED).to_string()

@@ -13,7 +13,7 @@ type Labels = BTreeMap<String, String>;
 /// Past this many, one list of all is quicker than a call for each.
 const MAX_SINGLE_CALLS: usize = 20;
 
-/// It asks the server about each namespace once.
+/// A cache, so that the server is asked about each namespace once.
 #[derive(Default)]
 pub struct NamespaceLabels {
     /// `None` for a namespace that does not exist.
@@ -22,7 +22,7 @@ pub struct NamespaceLabels {
 }
 
 impl NamespaceLabels {
-    /// For about this many questions.
+    /// Lists all namespaces once if `count` lookups would cost more.
     pub async fn for_up_to(cluster: &Cluster, count: usize) -> Self {
         let mut known = BTreeMap::new();
         let add =

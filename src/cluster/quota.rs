@@ -37,7 +37,7 @@ impl Quotas {
         Ok(quotas)
     }
 
-    /// With the lock counted, which is a ConfigMap while there is room for one, and else a Secret.
+    /// Returns the room that the lock leaves. The lock is a ConfigMap while one fits, and else a Secret.
     pub fn beside_lock(&self, namespace: &str) -> Self {
         let mut quotas = self.clone();
         if quotas.reserve([NewObjects::new(namespace, Medium::ConfigMap, 1)]).is_err() {

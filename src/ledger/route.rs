@@ -23,7 +23,7 @@ pub enum LedgerRoute {
     Direct,
 }
 
-/// Of one namespace or of all. `warn` hears of each record that can't be read.
+/// Lists those of one namespace or of all. `warn` hears of each record that can't be read.
 pub async fn certificates(
     cluster: &Cluster,
     namespace: Option<&str>,

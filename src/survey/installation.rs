@@ -17,7 +17,7 @@ pub struct Namespace {
     pub uid: String,
     pub has_mode_label: bool,
     pub settings: NamespaceSettings,
-    /// Each is empty without its label.
+    /// This and `moved_from` are empty where the namespace lacks their labels.
     pub former_account: String,
     pub moved_from: String,
 }
@@ -32,7 +32,7 @@ pub async fn default_mode(cluster: &Cluster) -> Result<Mode> {
     Ok(words.nth(1).and_then(|mode| Mode::from_str(mode, false).ok()).unwrap_or_default())
 }
 
-/// Those in which the webhook hardens or refuses each new Tiller pod.
+/// The namespaces in which the webhook hardens or refuses each new Tiller pod.
 pub async fn guarded_namespaces(cluster: &Cluster, scope: Namespaces<'_>) -> Result<BTreeSet<String>> {
     if cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await?.is_none() {
         return Ok(BTreeSet::new());

@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, Namespaces, refusal_code};
 
 /// Marks what `setup` made. Its value is the Tiller's namespace.
 pub const SETUP_LABEL: &str = "tillerguard.dev/setup";
-/// In the order of their removal. Namespaces stay, since they hold other people's work by now.
+/// The kinds, in the order of their removal. Namespaces stay, since they hold other people's work by now.
 const KINDS: [Kind; 5] =
     [kinds::CLUSTER_ROLE_BINDING, kinds::ROLE_BINDING, kinds::CLUSTER_ROLE, kinds::ROLE, kinds::SERVICE_ACCOUNT];
 

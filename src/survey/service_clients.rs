@@ -109,7 +109,7 @@ fn dials(container: &Value, own_namespace: &str, service: &Value) -> bool {
     };
     let is_separator = |character: char| !character.is_ascii_alphanumeric() && !".-:".contains(character);
     let tokens = || words(container).flat_map(|word| word.split(is_separator));
-    // It makes the address up from a flag.
+    // Flux derives Tiller's address from `--tiller-namespace`.
     let flux_namespace = || tokens().skip_while(|token| *token != "--tiller-namespace").nth(1).unwrap_or("kube-system");
     tokens().any(is_its_address)
         || (text(&container["image"]).contains(FLUX_OPERATOR)

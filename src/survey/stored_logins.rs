@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, Namespaces, Query, annotation, kinds, name_of, nam
 use crate::pki::Certificate;
 use crate::server::secret;
 
-/// On such a Secret: the namespace of the Tiller that it opens.
+/// On a login's Secret, this names the namespace of the Tiller that it opens.
 pub const TILLER_ANNOTATION: &str = "tillerguard.dev/tiller-namespace";
 pub const ADVICE: &str = "give that client a login of its own, as examples/machine-login.yaml does";
 
@@ -27,7 +27,7 @@ impl StoredLogin {
     }
 }
 
-/// Those for the Tillers of these namespaces, as far as the user may read Secrets. No command depends on finding them.
+/// Finds the logins for these namespaces' Tillers, as far as the user may read Secrets. No command depends on that.
 pub async fn find(cluster: &Cluster, tiller_namespaces: &BTreeSet<&str>) -> Vec<StoredLogin> {
     let mut written = Vec::new();
     let query = Query { fields: "type=kubernetes.io/tls", ..kinds::SECRET.all_in(Namespaces::All).metadata() };

@@ -31,17 +31,17 @@ type Entries<'a> = Vec<(Cow<'a, str>, Node<'a>)>;
 pub struct Builder<'a, 'b> {
     parser: Parser<'a, StrInput<'a>>,
     dialect: Dialect,
-    /// Of the last event, or of the fault.
+    /// The line where the parser stopped.
     pub line: usize,
     /// The offset of a `#` with no space before it, if that was the fault.
     pub unseparated_comment: Option<usize>,
     /// Whether the last call of `document` came to the start of one.
     pub has_begun: bool,
-    /// Each with its size.
+    /// The anchored nodes, each with its size.
     anchors: HashMap<usize, (Node<'a>, usize)>,
-    /// Of every mapping that is still open, each with its line.
+    /// The keys of every mapping that is still open, each with its line.
     keys: Vec<(Cow<'a, str>, usize)>,
-    /// Of all the values so far, kept or not.
+    /// The size of all the values so far, kept or not.
     size: usize,
     spent: &'b mut usize,
 }

@@ -29,10 +29,10 @@ const AGGREGATED_DISCOVERY: &str =
 
 /// An API server gives up on a request after this long itself, unless it was told otherwise.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
-/// As many as kubectl makes for a server that says when to come back.
+/// kubectl tries this often when a server says when to come back.
 const MAX_RETRIES: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
-/// For a server that is busy and names no time.
+/// The seconds to wait between tries when a busy server names no time.
 const PAUSES: [u64; 4] = [1, 2, 4, 8];
 
 #[derive(Clone)]
@@ -248,7 +248,7 @@ impl Cluster {
     }
 }
 
-/// For people to read. Not every connection has a context.
+/// Names a cluster for people, by its server alone where the connection has no context.
 pub fn cluster_name(context: &str, server: &str) -> String {
     if context.is_empty() { server.to_owned() } else { format!("{context} ({server})") }
 }

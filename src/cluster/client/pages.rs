@@ -17,7 +17,7 @@ const MAX_RESTARTS: u32 = 3;
 /// A list so slow that its token has aged starts again, and passes over the objects that were visited.
 pub struct Pages<'a> {
     cluster: &'a Cluster,
-    /// It lacks only the token.
+    /// The list's URL, to which the continue token is appended.
     url: String,
     accept: &'static str,
     /// `None` after the last page.

@@ -110,7 +110,7 @@ impl Grantees {
         objects.iter().map(rbac::to_json).collect()
     }
 
-    /// Each subject, after its sort and the name that the API server knows it by.
+    /// Returns each subject's sort, the name that the API server knows it by, and the subject itself.
     fn subjects(&self, namespace: &str) -> Vec<(&'static str, String, Subject)> {
         let named = |kind: &str, name: &String| Subject {
             api_group: Some(kinds::ROLE.group().into()),

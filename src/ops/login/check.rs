@@ -45,7 +45,7 @@ pub async fn run(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> Re
     }
 }
 
-/// In the order in which Helm meets them. Returns the name by which Tiller knows the user.
+/// Looks for faults in the order in which Helm meets them. Returns the name by which Tiller knows the user.
 async fn diagnose(cluster: &Cluster, namespace: &str, home: &LoginLocation) -> Result<String> {
     let login = format!("run {}", Command::login(namespace));
     let files = files_that_helm_reads(home).await?;

@@ -25,11 +25,11 @@ const RECENT: Duration = Duration::from_hours(30 * 24);
 pub struct Details {
     pub passed: Vec<String>,
     pub findings: Vec<Finding>,
-    /// Each one's kind, name, access, certificates and bindings. `None` if they could not be read.
+    /// The kind, name, access, certificates and bindings of each who can deploy. `None` if they could not be read.
     pub subjects: Option<Vec<[String; 5]>>,
     /// What `subjects` leaves out.
     pub remarks: Vec<String>,
-    /// Those of the last 30 days, newest first. `None` if they could not be read.
+    /// The changes of the last 30 days, newest first. `None` if they could not be read.
     pub changes: Option<Vec<Entry>>,
     /// Set if the journal has dropped changes of those days.
     #[serde(default, skip_serializing_if = "Option::is_none")]

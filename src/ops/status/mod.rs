@@ -34,10 +34,10 @@ pub struct ClusterStatus {
     pub context: String,
     pub server: String,
     pub user: String,
-    /// Whether tillerguard is. `None` when unknown.
+    /// Whether tillerguard is installed. `None` when unknown.
     pub installed: Option<bool>,
     pub tillers: Vec<TillerStatus>,
-    /// Those that concern no single Tiller.
+    /// The findings that count against no single Tiller.
     pub findings: Vec<Finding>,
     /// The command that shows `findings`. Empty if there is none.
     pub next: Fix,
@@ -52,7 +52,7 @@ pub struct TillerStatus {
     /// The workload's kind and name. Empty once it is retired.
     pub workload: String,
     pub stage: Stage,
-    /// How many, notes aside.
+    /// How many findings count against it, notes aside.
     pub findings: usize,
     /// `None` when they can't be seen.
     pub releases: Option<ReleaseCounts>,
@@ -177,7 +177,7 @@ fn audited_tillers<'a>(snapshot: &'a AuditSnapshot, report: &'a AuditReport) -> 
     all
 }
 
-/// By the pods that run, or with none by the next one.
+/// Goes by the pods that run or, where none does, by the next pod.
 fn stage(snapshot: &AuditSnapshot, found: &TillerWorkload, row: &AuditedWorkload, is_guarded: bool) -> Stage {
     let will_be_hardened = is_guarded && matches!(row.next_restart, NextRestart::Patched | NextRestart::Unchanged);
     if TillerExposure::of(found.namespace(), std::slice::from_ref(found), will_be_hardened).is_open {

@@ -24,7 +24,7 @@ const MAX_PATH_BYTES: usize = 1000;
 
 #[derive(Default)]
 pub struct ChartFiles {
-    /// By relative path, none of which leads out of the folder or through another file.
+    /// The files by their relative paths. No path leads out of the folder or through another file.
     pub files: BTreeMap<String, Vec<u8>>,
     pub refused: Vec<RefusedFile>,
     /// Whether values of the release's were taken out of a `values.yaml`.

@@ -159,7 +159,7 @@ fn fields_to_say_tiller<'a>(uses: impl Iterator<Item = LabelUse<'a>>, key: &str)
     pods.into_iter().chain(selectors).filter(|used| used.value != LabelValue::Helm).map(|used| used.field).collect()
 }
 
-/// By the selector's other labels. If no pod has them all, some may be added at run time, such as a database's role.
+/// Chooses by the selector's other labels. If no pod has them all, some may be added at run time, like a role.
 fn chosen_pods(selector: &Value, pods: &[LabelUse<'_>], key: &str) -> Vec<usize> {
     let mut wanted: Vec<(&str, Vec<&str>)> = pairs(selector).map(|(key, value)| (key, vec![value])).collect();
     for expression in items(&selector["matchExpressions"]).iter().filter(|expression| expression["operator"] == "In") {

@@ -58,7 +58,7 @@ pub fn needs_live_object(object: &Value) -> bool {
     frozen::concerns(object) || blank_keys(object).next().is_some()
 }
 
-/// The same for Helm 3, and for Helm 4 with our plugin.
+/// Helm 3 takes these flags, and so does Helm 4 with our plugin.
 pub const POST_RENDER_FLAGS: &str = "--post-renderer=tillerguard --post-renderer-args=post-render";
 pub const POST_RENDER_NAMESPACE: &str = "--post-renderer-args=--namespace";
 

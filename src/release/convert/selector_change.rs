@@ -95,7 +95,7 @@ pub fn advice(changes: &[SelectorChange], show: impl Fn(&Command) -> String) -> 
 /// Why a post-renderer gave Helm nothing. `post-render` hands this to `rehearse` as JSON.
 #[derive(Serialize, Deserialize)]
 pub enum RenderFailure {
-    /// It may quote a Secret.
+    /// Helm's error or the post-renderer's, which may quote a Secret.
     Error(String),
     SelectorChanges(Vec<SelectorChange>),
 }
@@ -143,7 +143,7 @@ fn owned_pairs(labels: &Value) -> BTreeMap<String, String> {
     pairs(labels).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
-/// As the server compares it: what is null, empty or absent is the same.
+/// A selector as the server compares it: what is null, empty or absent is the same.
 #[derive(PartialEq)]
 struct Selector {
     labels: BTreeMap<String, String>,
@@ -162,7 +162,7 @@ impl Selector {
     }
 }
 
-/// As `kubectl --selector` takes it.
+/// Writes the selector as `kubectl --selector` takes it.
 impl std::fmt::Display for Selector {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut terms: Vec<String> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();

@@ -37,7 +37,7 @@ pub struct Release {
 }
 
 impl Release {
-    /// From the bytes of a record's `release` key.
+    /// Decodes the bytes of a record's `release` key.
     pub fn unpack(record: &[u8]) -> Result<Self> {
         let message = packing::unpack(record)?;
         ensure!(
@@ -105,12 +105,12 @@ pub enum Status {
 }
 
 impl Status {
-    /// As in the label `STATUS`.
+    /// The status as the label `STATUS` spells it.
     pub fn name(self) -> &'static str {
         self.into()
     }
 
-    /// As in Helm 3's label `status`.
+    /// The status as Helm 3's label `status` spells it.
     pub fn helm3_name(self) -> String {
         match self {
             Self::Deleted => "uninstalled".to_owned(),
@@ -165,7 +165,7 @@ pub struct StoredChart {
     pub metadata: Box<ChartMetadata>,
     #[prost(message, repeated, tag = "2")]
     pub templates: Vec<ChartFile>,
-    /// Only those that were switched on, each under its alias.
+    /// Tiller stores only the subcharts that were switched on, each under its alias.
     #[prost(message, repeated, tag = "3")]
     pub subcharts: Vec<StoredChart>,
     #[prost(message, required, tag = "4")]

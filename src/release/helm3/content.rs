@@ -31,7 +31,7 @@ pub struct Hook {
 }
 
 impl HelmRecord {
-    /// From a Secret as the API gives it.
+    /// Reads the record in a Secret, as the API gives it.
     pub fn of_secret(secret: &Value) -> Result<Self> {
         Self::unpack(&BASE64_STANDARD.decode(text(&secret["data"]["release"])).context("its record is not base64")?)
     }
@@ -50,7 +50,7 @@ impl HelmRecord {
         self.hooks.as_deref().unwrap_or_default()
     }
 
-    /// In the order in which Helm runs them.
+    /// Returns the event's hooks in the order in which Helm runs them.
     pub fn hooks_of(&self, event: &str) -> Vec<&Hook> {
         let mut hooks: Vec<&Hook> = self.hooks().iter().collect();
         hooks.retain(|hook| hook.events.iter().flatten().any(|own| own == event));

@@ -54,7 +54,7 @@ impl Helm3Record {
         Ok(Self(record))
     }
 
-    /// From a Secret as the API gives it.
+    /// Reads the record in a Secret, as the API gives it.
     pub fn of_secret(secret: &Value) -> Result<Self> {
         let packed = BASE64_STANDARD.decode(text(&secret["data"]["release"])).context("its record is not base64")?;
         let json = packing::unpack(&packed)?;
@@ -63,7 +63,7 @@ impl Helm3Record {
         record.filter(|record| record["name"].is_string()).map(Self).context("its record is not a Helm 3 release")
     }
 
-    /// With a note if chart files had to go. Neither an upgrade nor a rollback reads them.
+    /// Adds a note if chart files had to go for room. Neither an upgrade nor a rollback reads them.
     pub fn into_secret(mut self, notes: &mut Vec<Finding>) -> Result<Value> {
         let (name, revision) = (text(&self.0["name"]).to_owned(), self.revision());
         let mut packed = self.pack();
@@ -92,7 +92,7 @@ impl Helm3Record {
         Ok(secret)
     }
 
-    /// As much of the record as a `Screen` reads. Each hook's path is its position in the record.
+    /// Returns as much of the record as a `Screen` reads. Each hook's path is its position in the record.
     pub fn to_screen(&self, namespace: &str) -> Release {
         let hooks = items(&self.0["hooks"]).iter().enumerate().map(|(position, hook)| {
             let events = items(&hook["events"]).iter().map(|event| text(event).parse().unwrap_or(Event::Unknown));

@@ -25,7 +25,7 @@ pub const DIGEST_ANNOTATION: &str = "tillerguard.dev/moved-sha256";
 pub const ORIGINAL_ANNOTATION: &str = "tillerguard.dev/copy-of";
 /// Stored copies and workloads may bear it. Nothing depends on it.
 pub const RUN_ANNOTATION: &str = "tillerguard.dev/run";
-/// It holds the record's values once more, in the form of one kind.
+/// `kubectl apply` copies a whole record into this annotation, passwords included.
 pub const KUBECTL_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub type Pairs = BTreeMap<String, String>;
@@ -53,7 +53,7 @@ pub struct Header {
     pub uid: String,
     pub resource_version: String,
     pub created: Timestamp,
-    /// With one, a deletion succeeds and the object stays.
+    /// A record with a finalizer survives its deletion.
     pub has_finalizers: bool,
     pub labels: Pairs,
     pub annotations: Pairs,
@@ -120,7 +120,7 @@ impl ReleaseRecord {
         object
     }
 
-    /// As Tiller would have written it there, with none of our marks.
+    /// Returns the record as Tiller would have written it there, with none of our marks.
     pub fn placed_in(mut self, medium: Medium, namespace: &str) -> Self {
         self.is_immutable = false;
         let header = &mut self.header;

@@ -91,7 +91,7 @@ impl Tombstone {
 }
 
 impl Departure {
-    /// It follows the release's name in a sentence.
+    /// Says what became of a release, in words that follow its name in a sentence.
     pub fn describe(&self) -> String {
         match self {
             Self::Migrated => "has been migrated to Helm 3".into(),

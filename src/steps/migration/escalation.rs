@@ -41,7 +41,7 @@ impl Choice {
 /// What screening has taken from the revisions of one release.
 #[derive(Default)]
 pub struct Taken {
-    /// From the deployed revision.
+    /// What the deployed revision has lost.
     pub losses: Vec<Finding>,
     pub notes: BTreeSet<Finding>,
     pub left_out: BTreeSet<ObjectAddress>,

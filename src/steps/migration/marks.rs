@@ -18,7 +18,7 @@ use crate::survey::conversion::LiveObject;
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
-/// On a set-aside record: what those three were before, by the UID of each object.
+/// A set-aside record keeps here what each object's three marks were before, by the object's UID.
 pub const EARLIER_ANNOTATION: &str = "tillerguard.dev/earlier-marks";
 const ATTEMPTS: usize = 5;
 

@@ -26,7 +26,7 @@ pub struct MigrationPreview {
 }
 
 impl MigrationPreviewer {
-    /// With no name, for all of Tiller's releases.
+    /// With no release named, it covers all of Tiller's.
     pub async fn read(cluster: &Cluster, tiller_namespace: &str, releases: &[String]) -> Result<Self> {
         let options = MigrateOptions {
             tiller_namespace: tiller_namespace.into(),

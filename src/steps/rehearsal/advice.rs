@@ -96,7 +96,7 @@ impl<'a> Templates<'a> {
         }
     }
 
-    /// With the prefix of its values, which is that of its subchart. `None` for a chart that is an archive.
+    /// Returns the prefix of its subchart's values, and the template's text. `None` for a chart that is an archive.
     fn template_of(&self, write: &Write) -> Option<(String, String)> {
         let is_it = |object: &Value| kind_of(object) == write.kind && name_of(object) == write.resource.name;
         let mut documents = self.manifest.split("\n---").filter(|document| document.contains(&write.resource.name));

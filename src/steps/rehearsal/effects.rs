@@ -46,7 +46,7 @@ pub fn failures(log: &RecordedWrites, failure: Option<&RenderFailure>, release: 
     effects
 }
 
-/// Not redacted: it holds only names and labels, and its commands must stay whole.
+/// These are not redacted: they hold only names and labels, and their commands must stay whole.
 fn selector_changes(changes: &[SelectorChange]) -> impl Iterator<Item = Effect> {
     changes.iter().map(|change| Effect {
         kind: EffectKind::Fails,

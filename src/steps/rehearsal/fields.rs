@@ -30,7 +30,7 @@ enum Segment {
     Index(usize),
 }
 
-/// As deep as both sides go.
+/// Returns the fields that differ, going as deep as both sides go.
 pub fn changed(before: &Value, after: &Value) -> Vec<FieldPath> {
     let mut fields = Vec::new();
     compare(before, after, &FieldPath::default(), &mut fields);

@@ -11,7 +11,7 @@ use crate::release::convert::chart_files::{ChartFiles, RELEASE_VALUES};
 use crate::release::helm2::Release;
 use crate::release::helm2::given_values::GivenStrings;
 
-/// For its owner alone, since values hold passwords. It is removed when dropped.
+/// A folder that only its owner can read, since values hold passwords. It is removed when dropped.
 pub struct PrivateFolder(TempDir);
 
 impl PrivateFolder {

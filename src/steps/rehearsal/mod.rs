@@ -45,7 +45,7 @@ pub struct Rehearsal {
     pub tiller_namespace: String,
     /// Empty for all.
     pub releases: Vec<String>,
-    /// In place of the stored one. The path is absolute, so that Helm can't take it for a chart in a repository.
+    /// Replaces the stored chart. The path is absolute, so that Helm can't take it for a chart in a repository.
     pub chart: Option<PathBuf>,
     /// The text of each `-f`.
     pub values: Vec<String>,

@@ -16,7 +16,7 @@ pub struct Rehearsed {
     /// Empty if the release could not be read.
     pub namespace: String,
     pub effects: Vec<Effect>,
-    /// Also those that are no effect, such as a label of the object itself.
+    /// Every write, including those with no effect, such as to the object's own labels.
     pub changes: Vec<Change>,
     /// Why it could not be rehearsed.
     #[serde(skip_serializing_if = "Option::is_none")]

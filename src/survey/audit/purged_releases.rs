@@ -71,7 +71,7 @@ async fn leftovers(snapshot: &AuditSnapshot) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Those that a chart's labels or the API server's note of their writer give to Tiller, and that Helm 3 has not taken over.
+/// Lists the objects whose labels or field manager name Tiller, and that Helm 3 has not taken over.
 async fn made_by_tiller(cluster: &Cluster, kind: Kind, writers: &[&str]) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     let visit = |json: &str| {

@@ -16,7 +16,7 @@ use crate::store::{self, History, rights_on};
 
 /// Applying it writes the marks. `lift` deletes them, and those of an earlier run.
 pub struct ImportMarks {
-    /// Each with the earlier mark that it replaces.
+    /// The marks to write, each with the earlier one that it replaces.
     new: Vec<(ReleaseRecord, Option<Header>)>,
     earlier: Vec<Header>,
 }

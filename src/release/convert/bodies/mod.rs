@@ -75,7 +75,7 @@ pub fn convert(
     Edited::Yes
 }
 
-/// From `extensions` to the kind's other group or back, on a server that has both.
+/// Moves an object from `extensions` to its kind's other group or back, on a server that has both.
 pub fn move_to_group(object: &mut Value, api_version: &str, manifest: &Manifest, destination: Destination<'_>) {
     match (kind_of(object), api_version_of(object), api_version) {
         (kind, EXTENSIONS, _) if WORKLOADS.contains(&kind) => {

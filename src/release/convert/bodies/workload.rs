@@ -10,7 +10,7 @@ use crate::release::removed::EXTENSIONS;
 const POD_LABELS: &[&str] = &["spec", "template", "metadata", "labels"];
 const SELECTOR: &[&str] = &["spec", "selector"];
 const HISTORY: &[&str] = &["spec", "revisionHistoryLimit"];
-/// As a limit or a deadline, this means none.
+/// Kubernetes takes this history limit or progress deadline for none.
 const UNLIMITED: i32 = i32::MAX;
 
 pub fn convert(workload: &mut Value, live: &Value, manifest: &Manifest) {

@@ -69,7 +69,7 @@ impl Write {
 }
 
 impl Outcome {
-    /// From the server's `Status`.
+    /// Reads a refusal from the server's `Status`.
     pub(super) fn refused(status: &Value, hook: Option<&'static str>) -> Self {
         let causes = items(&status["details"]["causes"]).iter();
         let mut fields: Vec<String> = causes.map(|cause| text(&cause["field"]).to_owned()).collect();
@@ -106,7 +106,7 @@ impl RecordedWrites {
             .map(|(write, _)| write)
     }
 
-    /// With the spec of each.
+    /// The CRDs that the upgrade makes, each with its spec.
     pub(super) fn new_definitions(&self) -> impl Iterator<Item = (&Write, &Value)> {
         let definitions = self.writes.iter().filter(|write| write.kind == "CustomResourceDefinition");
         definitions.filter_map(|write| match &write.outcome {

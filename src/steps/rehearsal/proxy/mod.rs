@@ -105,7 +105,7 @@ impl Proxy {
         Ok((Endpoint { url, authority, token: self.token.clone() }, serving))
     }
 
-    /// Once Helm has ended. Fails if what Helm saw was not what a real upgrade would see.
+    /// Call this once Helm has ended. It fails if Helm did not see what a real upgrade would.
     pub async fn finish(&self, has_helm_succeeded: bool) -> Result<RecordedWrites> {
         if has_helm_succeeded {
             const NO_RECORD: &str = "Helm stored no new revision through the proxy; give --helm the program itself";
@@ -163,7 +163,7 @@ impl Proxy {
         Ok(json_reply(StatusCode::OK, &object))
     }
 
-    /// As it is once the release is migrated.
+    /// Reads a live object as it will be once the release is migrated.
     async fn live(&self, resource: &Resource) -> Result<Option<Value>> {
         if resource.name.is_empty() {
             return Ok(None);

@@ -67,7 +67,7 @@ pub fn is_harmless(write: &Write, field: &FieldPath) -> bool {
 }
 
 impl SecretValues {
-    /// From a Secret, a patch of one, or a list of them.
+    /// Learns what to hide from a Secret, a patch of one, or a list of them.
     pub fn learn_from_secrets(&mut self, found: &Value) {
         for secret in items(&found["items"]).iter().chain([found]).filter(|secret| label(secret, "owner") != "helm") {
             self.of_secrets.extend(["data", "stringData"].iter().flat_map(|field| forms_within(&secret[field])));
@@ -95,7 +95,7 @@ impl SecretValues {
         }
     }
 
-    /// On one line.
+    /// Returns the message on one line, with each known secret hidden.
     pub fn redact(&self, message: &str) -> String {
         let mut marks = vec![Mark::Shown; message.len()];
         hide(&self.given, message, &mut marks);

@@ -87,7 +87,7 @@ impl Resource {
         self.api_version == "v1" && self.plural == "secrets"
     }
 
-    /// In any version. What `extensions` serves is also served by another group.
+    /// The version does not matter, and what `extensions` serves is also served by another group.
     pub fn is_same_object(&self, other: &Self) -> bool {
         let is_same_group = self.group() == other.group() || [self.group(), other.group()].contains(&"extensions");
         is_same_group && (&self.plural, &self.namespace, &self.name) == (&other.plural, &other.namespace, &other.name)

@@ -17,7 +17,7 @@ use crate::pki::{Authority, Profile, Usage};
 use crate::server::CertificateSlot;
 use crate::survey::conversion::Converter;
 
-/// For a user who may not list `APIService` objects.
+/// These count as the API server's own when the user may not list `APIService` objects.
 const BUILT_IN_GROUPS: &[&str] = &[
     "",
     "admissionregistration.k8s.io",

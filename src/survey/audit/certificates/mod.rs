@@ -111,7 +111,7 @@ fn open_ports(snapshot: &AuditSnapshot) -> impl Iterator<Item = Finding> {
     })
 }
 
-/// In the last 14 days, or the last seventh of a short life. Our own renewals come before either.
+/// Whether it is in its last 14 days, or the last seventh of a short life. Our renewals come before either.
 fn is_near_end(lifetime: Duration, end: Timestamp) -> bool {
     let margin = Duration::from_hours(14 * 24).min(lifetime / 7);
     end <= Timestamp::now() + margin
@@ -122,7 +122,7 @@ fn read_the_signers_log() -> Fix {
     Fix::after("tillerguard should have renewed it; see why not", logs)
 }
 
-/// For a certificate that we renew.
+/// Reports a certificate that we renew, if it is near its end all the same.
 fn unrenewed(stored: &Value) -> Option<Finding> {
     ending(stored, |file| file == "tls.crt", read_the_signers_log())
 }
@@ -172,7 +172,7 @@ fn ending_authority(stored: &Value) -> Option<Finding> {
     }
 }
 
-/// Those in the Secrets that a Tiller mounts when it verifies clients by itself.
+/// Checks the certificates that a Tiller mounts when it verifies clients by itself.
 async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Finding>> {
     let mut names = BTreeSet::new();
     for found in &snapshot.tillers {

@@ -100,7 +100,7 @@ fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Findi
     Some(Finding::error(Rule::TrustOutOfDate, *found, message, found.restart()))
 }
 
-/// For a Tiller in a namespace that has no such Secret.
+/// Reports a Tiller whose pod waits for Secret `tillerguard-tls`, in a namespace that has none.
 pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) -> Option<Finding> {
     let namespace = found.namespace();
     let pod = found.pods.iter().find(|pod| !is_leaving(pod) && reads_ours(pod))?;
