@@ -43,6 +43,14 @@ pub struct Scope {
     target: Target,
 }
 
+/// Teams leave a Tiller one at a time.
+#[derive(Args)]
+pub struct ReleaseNamespace {
+    /// Only the releases that are deployed in this namespace
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace_name)]
+    pub release_namespace: Option<String>,
+}
+
 /// For a report on the whole cluster, unless it is told otherwise.
 #[derive(Args)]
 pub struct Narrowing {
@@ -68,6 +76,10 @@ impl Target {
     /// An empty variable counts as unset. An empty -n is refused, since it is most likely a script's slip.
     pub fn named_namespace(&self) -> Option<String> {
         self.namespace.clone().or_else(|| std::env::var("TILLER_NAMESPACE").ok().filter(|name| !name.is_empty()))
+    }
+
+    pub fn names(&self) -> ConnectionNames {
+        self.connection.names()
     }
 
     pub fn departs_from_context(&self) -> bool {

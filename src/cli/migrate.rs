@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Outcome;
-use super::connection::Target;
+use super::connection::{ReleaseNamespace, Target};
 use super::options::{ConsentOptions, help};
 use super::terminal::Terminal;
 use crate::ops::migrate::{self, MigrateOptions};
@@ -32,6 +32,8 @@ pub struct Migrate {
     #[command(flatten)]
     consent: ConsentOptions,
     #[command(flatten)]
+    within: ReleaseNamespace,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -42,6 +44,7 @@ impl Migrate {
         let options = MigrateOptions {
             tiller_namespace: namespace,
             releases: self.releases,
+            release_namespace: self.within.release_namespace,
             history: self.history.map(usize::from),
             allow_escalation: self.allow_escalation,
             drop_escalation: self.drop_escalation,

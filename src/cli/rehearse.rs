@@ -5,9 +5,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::Outcome;
-use super::connection::Target;
+use super::connection::{ReleaseNamespace, Target};
 use super::terminal::{self, ReportFormat, Terminal};
 use crate::files;
+use crate::finding::Command;
 use crate::ops::rehearse::{EffectKind, Helm, Rehearsal, Rehearsed, Report};
 
 /// Show what the first Helm 3 or 4 upgrade of each release would do, and change nothing
@@ -33,6 +34,8 @@ pub struct Rehearse {
     #[arg(long, short, value_enum, default_value_t)]
     output: ReportFormat,
     #[command(flatten)]
+    within: ReleaseNamespace,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -52,12 +55,19 @@ impl Rehearse {
         let helm = Helm::find(self.helm.as_deref()).await?;
         let (cluster, tiller_namespace) = self.target.connect().await?;
 
-        let rehearsal =
-            Rehearsal { tiller_namespace, releases: self.releases, chart, values, settings: self.settings, helm };
+        let rehearsal = Rehearsal {
+            tiller_namespace,
+            releases: self.releases,
+            release_namespace: self.within.release_namespace,
+            chart,
+            values,
+            settings: self.settings,
+            helm,
+        };
         let report = rehearsal.run(&cluster, &Terminal).await?;
         match self.output {
             ReportFormat::Json => terminal::json(&report)?,
-            ReportFormat::Text => print(&report, &rehearsal.helm)?,
+            ReportFormat::Text => print(&report, &rehearsal)?,
         }
         Ok(report.releases.iter().map(outcome).max().unwrap_or_default())
     }
@@ -71,7 +81,7 @@ fn outcome(release: &Rehearsed) -> Outcome {
     }
 }
 
-fn print(report: &Report, helm: &Helm) -> Result<()> {
+fn print(report: &Report, rehearsal: &Rehearsal) -> Result<()> {
     for Rehearsed { name, namespace, effects, error, .. } in &report.releases {
         match error {
             Some(error) => terminal::line(&format!("{name}: could not be rehearsed: {error}"))?,
@@ -97,12 +107,17 @@ fn print(report: &Report, helm: &Helm) -> Result<()> {
         let counts: Vec<String> = releases_by_effect.iter().map(|(kind, count)| format!("{kind} {count}")).collect();
         terminal::line(&format!("Releases by effect: {}.", counts.join(", ")))?;
     }
+    if rehearsal.chart.is_none() && releases_by_effect.keys().any(|kind| *kind != EffectKind::Untried) {
+        let prepare = Command::prepare(&rehearsal.tiller_namespace).args(&rehearsal.releases);
+        terminal::line("To save charts whose upgrade changes nothing:")?;
+        terminal::line(&format!("  {}", prepare.for_releases_in(rehearsal.release_namespace.as_deref())))?;
+    }
     let count = |wanted| report.releases.iter().filter(|release| outcome(release) == wanted).count();
     terminal::line(&format!(
         "{} of {} ready to upgrade with Helm {}, {} to look at first, {} not rehearsed, {} skipped. Nothing was changed.",
         count(Outcome::Fine),
         report.releases.len() + report.skipped.len(),
-        helm.version,
+        rehearsal.helm.version,
         count(Outcome::Findings),
         count(Outcome::Failed),
         report.skipped.len()

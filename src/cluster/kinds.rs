@@ -164,6 +164,7 @@ pub const CLUSTER_ROLE_BINDING: Kind =
 pub const WHO_AM_I: Kind = kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
 pub const SELF_REVIEW: Kind = kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 pub const LOCAL_REVIEW: Kind = kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews");
+pub const AUTOSCALER: Kind = kind("autoscaling/v1", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 pub const POD_SECURITY_POLICY: Kind = kind("policy/v1beta1", "PodSecurityPolicy", "podsecuritypolicies");
 pub const VALIDATING_WEBHOOKS: Kind =
     kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

@@ -83,8 +83,21 @@ impl Command {
         Self::ours_in(store, "migrate").arg(release)
     }
 
+    pub fn prepare(store: &str) -> Self {
+        Self::ours_in(store, "prepare").words("--dir").arg(format!("{store}-charts"))
+    }
+
+    /// With no namespace, it covers the releases of all.
+    pub fn for_releases_in(self, namespace: Option<&str>) -> Self {
+        namespace.into_iter().fold(self, |command, namespace| command.words("--release-namespace").arg(namespace))
+    }
+
     pub fn retire(namespace: &str) -> Self {
-        Self::ours_in(namespace, "retire").words("--backup").arg(format!("{namespace}-releases.jsonl"))
+        Self::ours_in(namespace, "retire").words("--backup").arg(Self::backup_of_retire(namespace))
+    }
+
+    pub fn backup_of_retire(namespace: &str) -> String {
+        format!("{namespace}-releases.jsonl")
     }
 
     pub fn helm3_history(namespace: &str, release: &str) -> Self {

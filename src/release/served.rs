@@ -77,6 +77,16 @@ impl Served {
         self.resources.iter().filter(move |(_, kinds)| kinds.contains_key(kind)).map(|(version, _)| version.as_str())
     }
 
+    /// Each version, and each kind after its version, as a template's `.Capabilities.APIVersions` lists them.
+    pub fn api_versions(&self) -> impl Iterator<Item = String> {
+        let versions = self.resources.keys().chain(&self.silent).cloned();
+        let kinds = self
+            .resources
+            .iter()
+            .flat_map(|(version, kinds)| kinds.keys().map(move |kind| format!("{version}/{kind}")));
+        versions.chain(kinds)
+    }
+
     pub fn is_silent(&self, api_version: &str) -> bool {
         self.silent.contains(api_version)
     }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use super::{History, Outlines, StoreSnapshot, fetch};
 use crate::cluster::inventory::{Inventory, storage_of};
 use crate::cluster::{Cluster, Namespaces};
+use crate::concurrent;
 use crate::finding::{Command, Fix};
 use crate::release::record::Header;
 use crate::text::shell_word;
@@ -35,6 +36,21 @@ impl StoreSnapshot {
         }
         explain_absence(cluster, &self.namespace, Some(missing)).await?;
         bail!("the Tiller of {} has no release {quoted}; see {}", self.namespace, Command::ours("releases -A"))
+    }
+
+    /// The releases whose newest record names this namespace. Fails if there is none.
+    pub async fn names_deployed_in(&self, cluster: &Cluster, namespace: &str) -> Result<Vec<String>> {
+        let name_if_there = async |history: &History| {
+            let release = fetch(cluster, history.newest()).await?.release();
+            Ok(release.is_ok_and(|release| release.namespace == namespace).then(|| history.name.clone()))
+        };
+        let names: Vec<String> =
+            concurrent::each(8, self.releases(), name_if_there).await?.into_iter().flatten().collect();
+        if names.is_empty() {
+            let list = Command::ours_in(&self.namespace, "releases");
+            bail!("none of these releases is deployed in {namespace}. To see where they are: {list}");
+        }
+        Ok(names)
     }
 }
 

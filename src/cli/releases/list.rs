@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use crate::cli::connection::Target;
+use crate::cli::connection::{ReleaseNamespace, Target};
 use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
 use crate::cluster::Namespaces;
@@ -16,6 +16,8 @@ pub struct List {
     #[arg(long, short, value_enum, default_value_t)]
     output: ReportFormat,
     #[command(flatten)]
+    within: ReleaseNamespace,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -23,10 +25,15 @@ impl List {
     pub async fn run(self) -> Result<Outcome> {
         let (cluster, namespace) = self.target.connect().await?;
         let scope = if self.all_namespaces { Namespaces::All } else { Namespaces::One(&namespace) };
-        let releases = list::run(&cluster, scope).await?;
+        let mut releases = list::run(&cluster, scope).await?;
+        let within = self.within.release_namespace;
+        releases.retain(|release| within.as_ref().is_none_or(|within| release.namespace == *within));
         match self.output {
             ReportFormat::Json => terminal::json(&json!({"releases": releases}))?,
             ReportFormat::Text if !releases.is_empty() => print(&releases)?,
+            ReportFormat::Text if let Some(within) = within => {
+                terminal::line(&format!("None of these Helm 2 releases is deployed in {within}."))?
+            }
             ReportFormat::Text if self.all_namespaces => terminal::line("No Helm 2 release in the cluster.")?,
             ReportFormat::Text => terminal::line(&format!("No Helm 2 release in {namespace}; -A looks everywhere."))?,
         }

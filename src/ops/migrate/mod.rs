@@ -42,8 +42,9 @@ pub async fn migrate(
     if plan.carry_out(cluster, console, consent).await? {
         console.line(&format!("Migrated {count} of {} releases. With Helm 3 or 4, try:", count + refused));
         console.line(&format!("  {next}"));
-        console.line("Helm 3's first upgrade undoes live changes. See what it would do:");
-        console.line(&format!("  {}", Command::ours_in(&options.tiller_namespace, "rehearse")));
+        console.line("Helm 3's first upgrade undoes live changes. Save charts whose upgrade changes nothing:");
+        let prepare = Command::prepare(&options.tiller_namespace).args(&options.releases);
+        console.line(&format!("  {}", prepare.for_releases_in(options.release_namespace.as_deref())));
     }
     Ok(refused)
 }

@@ -84,9 +84,7 @@ impl ChartFiles {
             // The list nearest to a file has the last word.
             let mut folders = path.rmatch_indices('/').map(|(end, _)| &path[..=end]);
             let folder = folders.find(|folder| self.files.contains_key(&format!("{folder}{GIT_IGNORE}"))).unwrap_or("");
-            let escape = |character| ["\\".repeat(usize::from("*?[ ".contains(character))), String::from(character)];
-            let pattern: String = path[folder.len()..].chars().flat_map(escape).collect();
-            self.append(&format!("{folder}{GIT_IGNORE}"), &format!("/{pattern}"));
+            self.append(&format!("{folder}{GIT_IGNORE}"), &git_pattern(&path[folder.len()..]));
             self.ignored.push(path);
         }
     }
@@ -140,6 +138,12 @@ impl ChartFiles {
             (is_folder() || meets_file()).then_some("it would replace another of the chart's files")
         }
     }
+}
+
+/// The line of a `.gitignore` that names this file, and no other.
+pub fn git_pattern(path: &str) -> String {
+    let escape = |character| ["\\".repeat(usize::from("*?[ ".contains(character))), String::from(character)];
+    format!("/{}", path.chars().flat_map(escape).collect::<String>())
 }
 
 /// Some file systems ignore case, invisible characters and a dot at the end.

@@ -24,6 +24,8 @@ pub struct HelmRecord {
 #[serde(default)]
 pub struct Hook {
     pub manifest: String,
+    /// That of its template, after the chart's name.
+    pub path: String,
     name: String,
     weight: i64,
     events: Option<Vec<String>>,

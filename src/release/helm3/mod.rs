@@ -121,6 +121,21 @@ impl Helm3Record {
         self
     }
 
+    /// The top chart's, each with its path. A record holds no subchart.
+    pub fn templates(&self) -> Vec<(&str, Vec<u8>)> {
+        let content = |file: &Value| BASE64_STANDARD.decode(text(&file["data"])).unwrap_or_default();
+        items(&self.0["chart"]["templates"]).iter().map(|file| (text(&file["name"]), content(file))).collect()
+    }
+
+    /// The chart's defaults, and the values that the release was given.
+    pub fn values(&self) -> [&Value; 2] {
+        [&self.0["chart"]["values"], &self.0["config"]]
+    }
+
+    pub fn manifest(&self) -> &str {
+        text(&self.0["manifest"])
+    }
+
     pub fn status(&self) -> &str {
         text(&self.0["info"]["status"])
     }
@@ -137,17 +152,22 @@ impl Helm3Record {
     /// Whether this was converted from that very revision, whatever Helm has done to its status since.
     /// It compares only what no cluster has a say in, and what stays the same when Helm writes the record again.
     pub fn is_revision(&self, release: &Release) -> bool {
-        let (own, chart) = (&self.0, &release.chart.metadata);
+        let own = &self.0;
         let config = values::read(&release.config, &mut YamlReader::default()).map(Value::from);
         own["name"] == release.name
             && own["version"] == release.version
-            && text(&own["chart"]["metadata"]["name"]) == chart.name
-            && text(&own["chart"]["metadata"]["version"]) == chart.version
+            && self.has_chart_of(release)
             && self.has_time("first_deployed", release.info.first_deployed)
             && self.has_time("last_deployed", release.info.last_deployed)
             && config.is_ok_and(|config| {
                 is_same(&config, &own["config"]) || (config == json!({}) && own["config"].is_null())
             })
+    }
+
+    /// By the chart's name and version.
+    pub fn has_chart_of(&self, release: &Release) -> bool {
+        let (own, chart) = (&self.0["chart"]["metadata"], &release.chart.metadata);
+        text(&own["name"]) == chart.name && text(&own["version"]) == chart.version
     }
 
     /// Whether both descend from one install, whatever either Helm has done since.

@@ -27,11 +27,13 @@ pub use self::ownership::Ownership;
 pub use self::preview::{MigrationPreview, MigrationPreviewer};
 pub use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct MigrateOptions {
     pub tiller_namespace: String,
     /// Empty for all.
     pub releases: Vec<String>,
+    /// Only the releases that are deployed there.
+    pub release_namespace: Option<String>,
     /// How many revisions Helm 3 gets.
     pub history: Option<usize>,
     /// The releases that Helm 3 gets whole, though they hold what Tiller may not write.

@@ -18,6 +18,7 @@ pub struct MigrationPreviewer {
     ownership: Ownership,
 }
 
+#[derive(Clone)]
 pub struct MigrationPreview {
     /// Helm 3's Secrets, oldest first. An upgrade reads only the deployed revision and the newest.
     pub records: Vec<Value>,
@@ -27,13 +28,8 @@ pub struct MigrationPreview {
 
 impl MigrationPreviewer {
     /// With no release named, it covers all of Tiller's.
-    pub async fn read(cluster: &Cluster, tiller_namespace: &str, releases: &[String]) -> Result<Self> {
-        let options = MigrateOptions {
-            tiller_namespace: tiller_namespace.into(),
-            releases: releases.into(),
-            history: Some(1),
-            ..<_>::default()
-        };
+    pub async fn read(cluster: &Cluster, chosen: &MigrateOptions) -> Result<Self> {
+        let options = MigrateOptions { history: Some(1), ..chosen.clone() };
         let snapshot = MigrateSnapshot::read(cluster, &options).await?;
         Ok(Self { ownership: Ownership::read(&snapshot).await?, snapshot, options })
     }

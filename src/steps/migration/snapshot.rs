@@ -67,6 +67,13 @@ impl MigrateSnapshot {
         if let Some(name) = options.allow_escalation.iter().find(|name| options.drop_escalation.contains(name)) {
             bail!("both --allow-escalation and --drop-escalation name {name}: choose one");
         }
+        if let Some(namespace) = &options.release_namespace {
+            let names = records.names_deployed_in(cluster, namespace).await?;
+            if let Some(name) = options.releases.iter().find(|name| !names.contains(name)) {
+                bail!("{name} is not deployed in {namespace}: correct --release-namespace, or leave it out");
+            }
+            records.narrow_to(&names);
+        }
         let inventory = Inventory::take(cluster, &records.namespace).await?;
         Ok(Self {
             cluster: cluster.clone(),

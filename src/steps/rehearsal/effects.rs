@@ -8,7 +8,7 @@ use super::fields::{self, FieldPath};
 use super::proxy::redact::is_harmless;
 use super::proxy::{Outcome, RecordedWrites, Write};
 use super::report::{Change, Effect, EffectKind};
-use crate::cluster::{name_of, namespace_of};
+use crate::cluster::{annotation, name_of, namespace_of};
 use crate::json::{field_mut, text};
 use crate::release::convert::selector_change::{self, RenderFailure, SelectorChange};
 use crate::release::helm3::content::HelmRecord;
@@ -92,6 +92,8 @@ pub fn of_writes(
                 effects.extend(changing_data(write, &changed, live, templates));
                 effects.extend(restart(write, &changed, live, result));
             }
+            // The Job that takes its place is reported.
+            Outcome::Deleted { .. } if is_repeated_job(log, write) => {}
             Outcome::Deleted { live, hook } => {
                 effects.push(deletion(write, *hook));
                 if let Some(again) = made_again(log, write) {
@@ -239,6 +241,14 @@ fn deletion(write: &Write, hook: Option<&str>) -> Effect {
     effect(EffectKind::Deletes, write, &[], &message, &fix)
 }
 
+/// Whether the write deletes a hook's Job or Pod whose chart asks for that, so that Tiller did it at each upgrade too.
+pub fn is_repeated_job(log: &RecordedWrites, deletion: &Write) -> bool {
+    let asks_for_it = |hook: &Value| annotation(hook, "helm.sh/hook-delete-policy").contains("before-hook-creation");
+    matches!(deletion.outcome, Outcome::Deleted { hook: Some(_), .. })
+        && ["Job", "Pod"].contains(&deletion.kind.as_str())
+        && made_again(log, deletion).is_some_and(asks_for_it)
+}
+
 /// What a hook puts in place of the object that it has deleted.
 fn made_again<'a>(log: &'a RecordedWrites, deletion: &Write) -> Option<&'a Value> {
     log.writes.iter().filter(|write| write.resource == deletion.resource).find_map(|write| match &write.outcome {
@@ -257,7 +267,7 @@ fn in_manifest(manifest: &[Value], write: &Write, release_namespace: &str) -> Op
 }
 
 /// A Secret's `stringData` is stored in its `data`, and base64 without its line breaks.
-fn as_stored(object: &Value) -> Value {
+pub fn as_stored(object: &Value) -> Value {
     let mut stored = object.clone();
     if kind_of(object) == "Secret" {
         for (key, value) in object["data"].as_object().into_iter().flatten() {

@@ -170,7 +170,7 @@ fn parts(before: &Value, after: &Value, field: &FieldPath) -> Vec<Segment> {
 }
 
 /// The server adds defaults, leaves out what is empty, and spells quantities in its own way.
-fn is_as_written(written: &Value, live: &Value) -> bool {
+pub fn is_as_written(written: &Value, live: &Value) -> bool {
     match (written, live) {
         (Value::Null, _) => true,
         (_, Value::Null) => is_empty(written),

@@ -1,5 +1,6 @@
 //! Where one rehearsal keeps its chart, its values and Helm's own files.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -28,11 +29,20 @@ impl PrivateFolder {
     /// Saves what `releases chart` would. Returns the chart's folder, and adds the release's file to `values`.
     pub fn save_chart(&self, release: &Release, values: &mut Vec<PathBuf>) -> Result<PathBuf> {
         ensure!(!release.chart.metadata.name.is_empty(), "its record stores no chart; give --chart");
-        for (name, content) in &ChartFiles::of(release, GivenStrings::default())?.files {
+        let chart = self.write_chart(&ChartFiles::of(release, GivenStrings::default())?.files)?;
+        values.push(chart.join(RELEASE_VALUES));
+        Ok(chart)
+    }
+
+    /// Takes the place of any earlier chart, and returns its folder.
+    pub fn write_chart(&self, files: &BTreeMap<String, Vec<u8>>) -> Result<PathBuf> {
+        let chart = self.path().join("chart");
+        if chart.exists() {
+            fs::remove_dir_all(&chart).with_context(|| format!("could not remove {}", chart.display()))?;
+        }
+        for (name, content) in files {
             self.write(&format!("chart/{name}"), content)?;
         }
-        let chart = self.path().join("chart");
-        values.push(chart.join(RELEASE_VALUES));
         Ok(chart)
     }
 

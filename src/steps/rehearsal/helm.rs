@@ -30,12 +30,20 @@ pub struct Helm {
     pub version: String,
 }
 
-pub(super) struct UpgradeArguments<'a> {
+pub struct UpgradeArguments<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
     pub chart: &'a Path,
     pub values: Vec<PathBuf>,
     pub settings: &'a [String],
+    /// Whether Helm passes what it renders through `post-render`.
+    pub has_post_renderer: bool,
+}
+
+/// What a template can learn of the server.
+pub struct Capabilities {
+    pub kube_version: String,
+    pub api_versions: Vec<String>,
 }
 
 impl Helm {
@@ -48,7 +56,8 @@ impl Helm {
             }
         }
         bail!(
-            "rehearse needs Helm 3 or 4, and found none ({}). Install Helm {}.{} or later, or give --helm PATH",
+            "this needs Helm 3 or 4, and found none ({}). Install Helm {}.{} or later, as https://helm.sh/docs/intro/install \
+             describes. Beside Helm 2 you can name it helm3, or give --helm PATH",
             faults.join("; "),
             OLDEST.0,
             OLDEST.1
@@ -88,27 +97,49 @@ impl Helm {
             command.arg("--values").arg(file);
         }
         command.args(upgrade.settings.iter().map(|setting| format!("--set={setting}")));
-        let errors = self.add_post_renderer(&mut command, upgrade.namespace, folder)?;
+        let add_post_renderer = || self.add_post_renderer(&mut command, upgrade.namespace, folder);
+        let errors = upgrade.has_post_renderer.then(add_post_renderer).transpose()?;
         command.args(["--", upgrade.name]).arg(upgrade.chart);
+        command.env("KUBECONFIG", kubeconfig).envs([("HELM_DRIVER", "secret"), ("HELM_QPS", "100")]);
+        let Err(error) = self.finish(&mut command, folder).await? else { return Ok(None) };
+        let ours = errors.and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+        Ok(ours.or(Some(RenderFailure::Error(error))))
+    }
+
+    /// Renders a chart as for an upgrade, with no cluster. The inner error is Helm's, and may quote a Secret.
+    pub async fn template(
+        &self,
+        upgrade: &UpgradeArguments<'_>,
+        capabilities: &Capabilities,
+        folder: &PrivateFolder,
+    ) -> Result<Result<String, String>> {
+        let mut command = isolated(&self.program, folder);
+        command.args(["template", "--is-upgrade", "--namespace", upgrade.namespace]);
+        command.arg(format!("--kube-version={}", capabilities.kube_version));
+        command.args(capabilities.api_versions.iter().map(|version| format!("--api-versions={version}")));
+        for file in &upgrade.values {
+            command.arg("--values").arg(file);
+        }
+        command.args(["--", upgrade.name]).arg(upgrade.chart);
+        self.finish(&mut command, folder).await
+    }
+
+    /// Returns Helm's output, or the error that it names.
+    async fn finish(&self, command: &mut Command, folder: &PrivateFolder) -> Result<Result<String, String>> {
         for name in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR", "TMPDIR"] {
             command.env(name, folder.path());
         }
-        command.env("KUBECONFIG", kubeconfig).envs([("HELM_DRIVER", "secret"), ("HELM_QPS", "100")]);
         // Helm spends much of its short life collecting garbage.
         command.env("GOGC", "400");
-
-        let output = run(&mut command).await.with_context(|| format!("could not run {}", self.program.display()))?;
+        let output = run(command).await.with_context(|| format!("could not run {}", self.program.display()))?;
         let said = String::from_utf8_lossy(&output.stderr);
         // Warnings come before it.
         let error = said.strip_prefix("Error: ").or_else(|| Some(said.split_once("\nError: ")?.1));
         match (output.status.code(), error) {
-            (Some(0), _) => Ok(None),
-            (Some(_), Some(error)) => {
-                let ours = std::fs::read(errors).ok().and_then(|json| serde_json::from_slice(&json).ok());
-                let error =
-                    error.trim_start_matches("UPGRADE FAILED: ").replace(&format!("{}/", folder.path().display()), "");
-                Ok(ours.or(Some(RenderFailure::Error(error))))
-            }
+            (Some(0), _) => Ok(Ok(String::from_utf8_lossy(&output.stdout).into_owned())),
+            (Some(_), Some(error)) => Ok(Err(error
+                .trim_start_matches("UPGRADE FAILED: ")
+                .replace(&format!("{}/", folder.path().display()), ""))),
             _ => bail!("{} ended with {}, and named no error; run it again", self.program.display(), output.status),
         }
     }

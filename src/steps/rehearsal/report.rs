@@ -64,6 +64,12 @@ pub struct Change {
 
 impl Rehearsed {
     pub fn needs_attention(&self) -> bool {
-        self.effects.iter().any(|effect| ![EffectKind::RestartsPods, EffectKind::Untried].contains(&effect.kind))
+        self.effects.iter().any(|effect| effect.kind.needs_attention())
+    }
+}
+
+impl EffectKind {
+    pub fn needs_attention(self) -> bool {
+        ![Self::RestartsPods, Self::Untried].contains(&self)
     }
 }

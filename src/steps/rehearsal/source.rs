@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use super::escalation::Untrusted;
 use crate::cluster::{Cluster, Namespaces, label};
+use crate::finding::Command;
 use crate::names::is_dns_label;
+use crate::release::escalation::Screen;
 use crate::release::helm2::{Release, Status};
-use crate::steps::migration::{MigrationPreview, MigrationPreviewer};
+use crate::release::record::tombstone::Departure;
+use crate::steps::migration::{MigrateOptions, MigrationPreview, MigrationPreviewer};
 use crate::store::helm3::{self, Helm3Revision};
 use crate::store::{self, History, Outlines, ReleaseInBothHelms, ReleaseState, StoreSnapshot};
 use crate::survey::conversion::Converter;
@@ -43,44 +46,69 @@ pub struct Upgrade {
     pub stored: Option<Release>,
     /// The Secret of the Helm 3 record that the upgrade starts from.
     pub current: Value,
+    /// Whether what runs is still what Tiller rendered.
+    pub is_first: bool,
     /// `None` once the release is migrated.
     pub overlay: Option<MigrationPreview>,
 }
 
 impl Candidates {
     /// With no name, all of Tiller's releases.
-    pub async fn find(cluster: &Cluster, namespace: &str, names: &[String], has_chart: bool) -> Result<Self> {
+    pub async fn find(cluster: &Cluster, chosen: &MigrateOptions, has_chart: bool) -> Result<Self> {
+        let (store, names) = (chosen.tiller_namespace.as_str(), chosen.releases.as_slice());
+        let stores = Outlines::read(cluster, store).await.complete()?;
+        let histories = || stores.iter().flat_map(StoreSnapshot::histories);
+        let has_left =
+            |history: &History| matches!(history.departure(), Some(Departure::Migrated | Departure::Abandoned));
+        let is_retired = histories().any(has_left) && histories().all(|history| history.revisions().is_empty());
+        let in_backup = || {
+            let import =
+                Command::ours_in(store, "releases import").words("--file").arg(Command::backup_of_retire(store));
+            format!(
+                "the Tiller of {store} is retired, and its records, which hold the charts, are in the backup that \
+                 `retire` wrote. To get them back, give that file to: {import}"
+            )
+        };
         if let [name] = names
-            && !Outlines::read(cluster, namespace)
-                .await
-                .complete()?
-                .iter()
-                .flat_map(StoreSnapshot::releases)
-                .any(|held| held.name == *name)
-            && let Some(namespace) = helm3_namespace(cluster, namespace, name).await?
+            && !stores.iter().flat_map(StoreSnapshot::releases).any(|held| held.name == *name)
+            && let Some(namespace) =
+                helm3_namespace(cluster, chosen.release_namespace.as_deref().unwrap_or(store), name).await?
         {
-            ensure!(has_chart, "only Helm 3 has records of {name}, and they don't hold the whole chart: give --chart");
+            let fault = format!("only Helm 3 has records of {name}, and they don't hold the whole chart");
+            ensure!(
+                has_chart || !is_retired,
+                "{fault}: {}. Or rehearse with a chart of yours: give --chart",
+                in_backup()
+            );
+            ensure!(has_chart, "{fault}. To rehearse with a chart of yours, give --chart");
             let all = vec![Candidate::Retired { name: name.clone(), namespace }];
             return Ok(Self { all, converter: Converter::new(cluster).await?, previews: None });
         }
-        let previews = MigrationPreviewer::read(cluster, namespace, names).await?;
+        ensure!(!is_retired, in_backup());
+        let previews = MigrationPreviewer::read(cluster, chosen).await?;
         let all = previews.records().releases().map(|history| Candidate::OfTiller(Box::new(history.clone()))).collect();
         Ok(Self { all, converter: previews.converter().clone(), previews: Some(previews) })
     }
 
+    /// What holds a release to its Tiller's rights.
+    pub fn screen(&self, history: &History) -> Screen {
+        let screen = |previews: &MigrationPreviewer| previews.rights().screen(&history.tiller_namespace);
+        self.previews.as_ref().map_or_else(|| Screen::new(<_>::default()), screen)
+    }
+
     /// `None` if the release is Helm 3's alone. `current` is the Secret of the record that the upgrade starts from.
     pub fn untrusted(&self, candidate: &Candidate, current: &Value, has_chart: bool) -> Option<Untrusted> {
-        let (Candidate::OfTiller(history), Some(previews)) = (candidate, &self.previews) else { return None };
+        let Candidate::OfTiller(history) = candidate else { return None };
         let is_converted =
             label(current, "version").parse().is_ok_and(|number: u32| number <= history.newest().revision());
         Some(Untrusted {
-            screen: previews.rights().screen(&history.tiller_namespace),
+            screen: self.screen(history),
             fix_of_record: (is_converted && !was_escalation_decided(history)).then(|| escalation_fix(history)),
             is_stored_chart: !has_chart,
         })
     }
 
-    pub async fn read(&self, cluster: &Cluster, candidate: &Candidate, has_chart: bool) -> Result<ReleaseToRehearse> {
+    pub async fn read(&self, cluster: &Cluster, candidate: &Candidate) -> Result<ReleaseToRehearse> {
         let history = match candidate {
             Candidate::OfTiller(history) => history,
             Candidate::Retired { name, namespace } => {
@@ -100,12 +128,9 @@ impl Candidates {
             let in_helm3 = helm3_revisions(cluster, Namespaces::One(&namespace), &history.name).await?;
             let release = ReleaseInBothHelms::new(history, &namespace, in_helm3).with_state(cluster).await?;
             history.ensure_finished(release.state())?;
-            let source = migrated(cluster, &namespace, &release.helm3, (!has_chart).then_some(stored)).await?;
-            let needs_stored_chart = !has_chart && matches!(source, ReleaseToRehearse::Upgrade(_));
-            if needs_stored_chart && !first_upgrade::is_ahead(cluster, history, &release.helm3).await? {
-                return Ok(ReleaseToRehearse::Skipped(
-                    "Helm 3 has upgraded it already; give --chart to rehearse its next upgrade",
-                ));
+            let mut source = migrated(cluster, &namespace, &release.helm3, Some(stored)).await?;
+            if let ReleaseToRehearse::Upgrade(upgrade) = &mut source {
+                upgrade.is_first = first_upgrade::is_ahead(cluster, history, &release.helm3).await?;
             }
             return Ok(source);
         }
@@ -118,7 +143,13 @@ impl Candidates {
         // The deployed revision comes first, or else the newest is the only one.
         let current = preview.records.first().context("it has no revision")?.clone();
         let stored = Some(Release { namespace: namespace.clone(), ..stored });
-        Ok(ReleaseToRehearse::Upgrade(Box::new(Upgrade { namespace, stored, current, overlay: Some(preview) })))
+        Ok(ReleaseToRehearse::Upgrade(Box::new(Upgrade {
+            namespace,
+            stored,
+            current,
+            is_first: true,
+            overlay: Some(preview),
+        })))
     }
 }
 
@@ -131,7 +162,7 @@ impl Candidate {
     }
 }
 
-/// `stored` is Helm 2's current revision, if the upgrade is to its chart.
+/// `stored` is Helm 2's current revision, if Tiller has a record of it.
 async fn migrated(
     cluster: &Cluster,
     namespace: &str,
@@ -147,6 +178,7 @@ async fn migrated(
         namespace: namespace.to_owned(),
         stored,
         current,
+        is_first: false,
         overlay: None,
     })))
 }

@@ -183,7 +183,10 @@ fn foretells_each_effect(major: u32) {
     assert_eq!(std::fs::read_dir(scene.temporary()).unwrap().count(), 0);
 
     let migrated = scene.tillerguard("migrate --yes --allow-escalation shop").run().ok().stdout;
-    assert!(migrated.ends_with(&format!("  tillerguard rehearse -n {namespace}\n")), "{migrated}");
+    assert!(
+        migrated.ends_with(&format!("  tillerguard prepare -n {namespace} --dir {namespace}-charts\n")),
+        "{migrated}"
+    );
     assert_eq!(scene.effects(&scene.rehearse("shop -o json").run().exits(1)), expected[5..]);
     let advised = scene.rehearse("shop --set replicaCount=6 --set password=rotated-password").run().exits(1).stdout;
     assert!(!advised.contains("spec.replicas") && !advised.contains("password"), "{advised}");
