@@ -15,7 +15,7 @@ const GROUPS: [(&str, &[&str], &str); 5] = [
         &["grant", "login", "exec", "logout", "revoke", "access", "certs", "history"],
         "grant -n team --group developers",
     ),
-    ("4. Leave", &["rehearse", "migrate", "post-render", "retire"], "migrate -n team --dry-run"),
+    ("4. Leave", &["migrate", "prepare", "retire", "rehearse", "post-render"], "migrate -n team --dry-run"),
     ("Other commands", &["webhook", "signer", "gate", "dev", "completions", "version"], "help setup"),
 ];
 

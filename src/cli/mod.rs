@@ -22,6 +22,7 @@ mod manifests;
 mod migrate;
 mod options;
 mod post_render;
+mod prepare;
 mod rehearse;
 mod releases;
 mod retire;
@@ -69,6 +70,7 @@ enum Command {
     Ca(ca::Ca),
     Releases(releases::Releases),
     Rehearse(rehearse::Rehearse),
+    Prepare(prepare::Prepare),
     Migrate(migrate::Migrate),
     PostRender(post_render::PostRender),
     Retire(retire::Retire),
@@ -145,6 +147,7 @@ impl Command {
             Self::Ca(command) => block_on(command.run()),
             Self::Releases(command) => block_on(command.run()),
             Self::Rehearse(command) => block_on(command.run()),
+            Self::Prepare(command) => block_on(command.run()),
             Self::Migrate(command) => block_on(command.run()),
             Self::PostRender(command) => block_on(command.run()),
             Self::Retire(command) => block_on(command.run()),

@@ -13,6 +13,7 @@ pub mod logout;
 pub mod manifests;
 pub mod migrate;
 pub mod post_render;
+pub mod prepare;
 pub mod rehearse;
 pub mod releases;
 pub mod retire;

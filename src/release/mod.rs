@@ -1,6 +1,7 @@
 //! Helm's release records and what is in them. Nothing here does I/O, and every record is untrusted input.
 
 pub mod backup;
+pub mod chart_edits;
 pub mod convert;
 pub mod escalation;
 pub mod helm2;

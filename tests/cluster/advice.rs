@@ -87,6 +87,7 @@ fn every_printed_command_parses_and_names_the_cluster_that_was_asked_about() {
         advises(words);
     }
     advises(&format!("rehearse --helm {}", helm.trim()));
+    advises(&format!("prepare --dir charts --helm {}", helm.trim()));
     for words in ["migrate --undo --yes shop", "retire --backup all --abandon shop --abandon wide --abandon lost --yes"]
     {
         advises(words);

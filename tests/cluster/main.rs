@@ -23,6 +23,7 @@ mod leaving;
 mod login;
 mod metrics;
 mod mishaps;
+mod prepare;
 mod proxy;
 mod record_limits;
 mod rehearse;

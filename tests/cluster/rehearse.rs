@@ -18,14 +18,14 @@ use crate::lab::{create, kubectl, new_namespace};
 use crate::support::{Output, Run, program, tillerguard};
 
 /// A namespace that holds both Tiller's records and the releases, and one Helm.
-struct Scene {
-    namespace: String,
-    helm: String,
-    home: TempDir,
+pub struct Scene {
+    pub namespace: String,
+    pub helm: String,
+    pub home: TempDir,
 }
 
 impl Scene {
-    fn new(name: &str, major: u32) -> Self {
+    pub fn new(name: &str, major: u32) -> Self {
         let helm = program("tests/lab/helm", &major.to_string()).run().ok().stdout.trim().to_owned();
         let namespace = new_namespace(&format!("{name}-{major}")).to_owned();
         let scene = Self { namespace, helm, home: tempfile::tempdir().unwrap() };
@@ -41,7 +41,7 @@ impl Scene {
     }
 
     /// As Tiller would. In the template, `«old¦new»` stands for what Tiller rendered and for what the chart says.
-    fn install(&self, name: &str, values: &str, template: &str) {
+    pub fn install(&self, name: &str, values: &str, template: &str) {
         let side = |index: usize| {
             let parts = template.split(['«', '»']).map(|part| part.split('¦').nth(index).unwrap_or(part));
             parts.collect::<String>().replace("NAMESPACE", &self.namespace)
@@ -55,30 +55,30 @@ impl Scene {
         }
     }
 
-    fn kubectl(&self, words: &str) -> Command {
+    pub fn kubectl(&self, words: &str) -> Command {
         kubectl(&format!("-n {} {words}", self.namespace))
     }
 
-    fn get(&self, words: &str) -> Value {
+    pub fn get(&self, words: &str) -> Value {
         self.kubectl(&format!("get -o json {words}")).run().ok().json()
     }
 
-    fn patch(&self, object: &str, patch: &Value) {
+    pub fn patch(&self, object: &str, patch: &Value) {
         self.kubectl(&format!("patch {object} -p")).arg(patch.to_string()).run().ok();
     }
 
-    fn tillerguard(&self, words: &str) -> Command {
+    pub fn tillerguard(&self, words: &str) -> Command {
         let mut command = tillerguard(&format!("{words} -n {}", self.namespace));
         command.current_dir(&self.home).env("TMPDIR", self.temporary());
         command
     }
 
-    fn rehearse(&self, words: &str) -> Command {
+    pub fn rehearse(&self, words: &str) -> Command {
         self.tillerguard(&format!("rehearse --helm {} {words}", self.helm))
     }
 
     /// For real, to the stored chart, which is left in a folder of the release's name.
-    fn upgrade(&self, release: &str, flags: &str) -> Output {
+    pub fn upgrade(&self, release: &str, flags: &str) -> Output {
         self.tillerguard(&format!("releases chart {release} --dir {release}")).run().ok();
         let namespace = &self.namespace;
         self.helm(&format!(
@@ -87,7 +87,7 @@ impl Scene {
         ))
     }
 
-    fn helm(&self, words: &str) -> Output {
+    pub fn helm(&self, words: &str) -> Output {
         let Self { namespace, helm, home } = self;
         let ours = Path::new(env!("CARGO_BIN_EXE_tillerguard")).parent().unwrap();
         let mut command = program(helm, &format!("{words} -n {namespace}"));
@@ -95,14 +95,14 @@ impl Scene {
         command.envs(["HELM_DATA_HOME", "HELM_CONFIG_HOME", "HELM_CACHE_HOME"].map(|name| (name, home.path()))).run()
     }
 
-    fn write(&self, name: &str, content: &str) -> PathBuf {
+    pub fn write(&self, name: &str, content: &str) -> PathBuf {
         let path = self.home.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
         path
     }
 
-    fn temporary(&self) -> PathBuf {
+    pub fn temporary(&self) -> PathBuf {
         self.home.path().join("tmp")
     }
 
@@ -117,7 +117,7 @@ impl Scene {
     }
 
     /// One line for each effect of a JSON report: its release, kind, object and fields.
-    fn effects(&self, report: &Output) -> Vec<String> {
+    pub fn effects(&self, report: &Output) -> Vec<String> {
         let mut lines = Vec::new();
         for release in report.json()["releases"].as_array().unwrap() {
             for effect in release["effects"].as_array().unwrap() {

@@ -10,12 +10,14 @@ use serde_json::json;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
 use crate::concurrent;
-use crate::finding::{Command, Finding, ObjectRef, Rule};
+use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::names::is_dns_label;
+use crate::release::chart_edits::post_rendered;
 use crate::release::convert::destination::LiveObjects;
 use crate::release::convert::hazards;
 use crate::release::convert::revision::Revision;
 use crate::release::helm2::{Release, Status};
+use crate::release::helm3::Helm3Record;
 use crate::release::record::{Header, ReleaseRecord};
 use crate::steps::migration::outlives_its_records;
 use crate::store::helm3::{Helm3Lists, Helm3Revision};
@@ -111,6 +113,7 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
                 unfinished.command(),
             )
         }));
+        listed.findings.iter_mut().for_each(|finding| advise_prepare(finding, history));
         Ok((index, listed))
     };
     // Most releases' newest record is the deployed one.
@@ -172,6 +175,10 @@ async fn inspect(
                 Some(helm3) => first_upgrade::is_ahead(cluster, history, helm3).await.unwrap_or(true),
                 None => true,
             };
+            if let Some(helm3) = helm3.as_ref().filter(|_| !is_upgrade_ahead) {
+                let still_frozen = frozen_labels(cluster, converter, &release.namespace, helm3).await;
+                listed.findings.extend(still_frozen.unwrap_or_default());
+            }
             listed.findings.extend(after_migration(cluster, converter, history, &release.namespace, helm3).await);
             if is_upgrade_ahead
                 && let Some(revision) = current_revision(cluster, history, release, &mut listed.findings).await?
@@ -205,6 +212,34 @@ async fn inspect(
         add_escalations(cluster, converter, rights, history, &revision, &mut listed).await?;
     }
     Ok(listed)
+}
+
+/// Puts `prepare` before the fix of each finding that it mends.
+fn advise_prepare(finding: &mut Finding, history: &History) {
+    if [Rule::FrozenLabel, Rule::RemovedValue, Rule::CrdInstall, Rule::RecreatedHook, Rule::BlankData]
+        .contains(&finding.rule)
+    {
+        let by_hand = format!("or, with a chart of your own: {}", finding.fix);
+        finding.fix = Fix::noting(Command::prepare(&history.tiller_namespace).arg(&history.name), by_hand);
+    }
+}
+
+/// The labels that Helm 3's deployed revision has kept only through `post-render`, so that a plain upgrade meets them.
+async fn frozen_labels(
+    cluster: &Cluster,
+    converter: &Converter,
+    namespace: &str,
+    helm3: &[Helm3Revision],
+) -> Result<Vec<Finding>> {
+    let Some(deployed) = helm3.iter().rfind(|revision| revision.status == Status::Deployed) else {
+        return Ok(Vec::new());
+    };
+    let record = Helm3Record::of_secret(&store::fetch(cluster, &deployed.header).await?.to_object())?;
+    let revision =
+        Revision::read(Release { namespace: namespace.into(), manifest: post_rendered(&record), ..<_>::default() });
+    let mut findings = hazards::of(&revision, converter.served(), &converter.look_up_for_hazards(&revision).await);
+    findings.retain(|finding| finding.rule == Rule::FrozenLabel);
+    Ok(findings)
 }
 
 async fn add_escalations(
