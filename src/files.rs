@@ -26,12 +26,57 @@ pub fn write_private(folder: &Path, files: &[(&str, &[u8])]) -> Result<()> {
     write().with_context(|| unwritable(folder))
 }
 
-/// As `write_private`, for one file that must not exist yet.
+/// As `write_private`, for one file that must not exist yet, and that git is to ignore.
 pub fn create_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    let absolute = std::path::absolute(path)?;
-    let folder = absolute.parent().context("the path must name a file")?;
-    let file = stage(folder, bytes).with_context(|| unwritable(folder))?;
-    file.persist_noclobber(&absolute).map(drop).with_context(|| format!("could not make {}", path.display()))
+    let mut file = stage_out_of_git(path)?;
+    file.write_all(bytes).with_context(|| unwritable(folder_of(path)))?;
+    persist_new(file, path)
+}
+
+/// A temporary file beside `path`, which only its owner can read. In a checkout, or in a folder that this makes, a
+/// `.gitignore` names `path` first.
+pub fn stage_out_of_git(path: &Path) -> Result<NamedTempFile> {
+    let (folder, name) = (folder_of(path), path.file_name().context("the path must name a file")?);
+    let stage = || -> Result<NamedTempFile> {
+        let is_new = !folder.exists();
+        create_private_folder(folder)?;
+        let list = folder.join(".gitignore");
+        let held = std::fs::read_to_string(&list).unwrap_or_default();
+        // A backslash takes away whatever meaning a character has to git.
+        let escape = |character| if r"\*?[ ".contains(character) { vec!['\\', character] } else { vec![character] };
+        let own = format!("/{}", name.to_string_lossy().chars().flat_map(escape).collect::<String>());
+        let is_in_checkout = folder.canonicalize()?.ancestors().any(|above| above.join(".git").exists());
+        if (is_new || is_in_checkout) && !held.lines().any(|line| line == "*" || line == own) {
+            let gap = if held.is_empty() || held.ends_with('\n') { "" } else { "\n" };
+            writeln!(
+                File::options().create(true).append(true).open(list)?,
+                "{gap}{}",
+                if is_new { "*" } else { &own }
+            )?;
+        }
+        Ok(NamedTempFile::new_in(folder)?)
+    };
+    stage().with_context(|| unwritable(folder))
+}
+
+/// Once this returns, the file outlasts a crash. It never replaces another.
+pub fn persist_new(file: NamedTempFile, path: &Path) -> Result<()> {
+    let persist = || -> Result<()> {
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path)?;
+        Ok(File::open(folder_of(path))?.sync_all()?)
+    };
+    persist().with_context(|| format!("could not make {}", path.display()))
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+/// Whether files could be written into `folder`, or it could be made. It leaves nothing behind.
+pub fn check_creatable(folder: &Path) -> Result<()> {
+    let nearest = folder.ancestors().find(|above| above.exists()).unwrap_or(Path::new("."));
+    NamedTempFile::new_in(nearest).map(drop).with_context(|| unwritable(folder))
 }
 
 /// Makes `folder`, and tries to write a file into it.

@@ -10,12 +10,14 @@ pub const TLS_SECRET: &str = "tillerguard-tls";
 pub const TILLER_ACCOUNT: &str = "tiller";
 /// The Role that `grant --view` binds.
 pub const VIEW_ROLE: &str = "tillerguard-view";
+/// The Role and the RoleBinding by which the gate may ask the signer.
+pub const GATE_ROLE: &str = "tillerguard-gate";
 /// The ConfigMap in kube-system that holds the CAs by which the API server knows its clients.
 pub const CLUSTER_TRUST: &str = "extension-apiserver-authentication";
 
 pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
-/// On a Namespace whose Tiller pods get the gate.
+/// On a Namespace: `true` if its Tiller pods get the gate, and `false` after `setup --no-gate`.
 pub const GATE_LABEL: &str = "tillerguard.dev/gate";
 /// On a Namespace whose Tiller has been removed for good.
 pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
@@ -23,6 +25,10 @@ pub const RETIRED_LABEL: &str = "tillerguard.dev/retired";
 pub const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
 /// On a Namespace that a Tiller has left: the account that it ran as, unless that account's name shows it.
 pub const FORMER_ACCOUNT_LABEL: &str = "tillerguard.dev/former-account";
+/// On a Namespace whose journal `uninstall` has destroyed: when, in seconds since 1970.
+pub const HISTORY_DESTROYED_LABEL: &str = "tillerguard.dev/history-destroyed";
+/// On our own Namespace, which can't be deleted while it has this label.
+pub const KEEP_LABEL: &str = "tillerguard.dev/keep";
 /// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
 pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";
 /// On a moved Tiller's workload, while it waits for its records: the replica count that it will start with.

@@ -11,6 +11,7 @@ use kube::config::ExecInteractiveMode;
 pub use crate::cluster::connect::ConnectionNames;
 use crate::cluster::connect::{KubectlFlags, client_for, verified};
 use crate::cluster::{Cluster, cluster_name};
+use crate::finding::adopt_cluster_name;
 use crate::names::is_dns_label;
 use crate::pki::Certificate;
 
@@ -121,6 +122,7 @@ impl Connection {
         // `Cluster` times each request as a whole, and names the one that was too slow.
         config.read_timeout = None;
         let (ConnectionNames { context, server, .. }, namespace) = (self.names(), config.default_namespace.clone());
+        adopt_cluster_name(if context.is_empty() { &server } else { &context });
         let cluster = verified(client_for(config)?, &server, self.flags.request_timeout).await?;
         Ok((cluster.named(&cluster_name(&context, &server)), namespace))
     }

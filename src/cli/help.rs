@@ -9,14 +9,14 @@ use clap::builder::StyledStr;
 /// Each group's heading, commands and example.
 const GROUPS: [(&str, &[&str], &str); 5] = [
     ("1. Look", &["status", "audit", "releases", "check"], "status"),
-    ("2. Harden", &["manifests", "setup", "harden", "ca"], "setup -n team --fit-releases"),
+    ("2. Harden", &["manifests", "setup", "harden", "ca"], "setup -n team"),
     (
         "3. Let people in",
         &["grant", "login", "exec", "logout", "revoke", "access", "certs", "history"],
         "grant -n team --group developers",
     ),
     ("4. Leave", &["migrate", "prepare", "retire", "rehearse", "post-render"], "migrate -n team --dry-run"),
-    ("Other commands", &["webhook", "signer", "gate", "dev", "completions", "version"], "help setup"),
+    ("Other commands", &["uninstall", "webhook", "signer", "gate", "dev", "completions", "version"], "help setup"),
 ];
 
 /// Linked as `kubectl-tillerguard`, the program is a kubectl plugin, and its help says so.

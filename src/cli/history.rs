@@ -4,34 +4,41 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::connection::Target;
+use super::connection::Scope;
 use super::terminal::{ReportFormat, Terminal};
 use super::{Outcome, options, terminal};
-use crate::finding::Command;
 use crate::ledger::journal::Entry;
 use crate::ledger::record::whole_second;
-use crate::ops::history::{self, CallHistory};
+use crate::ops::history::{Found, Request};
+
+const HEADER: [&str; 7] = ["TIME", "USER", "ACTION", "RELEASE", "REVISION", "CHART", "OUTCOME"];
 
 /// Show who changed which release through the gate, when, and how it ended
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard history -n team shop --since 7d")]
+#[command(
+    after_help = "Examples:\n  tillerguard history -n team shop --since 7d\n  tillerguard history -A --user leaver"
+)]
 pub struct History {
     /// Only this release
     release: Option<String>,
+    /// Only the calls of this user
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// Only what began within this time, such as 24h or 30d
     #[arg(long, value_name = "DURATION", value_parser = options::duration)]
     since: Option<Duration>,
     #[arg(long, short, value_enum, default_value_t)]
     output: ReportFormat,
     #[command(flatten)]
-    target: Target,
+    scope: Scope,
 }
 
 impl History {
     pub async fn run(self) -> Result<Outcome> {
-        let (cluster, namespace) = self.target.connect().await?;
-        let CallHistory { calls, changes_whole_since, refusals_whole_since } =
-            history::read(&cluster, &namespace, self.release.as_deref(), self.since, &Terminal).await?;
+        let (cluster, namespace) = self.scope.connect().await?;
+        let request = Request { namespace, release: self.release, user: self.user, since: self.since };
+        let Found { calls, changes_whole_since, refusals_whole_since } = request.read(&cluster, &Terminal).await?;
+        let place = request.namespace.as_deref().unwrap_or("the cluster");
         match self.output {
             ReportFormat::Json => terminal::json(&json!({
                 "calls": calls.iter().map(object).collect::<Value>(),
@@ -39,26 +46,32 @@ impl History {
                 "refusalsWholeSince": refusals_whole_since.map(whole_second),
             }))?,
             ReportFormat::Text if calls.is_empty() && changes_whole_since.is_some() => {
-                terminal::line(&format!("No such change is among those that {namespace} still has on record."))?
+                terminal::line(&format!("No such change is among those that {place} still has on record."))?
             }
             ReportFormat::Text if calls.is_empty() => terminal::line(&format!(
-                "No such change is on record in {namespace}. Changes are recorded after {}",
-                Command::setup(&namespace).words("--gate")
+                "No such change is on record in {place}. Only a Tiller behind the gate records them."
             ))?,
-            ReportFormat::Text => terminal::table(
-                ["TIME", "USER", "ACTION", "RELEASE", "REVISION", "CHART", "OUTCOME"],
-                calls.into_iter().map(cells),
-            )?,
+            ReportFormat::Text if request.namespace.is_some() => {
+                terminal::table(HEADER, calls.into_iter().map(|(_, call)| cells(call)))?
+            }
+            ReportFormat::Text => {
+                let rows = calls.into_iter().map(|(namespace, call)| with_first(namespace, cells(call)));
+                terminal::table(with_first("NAMESPACE", HEADER), rows)?
+            }
         }
         Ok(Outcome::Fine)
     }
 }
 
-fn object(call: &Entry) -> Value {
+fn with_first<T>(first: T, [time, user, action, release, revision, chart, outcome]: [T; 7]) -> [T; 8] {
+    [first, time, user, action, release, revision, chart, outcome]
+}
+
+fn object((namespace, call): &(String, Entry)) -> Value {
     json!({
         "time": whole_second(call.time), "user": call.user, "action": call.action, "release": call.release,
         "revision": call.revision, "chart": call.chart, "outcome": call.outcome, "cause": call.cause,
-        "serial": call.serial,
+        "serial": call.serial, "namespace": namespace,
     })
 }
 

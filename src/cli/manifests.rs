@@ -8,7 +8,11 @@ use crate::policy::Mode;
 
 /// Print the install that suits a cluster's version
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard manifests --image \"$image\" --default-mode warn | kubectl apply -f -")]
+#[command(
+    after_help = "No image is published. Build one in a checkout, push it to a registry of yours, and install it:\n  \
+                        docker buildx build --push -t registry.example.com/tillerguard:0.1.0 .\n\nExample:\n  \
+                        tillerguard manifests --image registry.example.com/tillerguard:0.1.0 --default-mode warn | kubectl apply -f -"
+)]
 pub struct Manifests {
     /// The image that you built from the Dockerfile and pushed
     #[arg(long)]

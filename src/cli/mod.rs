@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod by_fix;
 mod ca;
 mod certs;
 mod check;
@@ -32,6 +33,7 @@ mod serve;
 mod setup;
 mod status;
 mod terminal;
+mod uninstall;
 mod version;
 
 use std::path::Path;
@@ -75,6 +77,7 @@ enum Command {
     PostRender(post_render::PostRender),
     Retire(retire::Retire),
     Manifests(manifests::Manifests),
+    Uninstall(uninstall::Uninstall),
     Completions(completions::Completions),
     Version(version::Version),
     Webhook(serve::Webhook),
@@ -132,6 +135,7 @@ impl Command {
             Self::Version(command) => command.run(),
             Self::Status(command) => block_on(command.run()),
             Self::Manifests(command) => block_on(command.run()),
+            Self::Uninstall(command) => block_on(command.run()),
             Self::Dev(command) => block_on(command.run()),
             Self::Audit(command) => block_on(command.run()),
             Self::Setup(command) => block_on(command.run()),

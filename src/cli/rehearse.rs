@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::Outcome;
+use super::by_fix::{self, Found};
 use super::connection::{ReleaseNamespace, Target};
 use super::terminal::{self, ReportFormat, Terminal};
 use crate::files;
@@ -82,20 +83,27 @@ fn outcome(release: &Rehearsed) -> Outcome {
 }
 
 fn print(report: &Report, rehearsal: &Rehearsal) -> Result<()> {
+    let mut found = Vec::new();
     for Rehearsed { name, namespace, effects, error, .. } in &report.releases {
+        let kinds: Vec<String> =
+            effects.chunk_by(|one, next| one.kind == next.kind).map(|alike| alike[0].kind.to_string()).collect();
         match error {
             Some(error) => terminal::line(&format!("{name}: could not be rehearsed: {error}"))?,
             None if effects.is_empty() => terminal::line(&format!("{name} (in {namespace}): no effect"))?,
-            None => terminal::line(&format!("{name} (in {namespace})"))?,
+            None => terminal::line(&format!("{name} (in {namespace}): {}", kinds.join(", ")))?,
         }
-        for effect in effects {
-            terminal::line(&format!("  {}: {}: {}", effect.kind, effect.object, effect.message))?;
-            terminal::line(&format!("    fix: {}", effect.fix))?;
-        }
+        found.extend(effects.iter().map(|effect| Found {
+            release: name.clone(),
+            name: effect.kind.to_string(),
+            object: effect.object.clone(),
+            message: &effect.message,
+            fix: &effect.fix,
+        }));
     }
     for skipped in &report.skipped {
         terminal::line(&format!("{}: skipped: {}", skipped.name, skipped.reason))?;
     }
+    by_fix::print(&found)?;
     terminal::line("")?;
     let mut releases_by_effect: BTreeMap<EffectKind, usize> = BTreeMap::new();
     for release in &report.releases {

@@ -12,9 +12,9 @@ use crate::ops::retire::Retirement;
 
 /// Remove a Tiller whose releases have left, and keep new ones out of its namespace
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard retire -n team --backup team-releases.jsonl")]
+#[command(after_help = "Example:\n  tillerguard retire -n team --backup prod-team-backup/releases.jsonl")]
 pub struct Retire {
-    /// The file for the Helm 2 records, as releases export writes it. It is never overwritten
+    /// The file for the Helm 2 records, as releases export writes it. It is never overwritten, and git ignores it
     #[arg(long, value_name = "FILE")]
     backup: PathBuf,
     /// A release that need not have been migrated. Its objects stay, and no Helm manages them; repeat for more

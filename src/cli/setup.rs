@@ -9,9 +9,9 @@ use super::terminal::{ObjectsFormat, Terminal};
 use crate::ops::setup::{self, Coverage, GateSwitch, Options};
 use crate::plan::Consent;
 
-/// Give a Tiller its own account and least rights, move its releases to Secrets, and turn on repair mode
+/// Make a Tiller safe: its own account, least rights, releases in Secrets, mutual TLS and the gate
 #[derive(Args)]
-#[command(after_help = "Example:\n  tillerguard setup -n tiller --resource-namespace shop --resource-namespace blog")]
+#[command(after_help = "Examples:\n  tillerguard setup -n team\n  tillerguard setup -n tiller --from kube-system")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Setup {
     /// Move the Tiller of this namespace here, with its releases and its Service
@@ -23,11 +23,11 @@ pub struct Setup {
     /// Bind Tiller's account to cluster-admin
     #[arg(long, conflicts_with = "undo")]
     cluster_admin: bool,
-    /// Also grant what the deployed releases need beyond the ordinary roles. Exits 1 if one is left out
+    /// Grant what the deployed releases need, even if Tiller has not had it. Exits 1 if one is left out
     #[arg(long, conflicts_with_all = ["undo", "cluster_admin"])]
     fit_releases: bool,
-    /// Fit this release although its rights amount to cluster-admin, or its hooks reach beyond its namespace; repeat for more
-    #[arg(long, value_name = "RELEASE", requires = "fit_releases")]
+    /// As --fit-releases, and fit this release although its rights amount to cluster-admin, or its hooks reach beyond its namespace; repeat for more
+    #[arg(long, value_name = "RELEASE", conflicts_with_all = ["undo", "cluster_admin"])]
     allow_escalation: Vec<String>,
     /// A label for every object that is made; repeat for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = super::options::key_value)]
@@ -44,13 +44,11 @@ pub struct Setup {
     /// Set warn mode, move the releases back to ConfigMaps, and remove what setup made. After --from, move Tiller back
     #[arg(long)]
     undo: bool,
-    /// Put the gate in front of Tiller: each call is checked and each change recorded. Tiller restarts once
-    #[arg(long, conflicts_with_all = ["undo", "from", "output"])]
+    /// Add the gate even after --no-gate, and fail if it can't run
+    #[arg(long, conflicts_with = "undo")]
     gate: bool,
-    /// Take the gate away, and change nothing else. Tiller restarts once
-    #[arg(long, conflicts_with_all = [
-        "gate", "undo", "from", "output", "resource_namespaces", "cluster_admin", "fit_releases", "prune",
-    ])]
+    /// Do without the gate, or take it away. Later runs remember this
+    #[arg(long, conflicts_with_all = ["gate", "undo"])]
     no_gate: bool,
     /// How long to wait for Tiller to stop, and to be ready again
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
@@ -79,7 +77,7 @@ impl Setup {
             gate: self.gate.then_some(GateSwitch::On).or(self.no_gate.then_some(GateSwitch::Off)),
             resource_namespaces,
             cluster_admin,
-            fit_releases: self.fit_releases,
+            fit_releases: self.fit_releases || !self.allow_escalation.is_empty(),
             allow_escalation: self.allow_escalation,
             labels,
             annotations,

@@ -170,6 +170,7 @@ pub const VALIDATING_WEBHOOKS: Kind =
     kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 pub const MUTATING_WEBHOOKS: Kind =
     kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const API_SERVICE: Kind = kind("apiregistration.k8s.io/v1", "APIService", "apiservices");
 pub const CSR: Kind = kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
 pub const CLIENT_CERTIFICATE: Kind = kind("tillerguard.dev/v1", "ClientCertificate", "clientcertificates");
 pub const VIEWER_CERTIFICATE: Kind = kind("tillerguard.dev/v1", "ViewerCertificate", "viewercertificates");

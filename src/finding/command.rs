@@ -33,12 +33,29 @@ pub struct ClusterFlags(pub Vec<(&'static str, String)>);
 /// A process talks to one cluster. Its flags are kept here so that no message, however deep its source, can leave them
 /// out and send the user to the current context. The services adopt none, since their advice is for other people.
 static ADOPTED: OnceLock<ClusterFlags> = OnceLock::new();
+static CLUSTER_NAME: OnceLock<String> = OnceLock::new();
+const MAX_CLUSTER_NAME: usize = 120;
 const IDENTITY_FLAGS: [&str; 3] = ["kube-user", "as", "as-group"];
 
 impl ClusterFlags {
     pub fn adopt(self) {
         ADOPTED.get_or_init(|| self);
     }
+}
+
+/// `name` is the context's, or else the server's address.
+pub fn adopt_cluster_name(name: &str) {
+    let words = name.trim_start_matches("https://").split(|character: char| !character.is_ascii_alphanumeric());
+    let joined = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    // What tells one long name from the next is at its end.
+    CLUSTER_NAME
+        .get_or_init(|| joined[joined.len().saturating_sub(MAX_CLUSTER_NAME)..].trim_start_matches('-').to_owned());
+}
+
+/// Two clusters often have a namespace of one name, and their folders must not meet.
+fn folder_for(namespace: &str, purpose: &str) -> String {
+    let cluster = CLUSTER_NAME.get().map(String::as_str).filter(|name| !name.is_empty());
+    format!("{}-{namespace}-{purpose}", cluster.unwrap_or("cluster"))
 }
 
 impl Command {
@@ -84,7 +101,11 @@ impl Command {
     }
 
     pub fn prepare(store: &str) -> Self {
-        Self::ours_in(store, "prepare").words("--dir").arg(format!("{store}-charts"))
+        Self::ours_in(store, "prepare").words("--dir").arg(Self::folder_of_prepare(store))
+    }
+
+    pub fn folder_of_prepare(store: &str) -> String {
+        folder_for(store, "charts")
     }
 
     /// With no namespace, it covers the releases of all.
@@ -97,7 +118,7 @@ impl Command {
     }
 
     pub fn backup_of_retire(namespace: &str) -> String {
-        format!("{namespace}-releases.jsonl")
+        folder_for(namespace, "backup") + "/releases.jsonl"
     }
 
     pub fn helm3_history(namespace: &str, release: &str) -> Self {

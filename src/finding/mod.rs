@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::command::{ClusterFlags, Command};
+pub use self::command::{ClusterFlags, Command, adopt_cluster_name};
 pub use self::fix::Fix;
 pub use self::rule::Rule;
 

@@ -1,6 +1,7 @@
 //! The stored CAs, certificate records and journals: their formats, reading and writing them, and the trust that follows.
 #![cfg_attr(not(test), warn(clippy::arithmetic_side_effects, reason = "times and counts come from objects"))]
 
+pub mod backup;
 pub mod client;
 pub mod gate_review;
 pub mod journal;

@@ -21,6 +21,7 @@ pub mod revoke;
 pub mod services;
 pub mod setup;
 pub mod status;
+pub mod uninstall;
 
 #[cfg(test)]
 mod model;

@@ -110,7 +110,7 @@ impl Plan {
 
     #[cfg(test)]
     pub fn steps_of<S: Step>(&self) -> Vec<&S> {
-        self.steps.iter().filter_map(|step| (step.as_ref() as &dyn Any).downcast_ref()).collect()
+        self.every_step().into_iter().filter_map(|step| (step as &dyn Any).downcast_ref()).collect()
     }
 }
 

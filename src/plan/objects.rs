@@ -131,6 +131,7 @@ impl Step for Delete {
 }
 
 /// Sets one label of a Namespace or takes it off, unless someone else has changed that label.
+#[derive(Clone)]
 pub struct LabelNamespace {
     pub namespace: String,
     pub key: &'static str,

@@ -6,4 +6,5 @@ pub mod login;
 pub mod migration;
 pub mod rehearsal;
 pub mod revoke_certificate;
+pub mod without_gate;
 pub mod workload;

@@ -89,7 +89,7 @@ async fn list(cluster: &Cluster, query: Query<'_>) -> Result<Vec<Helm3Revision>>
 
 impl Helm3Revision {
     /// Helm stamps each record once it has carried the revision out. A converted record has no such stamp.
-    pub(super) fn is_written_by_helm(&self) -> bool {
+    pub fn is_written_by_helm(&self) -> bool {
         !self.header.label("modifiedAt").is_empty()
     }
 

@@ -43,7 +43,7 @@ impl History {
 
 impl Header {
     /// Whether it is a copy whose original `setup` has not deleted.
-    pub(super) fn has_original(&self) -> bool {
+    pub fn has_original(&self) -> bool {
         !self.annotation(ORIGINAL_ANNOTATION).is_empty()
     }
 }

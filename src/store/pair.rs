@@ -35,6 +35,19 @@ impl Content {
 }
 
 impl RecordPair {
+    /// Why a prune must leave the record in `from`.
+    pub fn reason_to_keep(&self, from: Medium) -> Option<&'static str> {
+        let is_as_moved = self.get(from).is_some_and(|source| source.header.is_moved() && source.is_intact());
+        match self.get(from.other()) {
+            _ if !is_as_moved => Some("has changed since it was moved"),
+            None => Some("is the last copy of its record, which Tiller may have purged on purpose"),
+            Some(copy) if copy.header.is_moved() || !self.are_alike => {
+                Some("differs from the record that now has its name")
+            }
+            Some(_) => None,
+        }
+    }
+
     pub fn put(&mut self, summary: Summary) {
         let medium = summary.header.medium;
         self.are_alike = self.get(medium.other()).is_some_and(|other| other.digest == summary.digest);

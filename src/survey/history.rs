@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::cluster::Cluster;
+use super::installation::history_destroyed;
+use crate::cluster::{Cluster, kinds, refusal_code};
 use crate::ledger::journal::{Entry, MAX_CHANGES, MAX_REFUSALS};
 use crate::ledger::route::LedgerRoute;
 use crate::pki::earlier;
@@ -44,6 +45,22 @@ pub async fn read(
             ));
         }
     }
+    let destroyed = destroyed(cluster, namespace).await?;
+    if let Some(time) = destroyed.filter(|time| Some(*time) > start) {
+        console.warn(&format!(
+            "uninstall destroyed the history of {namespace} at {time:.0}. Earlier calls are in the files of its --backup-dir"
+        ));
+    }
+    let [changes_whole_since, refusals_whole_since] =
+        [changes_whole_since, refusals_whole_since].map(|time| time.max(destroyed));
     journal.calls.retain(|call| Some(call.time) >= start && release.is_none_or(|release| release == call.release));
     Ok(CallHistory { calls: journal.calls, changes_whole_since, refusals_whole_since })
+}
+
+/// Someone who may not read the Namespace is not told.
+async fn destroyed(cluster: &Cluster, namespace: &str) -> Result<Option<Timestamp>> {
+    match cluster.get_metadata(kinds::NAMESPACE, "", namespace).await {
+        Err(error) if refusal_code(&error) == Some(403) => Ok(None),
+        found => Ok(history_destroyed(&found?.unwrap_or_default())),
+    }
 }

@@ -14,6 +14,10 @@ pub const SETUP_LABEL: &str = "tillerguard.dev/setup";
 const KINDS: [Kind; 5] =
     [kinds::CLUSTER_ROLE_BINDING, kinds::ROLE_BINDING, kinds::CLUSTER_ROLE, kinds::ROLE, kinds::SERVICE_ACCOUNT];
 
+pub fn object_name(tiller_namespace: &str, purpose: &str) -> String {
+    format!("tiller-{tiller_namespace}-{purpose}")
+}
+
 #[derive(Default)]
 pub struct MadeObjects {
     pub objects: Vec<(Kind, Value)>,

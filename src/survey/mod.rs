@@ -13,6 +13,7 @@ pub mod in_flight;
 pub mod installation;
 pub mod live_tiller;
 pub mod made;
+pub mod manifests;
 pub mod release_needs;
 pub mod service_clients;
 pub mod stored_escalations;

@@ -14,19 +14,18 @@ use serde_json::json;
 use super::review::Request;
 use crate::cluster::{Cluster, kinds};
 use crate::json::lean;
-use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
+use crate::names::{KEEP_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::server::{Mirror, named, within_timeout};
 use crate::text::explain;
 
 pub const CONFIGURATION: &str = "tillerguard-keep-cas";
-const KEEP_LABEL: &str = "tillerguard.dev/keep";
 
 pub fn refusal(request: &Request<'_>) -> Option<String> {
     let name = lean::find(request.texts()[1]?, "/metadata/name")?;
     (request.kind == "Namespace" && name.trim_matches('"') == SYSTEM_NAMESPACE).then(|| {
         format!(
-            "{SYSTEM_NAMESPACE} holds every CA, so it was kept, and a new install will use them. To destroy them, \
-             after tillerguard ca export: kubectl label namespace {SYSTEM_NAMESPACE} {KEEP_LABEL}-"
+            "{SYSTEM_NAMESPACE} holds every CA, so it was kept, and a new install will use them. To back them up \
+             and destroy them: tillerguard uninstall --destroy-cas --backup-dir FOLDER"
         )
     })
 }

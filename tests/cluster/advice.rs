@@ -43,7 +43,7 @@ fn our_commands() -> Vec<String> {
 fn every_printed_command_parses_and_names_the_cluster_that_was_asked_about() {
     uninstall();
     let (proxy, namespace, folder) = (Proxy::start(), "advised", tempfile::tempdir().unwrap());
-    let _kubelet = Kubelet::with_trials(&proxy, |_| true);
+    let _kubelet = Kubelet::start(&proxy);
     let (live, admin) = cluster_and_user(&std::env::var("KUBECONFIG").unwrap());
     let config = fleet(&[("dead", &json!({"server": "https://127.0.0.1:1"}), admin.clone()), ("prod", &live, admin)]);
     let mut settings: Value = serde_json::from_slice(&fs::read(&config).unwrap()).unwrap();
@@ -60,7 +60,8 @@ fn every_printed_command_parses_and_names_the_cluster_that_was_asked_about() {
 
     let (ours, helm) = (our_commands(), program("tests/lab/helm", "3").run().ok().stdout);
     let advises = |words: &str| {
-        let mut command = tillerguard(&format!("{words} -n {namespace} --context prod"));
+        let scope = if words.starts_with("uninstall") { "" } else { "-n advised" };
+        let mut command = tillerguard(&format!("{words} {scope} --context prod"));
         let output =
             command.env("KUBECONFIG", config.path()).env("HELM_HOME", folder.path()).current_dir(&folder).run();
         let text = format!("{}\n{}", output.stdout, output.stderr);
@@ -70,7 +71,8 @@ fn every_printed_command_parses_and_names_the_cluster_that_was_asked_about() {
         let is_plain = |command: &&str| !command.contains(['\\', '&']);
         for words in commands.into_iter().filter(is_plain).filter_map(|command| command.strip_prefix("tillerguard ")) {
             let parsed = tillerguard(words).env("KUBECONFIG", "/dev/null").current_dir(&folder).run();
-            assert!(parsed.code == 2 && !parsed.stderr.contains("--help"), "{words}: {parsed:?}");
+            let code = if words.contains("--help") { 0 } else { 2 };
+            assert!(parsed.code == code && !parsed.stderr.contains("--help"), "{words}: {parsed:?}");
         }
     };
     for words in ["status", "status -o json", "status -o html", "audit", "audit -o json", "audit -o sarif"] {
@@ -80,19 +82,21 @@ fn every_printed_command_parses_and_names_the_cluster_that_was_asked_about() {
         advises(words);
     }
     let _guard = Guard::start();
-    for words in ["setup --yes", "history", "grant --view --user advised", "login", "revoke --user nobody --yes"] {
+    for words in ["setup --yes", "status", "grant --view --user advised", "login", "revoke --user nobody --yes"] {
         advises(words);
     }
-    for words in ["setup --gate --yes", "login --secret client", "retire --backup all --yes", "migrate --yes"] {
+    for words in ["setup --no-gate --yes", "login --secret client", "retire --backup all --yes", "migrate --yes"] {
         advises(words);
     }
+    advises("uninstall --dry-run");
+    advises("status");
     advises(&format!("rehearse --helm {}", helm.trim()));
     advises(&format!("prepare --dir charts --helm {}", helm.trim()));
     for words in ["migrate --undo --yes shop", "retire --backup all --abandon shop --abandon wide --abandon lost --yes"]
     {
         advises(words);
     }
-    for words in ["setup --yes", "audit", "login --check"] {
+    for words in ["setup --yes", "login --check"] {
         advises(words);
     }
 }

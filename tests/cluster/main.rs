@@ -32,3 +32,4 @@ mod restart;
 mod running;
 mod setup;
 mod status;
+mod uninstall;

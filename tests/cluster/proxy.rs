@@ -236,20 +236,17 @@ fn relay(mut client: TcpStream, mut server: TcpStream, nth: usize, state: Arc<Ta
     });
 }
 
-/// Plays the kubelet, which these clusters lack: it marks pods with Helm's labels as Ready until it is dropped.
+/// Plays the kubelet, which these clusters lack: it marks Tiller's pods and the gate's trial as Ready until it is dropped.
 pub struct Kubelet(Arc<AtomicBool>, Option<thread::JoinHandle<()>>);
 
 impl Kubelet {
     pub fn start(proxy: &Arc<Proxy>) -> Self {
-        Self::start_for(proxy, &["app%3Dhelm"], |_| true)
+        Self::start_only(proxy, |_| true)
     }
 
-    /// It also runs the pod in which `setup --gate` tries the gate, and only those pods that `starts` picks.
-    pub fn with_trials(proxy: &Arc<Proxy>, starts: fn(&Value) -> bool) -> Self {
-        Self::start_for(proxy, &["app%3Dhelm", "app.kubernetes.io/managed-by%3Dtillerguard"], starts)
-    }
-
-    fn start_for(proxy: &Arc<Proxy>, selectors: &'static [&str], starts: fn(&Value) -> bool) -> Self {
+    /// It runs only those pods that `starts` picks.
+    pub fn start_only(proxy: &Arc<Proxy>, starts: fn(&Value) -> bool) -> Self {
+        let selectors = ["app%3Dhelm", "app.kubernetes.io/managed-by%3Dtillerguard"];
         let (proxy, stopped) = (proxy.clone(), Arc::new(AtomicBool::new(false)));
         let is_stopped = stopped.clone();
         let thread = thread::spawn(move || {

@@ -1,6 +1,7 @@
 mod addon;
 mod fit;
 mod from;
+mod recipe;
 
 use std::fs;
 

@@ -1,6 +1,7 @@
 //! `status`, on one cluster and on a fleet.
 
 mod claims;
+mod next;
 
 use std::fs;
 use std::net::TcpListener;
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::gate::pod::GatedTiller;
 use crate::lab::*;
-use crate::proxy::{Kubelet, Proxy, Tap};
+use crate::proxy::Proxy;
 use crate::releases::*;
 use crate::support::*;
 
@@ -34,59 +35,6 @@ pub fn fleet(contexts: &[(&str, &Value, Value)]) -> tempfile::NamedTempFile {
 pub fn cluster_and_user(kubeconfig: &str) -> (Value, Value) {
     let mut config = kubectl("config view --flatten -o json").env("KUBECONFIG", kubeconfig).run().ok().json();
     (config["clusters"][0]["cluster"].take(), config["users"][0]["user"].take())
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn the_next_command_leads_from_an_open_tiller_to_none() {
-    uninstall();
-    let (proxy, namespace, folder) = (Proxy::start(), "led", tempfile::tempdir().unwrap());
-    let _kubelet = Kubelet::start(&proxy);
-    old_install(&proxy, namespace, "warn", 1, &[]);
-    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "shop"}});
-    create(new_namespace("led-apps"), &object).ok();
-    create(namespace, &record("shop", 1, "DEPLOYED", "led-apps", &object.to_string())).ok();
-    let (mut guard, mut steps) = (None, Vec::new());
-    while let Some(next) = Some(line(namespace)).filter(|line| line["next"] != "") {
-        let command = next["next"].as_str().unwrap();
-        steps.push(format!("{}: {command}", next["stage"].as_str().unwrap()));
-        assert!(steps.len() < 10, "{steps:#?}");
-        if command.contains("manifests") {
-            guard = Some(Guard::start());
-            continue;
-        }
-        let tap = Tap::new(&proxy, usize::MAX);
-        for report in ["status", "audit", "access", "releases", "post-render"] {
-            let output = tillerguard(&format!("{report} -n led {}", tap.flag)).feed(object.to_string());
-            assert!(output.code < 2 && tap.writes() == 0, "{report} changes nothing: {output:?}");
-        }
-        if command.contains("retire") {
-            tillerguard("releases -n led").run().ok().says("Every release has been migrated: 1 of 1.");
-        }
-        // This record has no chart to rehearse.
-        let script = r#"tillerguard() { [ "$1" = rehearse ] || "$0" "$@" --yes; }; "#.to_owned() + command;
-        program("sh", "-c").arg(script).arg(tillerguard("").get_program()).current_dir(&folder).run().ok();
-        kubectl("-n led rollout status deployment/tiller-deploy").run();
-        eventually("no old pod", || list("-n led pods").len() <= 1);
-    }
-    assert_eq!(
-        steps,
-        [
-            "open: tillerguard setup -n led",
-            "open: tillerguard manifests --image \"$image\" --default-mode warn | kubectl apply -f -",
-            "open: tillerguard setup -n led",
-            "hardened: tillerguard setup -n led --prune",
-            "hardened: tillerguard rehearse -n led && tillerguard migrate -n led",
-            "hardened: tillerguard retire -n led --backup led-releases.jsonl",
-        ]
-    );
-    let last = line(namespace);
-    assert_eq!(
-        json!([last["stage"], last["findings"], last["releases"]]),
-        json!(["retired", 0, {"helm2": 0, "migrated": 1}])
-    );
-    tillerguard("status -n led").run().ok().says("1 of 1").says("nothing");
-    drop(guard);
 }
 
 #[test]
@@ -129,6 +77,8 @@ fn a_cluster_that_is_dead_silent_or_forbidden_gets_its_own_line_and_is_never_cle
     eventually("the plugin has been ended", || !fs::read_to_string(&state).is_ok_and(|state| state.contains(" S ")));
 
     // With no current context, the command works only if it names the right one.
+    let _guard = Guard::start();
+    let clusters = tillerguard(&format!("{words} -o json")).run().json()["clusters"].take();
     let next = clusters[4]["tillers"][0]["next"].as_str().unwrap().strip_prefix("tillerguard ").unwrap();
     tillerguard(&format!("{next} --dry-run")).env("KUBECONFIG", "/missing").run().ok().says("Cluster: it's live");
 
@@ -157,6 +107,7 @@ fn the_report_for_auditors_has_each_part_and_keeps_text_as_text() {
         live["server"].as_str().unwrap(),
         if minor_version() < 28 { "User: kubeconfig user live" } else { "User: admin" },
         "1 of 2 clusters could not be read",
+        "What needs action",
         "<li>The gate checks each call",
         "<strong>cannot-store-releases</strong>",
         "<td>reported-ann</td><td>full</td><td>1</td>",

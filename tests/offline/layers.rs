@@ -23,6 +23,10 @@ fn sources() -> Vec<(String, String, String)> {
     files.map(source).filter(|(module, ..)| !["lib", "main", "fuzzing", "testing"].contains(&module.as_str())).collect()
 }
 
+fn is_test(path: &str) -> bool {
+    path.ends_with("tests.rs") || path.contains("/model")
+}
+
 fn imports(text: &str) -> impl Iterator<Item = &str> {
     let paths = text.split("crate::").skip(1);
     let heads = paths.flat_map(|path| {
@@ -49,9 +53,7 @@ fn imports_point_down_the_manuals_table() {
 /// For each file or folder, those beside it that it imports. Tests may import anything.
 fn imports_of_neighbours() -> BTreeMap<Vec<String>, BTreeSet<Vec<String>>> {
     let mut graph: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (_, path, text) in
-        sources().iter().filter(|(_, path, _)| !path.ends_with("tests.rs") && !path.contains("/model/"))
-    {
+    for (_, path, text) in sources().iter().filter(|(_, path, _)| !is_test(path)) {
         let own: Vec<&str> = path.trim_end_matches(".rs").trim_end_matches("/mod").split('/').collect();
         let code = text.split("mod tests {").next().unwrap();
         let starts = code.match_indices("crate::").chain(code.match_indices("use super::"));
@@ -99,14 +101,13 @@ fn no_circle_of_imports_crosses_a_folder() {
 
 #[test]
 fn no_advised_command_is_written_as_text() {
-    let commands = "setup|audit|migrate|rehearse|prepare|retire|releases|login|grant|revoke|access|certs|history|ca";
+    let commands =
+        "setup|audit|migrate|rehearse|prepare|retire|releases|login|grant|revoke|access|certs|history|ca|uninstall";
     let mut starts: Vec<String> = commands.split('|').map(|command| format!("tillerguard {command} -")).collect();
     starts.extend(["-", "get ", "delete ", "label ", "create ", "patch "].map(|word| format!("kubectl {word}")));
     let prints_for_the_user =
         |module: &str| ["ops", "steps", "survey", "store", "plan", "cluster", "release"].contains(&module);
-    for (_, path, text) in
-        sources().iter().filter(|(module, path, _)| prints_for_the_user(module) && !path.ends_with("tests.rs"))
-    {
+    for (_, path, text) in sources().iter().filter(|(module, path, _)| prints_for_the_user(module) && !is_test(path)) {
         let mut code =
             text.lines().take_while(|line| *line != "mod tests {").filter(|line| !line.trim().starts_with("//"));
         assert_eq!(

@@ -7,7 +7,7 @@ use clap::Args;
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
 use crate::files::create_private;
-use crate::ops::ca::backup::Backup;
+use crate::ops::ca;
 
 /// Write a backup of a namespace's CA keys and certificate records, for ca import --backup
 #[derive(Args)]
@@ -27,7 +27,7 @@ impl Export {
             "a backup holds private keys: give --file, or pipe it somewhere"
         );
         let (cluster, namespace) = self.target.connect().await?;
-        let backup = Backup::take(&cluster, &namespace).await?;
+        let backup = ca::backup(&cluster, &namespace).await?;
         for record in &backup.unreadable {
             terminal::note(&format!("warning: {}. The backup holds it as it is, and won't restore it", record.fault));
         }

@@ -2,6 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
+use crate::cli::by_fix::{self, Found};
 use crate::cli::connection::{ReleaseNamespace, Target};
 use crate::cli::terminal::ReportFormat;
 use crate::cli::{Outcome, terminal};
@@ -44,16 +45,18 @@ impl List {
 fn print(releases: &[Listed]) -> Result<()> {
     let header = ["TILLER", "NAME", "NAMESPACE", "CHART", "REVISION", "STATUS", "STATE", "FINDINGS"];
     terminal::table(header, releases.iter().map(row))?;
-    for release in releases.iter().filter(|release| !release.findings.is_empty()) {
-        terminal::line("")?;
-        terminal::line(&format!("{} (Tiller of {})", release.name, release.tiller_namespace))?;
-        for alike in release.findings.chunk_by(|one, next| one.fix == next.fix) {
-            for finding in alike {
-                terminal::line(&format!("  {}: {}: {}", finding.rule, finding.object, finding.message))?;
-            }
-            terminal::line(&format!("    fix: {}", alike[0].fix))?;
-        }
+    let has_one_tiller = releases.iter().all(|release| release.tiller_namespace == releases[0].tiller_namespace);
+    let mut found = Vec::new();
+    for Listed { tiller_namespace, name, findings, .. } in releases {
+        found.extend(findings.iter().map(|finding| Found {
+            release: if has_one_tiller { name.clone() } else { format!("{tiller_namespace}/{name}") },
+            name: finding.rule.to_string(),
+            object: finding.object.to_string(),
+            message: &finding.message,
+            fix: &finding.fix,
+        }));
     }
+    by_fix::print(&found)?;
     terminal::line("")?;
     terminal::line(&summary(releases))
 }

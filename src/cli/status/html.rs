@@ -1,17 +1,22 @@
 //! The report for auditors: one file, with no script and nothing fetched. `maud` escapes all that it is given.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use strum::IntoEnumIterator;
 
 use super::migrated;
 use crate::cli::history;
-use crate::finding::Finding;
+use crate::finding::{Finding, Level};
 use crate::ledger::record::whole_second;
 use crate::ops::status::{ClusterStatus, Details, Stage, TillerStatus};
 use crate::text::printable;
 
 const CHANGES_SHOWN: usize = 20;
+/// A report on more Tillers than this folds the details away, in print too.
+const UNFOLDED: usize = 3;
 
 /// `only` is the namespace that the report was narrowed to.
 pub fn page(clusters: &[ClusterStatus], only: Option<&str>) -> String {
@@ -32,8 +37,11 @@ pub fn page(clusters: &[ClusterStatus], only: Option<&str>) -> String {
                     @if let Some(namespace) = only { strong { "It covers only the namespace " (namespace) "." } }
                 }
                 (totals(clusters))
+                (actions(clusters))
+                h2 { "Clusters" }
                 (fleet(clusters))
-                @for (index, cluster) in clusters.iter().enumerate() { (cluster_section(index, cluster)) }
+                @let is_short = clusters.iter().map(|cluster| cluster.tillers.len().max(1)).sum::<usize>() <= UNFOLDED;
+                @for (index, cluster) in clusters.iter().enumerate() { (cluster_section(index, cluster, is_short)) }
             }
         }
     };
@@ -70,6 +78,44 @@ fn totals(clusters: &[ClusterStatus]) -> Markup {
     }
 }
 
+/// One row for each cluster that was not read, and for each Tiller with a finding. The gravest come first.
+fn actions(clusters: &[ClusterStatus]) -> Markup {
+    let mut tillers: Vec<(&ClusterStatus, &TillerStatus)> =
+        clusters.iter().flat_map(|cluster| cluster.tillers.iter().map(move |tiller| (cluster, tiller))).collect();
+    tillers.retain(|(_, tiller)| tiller.findings > 0 || tiller.stage == Stage::Open);
+    tillers.sort_by_key(|(_, tiller)| (tiller.stage != Stage::Open, Reverse(tiller.findings)));
+    let rules = |findings: &[Finding]| {
+        let grave = findings.iter().filter(|finding| finding.level != Level::Note);
+        let rules: BTreeSet<&str> = grave.map(|finding| finding.rule.into()).collect();
+        Vec::from_iter(rules).join(", ")
+    };
+    let has_own = |cluster: &&ClusterStatus| Finding::count(&cluster.findings) > 0;
+    html! {
+        h2 { "What needs action" }
+        @for cluster in clusters {
+            @if let Some(error) = &cluster.error { p.alarm { strong { (title(cluster)) " could not be read: " } (error) } }
+        }
+        @if tillers.is_empty() && !clusters.iter().any(|cluster| has_own(&cluster)) {
+            p { "Nothing in what could be read." }
+        } @else {
+            table.actions {
+                thead { tr { th { "Cluster" } th { "Tiller" } th { "Findings" } th { "Next" } } }
+                @for (cluster, tiller) in tillers {
+                    tr {
+                        td { (title(cluster)) }
+                        td { (tiller.namespace) " " (badge(tiller.stage)) }
+                        td { @if let Some(own) = &tiller.details { (rules(&own.findings)) } }
+                        td { code { (tiller.next) } }
+                    }
+                }
+                @for cluster in clusters.iter().filter(has_own) {
+                    tr { td { (title(cluster)) } td { "all" } td { (rules(&cluster.findings)) } td { code { (cluster.next) } } }
+                }
+            }
+        }
+    }
+}
+
 fn fleet(clusters: &[ClusterStatus]) -> Markup {
     html! {
         table.fleet {
@@ -95,12 +141,12 @@ fn fleet(clusters: &[ClusterStatus]) -> Markup {
     }
 }
 
-fn cluster_section(index: usize, cluster: &ClusterStatus) -> Markup {
+fn cluster_section(index: usize, cluster: &ClusterStatus, is_open: bool) -> Markup {
     let installed = cluster.installed.map_or("unknown", |is_installed| if is_installed { "yes" } else { "no" });
     let user = if cluster.user.is_empty() { "unknown" } else { &cluster.user };
     html! {
-        section id={ "cluster-" (index) } {
-            h2 { (title(cluster)) }
+        details id={ "cluster-" (index) } open[is_open] {
+            summary { (title(cluster)) }
             p.quiet { "Server: " (cluster.server) " · User: " (user) " · tillerguard installed: " (installed) }
             @if let Some(error) = &cluster.error {
                 p.alarm { strong { "Could not be read: " } (error) }
@@ -113,9 +159,11 @@ fn cluster_section(index: usize, cluster: &ClusterStatus) -> Markup {
                 article {
                     h3 { (tiller.namespace) " " (badge(tiller.stage)) " " span.quiet { (tiller.workload) " in " (title(cluster)) } }
                     p {
-                        "Releases migrated: " (migrated(tiller)) ". "
+                        "Releases migrated: " (migrated(tiller))
+                        @if let Some(count) = tiller.releases { ", and upgraded since: " (count.upgraded) } ". "
                         @if !tiller.next.is_empty() { "Next: " code { (tiller.next) } }
                     }
+                    @if let Some(needs) = &tiller.needs { p { "Needed first: " (needs) } }
                     @if let Some(own) = &tiller.details { (details(tiller.stage, own, cluster.error.is_some())) }
                 }
             }
@@ -133,7 +181,7 @@ fn details(stage: Stage, details: &Details, has_gaps: bool) -> Markup {
         @if details.findings.is_empty() {
             p { @if has_gaps { "None in what could be read." } @else { "None." } }
         } @else { (findings(&details.findings)) }
-        @if stage != Stage::Retired {
+        @if !matches!(stage, Stage::Retired | Stage::Absent) {
             h4 { "Who can deploy" }
             @match &details.subjects {
                 Some(subjects) => (table(["Kind", "Name", "Access", "Certificates", "Through"], subjects.iter().cloned())),
@@ -143,7 +191,7 @@ fn details(stage: Stage, details: &Details, has_gaps: bool) -> Markup {
         }
         h4 { "Changes in the last 30 days" }
         @if let Some(time) = details.changes_whole_since {
-            p.alarm { "The record is whole only since " (format!("{time:.0}")) ". Newer changes have pushed earlier ones out." }
+            p.alarm { "The record is whole only since " (format!("{time:.0}")) ". Earlier changes were pushed out, or destroyed by an uninstall." }
         }
         @match details.changes.as_deref() {
             None => p.alarm { "Could not be read." },
@@ -219,6 +267,7 @@ fn meaning(stage: Stage) -> &'static str {
         Stage::Open => "obeys clients that have no certificate",
         Stage::Hardened => "asks each client for a certificate",
         Stage::Gated => "also checks each call and records each change",
+        Stage::Absent => "runs outside the cluster or is gone, and its releases are here",
         Stage::Retired => "has been removed, or has moved to another namespace",
     }
 }

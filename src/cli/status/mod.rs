@@ -1,6 +1,7 @@
 mod fleet;
 mod html;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use super::connection::{Connection, ConnectionNames, Narrowing};
 use super::{Outcome, options, terminal};
 use crate::finding::Finding;
 use crate::ops::status::{ClusterStatus, Request, TillerStatus};
+use crate::text::some_of;
 
 /// Show how far each Tiller has come, and the one command to run next. It changes nothing
 #[derive(Args)]
@@ -66,14 +68,29 @@ impl Status {
     }
 
     fn print(&self, clusters: &[ClusterStatus]) -> Result<()> {
-        let header = ["CLUSTER", "NAMESPACE", "STAGE", "FINDINGS", "MIGRATED", "NEXT"];
+        let header = ["CLUSTER", "NAMESPACE", "STAGE", "FINDINGS", "MIGRATED", "UPGRADED", "NEXT"];
         let rows = clusters.iter().flat_map(rows);
         if self.all_contexts {
-            return terminal::table(header, rows);
+            terminal::table(header, rows)?;
+        } else {
+            let [_, header @ ..] = header;
+            clusters.iter().try_for_each(|cluster| terminal::line(&format!("Cluster: {}", cluster.name())))?;
+            terminal::table(header, rows.map(|[_, cells @ ..]| cells))?;
         }
-        let [_, header @ ..] = header;
-        clusters.iter().try_for_each(|cluster| terminal::line(&format!("Cluster: {}", cluster.name())))?;
-        terminal::table(header, rows.map(|[_, cells @ ..]| cells))
+        // Many Tillers wait for one thing, such as the install.
+        let mut waiting: BTreeMap<&String, Vec<String>> = BTreeMap::new();
+        for cluster in clusters {
+            let own = cluster.tillers.iter().map(|tiller| (&tiller.needs, tiller.namespace.as_str()));
+            for (needs, name) in own.chain([(&cluster.needs, "cluster")]) {
+                let name = if self.all_contexts { format!("{}/{name}", cluster.context) } else { name.to_owned() };
+                if let Some(needs) = needs {
+                    waiting.entry(needs).or_default().push(name);
+                }
+            }
+        }
+        waiting.iter().try_for_each(|(needs, names)| {
+            terminal::line("").and_then(|()| terminal::line(&format!("Needed for {}: {needs}", some_of(names))))
+        })
     }
 }
 
@@ -91,7 +108,7 @@ fn outcome(cluster: &ClusterStatus) -> Outcome {
 }
 
 /// One for each Tiller, and one for what concerns the whole cluster.
-fn rows(cluster: &ClusterStatus) -> Vec<[String; 6]> {
+fn rows(cluster: &ClusterStatus) -> Vec<[String; 7]> {
     let more = if cluster.error.is_some() { " + unknown" } else { "" };
     let of_tiller = |tiller: &TillerStatus| {
         [
@@ -100,13 +117,14 @@ fn rows(cluster: &ClusterStatus) -> Vec<[String; 6]> {
             tiller.stage.to_string(),
             format!("{}{more}", tiller.findings),
             migrated(tiller),
+            tiller.releases.map_or("unknown".into(), |count| count.upgraded.to_string()),
             if tiller.next.is_empty() { "nothing".into() } else { tiller.next.to_string() },
         ]
     };
     let of_cluster = |stage: &str, findings: &str, next: &str| {
-        [&cluster.context, "-", stage, findings, "-", next].map(str::to_owned)
+        [&cluster.context, "-", stage, findings, "-", "-", next].map(str::to_owned)
     };
-    let mut rows: Vec<[String; 6]> = cluster.tillers.iter().map(of_tiller).collect();
+    let mut rows: Vec<[String; 7]> = cluster.tillers.iter().map(of_tiller).collect();
     let findings = Finding::count(&cluster.findings);
     if findings > 0 || (rows.is_empty() && cluster.error.is_none()) {
         let stage = if rows.is_empty() && cluster.error.is_none() { "no Tiller" } else { "cluster" };

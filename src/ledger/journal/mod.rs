@@ -26,7 +26,7 @@ use crate::names::SYSTEM_NAMESPACE;
 use crate::pki::later;
 use crate::text::explain;
 
-const KIND: &str = "journal";
+pub const KIND: &str = "journal";
 pub const MAX_CHANGES: usize = 2000;
 /// Counted apart, so that someone who is refused can't push a change out.
 pub const MAX_REFUSALS: usize = 200;
@@ -65,12 +65,16 @@ impl LedgerClient {
         Ok(Journal { calls: newest(&segments), unreadable })
     }
 
-    /// The segments that can be read, and what is wrong with each of the others.
-    async fn segments(&self, namespace: &NamespaceId) -> Result<(Vec<Segment>, Vec<String>)> {
+    pub async fn stored_segments(&self, namespace: &NamespaceId) -> Result<Vec<serde_json::Value>> {
         let selector = format!("{KIND_LABEL}={KIND},{}", namespace.selector());
         let listed = self.cluster.list(kinds::CONFIG_MAP.all_in(SYSTEM_NAMESPACE).labelled(&selector)).await;
+        listed.with_context(|| format!("could not list the journal in {SYSTEM_NAMESPACE}"))
+    }
+
+    /// The segments that can be read, and what is wrong with each of the others.
+    async fn segments(&self, namespace: &NamespaceId) -> Result<(Vec<Segment>, Vec<String>)> {
         let (mut segments, mut unreadable) = (Vec::new(), Vec::new());
-        for stored in listed.with_context(|| format!("could not list the journal in {SYSTEM_NAMESPACE}"))? {
+        for stored in self.stored_segments(namespace).await? {
             match Segment::read(&stored) {
                 Ok(segment) => segments.push(segment),
                 Err(error) => unreadable.push(explain(&error)),

@@ -1,6 +1,5 @@
 //! The `ca` commands, which work on the stored CAs directly and so are for cluster administrators.
 
-pub mod backup;
 pub mod import;
 pub mod rotate;
 mod steps;
@@ -8,4 +7,4 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-pub use self::stored::{advise, lineage};
+pub use self::stored::{advise, backup, lineage};

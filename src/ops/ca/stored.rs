@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use crate::cluster::{Cluster, refusal_code};
+use crate::ledger::backup::Backup;
 use crate::ledger::client::LedgerClient;
 use crate::ledger::namespace::NamespaceId;
 use crate::pki::Lineage;
@@ -18,6 +19,12 @@ pub async fn lineage(cluster: &Cluster, name: &str) -> Result<Lineage> {
     let absent =
         || format!("{name} has no CA: the first hardened Tiller or login makes one, and ca import brings yours");
     Ok(ledger.lineage(&namespace).await?.with_context(absent)?.lineage)
+}
+
+pub async fn backup(cluster: &Cluster, name: &str) -> Result<Backup> {
+    let files = lineage(cluster, name).await?.to_files();
+    let (ledger, namespace) = open(cluster, name).await?;
+    Backup::of(&ledger, &namespace, files).await
 }
 
 /// Adds what to do about the API server's refusal, if that is what the error is.

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
-use super::backup::Backup;
 use super::import::{self, CaSource};
 use super::rotate::Rotation;
 use crate::cluster::{Cluster, kinds, label};
@@ -60,7 +59,7 @@ async fn act(cluster: &Cluster, console: &dyn Console, action: Action, backups: 
     let (profile, now, origin) = (Profile::default(), Timestamp::now(), String::new());
     let source = match action {
         Action::Export => {
-            let backup = json!(Backup::take(cluster, TEAM).await?).to_string();
+            let backup = json!(super::backup(cluster, TEAM).await?).to_string();
             backups.lock().unwrap().push(backup);
             return Ok(());
         }

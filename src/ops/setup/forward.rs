@@ -4,18 +4,26 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::access::{AccessDesign, ExistingAccess, FitPlan};
+use super::gate::{self, GateChange};
+use super::restart::Admission;
 use super::snapshot::SetupSnapshot;
-use super::{Options, addon, switch, template};
+use super::{GateSwitch, Options, addon, switch, template};
+use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::objects::contains;
 use crate::cluster::{kinds, name_of};
-use crate::names::MODE_LABEL;
+use crate::names::{GATE_LABEL, MODE_LABEL};
 use crate::plan::Plan;
 use crate::plan::objects::Make;
 use crate::policy::Mode;
 use crate::release::record::Medium;
 use crate::survey::made::SETUP_LABEL;
 
-pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Result<(Plan, Coverage)> {
+pub fn plan(
+    options: &Options,
+    snapshot: &SetupSnapshot,
+    existing: &ExistingAccess,
+    gate: GateChange,
+) -> Result<(Plan, Coverage)> {
     let mut plan = Plan::listed(&snapshot.namespace);
     plan.warnings = addon::check(options, snapshot)?;
     let GrantOutcome { pull_secrets_for_pods, token_secrets, coverage } =
@@ -30,9 +38,27 @@ pub fn plan(options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAcce
             &mut plan.warnings,
         )?);
     }
-    switch::add_to(&mut plan, options, snapshot, changes, Some(Medium::Secret), token_secrets)?;
-    plan.extend(snapshot.set_label(MODE_LABEL, Mode::Repair.into()));
+    let switch = gate.switch;
+    gate.add_around(&mut plan, |plan, gate_label| {
+        let labels = snapshot.set_label(MODE_LABEL, Mode::Repair.into()).into_iter().chain(gate_label).collect();
+        let admission = Admission { labels, gate: switch, hardens: snapshot.hardening() };
+        switch::add_to(plan, options, snapshot, changes, Some(Medium::Secret), token_secrets, admission)
+    })?;
     Ok((plan, coverage))
+}
+
+/// The plan that changes neither Tiller's rights nor its records.
+pub fn for_the_gate_alone(options: &Options, snapshot: &SetupSnapshot, gate: GateChange) -> Result<Plan> {
+    let (mut plan, switch) = (Plan::listed(&snapshot.namespace), gate.switch);
+    let harden = |tiller: &TillerWorkload| {
+        template::with_mutual_tls(tiller, tiller.template().clone(), snapshot.tls_secret, &mut plan.warnings)
+    };
+    let changes = snapshot.tillers.iter().map(harden).collect::<Result<_>>()?;
+    gate.add_around(&mut plan, |plan, label| {
+        let admission = Admission { labels: Vec::from_iter(label), gate: switch, hardens: None };
+        switch::add_to(plan, options, snapshot, changes, None, 0, admission)
+    })?;
+    Ok(plan)
 }
 
 /// Whether every release gets the rights that were asked for it.
@@ -79,6 +105,7 @@ pub fn objects(
     options: &Options,
     snapshot: &SetupSnapshot,
     existing: &ExistingAccess,
+    gate: GateChange,
 ) -> Result<(Vec<Value>, Vec<String>)> {
     let access = AccessDesign::design(options, snapshot, existing);
     let fit = FitPlan::design(options, &snapshot.release_needs, existing, &access)?;
@@ -90,10 +117,14 @@ pub fn objects(
             || Make::decide(kind, object.clone(), stored, SETUP_LABEL)?.is_some();
         if kind == kinds::NAMESPACE && name_of(&object) == snapshot.namespace {
             object["metadata"]["labels"][MODE_LABEL] = json!(Mode::Repair);
+            if let Some(switch) = gate.switch {
+                object["metadata"]["labels"][GATE_LABEL] = json!((switch == GateSwitch::On).to_string());
+            }
         }
         // With our label on it, an undo would delete what setup did not make.
         ours.extend((is_ours || kind == kinds::NAMESPACE).then_some(object));
     }
-    ours.extend(fit.wanted.into_iter().map(|make| make.object));
-    Ok((ours, [warnings, fit.warnings].concat()))
+    let for_gate = gate::rights(options, snapshot).into_iter().filter(|_| gate.switch == Some(GateSwitch::On));
+    ours.extend(fit.wanted.into_iter().chain(for_gate).map(|make| make.object));
+    Ok((ours, [warnings, fit.warnings, gate.warnings].concat()))
 }

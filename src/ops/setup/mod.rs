@@ -8,8 +8,10 @@ mod forward;
 mod gate;
 mod moving;
 mod options;
+mod outcome;
 mod pod_security;
 mod relocation;
+mod restart;
 mod snapshot;
 mod switch;
 mod template;
@@ -20,70 +22,68 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 pub use self::forward::Coverage;
+use self::gate::GateChange;
 pub use self::options::{GateSwitch, Options};
 use self::snapshot::SetupSnapshot;
-use self::tls_secret::SignerState;
-use crate::cluster::inventory::{is_leaving, labels_of};
-use crate::cluster::{Cluster, kinds};
-use crate::finding::{Command, Fix};
+use crate::cluster::Cluster;
+use crate::finding::Fix;
 use crate::names::SYSTEM_NAMESPACE;
-use crate::plan::{Consent, Console};
-use crate::policy::{self, Mode, NamespaceSettings, Stage};
+use crate::plan::{Consent, Console, Plan};
 use crate::store::ResumableWork;
 use crate::survey::made::MadeObjects;
 use crate::survey::release_needs::ReleaseNeeds;
 
 pub async fn run(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
     ensure_guardable(options)?;
-    match options.gate {
-        None => make_safe(cluster, options, console, consent).await,
-        Some(GateSwitch::On) => gate::add(cluster, options, console, consent).await,
-        Some(GateSwitch::Off) => gate::remove(cluster, options, console, consent).await.map(|()| Coverage::Whole),
-    }
-}
-
-async fn make_safe(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<Coverage> {
-    if let Some(from) = &options.from {
-        let (plan, coverage) = relocation::forward(cluster, options, from).await?;
-        if plan.carry_out(cluster, console, consent).await? {
-            let namespace = &options.namespace;
-            console.line(&format!(
-                "Tiller has moved to {namespace}. Grants and certificates for {from} do not open it. Next:"
-            ));
-            console.steps(vec![
-                Fix::noting(
-                    format!("export TILLER_NAMESPACE={namespace}"),
-                    "in every shell and pipeline that runs Helm",
-                ),
-                Command::ours_in(namespace, "grant").words("--group GROUP").into(),
-                Command::login(namespace).into(),
-                Command::ours("audit").into(),
-            ]);
-            plan.repeat_warnings(console);
+    let namespace = &options.namespace;
+    let (plan, coverage, snapshot, news) = match &options.from {
+        Some(from) => {
+            let (plan, coverage, snapshot) = relocation::forward(cluster, options, from).await?;
+            let news = format!("Tiller has moved to {namespace}. Grants and certificates for {from} do not open it.");
+            (plan, coverage, snapshot, news)
         }
-        return Ok(coverage);
-    }
-    let snapshot = read(cluster, options).await?;
-    snapshot.records.ensure_settled(ResumableWork::Nothing)?;
-    snapshot.ensure_not_retired()?;
-    let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
-    snapshot.deployments().iter().for_each(|line| console.note(line));
-    let (mut plan, coverage) = forward::plan(options, &snapshot, &existing)?;
-    plan.warnings.extend(clients::warnings(cluster, &snapshot, None).await);
-    if plan.carry_out(cluster, console, consent).await? && options.gate.is_none() {
-        console.line(&format!("Namespace {} is set up. Next:", snapshot.namespace));
-        console.steps(next_steps(cluster, &snapshot).await?);
+        None => in_place(cluster, options, console).await?,
+    };
+    if plan.carry_out(cluster, console, consent).await? {
+        let export = || {
+            Fix::noting(format!("export TILLER_NAMESPACE={namespace}"), "in every shell and pipeline that runs Helm")
+        };
+        outcome::report(cluster, &snapshot, &news, options.from.is_some().then(export), console).await;
         plan.repeat_warnings(console);
     }
     Ok(coverage)
 }
 
+/// Also returns the news of its success.
+async fn in_place(
+    cluster: &Cluster,
+    options: &Options,
+    console: &dyn Console,
+) -> Result<(Plan, Coverage, SetupSnapshot, String)> {
+    let mut snapshot = SetupSnapshot::read(cluster, &options.namespace).await?;
+    snapshot.records.ensure_settled(ResumableWork::Nothing)?;
+    snapshot.ensure_not_retired()?;
+    let gate = GateChange::read(cluster, options, &snapshot, gate::on_record(&snapshot)).await?;
+    let loss = if gate.takes_the_gate_away() { " Viewers are shut out, and its history is kept." } else { "" };
+    let news = format!("Namespace {} is set up.{loss}", snapshot.namespace);
+    if gate::is_all_that_is_asked(cluster, options, &snapshot, &gate).await? {
+        return Ok((forward::for_the_gate_alone(options, &snapshot, gate)?, Coverage::Whole, snapshot, news));
+    }
+    snapshot.release_needs = ReleaseNeeds::read(cluster, &[&snapshot.records]).await?;
+    let existing = access::ExistingAccess::read(cluster, options, &snapshot, None).await?;
+    snapshot.deployments().iter().for_each(|line| console.note(line));
+    let (mut plan, coverage) = forward::plan(options, &snapshot, &existing, gate)?;
+    plan.warnings.extend(clients::warnings(cluster, &snapshot, None).await);
+    Ok((plan, coverage, snapshot, news))
+}
+
 /// What `run` would make, for a GitOps repository.
 pub async fn objects(cluster: &Cluster, options: &Options, console: &dyn Console) -> Result<Vec<Value>> {
     let snapshot = read(cluster, options).await?;
-    let existing = access::ExistingAccess::read(cluster, options, &snapshot).await?;
+    let existing = access::ExistingAccess::read(cluster, options, &snapshot, None).await?;
+    let gate = GateChange::read(cluster, options, &snapshot, gate::on_record(&snapshot)).await?;
     snapshot.deployments().iter().for_each(|line| console.note(line));
-    let (objects, warnings) = forward::objects(options, &snapshot, &existing)?;
+    let (objects, warnings) = forward::objects(options, &snapshot, &existing, gate)?;
     for warning in warnings {
         console.note(&format!("warning: {warning}"));
     }
@@ -92,7 +92,6 @@ pub async fn objects(cluster: &Cluster, options: &Options, console: &dyn Console
 }
 
 pub async fn undo(cluster: &Cluster, options: &Options, console: &dyn Console, consent: Consent) -> Result<()> {
-    let options = &Options { gate: Some(GateSwitch::Off), ..options.clone() };
     let snapshot = read(cluster, options).await?;
     let namespaces =
         snapshot.release_needs.namespaces.keys().chain(&options.resource_namespaces).chain([&snapshot.store]);
@@ -131,43 +130,6 @@ async fn read(cluster: &Cluster, options: &Options) -> Result<SetupSnapshot> {
     ensure_guardable(options)?;
     let snapshot = SetupSnapshot::read(cluster, &options.namespace).await?;
     Ok(SetupSnapshot { release_needs: ReleaseNeeds::read(cluster, &[&snapshot.records]).await?, ..snapshot })
-}
-
-fn make_a_tiller(namespace: &str) -> [Fix; 2] {
-    let again = Fix::noting(Command::setup(namespace), "writes mutual TLS into that Tiller's workload");
-    [Command::helm2("init").for_tiller_in(namespace).into(), again]
-}
-
-async fn next_steps(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<Fix>> {
-    let namespace = &snapshot.namespace;
-    let mut steps = if snapshot.tillers.is_empty() {
-        make_a_tiller(namespace).into()
-    } else if snapshot.tls_secret.signer == SignerState::Absent {
-        vec![Fix::noting(Command::setup(namespace), "again once tillerguard is installed, which hardens Tiller")]
-    } else {
-        restarts(cluster, snapshot).await?
-    };
-    steps.extend([Command::login(namespace).into(), Command::ours("audit").into()]);
-    Ok(steps)
-}
-
-/// A pod that started before the namespace was in repair mode lacks the webhook's patch.
-async fn restarts(cluster: &Cluster, snapshot: &SetupSnapshot) -> Result<Vec<Fix>> {
-    let namespace = &snapshot.namespace;
-    let labels = labels_of(snapshot.object.as_ref().unwrap_or(&Value::Null));
-    let settings = NamespaceSettings { mode: Mode::Repair, ..NamespaceSettings::from_labels(&labels, Mode::Repair) };
-    let context = policy::Context { stage: Stage::Final, ..policy::Context::new(namespace, settings) };
-    let is_unpatched =
-        |pod: &Value| policy::judge(&pod.into(), &context).ok().flatten().is_some_and(|verdict| !verdict.is_allowed());
-    let mut steps = Vec::new();
-    for tiller in &snapshot.tillers {
-        let Some(selector) = tiller.selector() else { continue };
-        let pods = cluster.list(kinds::POD.all_in(namespace).labelled(&selector)).await?;
-        if pods.iter().any(|pod| !is_leaving(pod) && is_unpatched(pod)) {
-            steps.push(Fix::noting(tiller.restart(), "so that the webhook patches its pod"));
-        }
-    }
-    Ok(steps)
 }
 
 #[cfg(test)]

@@ -14,10 +14,11 @@ pub struct Options {
     pub namespace: String,
     /// Where Tiller is to be fetched from.
     pub from: Option<String>,
-    /// `None` leaves the gate as it is.
+    /// `None` adds the gate, unless earlier runs have settled otherwise.
     pub gate: Option<GateSwitch>,
     pub resource_namespaces: Vec<String>,
     pub cluster_admin: bool,
+    /// Whether to fit the releases beyond the rights of the account that Tiller leaves.
     pub fit_releases: bool,
     /// The releases whose rights may amount to cluster-admin, or rest on hooks outside their namespace.
     pub allow_escalation: Vec<String>,

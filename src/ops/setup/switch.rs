@@ -2,16 +2,16 @@
 
 use anyhow::{Result, bail};
 
+use super::Options;
 use super::moving::{LiftTombstones, Move, close_storage};
+use super::restart::Admission;
 use super::snapshot::SetupSnapshot;
-use super::{GateSwitch, Options};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::quota::NewObjects;
 use crate::names::TLS_SECRET;
 use crate::plan::Plan;
-use crate::policy::gate;
 use crate::release::record::Medium;
-use crate::steps::workload::{Start, Stop, TemplateChange};
+use crate::steps::workload::{Stop, TemplateChange};
 use crate::store::StorageInUse;
 
 /// `to` is `None` when the records stay where they are. `more_secrets` are those that other steps bring about.
@@ -22,6 +22,7 @@ pub fn add_to(
     changes: Vec<TemplateChange>,
     to: Option<Medium>,
     more_secrets: usize,
+    admission: Admission,
 ) -> Result<()> {
     let SetupSnapshot { records, store, .. } = snapshot;
     plan.warnings.extend(records.impostors.iter().map(|header| {
@@ -39,10 +40,9 @@ pub fn add_to(
     let must_stop = |change: &TemplateChange| {
         // Repair mode may have put a running pod on other storage than its template's.
         let has_drifted = change.workload.pods.iter().any(|pod| storage_of(pod) != storage_of(&change.template));
-        let loses_the_gate = options.gate == Some(GateSwitch::Off) && change.workload.pods.iter().any(gate::is_in);
         change.needs_restart()
             || has_drifted
-            || loses_the_gate
+            || admission.needs_new_pod(&change.workload)
             || (busy.is_some() && medium(&change.template).is_some())
     };
     let tillers: Vec<TemplateChange> = changes.into_iter().filter(must_stop).collect();
@@ -56,28 +56,34 @@ pub fn add_to(
         ensure_room(snapshot, moving.as_ref(), to, more_secrets)?;
     }
 
-    if !tillers.is_empty() {
-        let reads_the_target = |to: Medium| tillers.iter().any(|tiller| medium(tiller.workload.template()) == Some(to));
-        plan.push(Stop {
-            may_resume: busy.is_none_or(|moving| !reads_the_target(moving.to)),
-            tillers: tillers.clone(),
-            store: store.clone(),
-            timeout: options.timeout,
-            tries_new_pods: true,
-            advice: if to == Some(Medium::Secret) {
-                "run this again to go on, or setup --undo to go back"
-            } else {
-                "run this again to go on"
-            },
-        });
-    }
+    let reads_the_target = |to: Medium| tillers.iter().any(|tiller| medium(tiller.workload.template()) == Some(to));
+    let stop = Stop {
+        may_resume: busy.is_none_or(|moving| !reads_the_target(moving.to)),
+        tillers: tillers.clone(),
+        store: store.clone(),
+        timeout: options.timeout,
+        tries_new_pods: true,
+        advice: if to == Some(Medium::Secret) {
+            "run this again to go on, or setup --undo to go back"
+        } else {
+            "run this again to go on"
+        },
+    };
+    let (labels, start) = if tillers.is_empty() {
+        (admission.labels, None)
+    } else {
+        let (stop, start) = admission.around(stop);
+        plan.push(stop);
+        (Vec::new(), Some(start))
+    };
     // Even with nothing to move yet: Tiller may write a record before it has stopped.
     plan.extend(moving.filter(|_| has_work).map(|mut moving| {
         moving.stopped.clone_from(&tillers);
         moving
     }));
     plan.extend(to.and_then(|to| LiftTombstones::decide(records, to)));
-    plan.extend((!tillers.is_empty()).then_some(Start { tillers, timeout: options.timeout }));
+    plan.extend(start);
+    plan.extend(labels);
     to.map_or(Ok(()), |to| close_storage(plan, snapshot, to.other(), options.prune))
 }
 

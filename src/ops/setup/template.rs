@@ -1,23 +1,19 @@
-//! What `setup` changes in Tiller's pod template, and how that is taken out again.
+//! What `setup` changes in Tiller's pod template.
 
-use anyhow::{Context, Result, bail, ensure};
-use json_patch::{Patch, PatchOperation, TestOperation};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::access::ExistingAccess;
-use super::tls_secret::{SignerState, TlsSecret};
+use super::tls_secret::TlsSecret;
 use crate::cluster::inventory::TillerWorkload;
-use crate::cluster::{annotation, kinds};
+use crate::cluster::kinds;
 use crate::finding::Command;
-use crate::json::{field_mut, items, list_mut};
+use crate::json::{field_mut, items};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
 use crate::policy::{self, Action, Mode};
-use crate::steps::workload::{TemplateChange, UNDO_ANNOTATION};
+use crate::steps::workload::TemplateChange;
+use crate::survey::installation::SignerState;
 use crate::tiller::{self, Tiller, service_account};
-
-/// The parts of a template that say who Tiller is to the cluster. Each is the start of a JSON Pointer.
-const ACCOUNT_FIELDS: [&str; 3] =
-    ["/spec/serviceAccount", "/spec/imagePullSecrets", "/spec/automountServiceAccountToken"];
 
 pub fn mend(
     workload: &TillerWorkload,
@@ -79,7 +75,6 @@ pub fn with_mutual_tls(
     if is_wanted && !patch.is_empty() {
         if workload.ensure_restartable().is_ok() {
             json_patch::patch(&mut template, &patch)?;
-            default_the_file_mode(&mut template);
         } else {
             warnings.push(format!(
                 "{} can't be restarted from here, so it gets mutual TLS only while the webhook works. To keep it shut \
@@ -98,82 +93,17 @@ pub fn with_mutual_tls(
             Command::show_pods(SYSTEM_NAMESPACE)
         );
     }
-    if !is_changed {
-        return Ok(TemplateChange::none(workload));
-    }
-    drop_empty_lists(&mut template);
-    let undo = guarded_patch(&template, &original(workload)).to_string();
-    Ok(TemplateChange { workload: workload.clone(), template, undo: Some(undo) })
+    Ok(TemplateChange::to(workload, template))
 }
 
 fn uses_our_secret(pod: &Value) -> bool {
     policy::uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
 }
 
-/// The template before the first `setup`. Where someone has changed the account or the rest since, that part is theirs.
-fn original(workload: &TillerWorkload) -> Value {
-    let mut template = workload.template().clone();
-    let earlier: Patch = serde_json::from_str(annotation(&workload.object, UNDO_ANNOTATION)).unwrap_or_default();
-    let is_of_account =
-        |change: &PatchOperation| ACCOUNT_FIELDS.iter().any(|field| change.path().as_str().starts_with(field));
-    let (account, rest): (Vec<_>, Vec<_>) = earlier.0.into_iter().partition(is_of_account);
-    for part in [account, rest] {
-        // A patch whose guards fail changes nothing.
-        let _ = json_patch::patch(&mut template, &part);
-    }
-    template
-}
-
-pub fn revert(workload: &TillerWorkload) -> Result<TemplateChange> {
-    let mut template = workload.template().clone();
-    let undo = annotation(&workload.object, UNDO_ANNOTATION);
-    if !undo.is_empty() {
-        let patch: Result<Patch> = serde_json::from_str(undo).map_err(Into::into);
-        patch.and_then(|patch| Ok(json_patch::patch(&mut template, &patch)?)).with_context(|| {
-            format!(
-                "what setup wrote into {} has been changed since. Remove its annotation \
-                 {UNDO_ANNOTATION} to keep it as it is",
-                workload.describe()
-            )
-        })?;
-    }
-    Ok(TemplateChange { workload: workload.clone(), template, undo: None })
-}
-
-/// A patch from one value to another that applies only while what it replaces is unchanged.
-fn guarded_patch(from: &Value, to: &Value) -> Patch {
-    let changes = json_patch::diff(from, to).0;
-    let guards = changes.iter().filter_map(|change| {
-        let value = from.pointer(change.path().as_str())?.clone();
-        Some(PatchOperation::Test(TestOperation { path: change.path().to_buf(), value }))
-    });
-    Patch(guards.chain(changes.iter().cloned()).collect())
-}
-
-/// As the API server will, so that the undo patch fits what it stores.
-fn default_the_file_mode(template: &mut Value) {
-    for volume in list_mut(template, &["spec", "volumes"]) {
-        if volume["secret"] == json!({"secretName": TLS_SECRET}) {
-            volume["secret"]["defaultMode"] = json!(0o644);
-        }
-    }
-}
-
-/// As the API server will, so that the undo patch fits what it stores.
-fn drop_empty_lists(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.as_array().is_some_and(Vec::is_empty));
-            fields.values_mut().for_each(drop_empty_lists);
-        }
-        Value::Array(list) => list.iter_mut().for_each(drop_empty_lists),
-        _ => {}
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::steps::workload::UNDO_ANNOTATION;
     use crate::testing::tiller_deployment;
 
     const INSTALLED: TlsSecret = TlsSecret { exists: false, signer: SignerState::Installed };
@@ -183,12 +113,7 @@ mod tests {
     }
 
     fn set_up(workload: &TillerWorkload, secret: TlsSecret) -> Result<TillerWorkload> {
-        let existing = ExistingAccess {
-            fitted: super::super::access::FittedRbac::default(),
-            objects: [].into(),
-            policies: Ok([].into()),
-            accounts_get_secrets: false,
-        };
+        let existing = ExistingAccess::none();
         let TemplateChange { mut workload, template, undo } = mend(workload, secret, &[], &existing, &mut Vec::new())?;
         workload.object["spec"]["template"] = template;
         *field_mut(&mut workload.object, &["metadata", "annotations", UNDO_ANNOTATION]) = json!(undo);
@@ -202,7 +127,7 @@ mod tests {
         assert!(!uses_our_secret(first.template()) && uses_our_secret(second.template()));
         assert!(!second.template().to_string().contains("--listen"));
         assert_eq!(set_up(&second, INSTALLED).unwrap().object, second.object);
-        assert_eq!(revert(&second).unwrap().template, *plain().template());
+        assert_eq!(TemplateChange::revert(&second).unwrap().template, *plain().template());
     }
 
     #[test]
@@ -210,7 +135,7 @@ mod tests {
         let (mut edited, command) = (set_up(&plain(), TlsSecret::default()).unwrap(), "/spec/containers/0/command");
         let theirs = json!(["/tiller", "--storage=secret", "--history-max=5"]);
         *edited.object["spec"]["template"].pointer_mut(command).unwrap() = theirs.clone();
-        let undone = revert(&set_up(&edited, INSTALLED).unwrap()).unwrap().template;
+        let undone = TemplateChange::revert(&set_up(&edited, INSTALLED).unwrap()).unwrap().template;
         assert_eq!((undone.pointer(command), service_account(&undone)), (Some(&theirs), "default"));
     }
 
@@ -218,7 +143,7 @@ mod tests {
     fn an_undo_works_after_someone_has_put_the_original_back_between_two_runs() {
         let mut reset = set_up(&plain(), INSTALLED).unwrap();
         reset.object["spec"]["template"] = plain().template().clone();
-        assert_eq!(revert(&set_up(&reset, INSTALLED).unwrap()).unwrap().template, *plain().template());
+        assert_eq!(TemplateChange::revert(&set_up(&reset, INSTALLED).unwrap()).unwrap().template, *plain().template());
     }
 
     #[test]

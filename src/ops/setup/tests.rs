@@ -4,7 +4,7 @@ use super::access::ExistingAccess;
 use super::moving::Move;
 use super::*;
 use crate::cluster::inventory::TillerWorkload;
-use crate::plan::Plan;
+use crate::cluster::kinds;
 use crate::release::helm2::Status;
 use crate::release::record::Medium;
 use crate::steps::workload::Stop;
@@ -21,14 +21,14 @@ fn snapshot(status: Status) -> SetupSnapshot {
 }
 
 fn plan(snapshot: &SetupSnapshot) -> Result<Plan> {
-    let existing = ExistingAccess {
-        fitted: super::access::FittedRbac::default(),
-        objects: [].into(),
-        policies: Ok([].into()),
-        accounts_get_secrets: false,
-    };
-    forward::plan(&Options { namespace: TEAM.into(), prune: true, ..Options::default() }, snapshot, &existing)
-        .map(|(plan, _)| plan)
+    let existing = ExistingAccess::none();
+    forward::plan(
+        &Options { namespace: TEAM.into(), prune: true, ..Options::default() },
+        snapshot,
+        &existing,
+        GateChange::default(),
+    )
+    .map(|(plan, _)| plan)
 }
 
 fn refusal(snapshot: &SetupSnapshot) -> String {
@@ -41,7 +41,7 @@ fn rights_come_first_and_records_move_only_while_tiller_is_stopped() {
     let lines = plan.lines();
     let mut verbs: Vec<&str> = lines.iter().map(|line| line.split(' ').next().unwrap()).collect();
     verbs.dedup();
-    assert_eq!(verbs, ["create", "stop", "copy", "start", "leave", "delete", "label"]);
+    assert_eq!(verbs, ["create", "label", "stop", "copy", "start", "leave", "delete"]);
     assert_eq!(plan.steps_of::<Move>()[0].stopped.len(), 1);
     assert!(plan.steps_of::<Stop>()[0].may_resume);
 }

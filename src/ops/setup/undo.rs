@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use super::restart::Admission;
 use super::snapshot::SetupSnapshot;
-use super::{Options, gate, switch, template};
+use super::{GateSwitch, Options, switch};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{kinds, name_of};
-use crate::names::{GATE_LABEL, MODE_LABEL};
+use crate::names::{GATE_LABEL, GATE_ROLE, MODE_LABEL};
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
 use crate::policy::Mode;
@@ -18,13 +19,13 @@ use crate::tiller::{Storage, service_account};
 
 /// `None` when `setup` has left no trace.
 pub fn plan(options: &Options, snapshot: &SetupSnapshot, made: MadeObjects) -> Result<Option<Plan>> {
-    let changes: Vec<TemplateChange> = snapshot.tillers.iter().map(template::revert).collect::<Result<_>>()?;
+    let changes: Vec<TemplateChange> = snapshot.tillers.iter().map(TemplateChange::revert).collect::<Result<_>>()?;
     let MadeObjects { objects: mut made, warnings } = made;
     if made.is_empty()
         && !snapshot.records.tillers_records().any(Header::is_moved)
         && !changes.iter().any(TemplateChange::needs_restart)
         && !snapshot.is_in(Mode::Repair)
-        && !snapshot.is_gated()
+        && snapshot.label(GATE_LABEL).is_empty()
     {
         return Ok(None);
     }
@@ -47,11 +48,12 @@ pub fn plan(options: &Options, snapshot: &SetupSnapshot, made: MadeObjects) -> R
     if keeps_secrets || made.iter().any(|(kind, object)| *kind == kinds::SERVICE_ACCOUNT && is_in_use(object)) {
         plan.warnings
             .push("Tiller's own manifest still needs the account and rights that setup made, so they stay".into());
-        made.retain(|(_, object)| name_of(object) == gate::ROLE);
+        made.retain(|(_, object)| name_of(object) == GATE_ROLE);
     }
     plan.extend(snapshot.set_label(MODE_LABEL, Mode::Warn.into()));
     plan.extend(snapshot.set_label(GATE_LABEL, ""));
-    switch::add_to(&mut plan, options, snapshot, changes, (!keeps_secrets).then_some(Medium::ConfigMap), 0)?;
+    let admission = Admission { gate: Some(GateSwitch::Off), ..Admission::default() };
+    switch::add_to(&mut plan, options, snapshot, changes, (!keeps_secrets).then_some(Medium::ConfigMap), 0, admission)?;
     plan.extend(made.into_iter().map(|(kind, object)| Delete { kind, object }));
     Ok(Some(plan))
 }

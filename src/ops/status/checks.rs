@@ -14,6 +14,8 @@ pub fn passed(tiller: &AuditedTiller<'_>, report: &AuditReport, uses_our_certifi
             ("Its former account has no rights left that matter", all(&[Check::NoBindingIsLeft])),
             ("No release record is left", all(&[Check::NoRecordIsLeft])),
         ]
+    } else if tiller.stage == Stage::Absent {
+        Vec::new()
     } else {
         let certificates = [Check::SecretFollowsCa, Check::CertificatesAreSound];
         let releases =

@@ -80,6 +80,7 @@ pub async fn read(
             changes_whole_since: journals
                 .as_ref()
                 .and_then(|all| all.get(tiller.namespace)?.changes_whole_since())
+                .max(snapshot.namespace(tiller.namespace).and_then(|own| own.history_destroyed))
                 .filter(|time| *time > start),
         }
     };

@@ -2,7 +2,11 @@
 
 mod checks;
 mod details;
+#[cfg(test)]
+mod model;
 mod next;
+mod progress;
+mod situation;
 
 use std::collections::BTreeSet;
 
@@ -10,13 +14,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::details::Details;
+use self::next::Next;
 use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
 use crate::cluster::{Cluster, cluster_name};
-use crate::finding::{Command, Finding, Fix};
+use crate::finding::{Command, Finding, Fix, Level};
 use crate::policy::{Mode, gate};
 use crate::release::record::Medium;
-use crate::release::record::tombstone::Departure;
-use crate::store::{History, StoreSnapshot};
 use crate::survey::audit::{self, AuditReport, AuditSnapshot, AuditedWorkload, NextRestart};
 use crate::survey::exposure::TillerExposure;
 use crate::text::{explain, some_of};
@@ -41,6 +44,9 @@ pub struct ClusterStatus {
     pub findings: Vec<Finding>,
     /// The command that shows `findings`. Empty if there is none.
     pub next: Fix,
+    /// What a person must do about them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<String>,
     /// Why the cluster, or a part of it, could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -49,7 +55,7 @@ pub struct ClusterStatus {
 #[derive(Serialize, Deserialize)]
 pub struct TillerStatus {
     pub namespace: String,
-    /// The workload's kind and name. Empty once it is retired.
+    /// The workload's kind and name. Empty if there is none.
     pub workload: String,
     pub stage: Stage,
     /// How many findings count against it, notes aside.
@@ -58,6 +64,9 @@ pub struct TillerStatus {
     pub releases: Option<ReleaseCounts>,
     /// Empty when nothing is left to do.
     pub next: Fix,
+    /// What a person must do first. `next` then only explains it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Details>,
 }
@@ -70,6 +79,8 @@ pub enum Stage {
     Open,
     Hardened,
     Gated,
+    /// There are releases, and their Tiller runs outside the cluster or is gone.
+    Absent,
     Retired,
 }
 
@@ -77,6 +88,8 @@ pub enum Stage {
 pub struct ReleaseCounts {
     pub helm2: usize,
     pub migrated: usize,
+    /// How many of the migrated ones Helm 3 has upgraded since.
+    pub upgraded: usize,
 }
 
 /// What the audit has worked out about one Tiller, or about the namespace that one has left.
@@ -87,7 +100,8 @@ struct AuditedTiller<'a> {
     /// Whether the webhook hardens or refuses each new Tiller pod there.
     is_guarded: bool,
     findings: Vec<&'a Finding>,
-    releases: Option<ReleaseCounts>,
+    /// The namespace of its release records. `None` when they can't be seen.
+    store: Option<String>,
 }
 
 impl ClusterStatus {
@@ -117,32 +131,35 @@ impl ClusterStatus {
         Finding::count(&self.findings) + self.tillers.iter().map(|tiller| tiller.findings).sum::<usize>()
     }
 
-    /// Returns what could not be read of the details.
+    /// Returns what could not be read.
     async fn fill(&mut self, snapshot: &AuditSnapshot, report: &AuditReport, request: &Request) -> Vec<String> {
         let audited = audited_tillers(snapshot, report);
         let namespaces: BTreeSet<&str> = audited.iter().map(|tiller| tiller.namespace).collect();
         let is_the_clusters = |finding: &&Finding| !namespaces.contains(&*finding.tiller_namespace);
         self.findings = report.findings.iter().filter(is_the_clusters).cloned().collect();
         self.installed = report.installed;
-        if Finding::count(&self.findings) > 0 {
-            self.next = Command::ours("audit").into();
+        if let Some(gravest) = self.findings.iter().filter(|one| one.level != Level::Note).min_by_key(|one| one.level) {
+            (self.next, self.needs) = (Command::ours("audit").into(), Some(gravest.to_string()));
         }
+        let (situations, unread) = situation::read_all(snapshot, report, &audited).await;
         let (details, gaps) =
             if request.has_details { details::read(snapshot, report, &audited).await } else { <_>::default() };
         let mut details = details.into_iter();
-        for tiller in &audited {
+        for (tiller, situation) in audited.iter().zip(situations) {
+            let next = situation.next();
             let workload = tiller.workload.map(|found| format!("{}/{}", found.kind.name, found.name()));
             self.tillers.push(TillerStatus {
                 namespace: tiller.namespace.to_owned(),
                 workload: workload.unwrap_or_default(),
                 stage: tiller.stage,
                 findings: Finding::count(tiller.findings.iter().copied()),
-                releases: tiller.releases,
-                next: Fix::run(next::commands(tiller, report.installed)),
+                releases: situation.progress.as_ref().map(|progress| progress.counts),
+                next: Fix::run(situation.command(&next)),
+                needs: if let Next::Needs(needs, _) = next { Some(needs) } else { None },
                 details: details.next(),
             });
         }
-        gaps
+        [unread, gaps].concat()
     }
 }
 
@@ -158,18 +175,25 @@ fn audited_tillers<'a>(snapshot: &'a AuditSnapshot, report: &'a AuditReport) -> 
             stage: stage(snapshot, found, row, is_guarded(namespace)),
             is_guarded: is_guarded(namespace),
             findings: report.findings_of(row).collect(),
-            releases: store.and_then(|store| count_releases(snapshot, &store)),
+            store: store.filter(|_| snapshot.has_every_record),
         });
     }
-    for (namespace, found) in snapshot.namespaces.iter().flatten() {
-        if found.settings.is_retired && snapshot.has_every_tiller && all.iter().all(|one| one.namespace != namespace) {
+    let retired = snapshot.namespaces.iter().flatten().filter(|(_, found)| found.settings.is_retired);
+    let deserted = snapshot
+        .records
+        .iter()
+        .filter(|(store, records)| snapshot.tiller_of(store).is_none() && records.releases().next().is_some());
+    for (namespace, stage) in
+        retired.map(|(name, _)| (name, Stage::Retired)).chain(deserted.map(|(name, _)| (name, Stage::Absent)))
+    {
+        if snapshot.has_every_tiller && all.iter().all(|one| one.namespace != namespace) {
             all.push(AuditedTiller {
                 namespace,
                 workload: None,
-                stage: Stage::Retired,
+                stage,
                 is_guarded: is_guarded(namespace),
                 findings: report.findings_against(namespace).collect(),
-                releases: count_releases(snapshot, namespace),
+                store: snapshot.has_every_record.then(|| namespace.clone()),
             });
         }
     }
@@ -188,15 +212,4 @@ fn stage(snapshot: &AuditSnapshot, found: &TillerWorkload, row: &AuditedWorkload
         will_be_hardened && snapshot.namespace(found.namespace()).is_some_and(|own| own.settings.is_gated);
     let is_gated = if pods.peek().is_some() { pods.all(gate::is_in) } else { will_be_gated };
     if is_gated { Stage::Gated } else { Stage::Hardened }
-}
-
-fn count_releases(snapshot: &AuditSnapshot, store: &str) -> Option<ReleaseCounts> {
-    let histories = || snapshot.records.get(store).into_iter().flat_map(StoreSnapshot::histories);
-    let has_left = |history: &&History| {
-        history.live.is_empty() && (!history.migrated.is_empty() || history.departure() == Some(Departure::Migrated))
-    };
-    snapshot.has_every_record.then(|| ReleaseCounts {
-        helm2: histories().filter(|history| !history.live.is_empty()).count(),
-        migrated: histories().filter(has_left).count(),
-    })
 }

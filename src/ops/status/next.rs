@@ -1,73 +1,196 @@
-//! What takes a Tiller further.
+//! The next step on the way from an open Tiller to none: install, `setup`, prune, `migrate`, `prepare`, the user's own
+//! upgrade, and `retire`.
 
-use super::{AuditedTiller, ReleaseCounts, Stage};
-use crate::cluster::inventory::TillerWorkload;
-use crate::finding::{Command, Level, Rule};
+use super::Stage;
+use super::progress::Progress;
+use crate::finding::{Command, Finding, Fix, Level, Rule};
+use crate::names::SYSTEM_NAMESPACE;
+use crate::survey::installation::SignerState;
+use crate::text::some_of;
 
-/// The findings that end only when the releases leave, and so must not hold that up.
-const MENDED_BY_LEAVING: [Rule; 2] = [Rule::SetAsideReleases, Rule::StuckReleases];
+/// Until one of these is dealt with, each command is refused or taken back.
+const URGENT: [Rule; 2] = [Rule::Unfinished, Rule::ManagedByAddon];
+/// `setup` refuses a Tiller for these.
+const IN_THE_WAY_OF_SETUP: [Rule; 4] =
+    [Rule::OldTiller, Rule::UnknownStorage, Rule::UnreadableCommand, Rule::PurgedElsewhere];
+const MENDED_BY_SETUP: [Rule; 11] = [
+    Rule::DefaultServiceAccount,
+    Rule::ConfigmapStorage,
+    Rule::NoClientAuth,
+    Rule::NoGate,
+    Rule::DependsOnWebhook,
+    Rule::SlippedPast,
+    Rule::StrandedReleases,
+    Rule::Unprotected,
+    Rule::MissingAccount,
+    Rule::CannotStoreReleases,
+    Rule::KubeSystem,
+];
 
-/// Empty when nothing is left to do.
-pub fn commands(tiller: &AuditedTiller<'_>, installed: Option<bool>) -> Vec<Command> {
-    let (namespace, is_retired) = (tiller.namespace, tiller.stage == Stage::Retired);
-    let mut findings = tiller.findings.clone();
-    findings.retain(|one| one.level != Level::Note && (is_retired || !MENDED_BY_LEAVING.contains(&one.rule)));
-    findings.sort_by_key(|finding| finding.level);
-    let audit = Command::ours_in(namespace, "audit");
-
-    // Only a person can switch an add-on off, and until then each command is refused or taken back.
-    let is_urgent = |rule| findings.iter().find(|finding| finding.rule == rule);
-    if let Some(urgent) = [Rule::Unfinished, Rule::ManagedByAddon].into_iter().find_map(is_urgent) {
-        return vec![urgent.fix.unconditional_command().unwrap_or(&audit).clone()];
-    }
-    if !is_retired && matches!(tiller.releases, Some(ReleaseCounts { helm2: 0, migrated: 1.. })) {
-        return vec![Command::retire(namespace)];
-    }
-    let cures = || findings.iter().filter_map(|finding| finding.fix.unconditional_command());
-    if let Some(setup) = cures().find(|cure| cure.starts_with(&Command::ours("setup")))
-        // Hardening is more urgent than pruning.
-        && !(tiller.stage == Stage::Open && setup.has("--prune"))
-    {
-        return vec![setup.clone()];
-    }
-    if let Some(workload) = tiller.workload.filter(|found| tiller.stage == Stage::Open && !found.is_static()) {
-        let manifests = Command::ours(r#"manifests --image "$image" --default-mode warn"#);
-        match (installed, tiller.is_guarded, workload.restart().commands) {
-            (Some(false), ..) => return vec![manifests.piped_to(Command::kubectl("apply -f -"))],
-            (Some(true), false, _) => return vec![Command::setup(namespace)],
-            (.., restart) if cures().any(|cure| restart.contains(cure)) => return restart,
-            _ => {}
-        }
-    }
-    let store = tiller.workload.map(TillerWorkload::store).unwrap_or_default();
-    match (findings.first(), tiller.releases) {
-        (Some(finding), _) => vec![finding.fix.unconditional_command().unwrap_or(&audit).clone()],
-        (None, None) => vec![audit],
-        (None, Some(_)) if is_retired => Vec::new(),
-        (None, Some(ReleaseCounts { helm2: 0, .. })) => vec![Command::retire(namespace)],
-        (None, Some(_)) => ["rehearse", "migrate"].map(|words| Command::ours_in(&store, words)).into(),
-    }
+#[derive(Clone)]
+pub struct Situation<'a> {
+    pub namespace: &'a str,
+    /// The namespace of its release records.
+    pub store: String,
+    pub stage: Stage,
+    pub findings: Vec<&'a Finding>,
+    /// `None` when the releases can't be seen.
+    pub progress: Option<Progress>,
+    /// `None` when unknown.
+    pub signer: Option<SignerState>,
+    /// Why `setup` can't restart its Tiller, if it can't.
+    pub restart_obstacle: Option<String>,
+    /// Whether its namespace is retired, even if a Tiller is still there.
+    pub is_closed: bool,
+    pub can_prune: bool,
+    /// Each release with its reason, if `migrate` would refuse them all.
+    pub refusals: Vec<(String, String)>,
+    /// Whether the folder that we name for `prepare` is there.
+    pub is_prepared: bool,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::finding::{Finding, Fix, ObjectRef};
+#[derive(Debug, PartialEq, Eq)]
+pub enum Next {
+    End,
+    Setup(Command),
+    Prune,
+    Migrate,
+    Prepare,
+    Retire,
+    /// It finishes a command that was stopped.
+    Finish(Command),
+    /// What a person must do, and a command that explains it and changes nothing in the cluster.
+    Needs(String, Command),
+}
 
-    #[test]
-    fn a_fix_with_a_condition_is_left_to_audit_and_unfinished_work_comes_first() {
-        let (setup, delete) = (Command::setup("team"), Command::kubectl("delete x"));
-        let finding = |rule, fix: Fix| Finding::error(rule, ObjectRef::namespace("team"), "", fix);
-        let admin = finding(Rule::ClusterAdmin, Fix::run([setup.clone(), delete.clone()]));
-        for (findings, expected) in [
-            (vec![finding(Rule::LeftoverBinding, Fix::after("if", delete.clone()))], Command::ours_in("team", "audit")),
-            (vec![admin.clone()], setup),
-            (vec![admin, finding(Rule::Unfinished, delete.clone().into())], delete),
-        ] {
-            let (stage, findings) = (Stage::Hardened, findings.iter().collect());
-            let tiller =
-                AuditedTiller { namespace: "team", workload: None, stage, is_guarded: true, findings, releases: None };
-            assert_eq!(commands(&tiller, Some(true)), [expected]);
+impl Situation<'_> {
+    pub fn next(&self) -> Next {
+        if let Some(urgent) = self.find(&URGENT) {
+            return urgent
+                .fix
+                .unconditional_command()
+                .map_or_else(|| self.by_hand(urgent), |own| Next::Finish(own.clone()));
         }
+        if self.stage == Stage::Retired {
+            return self.gravest().next().map_or_else(|| self.leave(), |finding| self.by_hand(finding));
+        }
+        let leaving = self.leave();
+        if leaving == Next::Retire || self.stage == Stage::Absent || self.is_closed {
+            return leaving;
+        }
+        if let Some(step) = self.harden() {
+            return step;
+        }
+        if self.can_prune && self.find(&[Rule::ExposedReleases]).is_some() {
+            return Next::Prune;
+        }
+        // A release that is short of rights, or holds a binding in place, is mended by leaving.
+        let waits_for_releases = |finding: &Finding| {
+            finding.rule == Rule::ReleaseBeyondRights
+                || ([Rule::ClusterAdmin, Rule::PrivilegedDefaultAccount].contains(&finding.rule)
+                    && !finding.fix.commands.iter().any(|command| command.starts_with(&Command::kubectl(""))))
+        };
+        match self.gravest().find(|finding| finding.level == Level::Error && !waits_for_releases(finding)) {
+            Some(finding) => {
+                let onward =
+                    self.command(&leaving).map(|command| format!(". If that must wait, go on with: {command}"));
+                Next::Needs(format!("{finding}{}", onward.unwrap_or_default()), self.audit())
+            }
+            None => leaving,
+        }
+    }
+
+    pub fn command(&self, next: &Next) -> Option<Command> {
+        Some(match next {
+            Next::End => return None,
+            Next::Setup(command) | Next::Finish(command) | Next::Needs(_, command) => command.clone(),
+            Next::Prune => Command::setup(self.namespace).words("--prune"),
+            Next::Migrate => Command::ours_in(&self.store, "migrate"),
+            Next::Prepare => Command::prepare(&self.store),
+            Next::Retire => Command::retire(self.namespace),
+        })
+    }
+
+    /// `None` once `setup` has nothing left to mend.
+    fn harden(&self) -> Option<Next> {
+        let mended = || self.gravest().filter(|finding| MENDED_BY_SETUP.contains(&finding.rule));
+        let cures = mended().filter_map(|finding| finding.fix.unconditional_command());
+        let mut cures = cures.filter(|cure| cure.starts_with(&Command::ours("setup")));
+        let cure = cures.clone().find(|cure| cure.has("--from")).filter(|_| self.restart_obstacle.is_none());
+        let is_slipped = self.find(&[Rule::SlippedPast]).is_some() && self.restart_obstacle.is_none();
+        if self.stage != Stage::Open && !is_slipped && cures.next().is_none() {
+            return None;
+        }
+        let setup = cure.cloned().unwrap_or_else(|| Command::setup(self.namespace));
+        let pending = self.progress.as_ref().map_or(&[][..], |progress| &progress.pending);
+        Some(match (self.signer, self.find(&IN_THE_WAY_OF_SETUP), &self.restart_obstacle) {
+            (Some(SignerState::Absent), ..) if self.stage == Stage::Open => {
+                let manifests = Command::ours("manifests --image IMAGE --default-mode warn");
+                let lead = "build tillerguard's image, push it to a registry of yours, and install it";
+                let install = Fix::after(lead, manifests.piped_to(Command::kubectl("apply -f -")));
+                Next::Needs(install.to_string(), Command::ours("manifests --help"))
+            }
+            (Some(SignerState::Down), ..) => {
+                Next::Needs("wait until tillerguard's pods are ready".into(), Command::show_pods(SYSTEM_NAMESPACE))
+            }
+            (_, Some(finding), _) => self.by_hand(finding),
+            (.., Some(obstacle)) => Next::Needs(obstacle.clone(), self.audit()),
+            _ if !pending.is_empty() => Next::Needs(
+                format!(
+                    "wait until Tiller is done with {}. If it has given up: {}",
+                    some_of(pending),
+                    setup.words("--ignore-pending")
+                ),
+                Command::ours_in(&self.store, "releases"),
+            ),
+            _ => Next::Setup(setup),
+        })
+    }
+
+    fn leave(&self) -> Next {
+        let Some(Progress { counts, not_upgraded, .. }) = &self.progress else {
+            let needs = "its releases can't be seen: they are in SQL or in memory, or you may not read them";
+            return Next::Needs(needs.into(), self.audit());
+        };
+        match self.refusals.as_slice() {
+            [] if counts.helm2 > 0 => Next::Migrate,
+            [(name, reason), others @ ..] => {
+                let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+                let explains = Command::ours_in(&self.store, "migrate").words("--dry-run");
+                Next::Needs(format!("decide on {name}{more}, which migrate refuses. For {name}: {reason}"), explains)
+            }
+            [] if self.stage == Stage::Retired => Next::End,
+            [] if !not_upgraded.is_empty() && self.is_prepared => Next::Needs(
+                format!("upgrade {} with Helm 3 or 4, by the commands that prepare prints", some_of(not_upgraded)),
+                Command::prepare(&self.store),
+            ),
+            [] if !not_upgraded.is_empty() => Next::Prepare,
+            [] if counts.migrated > 0 => Next::Retire,
+            [] => {
+                let retire = Command::retire(self.namespace);
+                Next::Needs(
+                    format!("it has no release. If nobody is going to use it: {retire}"),
+                    retire.words("--dry-run"),
+                )
+            }
+        }
+    }
+
+    /// Notes aside.
+    fn gravest(&self) -> impl Iterator<Item = &Finding> + Clone {
+        let of = |level| self.findings.iter().copied().filter(move |finding| finding.level == level);
+        of(Level::Error).chain(of(Level::Warning))
+    }
+
+    fn find(&self, rules: &[Rule]) -> Option<&Finding> {
+        rules.iter().find_map(|rule| self.gravest().find(|finding| finding.rule == *rule))
+    }
+
+    fn by_hand(&self, finding: &Finding) -> Next {
+        Next::Needs(finding.to_string(), self.audit())
+    }
+
+    fn audit(&self) -> Command {
+        Command::ours_in(self.namespace, "audit")
     }
 }

@@ -145,6 +145,10 @@ impl Helm3Record {
         text(&self.0["info"]["description"]).strip_prefix("Rollback to ")?.parse().ok()
     }
 
+    pub fn last_deployed(&self) -> Option<jiff::Timestamp> {
+        text(&self.0["info"]["last_deployed"]).parse().ok()
+    }
+
     pub fn revision(&self) -> i64 {
         self.0["version"].as_i64().unwrap_or_default()
     }

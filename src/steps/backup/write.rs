@@ -4,9 +4,9 @@ use std::io::BufWriter;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::NamedTempFile;
 
 use crate::cluster::Cluster;
+use crate::files;
 use crate::plan::Stale;
 use crate::release::backup::BackupWriter;
 use crate::store::StoreSnapshot;
@@ -20,14 +20,14 @@ pub fn ensure_writable(path: &Path) -> Result<()> {
         "{} exists, and may be the only copy of older records: choose another name",
         path.display()
     );
-    stage(path).map(drop)
+    files::check_creatable(files::folder_of(path))
 }
 
 /// Writes a new backup file, and returns how many records it holds.
 pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize> {
     let failed = || format!("could not write {}", path.display());
     for _ in 0..ATTEMPTS {
-        let file = stage(path)?;
+        let file = files::stage_out_of_git(path)?;
         let mut writer = BackupWriter::new(BufWriter::new(file.as_file()), store).with_context(failed)?;
         let written = StoreSnapshot::scan(cluster, store, |record| writer.add(record).with_context(failed)).await?;
         let count = writer.finish().with_context(failed)?;
@@ -36,20 +36,7 @@ pub async fn write(cluster: &Cluster, store: &str, path: &Path) -> Result<usize>
             Err(error) if error.is::<Stale>() => continue,
             confirmed => confirmed?,
         }
-        file.as_file().sync_all().with_context(failed)?;
-        file.persist_noclobber(path).with_context(failed)?;
-        std::fs::File::open(folder_of(path)).and_then(|folder| folder.sync_all()).with_context(failed)?;
-        return Ok(count);
+        return files::persist_new(file, path).map(|()| count);
     }
     bail!("the records of {store} keep changing, so no file was written; run this again when Tiller is quiet")
-}
-
-/// A temporary file beside `path`, which only its owner can read.
-fn stage(path: &Path) -> Result<NamedTempFile> {
-    NamedTempFile::new_in(folder_of(path))
-        .with_context(|| format!("can't write {}; choose a folder that you can write to", path.display()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
 }

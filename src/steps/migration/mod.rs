@@ -17,6 +17,7 @@ mod mend;
 mod objects;
 mod ownership;
 mod preview;
+mod refusals;
 mod selectors;
 mod snapshot;
 
@@ -25,6 +26,7 @@ pub use self::escalation::Choice;
 pub use self::marks::outlives_its_records;
 pub use self::ownership::Ownership;
 pub use self::preview::{MigrationPreview, MigrationPreviewer};
+pub use self::refusals::refusals_of_all;
 pub use self::snapshot::{MigrateSnapshot, ReleaseToGiveBack, ReleaseToMigrate};
 
 #[derive(Clone, Default)]

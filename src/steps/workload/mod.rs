@@ -5,6 +5,7 @@ mod delete;
 mod start;
 mod stop;
 mod trial;
+mod undo;
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 pub use self::delete::DeleteWorkload;
 pub use self::start::{Start, await_ready, describe_start};
 pub use self::stop::Stop;
-pub use self::trial::{await_admission, is_yet_to_change, trial_pod};
+pub use self::trial::{await_admission, await_gateless_pod, await_next_pod, is_yet_to_change, trial_pod};
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, annotation, refusal_code, wait_for};
 use crate::names::REPLICAS_ANNOTATION;
@@ -39,6 +40,15 @@ impl TemplateChange {
     pub fn none(workload: &TillerWorkload) -> Self {
         let undo = Some(annotation(&workload.object, UNDO_ANNOTATION).to_owned()).filter(|undo| !undo.is_empty());
         Self { workload: workload.clone(), template: workload.template().clone(), undo }
+    }
+
+    /// The workload as it will be.
+    pub fn changed(&self) -> TillerWorkload {
+        let mut workload = self.workload.clone();
+        if workload.template() != &self.template {
+            workload.object["spec"]["template"] = self.template.clone();
+        }
+        workload
     }
 
     /// Whether the template changes, or an earlier run has left it stopped.

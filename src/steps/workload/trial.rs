@@ -1,12 +1,15 @@
 //! Sending a changed workload and its pod through admission, storing neither.
 
-use anyhow::{Context, Result};
+use std::cell::RefCell;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{SETTLE, TemplateChange, read};
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, kinds, refusal_code, unless_untestable, wait_for};
 use crate::json::{items, list_mut};
+use crate::policy::gate;
 use crate::tiller::service_account;
 
 impl TemplateChange {
@@ -58,6 +61,34 @@ pub fn trial_pod(workload: &TillerWorkload, template: &Value) -> Value {
         list_mut(&mut pod, &["spec", "volumes"]).push(json!({"name": claim["metadata"]["name"], "emptyDir": {}}));
     }
     pod
+}
+
+/// Waits until the webhook has seen the namespace's new labels, and returns Tiller's next pod as admission would leave
+/// it. `None` where a dry run can't show that.
+pub async fn await_next_pod(
+    cluster: &Cluster,
+    tiller: &TillerWorkload,
+    is_as_labelled: impl Fn(&Value) -> bool,
+) -> Result<Option<Value>> {
+    let (pod, admitted) = (trial_pod(tiller, tiller.template()), RefCell::new(None));
+    let try_out = async || match cluster.try_out(kinds::POD, &pod).await {
+        Err(error) if error.to_string().contains("exceeded quota") => Ok(()),
+        Err(error) => unless_untestable::<()>(Err(error)),
+        Ok(tried) => {
+            ensure!(is_as_labelled(&tried), "it is not patched as its namespace's labels ask");
+            admitted.replace(Some(tried));
+            Ok(())
+        }
+    };
+    await_admission(try_out)
+        .await
+        .with_context(|| format!("the new pod of {} would be refused or unfit", tiller.describe()))?;
+    Ok(admitted.into_inner())
+}
+
+pub async fn await_gateless_pod(cluster: &Cluster, tiller: &TillerWorkload) -> Result<()> {
+    ensure!(!gate::is_in(tiller.template()), "{} has the gate in its template: take that out", tiller.describe());
+    await_next_pod(cluster, tiller, |pod| !gate::is_in(pod)).await.map(drop)
 }
 
 /// Repeats a dry run until it passes. Fails with the last refusal.

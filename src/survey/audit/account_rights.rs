@@ -6,6 +6,7 @@ use crate::finding::{Command, Finding, Fix, Rule};
 use crate::release::rights::{Needs, Permission, Scope, escalation, is_ordinary};
 use crate::survey::release_needs::ReleaseNeeds;
 use crate::text::some_of;
+use crate::tiller::service_account;
 
 pub struct AccountRights<'a> {
     pub tiller: &'a TillerWorkload,
@@ -43,14 +44,11 @@ impl AccountRights<'_> {
         };
         let releases: Vec<&String> =
             release_needs.needs.iter().filter(|(_, needs)| depends(needs)).map(|(name, _)| name).collect();
-        (!releases.is_empty())
-            .then(|| (format!("these releases depend on it: {}", some_of(&releases)), self.remedy(&releases).into()))
-    }
-
-    /// Whether a plain `setup` would leave a release short of rights that it can safely have.
-    pub fn needs_fitting(&self) -> bool {
-        let mut all = self.release_needs.iter().flat_map(|release_needs| release_needs.needs.values());
-        all.any(|needs| !needs.missing(&is_ordinary).is_empty() && self.is_harmless(needs))
+        // A Tiller that leaves its account takes along what its releases need of that account's rights.
+        let (plain, remedy) = (Command::setup(self.tiller.namespace()), self.remedy(&releases));
+        let is_leaving = service_account(self.tiller.template()) == "default" && remedy.starts_with(&plain);
+        let fix = if is_leaving { plain } else { remedy };
+        (!releases.is_empty()).then(|| (format!("these releases depend on it: {}", some_of(&releases)), fix.into()))
     }
 
     /// Whether `--fit-releases` grants these with no `--allow-escalation`.

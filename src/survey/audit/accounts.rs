@@ -80,14 +80,6 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
                 let excess = too_much(&account_rights, &account);
                 report.record(Check::AccountIsNoAdmin, account.namespace, excess.is_empty());
                 findings.splice(..0, excess);
-                if account.name == "default" && account_rights.needs_fitting() {
-                    let plain = Command::setup(account.namespace);
-                    for finding in
-                        report.tillers[index].findings.iter_mut().filter(|one| one.fix == plain.clone().into())
-                    {
-                        finding.fix = plain.clone().words("--fit-releases").into();
-                    }
-                }
                 all_rights.push(account_rights);
             }
             report.tillers[index].findings.extend(findings);

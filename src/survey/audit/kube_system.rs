@@ -10,7 +10,7 @@ const HOME: &str = "kube-system";
 
 pub fn advise_the_move(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let there: Vec<&TillerWorkload> = snapshot.tillers.iter().filter(|found| found.namespace() == HOME).collect();
-    let command = Command::setup(&free_namespace(snapshot)).words("--from kube-system --fit-releases");
+    let command = Command::setup(&free_namespace(snapshot)).words("--from kube-system");
     for (found, row) in snapshot.tillers.iter().zip(&mut report.tillers).filter(|(found, _)| found.namespace() == HOME)
     {
         let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \

@@ -110,5 +110,5 @@ fn set_aside(records: &StoreSnapshot, tiller_namespace: &str, reason: Reason) ->
         records.histories().filter(|history| history.records().any(|one| one.aside_reason() == Some(reason)));
     let names = some_of(releases.map(|history| &history.name));
     let message = format!("{count} release records are set aside in Secrets, since {why}: {names}");
-    Some(Finding::warning(Rule::SetAsideReleases, ObjectRef::namespace(namespace), message, fix))
+    Some(Finding::note(Rule::SetAsideReleases, ObjectRef::namespace(namespace), message, fix))
 }

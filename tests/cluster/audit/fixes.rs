@@ -78,10 +78,7 @@ fn the_fix_for_kube_system_takes_the_releases_along() {
     let before = records(&proxy, namespace, "configmaps");
     let text = tillerguard("audit -n kube-system").run().exits(1).stdout;
     let setups: Vec<&str> = text.lines().filter_map(|line| Some(line.split_once("tillerguard setup ")?.1)).collect();
-    assert!(
-        setups.len() > 2 && setups.iter().all(|rest| *rest == "-n tiller --from kube-system --fit-releases"),
-        "{text}"
-    );
+    assert!(setups.len() > 2 && setups.iter().all(|rest| *rest == "-n tiller --from kube-system"), "{text}");
     mend(namespace, "kube-system");
     assert_eq!(records(&proxy, "tiller", "secrets"), before);
     kubectl("label namespace kube-system tillerguard.dev/retired-").run().ok();

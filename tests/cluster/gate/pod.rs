@@ -50,7 +50,7 @@ impl GatedTiller {
 
     /// For a namespace that has its Tiller already.
     pub fn in_front_of(namespace: &'static str) -> Self {
-        let kubelet = Kubelet::with_trials(&Proxy::start(), |_| true);
+        let kubelet = Kubelet::start(&Proxy::start());
         tillerguard(&format!("setup -n {namespace} --gate --yes")).run().ok();
         let folder = tempfile::tempdir().unwrap();
         let path = |name: &str| folder.path().join(name).display().to_string();

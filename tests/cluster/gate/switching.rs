@@ -21,13 +21,13 @@ fn uid(namespace: &str) -> Value {
 fn where_the_gate_cannot_start_tiller_runs_as_it_did() {
     let _guard = Guard::start();
     let (proxy, namespace) = (Proxy::start(), with_tiller("gate-refused"));
-    let _kubelet = Kubelet::with_trials(&proxy, |pod| !has_gate(pod));
+    let _kubelet = Kubelet::start_only(&proxy, |pod| !has_gate(pod));
     let before = uid(namespace);
     setup(namespace, "--gate --dry-run").ok().says("tillerguard.dev/gate=true");
 
     kubectl("-n gate-refused create quota small --hard pods=1").run().ok();
     eventually("the quota counts", || get("-n gate-refused quota small")["status"]["used"]["pods"] == "1");
-    setup(namespace, "--gate").exits(2).says("exceeded quota").says("Tiller runs as it did");
+    setup(namespace, "--gate").exits(2).says("exceeded quota").says("Tiller was not stopped");
     assert!(uid(namespace) == before && !is_labelled(namespace));
     kubectl("-n gate-refused delete quota small").run().ok();
 
@@ -36,7 +36,7 @@ fn where_the_gate_cannot_start_tiller_runs_as_it_did() {
         .run()
         .exits(2)
         .says("to be ready")
-        .says("Tiller runs as it did");
+        .says("Tiller runs with no gate");
     let pod = only_pod(namespace);
     assert!(!has_gate(&pod) && pod["status"]["phase"] == "Running" && !is_labelled(namespace));
 
@@ -80,7 +80,7 @@ fn what_was_revoked_or_kept_out_stays_so_without_the_gate() {
 #[ignore = "needs a cluster"]
 fn it_goes_along_on_a_move_and_away_on_an_undo() {
     let _guard = Guard::start();
-    let _kubelet = Kubelet::with_trials(&Proxy::start(), |_| true);
+    let _kubelet = Kubelet::start(&Proxy::start());
     label(new_namespace("gate-old"), "mode=warn");
     eventually("it is admitted", || create("gate-old", &workload("Deployment", &unsafe_pod())).code == 0);
     let may_ask = |namespace: &str| may_ask_the_signer(&format!("system:serviceaccount:{namespace}:tiller"), namespace);
@@ -127,7 +127,7 @@ fn the_gate_meets_the_restricted_level_from_1_23() {
 fn killed_after_any_write_each_way_finishes_when_run_again() {
     let _guard = Guard::start();
     let (proxy, namespace) = (Proxy::start(), with_tiller("gate-killed"));
-    let _kubelet = Kubelet::with_trials(&proxy, |_| true);
+    let _kubelet = Kubelet::start(&proxy);
     for nth in 1.. {
         let mut was_killed = false;
         for (flag, is_on) in [("--gate", true), ("--no-gate", false)] {

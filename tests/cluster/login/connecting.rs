@@ -157,7 +157,7 @@ pub fn answering_404() -> String {
     flag
 }
 
-/// A server that gives these replies to the lists of certificates, in order, and `{}` to anything else.
+/// A server that gives these replies to the lists of certificates, in order, and the signer's discovery to anything else.
 fn scripted(replies: Vec<(&'static str, Value)>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let flag = format!("--server http://{}", listener.local_addr().unwrap());
@@ -169,7 +169,7 @@ fn scripted(replies: Vec<(&'static str, Value)>) -> String {
             let reply = match &head[0] {
                 line if line.contains("/version") => Some(("404 Not Found", json!({}))),
                 line if line.contains("clientcertificates") && !line.contains("revoked") => replies.next(),
-                _ => Some(("200 OK", json!({}))),
+                _ => Some(("200 OK", json!({"resources": [{"name": "viewercertificates"}]}))),
             };
             match reply.map(|(status, body)| (status, body.to_string())) {
                 Some((status, body)) => write!(

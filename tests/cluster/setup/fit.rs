@@ -83,10 +83,10 @@ fn every_object_of_every_release_stays_manageable_and_nothing_else_is_granted() 
     );
     kubectl("create clusterrolebinding fit --clusterrole cluster-admin --serviceaccount fit:default").run().ok();
     for rule in ["cluster-admin", "default-service-account"] {
-        assert_eq!(fix(&report(tiller)["tillers"][0], rule), "tillerguard setup -n fit --fit-releases");
+        assert_eq!(fix(&report(tiller)["tillers"][0], rule), "tillerguard setup -n fit");
     }
 
-    setup(tiller, "").ok().says("Add --fit-releases");
+    setup(tiller, &format!("--resource-namespace {home}")).ok().says("Add --fit-releases");
     assert!(objects.iter().all(|object| refusal(tiller, home, object).unwrap().contains("forbidden")));
     assert_eq!(fix(&report(tiller), "privileged-default-account"), "tillerguard setup -n fit --fit-releases");
 
@@ -102,7 +102,7 @@ fn every_object_of_every_release_stays_manageable_and_nothing_else_is_granted() 
     setup(tiller, "--fit-releases --dry-run").ok().says("for shop: delete, get, patch widgets of fit.test named mine");
     run_fix(&fix(&report(tiller)["tillers"][0], "release-beyond-rights"));
     run_fix(&fix(&report(tiller), "privileged-default-account"));
-    assert_eq!(audited(tiller), ["exposed-releases", "slipped-past"]);
+    assert_eq!(audited(tiller), ["exposed-releases"]);
     for object in &objects {
         assert_eq!(refusal(tiller, home, object), None);
     }

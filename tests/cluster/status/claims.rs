@@ -38,7 +38,7 @@ fn lacks_only(namespace: &str, claims: &[&str], lost: &[&str]) {
 #[ignore = "needs a cluster"]
 fn each_claim_about_a_tiller_goes_when_it_is_untrue() {
     let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "claimed");
-    let _kubelet = Kubelet::with_trials(&proxy, |_| true);
+    let _kubelet = Kubelet::start(&proxy);
     let run = |words: &str| kubectl(&format!("-n {namespace} {words}")).run().ok();
     let loses = |lost: &[&str]| lacks_only(namespace, &ALL, lost);
     old_install(&proxy, namespace, "warn", 1, &[]);

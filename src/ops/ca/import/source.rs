@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use crate::cluster::{Cluster, kinds};
+use crate::ledger::backup::Backup;
 use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::{NAMESPACE_LABEL, NamespaceId, UID_LABEL};
 use crate::ledger::record::Record;
 use crate::names::namespaced;
-use crate::ops::ca::backup::Backup;
 use crate::pki::{INDEX_FILE, Lineage, find_authority};
 use crate::server::secret;
 

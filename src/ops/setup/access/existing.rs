@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{FittedRbac, accounts, candidate_namespaces, leaves_default, object_name};
+use super::{FittedRbac, accounts, candidate_namespaces, leaves_default, object_name, old_account};
+use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, name_of, namespace_of, refusal_code};
 use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::ops::setup::{Options, pod_security};
+use crate::release::rights::TillerRights;
 use crate::text::explain;
+use crate::tiller::service_account;
 
 pub struct ExistingAccess {
     pub fitted: FittedRbac,
@@ -20,10 +23,18 @@ pub struct ExistingAccess {
     pub policies: Result<BTreeSet<String>, String>,
     /// Before Kubernetes 1.24 each new account brings a token Secret.
     pub accounts_get_secrets: bool,
+    /// The rights of the account that Tiller leaves, where the releases are fitted unasked.
+    pub old_rights: Option<TillerRights>,
 }
 
 impl ExistingAccess {
-    pub async fn read(cluster: &Cluster, options: &Options, snapshot: &SetupSnapshot) -> Result<Self> {
+    /// `moving` is a Tiller that comes from another namespace, as it is there.
+    pub async fn read(
+        cluster: &Cluster,
+        options: &Options,
+        snapshot: &SetupSnapshot,
+        moving: Option<&TillerWorkload>,
+    ) -> Result<Self> {
         let SetupSnapshot { namespace, store, .. } = snapshot;
         let policies =
             if leaves_default(snapshot) { pod_security::policies(cluster, snapshot).await } else { Ok([].into()) };
@@ -61,11 +72,23 @@ impl ExistingAccess {
             }
         }
         let fitted = match FittedRbac::read(cluster, namespace).await {
-            // Without the flag they only spare a warning.
-            Err(error) if refusal_code(&error) == Some(403) && !options.fit_releases => FittedRbac::default(),
-            fitted => fitted?,
+            Err(error) if refusal_code(&error) == Some(403) && !options.fit_releases => None,
+            fitted => Some(fitted?),
         };
-        Ok(Self { fitted, objects, policies, accounts_get_secrets: cluster.minor_version().await? < 24 })
+        let on_default = snapshot.tillers.iter().find(|tiller| service_account(tiller.template()) == "default");
+        let leaving = if options.from.is_some() { moving } else { on_default };
+        let old_rights = match leaving.filter(|_| fitted.is_some() && !options.fit_releases && !options.cluster_admin) {
+            Some(tiller) => old_account::read(cluster, tiller, &snapshot.release_needs).await?,
+            None => None,
+        };
+        let accounts_get_secrets = cluster.minor_version().await? < 24;
+        Ok(Self { fitted: fitted.unwrap_or_default(), objects, policies, accounts_get_secrets, old_rights })
+    }
+
+    #[cfg(test)]
+    pub fn none() -> Self {
+        let (fitted, objects, policies) = (FittedRbac::default(), [].into(), Ok([].into()));
+        Self { fitted, objects, policies, accounts_get_secrets: false, old_rights: None }
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Value> {

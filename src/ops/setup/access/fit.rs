@@ -1,4 +1,4 @@
-//! `--fit-releases`: for each release, a role and a binding wherever it needs more than the ordinary roles give.
+//! Fitting the releases: for each, a role and a binding wherever it needs more than the ordinary roles give.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use crate::finding::Command;
 use crate::ops::setup::Options;
 use crate::plan::Plan;
 use crate::plan::objects::{Delete, Make};
-use crate::release::rights::{Permission, RbacObject, describe_rule, escalation, rules_for};
+use crate::release::rights::{Needs, Permission, RbacObject, Scope, describe_rule, escalation, rules_for};
 use crate::survey::made::SETUP_LABEL;
 use crate::survey::release_needs::ReleaseNeeds;
 use crate::text::some_of;
@@ -32,7 +32,7 @@ pub struct FittedRbac {
     stored: Vec<(Kind, Value)>,
 }
 
-/// The roles and bindings that `--fit-releases` makes and deletes.
+/// The roles and bindings that are made and deleted.
 #[derive(Default)]
 pub struct FitPlan {
     /// A step for each role and binding that the releases need, even if it is up to date.
@@ -40,8 +40,11 @@ pub struct FitPlan {
     /// The roles and bindings that no release needs any more.
     obsolete: Vec<(Kind, Value)>,
     pub warnings: Vec<String>,
-    /// Whether a release gets none of what it needs.
+    /// Whether a release gets none of what `--fit-releases` has asked for.
     pub leaves_one_out: bool,
+    /// The releases whose rights would amount to cluster-admin.
+    left_out: BTreeSet<String>,
+    granted: BTreeMap<String, BTreeSet<Permission>>,
 }
 
 impl FittedRbac {
@@ -70,24 +73,59 @@ impl FitPlan {
         existing: &ExistingAccess,
         access: &AccessDesign,
     ) -> Result<Self> {
-        let (tiller, mut fit) = (&options.namespace, Self::default());
-        if !options.fit_releases {
-            return Ok(fit);
+        let mut fit = Self::default();
+        if options.fit_releases || existing.old_rights.is_some() {
+            fit.fit_each(options, release_needs, existing, access)?;
         }
+        let lacks = |(release, needs): (&String, &Needs)| {
+            let holds = |permission: &Permission| {
+                access.gives(permission)
+                    || existing.fitted.gives(release, permission)
+                    || fit.granted.get(release).is_some_and(|granted| granted.contains(permission))
+            };
+            Some(format!("{release} ({})", needs.first_refusal(&holds).filter(|_| !fit.left_out.contains(release))?))
+        };
+        let beyond: Vec<String> = release_needs.needs.iter().filter_map(lacks).collect();
+        if !beyond.is_empty() && !options.fit_releases && !options.cluster_admin {
+            fit.warnings.push(format!(
+                "Tiller will be refused what these releases need beyond setup's Roles: {}. Add --fit-releases",
+                some_of(beyond)
+            ));
+        }
+        Ok(fit)
+    }
+
+    fn fit_each(
+        &mut self,
+        options: &Options,
+        release_needs: &ReleaseNeeds,
+        existing: &ExistingAccess,
+        access: &AccessDesign,
+    ) -> Result<()> {
+        let (tiller, fit) = (&options.namespace, self);
         if let Some(fault) = &release_needs.rbac_fault {
             anyhow::bail!("nothing was changed, because the releases' Roles and bindings can't be confirmed: {fault}");
         }
         for name in &options.allow_escalation {
             ensure!(release_needs.needs.contains_key(name), "--allow-escalation: this Tiller has no release {name:?}");
         }
-        let mut left_alone: BTreeSet<&str> = release_needs.unreadable.keys().map(String::as_str).collect();
         // Rights that are harmless apart may not be together.
         let mut harmless = BTreeSet::new();
         for (release, needs) in
             release_needs.needs.iter().filter(|(name, _)| !release_needs.unreadable.contains_key(*name))
         {
             let is_ordinary = |permission: &Permission| access.gives(permission);
-            let missing = needs.missing(&is_ordinary);
+            let mut missing = needs.missing(&is_ordinary);
+            if let Some(old) = &existing.old_rights {
+                // Whoever names Tiller's namespaces wants it kept out of the others.
+                let named = &options.resource_namespaces;
+                let is_outside =
+                    |one: &Permission| matches!(&one.scope, Scope::Namespace(name) if !named.contains(name));
+                missing.retain(|one| old.holds(one, "") || existing.fitted.gives(release, one));
+                if missing.is_empty() || (!named.is_empty() && missing.iter().any(is_outside)) {
+                    continue;
+                }
+            }
             let was_approved = missing.iter().all(|permission| existing.fitted.gives(release, permission));
             let together = &needs.with_bindable(&missing) | &harmless;
             let hooks = needs.outside_hooks(&is_ordinary);
@@ -102,10 +140,10 @@ impl FitPlan {
                 Some(way) => {
                     fit.warnings.push(format!(
                         "{release} is left out: with its rights Tiller {way}. Better: {}. Or add --allow-escalation {release}",
- Command::migrate(tiller, release)
+                        Command::migrate(tiller, release)
                     ));
-                    fit.leaves_one_out = true;
-                    left_alone.insert(release);
+                    fit.leaves_one_out = options.fit_releases;
+                    fit.left_out.insert(release.clone());
                     continue;
                 }
                 None => harmless = together,
@@ -119,14 +157,17 @@ impl FitPlan {
                 ));
             }
             fit.grant(options, release, &missing, &access.subjects);
+            fit.granted.insert(release.clone(), missing);
         }
         let wanted: BTreeSet<String> = fit.wanted.iter().map(|make| path(make.kind, &make.object)).collect();
         fit.obsolete.clone_from(&existing.fitted.stored);
         fit.obsolete.retain(|(kind, object)| {
-            !left_alone.contains(label(object, RELEASE_LABEL)) && !wanted.contains(&path(*kind, object))
+            let release = label(object, RELEASE_LABEL);
+            let is_left_alone = fit.left_out.contains(release) || release_needs.unreadable.contains_key(release);
+            options.fit_releases && !is_left_alone && !wanted.contains(&path(*kind, object))
         });
         fit.obsolete.sort_by(|(_, a), (_, b)| label(a, RELEASE_LABEL).cmp(label(b, RELEASE_LABEL)));
-        Ok(fit)
+        Ok(())
     }
 
     /// Rights are added before any is taken away.

@@ -2,6 +2,7 @@
 
 mod existing;
 mod fit;
+mod old_account;
 
 use std::collections::BTreeSet;
 
@@ -18,11 +19,15 @@ use crate::cluster::objects::contains;
 use crate::cluster::rbac::{self, Account};
 use crate::finding::Command;
 use crate::json::items;
-use crate::names::{SYSTEM_NAMESPACE, TILLER_ACCOUNT};
+use crate::names::{FORMAT_ANNOTATION, SYSTEM_NAMESPACE, TILLER_ACCOUNT};
 use crate::release::rights::{Permission, RbacObject, Scope, ordinary_rules, rule};
-use crate::survey::made::SETUP_LABEL;
+use crate::survey::made::{SETUP_LABEL, object_name};
 use crate::text::some_of;
 use crate::tiller::{STORAGE_VERBS, service_account};
+
+/// Format 2 of `setup`'s marks differs from the first only by this value, on the binding to the release Secrets. It says
+/// that the gate was the default when the namespace was set up.
+const FORMAT: &str = "2";
 
 pub struct AccessDesign {
     /// Every object to make, in the order of their making.
@@ -85,11 +90,15 @@ impl AccessDesign {
         for (_, object) in &mut objects {
             options.mark(object);
         }
+        let is_older = snapshot.storage_binding.is_some() && snapshot.has_older_setup();
+        if let Some((_, binding)) = objects.last_mut().filter(|_| !is_older) {
+            binding["metadata"]["annotations"][FORMAT_ANNOTATION] = json!(FORMAT);
+        }
         let kept = |target: &String| kept_role(existing, target, &name("resources"), &subjects);
         let kept: Vec<RbacObject> = snapshot.release_needs.namespaces.keys().filter_map(kept).collect();
         rbac.extend(kept);
         let mut access = Self { objects, rbac, subjects, pull_secrets_for_pods, warnings };
-        access.warnings.extend(access.shortfalls(options, snapshot, existing));
+        access.warnings.extend(access.shortfalls(options, snapshot));
         access
     }
 
@@ -98,8 +107,8 @@ impl AccessDesign {
         self.rbac.iter().any(|role| role.gives(permission))
     }
 
-    /// Warnings of the releases that these rights leave out.
-    fn shortfalls(&self, options: &Options, snapshot: &SetupSnapshot, existing: &ExistingAccess) -> Vec<String> {
+    /// Warnings of what these rights leave out.
+    fn shortfalls(&self, options: &Options, snapshot: &SetupSnapshot) -> Vec<String> {
         let SetupSnapshot { release_needs, namespace: tiller, .. } = snapshot;
         let unknown = release_needs.unreadable.values();
         let mut warnings: Vec<String> =
@@ -108,7 +117,7 @@ impl AccessDesign {
             warnings.push(format!(
                 "in kube-system, rights on Secrets and port-forwarding amount to cluster-admin. We recommend a \
                  namespace of Tiller's own: {}",
-                Command::setup("tiller").words("--from kube-system --fit-releases")
+                Command::setup("tiller").words("--from kube-system")
             ));
         }
         if options.cluster_admin {
@@ -124,16 +133,6 @@ impl AccessDesign {
                 ));
             }
         }
-        let beyond = release_needs.needs.iter().filter(|_| !options.fit_releases).filter_map(|(release, needs)| {
-            let holds = |permission: &Permission| self.gives(permission) || existing.fitted.gives(release, permission);
-            Some(format!("{release} ({})", needs.first_refusal(&holds)?))
-        });
-        if let beyond @ [_, ..] = beyond.collect::<Vec<_>>().as_slice() {
-            warnings.push(format!(
-                "Tiller will be refused what these releases need beyond setup's Roles: {}. Add --fit-releases",
-                some_of(beyond)
-            ));
-        }
         warnings
     }
 }
@@ -143,10 +142,6 @@ fn kept_role(existing: &ExistingAccess, namespace: &str, name: &str, subjects: &
     let binding = existing.get(kinds::ROLE_BINDING, namespace, name)?;
     let is_bound = contains(binding, &json!({"roleRef": {"kind": "Role", "name": name}, "subjects": subjects}));
     rbac::parse(kinds::ROLE, existing.get(kinds::ROLE, namespace, name).filter(|_| is_bound)?).ok()
-}
-
-fn object_name(tiller_namespace: &str, purpose: &str) -> String {
-    format!("tiller-{tiller_namespace}-{purpose}")
 }
 
 /// The accounts that get rights: the one that `setup` makes, and any but `default` that a Tiller runs as.

@@ -1,14 +1,12 @@
 //! Finding out whether a pod with the gate can start, while Tiller still runs without one.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use axum::http::Method;
 use serde_json::{Value, json};
 
-use super::GateSwitch;
 use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, if_found, kinds, label, unless_untestable, wait_for};
 use crate::finding::Command;
@@ -16,7 +14,7 @@ use crate::json::{items, text};
 use crate::names::PRODUCT;
 use crate::plan::{Run, Step};
 use crate::policy::gate;
-use crate::steps::workload::{await_admission, trial_pod};
+use crate::steps::workload::{await_next_pod, trial_pod};
 
 /// The name is fixed, so that a run finds what a killed one has left.
 const POD: &str = "tillerguard-gate-trial";
@@ -61,9 +59,14 @@ impl Step for TryGate {
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
         let (cluster, namespace) = (&run.cluster, self.tiller.namespace());
         self.clear(cluster).await?;
-        let Some(admitted) = next_pod(cluster, &self.tiller, GateSwitch::On).await? else { return Ok(()) };
         run.console.note("Trying the gate's image");
         let tried = async {
+            let Some(admitted) = await_next_pod(cluster, &self.tiller, gate::is_in).await? else {
+                // A quota that has no room for this pod has none for the trial either.
+                return unless_untestable(
+                    cluster.try_out(kinds::POD, &trial_pod(&self.tiller, self.tiller.template())).await,
+                );
+            };
             cluster.create(kinds::POD, &pod_for(&admitted, namespace)).await?;
             let what = format!("pod {POD} to run; see why with {}", Command::kubectl_in(namespace, "get events"));
             wait_for(&what, self.timeout, async || {
@@ -71,7 +74,8 @@ impl Step for TryGate {
             })
             .await
         };
-        let tried = tried.await.with_context(|| format!("the gate can't start in {namespace}"));
+        let tried =
+            tried.await.with_context(|| format!("the gate can't start in {namespace}, and --no-gate does without it"));
         tried.and(self.clear(cluster).await)
     }
 
@@ -94,28 +98,6 @@ impl TryGate {
         })
         .await
     }
-}
-
-/// Waits until the webhook has seen the label change, and returns Tiller's next pod as admission would leave it. `None`
-/// where a dry run can't show that.
-pub async fn next_pod(cluster: &Cluster, tiller: &TillerWorkload, switch: GateSwitch) -> Result<Option<Value>> {
-    let (pod, admitted) = (trial_pod(tiller, tiller.template()), RefCell::new(None));
-    let try_out = async || {
-        let tried = match cluster.try_out(kinds::POD, &pod).await {
-            // Without the gate the pod is smaller than the one that it replaces.
-            Err(error) if switch == GateSwitch::Off && error.to_string().contains("exceeded quota") => return Ok(()),
-            Err(error) => return unless_untestable::<()>(Err(error)),
-            Ok(tried) => tried,
-        };
-        match (switch, gate::is_in(&tried)) {
-            (GateSwitch::On, false) => bail!("the webhook does not add the gate: see {}", Command::ours("audit")),
-            (GateSwitch::Off, true) => bail!("it still has the gate: take that out of its template"),
-            _ => admitted.replace(Some(tried)),
-        };
-        Ok(())
-    };
-    await_admission(try_out).await.with_context(|| format!("the next pod of {} will not do", tiller.describe()))?;
-    Ok(admitted.into_inner())
 }
 
 fn pod_for(admitted: &Value, namespace: &str) -> Value {

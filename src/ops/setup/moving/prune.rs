@@ -27,7 +27,7 @@ impl Prune {
         for (name, pair) in &records.pairs() {
             let Some(source) = pair.get(from) else { continue };
             // One that is not marked yet is moved first.
-            match reason_to_keep(pair, from).filter(|_| source.header.is_moved()) {
+            match pair.reason_to_keep(from).filter(|_| source.header.is_moved()) {
                 Some(reason) => warnings.push(kept(source, reason)),
                 None => names.push(name.clone()),
             }
@@ -61,7 +61,7 @@ impl Prune {
         let mut pair = RecordPair::default();
         [&source].into_iter().chain(&copy).for_each(|record| pair.put(Summary::of(record)));
         pair.are_alike = copy.as_ref().is_some_and(|copy| copy.stands_in_for(&source));
-        if let Some(reason) = reason_to_keep(&pair, self.from) {
+        if let Some(reason) = pair.reason_to_keep(self.from) {
             return Ok(Some(kept(&Summary::of(&source), reason)));
         }
         store::delete(cluster, &source.header).await?;
@@ -76,18 +76,6 @@ impl Prune {
             Err(error) if !matches!(refusal_code(&error), Some(404 | 409)) => Err(error),
             _ => Ok(None),
         }
-    }
-}
-
-fn reason_to_keep(pair: &RecordPair, from: Medium) -> Option<&'static str> {
-    let is_as_moved = pair.get(from).is_some_and(|source| source.header.is_moved() && source.is_intact());
-    match pair.get(from.other()) {
-        _ if !is_as_moved => Some("has changed since it was moved"),
-        None => Some("is the last copy of its record, which Tiller may have purged on purpose"),
-        Some(copy) if copy.header.is_moved() || !pair.are_alike => {
-            Some("differs from the record that now has its name")
-        }
-        Some(_) => None,
     }
 }
 

@@ -14,7 +14,7 @@ use crate::ops::setup::Options;
 use crate::ops::setup::moving::Move;
 use crate::ops::setup::snapshot::SetupSnapshot;
 use crate::plan::Plan;
-use crate::plan::objects::{Delete, LabelNamespace, Make};
+use crate::plan::objects::{Delete, LabelNamespace};
 use crate::release::record::tombstone::Departure;
 use crate::release::record::{Header, Medium};
 use crate::steps::workload::{DeleteWorkload, Start, Stop, TemplateChange};
@@ -77,7 +77,6 @@ impl Relocation {
         );
         Move::ensure_quiet(&from.records, options.ignore_pending)?;
 
-        plan.extend(referenced.copies.iter().map(|(kind, object)| Make::new(*kind, object.clone(), None)));
         plan.warnings.extend(referenced.other_services.iter().map(|name| {
             format!(
                 "Service {}/{name} selects Tiller's pod for another port. It stays, and will lose that pod",

@@ -16,8 +16,9 @@ use self::decide::Relocation;
 use self::referenced::ReferencedObjects;
 use super::access::ExistingAccess;
 use super::forward::{self, Coverage};
+use super::gate::{self, GateChange, Record, TryGate};
 use super::snapshot::SetupSnapshot;
-use super::{Options, addon, clients, gate, template};
+use super::{GateSwitch, Options, addon, clients, template};
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::rbac::{Rbac, RbacGrant};
 use crate::cluster::{Cluster, label};
@@ -30,7 +31,7 @@ use crate::plan::Plan;
 use crate::plan::objects::Delete;
 use crate::policy::Mode;
 use crate::release::record::Medium;
-use crate::steps::workload::UNDO_ANNOTATION;
+use crate::steps::workload::{TemplateChange, UNDO_ANNOTATION};
 use crate::survey::former_accounts;
 use crate::survey::made::MadeObjects;
 use crate::survey::release_needs::ReleaseNeeds;
@@ -42,7 +43,7 @@ pub fn origin(snapshot: &SetupSnapshot) -> Option<&str> {
     Some(label(snapshot.object.as_ref()?, MOVED_FROM_LABEL)).filter(|name| is_dns_label(name))
 }
 
-pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result<(Plan, Coverage)> {
+pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result<(Plan, Coverage, SetupSnapshot)> {
     ensure!(
         ![options.namespace.as_str(), SYSTEM_NAMESPACE].contains(&from),
         "--from must name the namespace that Tiller runs in now, and -n the one that it moves to"
@@ -67,6 +68,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
             new.namespace
         );
     }
+    let recorded = gate::on_record(&new);
     let addon_warnings = addon::check(options, &old)?;
     let referenced = ReferencedObjects::read(cluster, &old, &new).await?;
     // Rights are worked out for the Tiller as it will be, and for its releases wherever they are by now.
@@ -75,7 +77,13 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     if let Some(arriving) = arriving.as_ref().filter(|_| new.tillers.is_empty()) {
         new.tillers.push(arriving.clone());
     }
-    let existing = ExistingAccess::read(cluster, options, &new).await?;
+    let existing = ExistingAccess::read(cluster, options, &new, relocation.source.as_ref()).await?;
+    let recorded = match (recorded, gate::on_record(&old)) {
+        (Record::Nothing, Record::OlderSetup) => Record::NoGate,
+        (Record::Nothing, inherited) => inherited,
+        (own, _) => own,
+    };
+    let gate = GateChange::read(cluster, options, &new, recorded).await?;
 
     let mut plan = Plan::listed(&new.namespace);
     plan.warnings = addon_warnings;
@@ -91,9 +99,14 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     let listens = old.object.as_ref().map(|old| label(old, LISTEN_LABEL)).filter(|value| !value.is_empty());
     plan.extend(listens.and_then(|value| new.set_label(LISTEN_LABEL, value)));
     plan.extend(new.set_label(MODE_LABEL, Mode::Repair.into()));
-    if let Some(arriving) = relocation.arriving.as_ref().filter(|_| old.is_gated() || new.is_gated()) {
-        gate::add_ahead_of(arriving, &mut plan, cluster, options, &new).await?;
-    }
+    // The trial pulls the gate's image with the Secrets that are copied here.
+    plan.extend(referenced.copying());
+    let trial = relocation.arriving.clone().filter(|_| gate.switch == Some(GateSwitch::On));
+    gate.add_around(&mut plan, |plan, label| {
+        plan.extend(label);
+        plan.extend(trial.map(|tiller| TryGate { tiller, timeout: options.timeout }));
+        Ok(())
+    })?;
     plan.extend(new.set_label(MOVED_FROM_LABEL, from));
     let noting = old.object.as_ref().and_then(|object| former_accounts::note(object, &old.tillers));
     if relocation.source.is_some() {
@@ -106,7 +119,7 @@ pub async fn forward(cluster: &Cluster, options: &Options, from: &str) -> Result
     let enforce = old.set_label(MODE_LABEL, Mode::Enforce.into()).filter(|_| !old.is_in(Mode::Repair));
     let retire = old.set_label(RETIRED_LABEL, "true").into_iter().chain(enforce);
     relocation.add_to(&mut plan, options, [&old, &new], &referenced, Medium::Secret, retire)?;
-    Ok((plan, granted.coverage))
+    Ok((plan, granted.coverage, new))
 }
 
 async fn rights_left_behind(cluster: &Cluster, from: &str, noted_account: &str) -> Vec<String> {
@@ -143,7 +156,7 @@ pub async fn back(
     let referenced = ReferencedObjects::read(cluster, new, &old).await?;
     let as_it_was = |source: &TillerWorkload| {
         let mut reverted = source.clone();
-        reverted.object["spec"]["template"] = template::revert(source)?.template;
+        reverted.object["spec"]["template"] = TemplateChange::revert(source)?.template;
         shape::annotate(&mut reverted.object, UNDO_ANNOTATION, None);
         anyhow::Ok(shape::workload_in(to, &reverted, &referenced))
     };
@@ -166,6 +179,7 @@ pub async fn back(
     }
     plan.extend(old.set_label(RETIRED_LABEL, ""));
     plan.extend(old.set_label(FORMER_ACCOUNT_LABEL, ""));
+    plan.extend(referenced.copying());
     relocation.add_to(
         &mut plan,
         options,

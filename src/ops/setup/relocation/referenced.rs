@@ -13,6 +13,7 @@ use crate::cluster::{Cluster, name_of};
 use crate::json::{items, text};
 use crate::names::TLS_SECRET;
 use crate::ops::setup::snapshot::SetupSnapshot;
+use crate::plan::objects::Make;
 use crate::tiller::service_account;
 
 #[derive(Default)]
@@ -30,6 +31,10 @@ pub struct ReferencedObjects {
 }
 
 impl ReferencedObjects {
+    pub fn copying(&self) -> impl Iterator<Item = Make> {
+        self.copies.iter().map(|(kind, object)| Make::new(*kind, object.clone(), None))
+    }
+
     pub async fn read(cluster: &Cluster, from: &SetupSnapshot, to: &SetupSnapshot) -> Result<Self> {
         let mut referenced = Self::default();
         let Some(pod) = from.tillers.first().map(TillerWorkload::template) else { return Ok(referenced) };

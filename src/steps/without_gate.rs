@@ -1,4 +1,4 @@
-//! The certificates that open a Tiller with no gate, and that the gate refuses.
+//! What it takes for a Tiller to do without the gate. Some certificates would open it that the gate refuses.
 
 use std::time::Duration;
 
@@ -6,18 +6,32 @@ use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use crate::cluster::{Cluster, Right, kinds, wait_for};
+use crate::cluster::{Cluster, Right, kinds, label, wait_for};
 use crate::concurrent;
 use crate::finding::Command;
 use crate::ledger::record::Origin;
 use crate::ledger::resource::CertificateStatus;
 use crate::ledger::route::LedgerRoute;
-use crate::names::TLS_SECRET;
+use crate::names::{GATE_ROLE, TLS_SECRET};
+use crate::plan::objects::Delete;
 use crate::plan::{Plan, Run, Step};
 use crate::steps::revoke_certificate::RevokeCertificate;
 use crate::survey::live_tiller::{Ban, trust_in};
+use crate::survey::made::SETUP_LABEL;
 
 const AT_ONCE: usize = 8;
+
+/// The steps that delete the gate's RoleBinding and Role.
+pub async fn gate_rights(cluster: &Cluster, namespace: &str) -> Result<Vec<Delete>> {
+    let mut steps = Vec::new();
+    for kind in [kinds::ROLE_BINDING, kinds::ROLE] {
+        let stored = cluster.get(kind, namespace, GATE_ROLE).await?;
+        steps.extend(
+            stored.filter(|object| label(object, SETUP_LABEL) == namespace).map(|object| Delete { kind, object }),
+        );
+    }
+    Ok(steps)
+}
 
 /// The live certificates for full access whose holder, as their record knows them, has no right to it now.
 pub struct CertificatesWithoutRight {
@@ -43,6 +57,10 @@ impl CertificatesWithoutRight {
         let mut imported = live.iter().filter(|status| status.door == Origin::Import);
         let shares_an_imported_ca = imported.any(|ca| certificates.iter().any(|status| status.issuer == ca.issuer));
         Ok(Self { namespace: namespace.to_owned(), ledger, certificates, shares_an_imported_ca })
+    }
+
+    pub fn contains(&self, serial: &str) -> bool {
+        self.certificates.iter().any(|status| status.serial == serial)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
@@ -102,6 +120,6 @@ impl Step for AwaitTrust {
     }
 
     async fn recover(&self, _: &Run<'_>) -> Option<String> {
-        Some("Tiller still runs with the gate; run this again".into())
+        Some("Tiller runs as it did; run this again".into())
     }
 }
