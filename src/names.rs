@@ -27,7 +27,7 @@ pub const MOVED_FROM_LABEL: &str = "tillerguard.dev/moved-from";
 pub const FORMER_ACCOUNT_LABEL: &str = "tillerguard.dev/former-account";
 /// On a Namespace whose journal `uninstall` has destroyed: when, in seconds since 1970.
 pub const HISTORY_DESTROYED_LABEL: &str = "tillerguard.dev/history-destroyed";
-/// On our own Namespace, which can't be deleted while it has this label.
+/// `tillerguard-system` can't be deleted while it has this label.
 pub const KEEP_LABEL: &str = "tillerguard.dev/keep";
 /// While we have Tiller stopped: its replica count before. `kubectl rollout undo` can bring it back at any time.
 pub const REPLICAS_ANNOTATION: &str = "tillerguard.dev/stopped-replicas";

@@ -15,6 +15,18 @@ fn run(flags: &str) -> Output {
     tillerguard(&format!("uninstall --yes --timeout 60s {flags}")).run()
 }
 
+/// It acts on the whole cluster, in which earlier tests have left every kind of Tiller.
+fn clear_the_cluster() {
+    let others = format!("-A --field-selector metadata.namespace!={SYSTEM}");
+    let workloads = "cronjobs,jobs,deployments,statefulsets,daemonsets,replicationcontrollers,replicasets";
+    kubectl(&format!("delete {workloads} {others} --wait=false")).run().ok();
+    eventually("no pod is left", || {
+        kubectl(&format!("delete pods {others} --force --grace-period 0 --wait=false")).run();
+        !exists(&format!("pods {others}"))
+    });
+    kubectl("label namespaces -l tillerguard.dev/gate tillerguard.dev/gate-").run().ok();
+}
+
 fn is_installed() -> bool {
     let objects = render(kustomization());
     let left = kubectl("get --ignore-not-found -o name -f -").feed(objects.to_string()).ok().stdout;
@@ -31,7 +43,8 @@ fn uid(namespace: &str) -> Value {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn killed_after_any_write_it_leaves_each_tiller_shut_and_an_undo_still_works() {
+fn killed_again_and_again_it_leaves_each_tiller_shut_and_an_undo_still_works() {
+    clear_the_cluster();
     let (guard, proxy) = (Guard::start(), Proxy::start());
     let _kubelet = Kubelet::start(&proxy);
     old_install(&proxy, "left-gated", "warn", 1, &old_records());
@@ -52,10 +65,11 @@ fn killed_after_any_write_it_leaves_each_tiller_shut_and_an_undo_still_works() {
     assert!(has_gate(&only_pod("left-gated")));
     run("--destroy-cas").exits(2).says("--backup-dir");
 
-    // Each run gets one write further than the lock, which it takes anew.
+    // A run takes up to two locks anew, and then gets one write further.
     let mut kills = 0;
-    while is_installed() && proxy.kill_after_write_of("", 4 + kills / 4, "uninstall --yes") {
+    while is_installed() && proxy.kill_after_write(3, "uninstall --yes") {
         kills += 1;
+        assert!(kills < 40);
         for pod in ["left-gated", "left-network"].iter().flat_map(|namespace| list(&format!("-n {namespace} pods"))) {
             assert!(pod.to_string().contains("--tls-verify"), "after {kills} kills");
         }
@@ -78,10 +92,12 @@ fn killed_after_any_write_it_leaves_each_tiller_shut_and_an_undo_still_works() {
 #[test]
 #[ignore = "needs a cluster"]
 fn while_tillerguard_is_down_it_writes_the_revocations_and_destroys_only_what_it_has_saved() {
+    clear_the_cluster();
     let guard = Guard::start();
     let gated = GatedTiller::start("left-down");
     let [stayer, leaver] = ["down-stayer", "down-leaver"].map(|name| Person::logged_in(name, gated.namespace));
     stayer.helm("install shop").ok();
+    tillerguard(&format!("ca rotate --yes -n {}", with_tiller("left-rotated"))).run().ok();
     leaver.helm("install blog").ok();
     let calls = tillerguard("history -A --user down-leaver -o json").run().ok().json()["calls"].take();
     assert_eq!(json!([calls[0]["namespace"], calls[0]["release"], calls[1]]), json!(["left-down", "blog", null]));
@@ -106,6 +122,7 @@ fn while_tillerguard_is_down_it_writes_the_revocations_and_destroys_only_what_it
         paths.filter(|path| path.contains("/left-down-")).find(|path| path.ends_with(end)).unwrap()
     };
     assert!(fs::read_to_string(saved("-history.json")).unwrap().contains("down-leaver"));
+    assert!(fs::read_dir(&folder).unwrap().any(|entry| entry.unwrap().path().to_string_lossy().contains("replaced-ca")));
     gated.run("history").exits(2).says("--backup-dir");
 
     let _guard = Guard::start();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::inventory::has_ended;
 use crate::cluster::kinds::Kind;
@@ -28,9 +28,11 @@ const HISTORY_FORMAT: u32 = 1;
 async fn owners(cluster: &Cluster, kind: Kind, stored_as: &str) -> Result<BTreeSet<NamespaceId>> {
     let selector = format!("{KIND_LABEL}={stored_as}");
     let listed = cluster.list(kind.all_in(SYSTEM_NAMESPACE).labelled(&selector).metadata()).await?;
-    let owner =
-        |object| NamespaceId { name: label(object, NAMESPACE_LABEL).into(), uid: label(object, UID_LABEL).into() };
     Ok(listed.iter().map(owner).collect())
+}
+
+fn owner(stored: &Value) -> NamespaceId {
+    NamespaceId { name: label(stored, NAMESPACE_LABEL).into(), uid: label(stored, UID_LABEL).into() }
 }
 
 /// The labels by which `history` will know that earlier calls are gone, even after a new install.
@@ -56,12 +58,18 @@ impl SaveCas {
     async fn copies(cluster: &Cluster) -> Result<Vec<(String, Vec<u8>)>> {
         let (ledger, mut copies) = (LedgerClient::new(cluster), Vec::new());
         let stem = |NamespaceId { name, uid }: &NamespaceId| format!("{name}-{uid:.8}");
-        for namespace in owners(cluster, kinds::SECRET, "ca").await? {
-            let stored = ledger.lineage_secret(&namespace).await?;
-            let stored =
-                stored.with_context(|| format!("Secret {} is not as it is labelled", namespace.secret_name()))?;
-            let backup = Backup::of(&ledger, &namespace, secret::files(&stored)).await?;
-            copies.push((format!("{}-ca", stem(&namespace)), serde_json::to_vec_pretty(&backup)?));
+        let mut without_ca = owners(cluster, kinds::CONFIG_MAP, "certificate").await?;
+        // These are the CAs in use, and the copies that were made before a key was replaced.
+        for stored in cluster.list(kinds::SECRET.all_in(SYSTEM_NAMESPACE).labelled(UID_LABEL)).await? {
+            let (namespace, kind) = (owner(&stored), label(&stored, KIND_LABEL));
+            let files = secret::files(&serde_json::from_value(stored.clone())?);
+            let backup = Backup::of(&ledger, &namespace, files).await?;
+            copies.push((format!("{}-{kind}", stem(&namespace)), serde_json::to_vec_pretty(&backup)?));
+            without_ca.remove(&namespace);
+        }
+        for namespace in without_ca {
+            let backup = Backup::of(&ledger, &namespace, [].into()).await?;
+            copies.push((format!("{}-records", stem(&namespace)), serde_json::to_vec_pretty(&backup)?));
         }
         for namespace in owners(cluster, kinds::CONFIG_MAP, journal::KIND).await? {
             let found = ledger.journal(&namespace).await?;

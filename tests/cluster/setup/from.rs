@@ -51,7 +51,7 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
     assert!(holds_nothing(old) && tiller_may(new, "create deployments -n default"));
     let pod = list("-n new-home pods -l tillerguard.dev/hardened").remove(0).to_string();
     for part in [r#""value":"new-home""#, r#""value":"7""#, "--storage=secret", "--tls-verify"] {
-        assert!(pod.contains(part) && !pod.contains("--listen"), "{part}: {pod}");
+        assert!(pod.contains(part) && pod.contains("--listen=:44134"), "{part}: {pod}");
     }
     assert_eq!(decode(&get("-n new-home secret proxy")["data"]["HTTPS_PROXY"]), "a");
     assert_eq!(get("-n new-home service tiller-deploy")["spec"]["selector"], template["metadata"]["labels"]);
@@ -85,9 +85,9 @@ fn a_tiller_moves_with_its_releases_settings_and_service_and_comes_back() {
 fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
     let (_guard, proxy) = (Guard::start(), Proxy::start());
     let _kubelet = Kubelet::start(&proxy);
-    // The writes before these are the lock, the namespace and its rights, as in any setup.
-    for_each_write(9, |nth| {
-        if nth > 22 {
+    // The writes before these are the lock, the namespace, its rights and the gate's trial, as in any setup.
+    for_each_write(14, |nth| {
+        if nth > 27 {
             return false;
         }
         let (old, new) = (&format!("leaves-{nth}"), &format!("arrives-{nth}"));
@@ -104,16 +104,16 @@ fn a_move_that_is_killed_after_any_write_can_be_finished_or_called_off() {
             assert!(is_whole || tombstones(old, "shop") == 2, "write {nth} of {flags}");
             was_killed
         };
-        assert!(kill(nth, &format!("--from {old}")) || nth > 20, "write {nth}");
-        if nth == 14 {
-            setup(new, &format!("--from {}", with_tiller("bystander"))).exits(2).says("came from leaves-14");
+        assert!(kill(nth, &format!("--from {old}")) || nth > 25, "write {nth}");
+        if nth == 19 {
+            setup(new, &format!("--from {}", with_tiller("bystander"))).exits(2).says("came from leaves-19");
         }
-        if nth % 2 == 0 {
+        if nth % 2 == 1 {
             setup(new, &format!("--from {old}")).ok();
             assert!(holds_nothing(old) && tiller(new)["spec"]["replicas"] == 2, "write {nth}");
             assert_eq!(records(&proxy, new, "secrets"), before, "write {nth}");
         }
-        kill(nth - 6, "--undo");
+        kill(nth - 11, "--undo");
         setup(new, "--undo").ok();
         assert!(holds_nothing(new) && tiller(old)["spec"]["replicas"] == 2, "write {nth}");
         assert_eq!(records(&proxy, old, "configmaps"), before, "write {nth}");

@@ -27,9 +27,8 @@ succeeds kubectl -n tillerguard-system patch deployment tillerguard --type json 
 await_tillerguard
 eventually has_two_replicas
 fails tillerguard setup -n team --gate
-prints ImagePull "Tiller runs as it did"
+prints ImagePull "Tiller was not stopped"
 [ "$(tiller_run)" = "$before" ] || fail "Tiller was restarted"
-succeeds tillerguard setup -n team --no-gate
 succeeds kubectl -n tillerguard-system rollout undo deployment/tillerguard
 await_tillerguard
 eventually has_two_replicas
@@ -54,6 +53,7 @@ call ann '-values sleep=12s -version 1.2.0' upgrade shop &
 upgrade=$!
 eventually is_upgrading
 follow_through "tillerguard revoke"
+prints "Tiller has not restarted"
 succeeds kubectl -n team create rolebinding still-forwards --role tillerguard-access --user leaver
 fails call leaver '' list
 prints "your certificate has been revoked"

@@ -4,12 +4,12 @@ source tests/e2e/manual/cluster.sh
 
 kubectl label namespace default tillerguard.dev/mode=warn tillerguard.dev/retired=true
 open_page docs/install.md
-follow_through "kubectl delete -f"
+follow_through "tillerguard uninstall"
 succeeds kubectl get namespace tillerguard-system -o 'jsonpath={.status.phase}'
 prints Active
 follow_to_the_end
-fails kubectl get validatingwebhookconfiguration tillerguard-keep-cas
-prints NotFound
+is_unguarded() { [ -z "$(kubectl get validatingwebhookconfigurations -o name)" ]; }
+eventually is_unguarded
 succeeds kubectl get namespace default --show-labels
 [[ $output != *tillerguard* ]] || fail "a label of ours is left"
 

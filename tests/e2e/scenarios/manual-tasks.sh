@@ -10,11 +10,6 @@ rolling_out() {
   open_page docs/rollout.md
   follow_through "tillerguard audit"
   prints cluster-admin "these releases depend on it: blog, ingress"
-  follow_until "rollout restart"
-  fails tillerguard audit
-  prints slipped-past not-enforced
-  follow_through "rollout restart"
-  eventually has_one_tiller_pod
   follow_until "--from kube-system"
   succeeds upgrade_as_tiller clusterrole ingress
 
@@ -37,11 +32,10 @@ rolling_out() {
 }
 
 rights() {
-  succeeds tillerguard setup -n team --prune --yes
+  # An account with no rights hands none on. The gate has a scenario of its own, so the later pages go without it.
   kubectl delete clusterrolebinding tiller
-  kubectl -n team rollout restart deployment/tiller-deploy
-  await_tiller team
-  eventually has_one_tiller_pod
+  succeeds tillerguard setup -n team --prune --no-gate --yes
+  prints "Add --fit-releases"
   fails upgrade_as_tiller clusterrole ingress
   prints Forbidden
   fails upgrade_as_tiller role ingress

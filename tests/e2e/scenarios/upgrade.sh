@@ -42,7 +42,7 @@ prints "Already logged in"
 
 say "The new release works on what the old one stored, and the old command line on the new services"
 succeeds tillerguard setup -n team --prune --yes
-prints "delete 3 moved ConfigMaps" "mutual TLS"
+prints "delete 3 moved ConfigMaps" "mutual TLS" "Tiller runs with no gate"
 succeeds tillerguard revoke -n team --user leaver
 succeeds tillerguard ca import -n team --backup "$WORK/ca.json" --yes
 succeeds as stayer "$released" login -n team --home "$WORK/stayer" --renew
