@@ -178,6 +178,14 @@ impl Command {
         Self { keeps_identity: false, ..self }
     }
 
+    /// The command for all releases, if this is a `migrate` or a `prepare` that ends by naming this one.
+    pub fn without_release(&self, release: &str) -> Option<Self> {
+        let [.., before, last] = self.words.as_slice() else { return None };
+        let takes_many = ["migrate", "prepare"].into_iter().any(|name| self.starts_with(&Self::ours(name)));
+        (takes_many && *last == shell_word(release) && !before.starts_with('-'))
+            .then(|| Self { words: self.words[..self.words.len() - 1].to_vec(), ..self.clone() })
+    }
+
     pub fn starts_with(&self, start: &Self) -> bool {
         self.program == start.program && self.words.starts_with(&start.words)
     }

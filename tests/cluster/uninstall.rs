@@ -122,12 +122,14 @@ fn while_tillerguard_is_down_it_writes_the_revocations_and_destroys_only_what_it
         paths.filter(|path| path.contains("/left-down-")).find(|path| path.ends_with(end)).unwrap()
     };
     assert!(fs::read_to_string(saved("-history.json")).unwrap().contains("down-leaver"));
-    assert!(fs::read_dir(&folder).unwrap().any(|entry| entry.unwrap().path().to_string_lossy().contains("replaced-ca")));
+    assert!(
+        fs::read_dir(&folder).unwrap().any(|entry| entry.unwrap().path().to_string_lossy().contains("replaced-ca"))
+    );
     gated.run("history").exits(2).says("--backup-dir");
 
     let _guard = Guard::start();
     gated.run("history").ok().says("uninstall destroyed the history");
-    gated.run(&format!("ca import --yes --no-wait --backup {}", saved("-ca.json"))).ok();
+    gated.run(&format!("ca import --yes --backup {}", saved("-ca.json"))).ok();
     stayer.run("login -n left-down").ok();
     assert_eq!([&stayer, &leaver].map(|person| person.is_trusted_in(gated.namespace)), [true, false]);
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::trust::TillerTrust;
 use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, labels_of, storage_of};
 use crate::cluster::{Cluster, Namespaces, kinds, label, name_of};
+use crate::concurrent;
 use crate::finding::Command;
 use crate::names::{GATE_LABEL, HARDENED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::plan::objects::{Delete, LabelNamespace};
@@ -25,6 +26,8 @@ use crate::survey::installation::default_mode;
 use crate::survey::live_tiller::LiveTiller;
 use crate::text::explain;
 use crate::tiller::{self, service_account};
+
+const AT_ONCE: usize = 8;
 
 pub struct TillerNamespace {
     to_revoke: Option<CertificatesWithoutRight>,
@@ -47,15 +50,14 @@ impl TillerNamespace {
         let gated = cluster.list(kinds::NAMESPACE.all_in(Namespaces::All).labelled(&gated).metadata()).await?;
         let names: BTreeSet<&str> =
             tillers.iter().map(TillerWorkload::namespace).chain(gated.iter().map(name_of)).collect();
-        let mut all = Vec::new();
-        for name in names {
-            let Some(object) = cluster.get(kinds::NAMESPACE, "", name).await? else { continue };
+        let read = async |name: &str| {
+            let Some(object) = cluster.get(kinds::NAMESPACE, "", name).await? else { return Ok(None) };
             let own: Vec<TillerWorkload> =
                 tillers.iter().filter(|tiller| tiller.namespace() == name).cloned().collect();
             let read = Self::read(cluster, &object, &own, default_mode).await;
-            all.push(read.with_context(|| format!("nothing was changed, because of the Tiller in {name}"))?);
-        }
-        Ok(all)
+            read.map(Some).with_context(|| format!("nothing was changed, because of the Tiller in {name}"))
+        };
+        Ok(concurrent::each(AT_ONCE, names, read).await?.into_iter().flatten().collect())
     }
 
     async fn read(cluster: &Cluster, object: &Value, tillers: &[TillerWorkload], default_mode: Mode) -> Result<Self> {

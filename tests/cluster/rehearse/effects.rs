@@ -184,7 +184,7 @@ fn foretells_each_effect(major: u32) {
 
     let migrated = scene.tillerguard("migrate --yes --allow-escalation shop").run().ok().stdout;
     assert!(
-        migrated.ends_with(&format!("  tillerguard prepare -n {namespace} --dir {namespace}-charts\n")),
+        migrated.ends_with(&format!("  tillerguard prepare -n {namespace} --dir lab-{namespace}-charts\n")),
         "{migrated}"
     );
     assert_eq!(scene.effects(&scene.rehearse("shop -o json").run().exits(1)), expected[5..]);

@@ -107,7 +107,7 @@ fn records_in_another_namespace_or_out_of_sight_count_against_their_tiller() {
     pod["spec"]["containers"][0]["env"] = json!([{"name": "TILLER_NAMESPACE", "value": store}]);
     create(namespace, &workload("Deployment", &pod)).ok();
     create(store, &record("shop", 1, "DEPLOYED", namespace, "")).ok();
-    setup(namespace, "").ok();
+    setup(namespace, "--no-gate").ok();
     lacks_only(namespace, &ALL, &[GATE, STORAGE]);
     assert_eq!(line(namespace)["next"], "tillerguard setup -n claimed-far --prune");
     setup(namespace, "--prune").ok();

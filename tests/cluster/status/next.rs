@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::conversion::stored::{DEPLOYED, Stored, StoredChart};
+use crate::conversion::stored::{DEPLOYED, FAILED, Stored, StoredChart};
 use crate::lab::*;
 use crate::proxy::{Kubelet, Proxy, Tap};
 use crate::releases::*;
@@ -60,7 +60,7 @@ impl<'a> Follower<'a> {
     fn upgrade_as_told(&mut self) {
         let (needs, explanation) = self.go_on();
         assert!(needs.starts_with("upgrade shop"), "{needs}");
-        let start = explanation.find("helm upgrade").unwrap();
+        let start = explanation.find("helm upgrade shop").unwrap();
         self.shell(explanation[start..].lines().next().unwrap()).ok();
     }
 }
@@ -136,7 +136,9 @@ fn releases_with_no_tiller_need_no_install_and_a_refused_one_needs_a_person() {
     uninstall();
     let mut follower = Follower::new(new_namespace("led-alone"));
     create("led-alone", &shop("led-alone-apps")).ok();
-    create("led-alone", &record("lost", 1, "FAILED", "led-alone-gone", "")).ok();
+    let chart = StoredChart { files: vec![("templates/empty.yaml", b"")], ..StoredChart::default() };
+    let lost = Stored { name: "lost", namespace: "led-alone-gone", chart, ..Stored::default() };
+    create("led-alone", &lost.config_map(1, FAILED)).ok();
     let (needs, explanation) = follower.go_on();
     assert!(needs.contains("kubectl create namespace led-alone-gone") && explanation.contains("refused: lost"));
     kubectl("create namespace led-alone-gone").run().ok();
