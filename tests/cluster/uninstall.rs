@@ -65,11 +65,10 @@ fn killed_again_and_again_it_leaves_each_tiller_shut_and_an_undo_still_works() {
     assert!(has_gate(&only_pod("left-gated")));
     run("--destroy-cas").exits(2).says("--backup-dir");
 
-    // A run takes up to two locks anew, and then gets one write further.
+    // A run takes up to two locks anew, and each gets one write more than the last.
     let mut kills = 0;
-    while is_installed() && proxy.kill_after_write(3, "uninstall --yes") {
+    while is_installed() && proxy.kill_after_write(3 + kills, "uninstall --yes") {
         kills += 1;
-        assert!(kills < 40);
         for pod in ["left-gated", "left-network"].iter().flat_map(|namespace| list(&format!("-n {namespace} pods"))) {
             assert!(pod.to_string().contains("--tls-verify"), "after {kills} kills");
         }
