@@ -2,8 +2,8 @@
 # Someone who reads nothing but `status` goes from an open Tiller to none, and then uninstalls tillerguard beside another.
 source tests/e2e/manual/shop.sh
 
-line() { command tillerguard status -n team -o json | jq -r ".clusters[0].tillers[0].$1 // empty"; }
-field() { (cd && line "$1") || true; }
+status_line() { command tillerguard status -n team -o json | jq -r ".clusters[0].tillers[0].$1 // empty"; }
+told() { (cd && status_line "$1") || true; }
 pods() { kubectl -n apps get pods -o 'jsonpath={range .items[*]}{.metadata.uid} {..restartCount}{end}'; }
 in_home() { (cd && eval "$1"); }
 
@@ -11,7 +11,7 @@ in_home() { (cd && eval "$1"); }
 go_on() {
   local command
   for _ in 1 2 3 4 5; do
-    command=$(field next) needs=$(field needs)
+    command=$(told next) needs=$(told needs)
     [ -n "$command" ] || return 0
     attempt in_home "$command"
     [ -z "$needs" ] || return 0
@@ -31,8 +31,8 @@ go_on
 image=registry.example.com/tillerguard:0.1.0 install_tillerguard --default-mode warn
 
 say "One command puts Tiller behind the gate, with one restart"
-succeeds in_home "$(field next)"
-[ "$(field stage)" = gated ] || fail "it is $(field stage)"
+succeeds in_home "$(told next)"
+[ "$(told stage)" = gated ] || fail "it is $(told stage)"
 succeeds kubectl -n team get events --field-selector reason=SuccessfulCreate -o name
 [ "$(wc -l <<<"$output")" = 2 ] || fail "Tiller has had other pods than its first and this one"
 
@@ -44,7 +44,7 @@ for step in "kubectl delete clusterrolebinding tiller" "helm upgrade shop"; do
   succeeds in_home "$(grep -o "$step.*" <<<"$output" | head -n 1)"
 done
 go_on
-[ "$(field stage) $(field releases.upgraded) $(field next)" = "retired 1 " ] || fail "this is not the end"
+[ "$(told stage) $(told releases.upgraded) $(told next)" = "retired 1 " ] || fail "this is not the end"
 [[ ${taken[*]} == "setup -n team --prune migrate -n team prepare -n team "*" retire -n team "* ]] || fail "${taken[*]}"
 [ "$(pods)" = "$before" ] || fail "the pods were $before, and are now $(pods)"
 kept_endpoints
