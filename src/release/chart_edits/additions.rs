@@ -9,7 +9,7 @@ use super::comparison::{Comparison, Pair};
 use super::differences::Difference;
 use super::original::OriginalChart;
 use super::outline::documents;
-use super::syntax::is_balanced;
+use super::syntax::{actions, is_balanced};
 use super::template::Template;
 use crate::json::text;
 use crate::release::manifest::{api_version_of, kind_of};
@@ -128,6 +128,6 @@ fn source_of(template: &Template, pair: usize, trial: &Comparison) -> Option<usi
         *sources.get(rendered.iter().position(|other| *other == pair)?).filter(|_| sources.len() == rendered.len())?;
     // Each item of a list needs a selector of its own.
     let start = documents[source].top("kind").next()?.start;
-    let next_action = super::syntax::actions(&template.text).into_iter().find(|action| action.span.start > start);
+    let next_action = actions(&template.text).into_iter().find(|action| action.span.start > start);
     next_action.is_none_or(|action| !action.is_in_range).then_some(source)
 }

@@ -150,6 +150,9 @@ impl Draft {
         if edits.idle.contains(&path) && template.reasons.contains(&apis::REMOVED_API) {
             apis::copy_selectors(template);
         }
+        if let Some(keys) = force.stamped.get(&path) {
+            draws::stamp(template, keys);
+        }
         if force.old_to_yaml.contains(&path) {
             builtins::restore_to_yaml(template);
         }

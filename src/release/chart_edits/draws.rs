@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::comparison::Comparison;
 use super::differences::{Difference, decoded, named};
 use super::original::OriginalChart;
-use super::outline::documents;
-use super::syntax::{Action, actions, quoted};
+use super::outline::{Line, documents};
+use super::syntax::{Action, actions, is_balanced, quoted};
 use super::template::Template;
 use crate::json::text;
 use crate::release::manifest::kind_of;
@@ -107,6 +107,15 @@ pub fn replace(template: &mut Template, draws: &BTreeMap<Site, Draw>, mut store:
         reasons.push(reason);
     }
     template.edit(splices, reasons);
+}
+
+/// Has these annotations follow the chart's values. Each is a checksum of something that is drawn anew every time.
+pub fn stamp(template: &mut Template, keys: &BTreeSet<String>) {
+    let source = template.text.clone();
+    let lines = documents(&source).into_iter().flat_map(|document| document.lines);
+    let lines = lines.filter(|line| keys.contains(line.key) && line.literal().is_none() && is_balanced(line.value));
+    let stamp = |line: Line<'_>| line.becomes(&format!(r#"{}: {{{{ include "tillerguard.stamp" $ }}}}"#, line.key));
+    template.edit(lines.map(stamp).collect(), [STAMPED]);
 }
 
 /// As it is, or in base64.

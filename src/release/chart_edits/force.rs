@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Pair};
+use super::differences::Difference;
 use super::draft::OWN_TEMPLATE;
 use super::edits::Edits;
 use super::goal::Goal;
 use super::original::OriginalChart;
 use super::pins::Unsteady;
+use super::rendering::in_chart;
 use super::template::Template;
 
 const FAILS: &str = "Helm 3 can't render this template, so what Tiller rendered comes from the values file.";
@@ -22,6 +24,8 @@ pub struct Force {
     pub(super) replaced: BTreeMap<String, Replacement>,
     /// The templates whose `toYaml` must end in a line break.
     pub(super) old_to_yaml: BTreeSet<String>,
+    /// By template, the keys of the pods' annotations that it renders otherwise each time.
+    pub(super) stamped: BTreeMap<String, BTreeSet<String>>,
     pub(super) unsteady: Unsteady,
     pub(super) drops_kube_version: bool,
     pub(super) drops_schemas: bool,
@@ -69,11 +73,7 @@ impl Force {
     /// Gives `toYaml` its line break where a text lacks one. Returns whether that is news.
     pub fn answer_blank_lines(&mut self, chart: &OriginalChart, comparison: &Comparison) -> bool {
         let mut is_news = false;
-        for pair in comparison
-            .pairs
-            .iter()
-            .filter(|pair| pair.differences.iter().any(super::differences::Difference::is_of_blank_lines))
-        {
+        for pair in comparison.pairs.iter().filter(|pair| pair.differences.iter().any(Difference::is_of_blank_lines)) {
             is_news |= self.restore_to_yaml(chart, &pair.template);
         }
         is_news
@@ -98,7 +98,7 @@ impl Force {
         for pair in &upgrade.pairs {
             // A hook's fields reach no live object, unless it runs.
             let is_wrong = pair.sparing_events.is_some() || (pair.target.is_some() && !pair.differences.is_empty());
-            if pair.wanted.is_none() || (is_wrong && !self.unsteady.learn(pair)) {
+            if pair.wanted.is_none() || (is_wrong && !self.steady(pair)) {
                 is_news |= self.replace_rendered(chart, &pair.template, DIFFERS, upgrade);
             } else {
                 is_news |= is_wrong;
@@ -109,6 +109,21 @@ impl Force {
 
     pub(super) fn allows_edits(&self, path: &str) -> bool {
         !self.unedited.contains(path) && !self.replaced.contains_key(path)
+    }
+
+    /// Answers the fields that their pins have missed. A pod's annotation that is pinned for good would restart no pod any
+    /// more, so it first gets a stamp. Returns whether any of that is news.
+    fn steady(&mut self, pair: &Pair) -> bool {
+        let (mut is_news, mut paths) = (false, Vec::new());
+        for difference in &pair.differences {
+            let is_annotation = matches!(difference.keys()[..], [.., "template", "metadata", "annotations", _]);
+            if is_annotation && self.stamped.entry(pair.template.clone()).or_default().insert(difference.key().into()) {
+                is_news = true;
+            } else {
+                paths.push(difference.path.clone());
+            }
+        }
+        self.unsteady.learn(pair, paths) || is_news
     }
 
     fn is_replaced(&self, template: &Template) -> bool {
@@ -153,5 +168,5 @@ impl Force {
 /// The templates that an error names, in its order.
 fn named_in<'a>(error: &str, chart: &'a OriginalChart) -> Vec<&'a Template> {
     let words = error.split(|character: char| character.is_whitespace() || ":()\"".contains(character));
-    words.filter_map(|word| chart.templates.get(super::rendering::in_chart(word))).collect()
+    words.filter_map(|word| chart.templates.get(in_chart(word))).collect()
 }

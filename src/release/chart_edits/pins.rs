@@ -78,10 +78,9 @@ pub fn of(comparison: &Comparison, unsteady: &Unsteady) -> BTreeMap<String, Pins
 
 impl Unsteady {
     /// Notes what is still wrong in a pair that was rendered with its pins. Returns whether any of that is news.
-    pub(super) fn learn(&mut self, pair: &Pair) -> bool {
-        let paths = pair.differences.iter().map(|difference| difference.path.clone());
+    pub(super) fn learn(&mut self, pair: &Pair, paths: Vec<Vec<Step>>) -> bool {
         let count = self.0.len();
-        for path in paths.chain(pair.sparing_events.as_ref().map(|_| hook_path())) {
+        for path in paths.into_iter().chain(pair.sparing_events.as_ref().map(|_| hook_path())) {
             self.0.insert((pair.template.clone(), pair.target, path));
         }
         self.0.len() > count

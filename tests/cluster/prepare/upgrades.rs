@@ -31,6 +31,7 @@ spec:
       labels: { «app: web, heritage: Tiller, team: given-team-label¦{{ include "labels" . }}» }
       annotations:
         checksum/secret: «0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef¦{{ include (print $.Template.BasePath "/secret.yaml") . | sha256sum }}»
+        checksum/extra: «abcdef9876543210fedcba9876543210fedcba9876543210fedcba9876543210¦{{ include (print $.Template.BasePath "/extra.yaml") . | sha256sum }}»
         checksum/settings: «fedcba9876543210fedcba9876543210fedcba9876543210fedcba9876543210¦{{ include (print $.Template.BasePath "/settings.yaml") . | sha256sum }}»
     spec:
       containers:
@@ -271,10 +272,9 @@ fn still_works_as_a_chart(scene: &Scene) {
     assert_eq!((&scene.get("secret/web")["data"], &pods_of(scene, "statefulset/db")), (&secret["data"], &database));
     let restarted = pods_of(scene, "deployment/web");
     let is_new = |key: &str| restarted["metadata"]["annotations"][key] != web["metadata"]["annotations"][key];
-    assert_eq!(
-        (is_new("checksum/settings"), is_new("checksum/secret"), &restarted["spec"]),
-        (true, false, &web["spec"])
-    );
+    // The Secret has a draw that can't be read back, so its checksum changed at each of Tiller's upgrades.
+    assert_eq!(["checksum/settings", "checksum/secret", "checksum/extra"].map(is_new), [true, true, false]);
+    assert_eq!(restarted["spec"], web["spec"]);
 
     let changes = format!("{changes} --set token=another,db.size=2");
     scene.upgrade_to_saved("shop", &changes).ok();
