@@ -88,7 +88,7 @@ fn a_retry_through_post_render_gives_each_selector_its_pods_back() {
         assert_eq!(rules(&findings(namespace)[0]), ["frozen-label"; 2]);
         helm.command(&upgrade).run().ok();
         assert_eq!(heritages(), ["Tiller"; 4]);
-        tillerguard(&format!("releases -n {namespace}")).run().ok();
+        assert_eq!(rules(&findings(namespace)[0]), ["frozen-label"; 2]);
 
         // With no rollback, Helm sends a custom resource only what differs from the last deployed manifest.
         fail();
