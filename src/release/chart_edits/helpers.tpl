@@ -76,7 +76,8 @@ Another template that includes this one, for a checksum, gets it as it was rende
         {{- $content = dict "apiVersion" "v1" "kind" "List" "items" $objects }}
       {{- end }}
       {{- if $objects }}
-        {{- print "\n---\n" (ternary $document (toYaml $content) (eq $before (toJson $content))) "\n" }}
+        {{- /* The comment ends a text whose last line breaks count, to which Helm 4 would add one. */}}
+        {{- print "\n---\n" (ternary $document (toYaml $content) (eq $before (toJson $content))) "\n#\n" }}
       {{- end }}
     {{- end }}
   {{- end }}
