@@ -63,4 +63,4 @@ prints "write every revocation" "will be locked out on"
 gets_in stayer
 is_refused leaver
 succeeds kubectl -n team get pods -l app=helm -o 'jsonpath={.items[*].spec.containers[*].name} {..command} {..args}'
-[[ $output == "tiller ["*--listen=127.0.0.1:44134* ]] || fail "it has the gate, or listens on the network"
+[[ $output == *--listen=127.0.0.1:44134* && $output != *tillerguard-gate* ]] || fail "it has the gate, or listens on the network"
