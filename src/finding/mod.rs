@@ -66,6 +66,15 @@ impl Finding {
         Self { fix: fix.into(), ..self }
     }
 
+    /// Puts `prepare` before the fix, if that mends it.
+    pub fn advise_prepare(&mut self, store: &str, release: &str) {
+        use Rule::{BlankData, CrdInstall, FrozenLabel, RecreatedHook, RemovedValue};
+        if matches!(self.rule, FrozenLabel | RemovedValue | CrdInstall | RecreatedHook | BlankData) {
+            let by_hand = format!("or, with a chart of your own: {}", self.fix);
+            self.fix = Fix::noting(Command::prepare(store).arg(release), by_hand);
+        }
+    }
+
     /// How many there are, notes aside.
     pub fn count<'a>(findings: impl IntoIterator<Item = &'a Self>) -> usize {
         findings.into_iter().filter(|finding| finding.level != Level::Note).count()

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
 use crate::concurrent;
-use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
+use crate::finding::{Command, Finding, ObjectRef, Rule};
 use crate::names::is_dns_label;
 use crate::release::chart_edits::post_rendered;
 use crate::release::convert::destination::LiveObjects;
@@ -113,7 +113,7 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
                 unfinished.command(),
             )
         }));
-        listed.findings.iter_mut().for_each(|finding| advise_prepare(finding, history));
+        listed.findings.iter_mut().for_each(|finding| finding.advise_prepare(&history.tiller_namespace, &history.name));
         Ok((index, listed))
     };
     // Most releases' newest record is the deployed one.
@@ -212,16 +212,6 @@ async fn inspect(
         add_escalations(cluster, converter, rights, history, &revision, &mut listed).await?;
     }
     Ok(listed)
-}
-
-/// Puts `prepare` before the fix of each finding that it mends.
-fn advise_prepare(finding: &mut Finding, history: &History) {
-    if [Rule::FrozenLabel, Rule::RemovedValue, Rule::CrdInstall, Rule::RecreatedHook, Rule::BlankData]
-        .contains(&finding.rule)
-    {
-        let by_hand = format!("or, with a chart of your own: {}", finding.fix);
-        finding.fix = Fix::noting(Command::prepare(&history.tiller_namespace).arg(&history.name), by_hand);
-    }
 }
 
 /// The labels that Helm 3's deployed revision has kept only through `post-render`, so that a plain upgrade meets them.

@@ -268,6 +268,9 @@ fn warnings(release: &ReleaseInBothHelms, objects: &ReleaseObjects) -> Vec<Strin
         let fix = "before that upgrade, take the label out of the selector";
         Some(Finding::warning(Rule::SelectedLabel, object.marking.address.to_string(), message, fix))
     });
-    warnings.extend(foreign.chain(selected).chain(objects.hazards.iter().cloned()).map(|finding| finding.to_string()));
+    for mut finding in foreign.chain(selected).chain(objects.hazards.iter().cloned()) {
+        finding.advise_prepare(&release.history.tiller_namespace, &release.history.name);
+        warnings.push(finding.to_string());
+    }
     warnings
 }
