@@ -27,6 +27,7 @@ const FORMAT: u32 = 1;
 const HELPERS: &str = "The definitions that the edits use.";
 const GUARD: &str = "Without its values file the chart must not render, or an upgrade would lose passwords.";
 const DEFINITION: &str = "This was a crd-install hook. Helm 3 installs it from here, and never upgrades or deletes it.";
+const LINE_BREAKS: &str = "Helm 4 keeps blank lines at the end of a document, which Tiller and Helm 3 take off.";
 const KUBE_VERSION: &str = "Its kubeVersion rules out the cluster that the release runs in.";
 const SCHEMA: &str = "Tiller never checked the values against this schema, and they do not fit it.";
 
@@ -176,7 +177,13 @@ impl Draft {
     }
 
     fn pin(&mut self, template: &mut Template, edits: &Edits) {
-        let Some(pins) = edits.pins.get(&template.path) else { return };
+        let mut pins = edits.pins.get(&template.path).cloned().unwrap_or_default();
+        if template.text.contains(": |+") && !template.is_helper() && !template.is_notes() {
+            pins.reasons.insert(LINE_BREAKS);
+        }
+        if pins.reasons.is_empty() {
+            return;
+        }
         *field_mut(own_values(&mut self.values, &template.path), &["kept", &template.path]) = json!(pins.entries);
         let definition = format!("define {}", quoted(&format!("tillerguard/{}", template.path)));
         template.text = enclose(&template.text, &definition);

@@ -165,6 +165,10 @@ fn install_shop(scene: &Scene) {
         ("templates/secret.yaml", SECRET),
         ("templates/settings.yaml", SETTINGS),
         ("templates/ingress.yaml", INGRESS),
+        (
+            "templates/lines.yaml",
+            "\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: lines}\ndata:\n  a: |+\n    a«¦\n\n\n»",
+        ),
         ("templates/worker.yaml", WORKER),
         ("templates/policy.yaml", POLICY),
         ("templates/extra.yaml", EXTRA),
@@ -209,7 +213,7 @@ fn changes_nothing(major: u32, other_major: u32) {
     assert_eq!(scene.contents(), before);
     let release = &report["releases"][0];
     assert_eq!((&release["effects"], &release["templates"]["replaced"]), (&json!([]), &json!([])), "{report}");
-    assert_eq!(release["templates"]["count"], 7);
+    assert_eq!(release["templates"]["count"], 8);
     let container = "spec.template.spec.containers[app]";
     let fields = [
         "spec.replicas".into(),
