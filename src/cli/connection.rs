@@ -6,10 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use kube::Client;
-use kube::config::ExecInteractiveMode;
 
-pub use crate::cluster::connect::ConnectionNames;
-use crate::cluster::connect::{KubectlFlags, client_for, verified};
+pub use crate::cluster::connect::{ConnectionNames, Credential};
+use crate::cluster::connect::{KubectlFlags, Plugin, Settings, client_for, verified};
 use crate::cluster::{Cluster, cluster_name};
 use crate::finding::adopt_cluster_name;
 use crate::names::is_dns_label;
@@ -22,6 +21,9 @@ pub struct Connection {
     /// Whether a credential plugin is told that nobody can answer it.
     #[arg(skip)]
     is_unattended: bool,
+    /// What that plugin has given already.
+    #[arg(skip)]
+    issued: Option<Box<Credential>>,
 }
 
 /// A connection, and the namespace of one Tiller.
@@ -93,7 +95,7 @@ impl Target {
 
     /// The CAs by which the API server is verified.
     pub fn server_authorities(&self) -> Result<Vec<Certificate>> {
-        self.connection.flags.config()?.root_cert.into_iter().flatten().map(Certificate::from_der).collect()
+        self.connection.flags.server_authorities()
     }
 
     pub async fn connect(&self) -> Result<(Cluster, String)> {
@@ -115,15 +117,11 @@ impl Connection {
     /// Returns the cluster, and the context's namespace.
     async fn open(&self) -> Result<(Cluster, String)> {
         self.flags.for_advice().adopt();
-        let mut config = self.flags.config()?;
-        if let Some(plugin) = config.auth_info.exec.as_mut().filter(|_| self.is_unattended) {
-            plugin.interactive_mode = Some(ExecInteractiveMode::Never);
-        }
-        // `Cluster` times each request as a whole, and names the one that was too slow.
-        config.read_timeout = None;
-        let (ConnectionNames { context, server, .. }, namespace) = (self.names(), config.default_namespace.clone());
+        let client = self.client().await?;
+        let (ConnectionNames { context, server, .. }, namespace) =
+            (self.names(), client.default_namespace().to_owned());
         adopt_cluster_name(if context.is_empty() { &server } else { &context });
-        let cluster = verified(client_for(config)?, &server, self.flags.request_timeout).await?;
+        let cluster = verified(client, &server, self.flags.request_timeout).await?;
         Ok((cluster.named(&cluster_name(&context, &server)), namespace))
     }
 
@@ -137,7 +135,8 @@ impl Connection {
 
     /// These flags, with those of `other` where one is not given.
     pub fn or(&self, other: &Self) -> Self {
-        Self { flags: Box::new(self.flags.clone().or(*other.flags.clone())), is_unattended: self.is_unattended }
+        let flags = Box::new(self.flags.clone().or(*other.flags.clone()));
+        Self { flags, is_unattended: self.is_unattended, issued: None }
     }
 
     pub fn is_one_of_several_contexts(&self) -> Result<bool> {
@@ -153,12 +152,25 @@ impl Connection {
     pub fn with_context(&self, context: &str) -> Self {
         let mut flags = self.flags.clone();
         flags.context = Some(context.to_owned());
-        Self { flags, is_unattended: true }
+        Self { flags, is_unattended: true, issued: None }
+    }
+
+    /// The user's credential plugin. A fault in the kubeconfig is left for `connect` to name.
+    pub fn plugin(&self) -> Option<Plugin> {
+        Plugin::of(&self.settings().ok()?).ok()?
+    }
+
+    pub fn with_credential(self, issued: Option<Credential>) -> Self {
+        Self { issued: issued.map(Box::new), ..self }
     }
 
     /// A client for a service, which must start whether or not the server is there yet.
-    pub fn client(&self) -> Result<Client> {
-        client_for(self.flags.config()?)
+    pub async fn client(&self) -> Result<Client> {
+        Box::pin(client_for(self.settings()?, self.issued.as_deref().cloned())).await
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        Ok(Settings { is_unattended: self.is_unattended, ..self.flags.settings()? })
     }
 }
 

@@ -44,7 +44,7 @@ impl Gate {
         } else {
             start_logging();
             let settings = GateSettings { listen, probe_listen, tiller, tls_folder, key_file };
-            services::gate(self.connection.client()?, settings).await?;
+            services::gate(self.connection.client().await?, settings).await?;
         }
         Ok(Outcome::Fine)
     }

@@ -98,7 +98,7 @@ impl Signer {
 impl Service {
     async fn start(&self, address: SocketAddr) -> Result<Listening> {
         start_logging();
-        Listening::start(self.connection.client()?, address, self.drain).await
+        Listening::start(self.connection.client().await?, address, self.drain).await
     }
 }
 

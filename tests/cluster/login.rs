@@ -1,4 +1,6 @@
 mod connecting;
+mod kubeconfigs;
+mod mocks;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -4,9 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use axum::http::Request;
 use kube::Client;
+use kube::client::Body;
+use serde_json::Value;
 
 use crate::cluster::{Cluster, within};
+use crate::text::cut;
 
 /// Shorter than the limit of later requests, since a server that is there tells its version at once.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -19,26 +23,51 @@ pub struct OutOfReach(String);
 /// Returns the cluster once its server has answered. `request_timeout` is the flag's value, where zero is no limit.
 pub async fn verified(client: Client, address: &str, request_timeout: Option<Duration>) -> Result<Cluster> {
     let limit = Some(request_timeout.unwrap_or(FIRST_TIMEOUT)).filter(|limit| !limit.is_zero());
-    let advice = || format!("can't reach the API server at {address}; check --server, --context and your network");
-    match within(limit, "GET /version", client.apiserver_version()).await.with_context(|| OutOfReach(advice()))? {
-        Err(kube::Error::Api(status)) if status.code == 401 => {
-            bail!("the API server at {address} does not accept your credentials; log in to the cluster again")
+    let exchange = async {
+        let (head, reply) = client.send(Request::get("/version").body(Body::empty())?).await?.into_parts();
+        anyhow::Ok((head.status, reply.collect_bytes().await?))
+    };
+    let answer = within(limit, "GET /version", exchange).await.with_context(|| out_of_reach(address))?;
+    let (code, reply) = answer.map_err(|error| diagnose(error, address))?;
+    match code.as_u16() {
+        401 => bail!("the API server at {address} does not accept your credentials; log in to the cluster again"),
+        407 => bail!("the proxy on the way to {address} wants a login; put one into the proxy's address"),
+        300..400 => {
+            bail!("{address} redirects ({code}), which tillerguard does not follow; give the server's own address")
         }
-        Ok(_) => {}
-        // A refusal shows that the address is right, but for the 400 with which a TLS port answers plain HTTP.
-        Err(kube::Error::Api(status)) if status.code != 400 => {}
-        Err(error) if is_network_fault(&error) => return Err(error).context(OutOfReach(advice())),
-        Err(error) => return Err(error).with_context(advice),
+        // Any other refusal shows that the address is right. With this one a TLS port answers plain HTTP.
+        400 => bail!("{address} refused a first call: {}", cut(&String::from_utf8_lossy(&reply), 200).trim()),
+        200 if serde_json::from_slice::<Value>(&reply).is_err() => {
+            bail!("what answers at {address} is no API server; check --server and --context")
+        }
+        _ => {}
     }
     let cluster = Cluster::new(client);
     Ok(if request_timeout.is_some() { cluster.with_request_timeout(limit) } else { cluster })
 }
 
-/// A failed TLS handshake is none: it shows a server that is there, and a wrong CA, name or client certificate.
-fn is_network_fault(error: &kube::Error) -> bool {
-    fn is_tls(error: &io::Error) -> bool {
-        error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>() || inner.downcast_ref().is_some_and(is_tls))
-    }
-    matches!(error, kube::Error::Service(_) | kube::Error::HyperError(_))
-        && anyhow::Chain::new(error).find_map(|cause| cause.downcast_ref()).is_some_and(|cause| !is_tls(cause))
+/// A failed TLS handshake is no fault of the network: it shows a server that is there.
+fn diagnose(error: anyhow::Error, address: &str) -> anyhow::Error {
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
+    let advice = match cause.map(tls_fault) {
+        Some(None) => return error.context(out_of_reach(address)),
+        Some(Some(rustls::Error::InvalidCertificate(_))) => {
+            "was not verified; check certificate-authority and tls-server-name, and the certificates' dates"
+        }
+        Some(Some(rustls::Error::AlertReceived(_))) => {
+            "refused TLS; check your client certificate, and that it offers TLS 1.2 or later"
+        }
+        Some(Some(_)) => "does not speak TLS; check its address and port",
+        None => "was not reached",
+    };
+    error.context(format!("the API server at {address} {advice}"))
+}
+
+fn tls_fault(error: &io::Error) -> Option<&rustls::Error> {
+    let inner = error.get_ref()?;
+    inner.downcast_ref().or_else(|| tls_fault(inner.downcast_ref()?))
+}
+
+fn out_of_reach(address: &str) -> OutOfReach {
+    OutOfReach(format!("can't reach the API server at {address}; check --server, --context and your network"))
 }

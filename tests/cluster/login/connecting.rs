@@ -42,9 +42,6 @@ fn kubeconfigs() -> (TempDir, String) {
     write("other-ca", &|config| {
         config["clusters"][0]["cluster"]["certificate-authority"] = json!(folder().join("front-proxy-ca.crt"))
     });
-    write("version-1", &|config| {
-        config["users"][0]["user"] = json!({"client-certificate": "v1.crt", "client-key": "v1.key"})
-    });
     fs::write(files.path().join("broken"), "clusters: [").unwrap();
     fs::write(files.path().join("token"), own["users"][0]["user"]["token"].as_str().unwrap()).unwrap();
     let address = good["clusters"][0]["cluster"]["server"].as_str().unwrap().replace("https://", "");
@@ -120,27 +117,7 @@ fn whatever_kubectl_reaches_we_reach_as_the_same_user() {
     run(tillerguard(&format!("certs -n reach --server {address} {token}")), "good", false)
         .exits(2)
         .says("in the clear");
-    write_version_1_certificate(&files);
-    run(tillerguard("certs -n reach"), "version-1", false).exits(2).says("X.509 version 1");
     kubectl("delete clusterrole,clusterrolebinding acting").run().ok();
-}
-
-/// Newer versions of openssl can't make one, so the version field is cut out of a draft.
-fn write_version_1_certificate(files: &TempDir) {
-    let key = rcgen::KeyPair::generate().unwrap();
-    let draft = rcgen::CertificateParams::default().self_signed(&key).unwrap();
-    #[expect(clippy::redundant_closure_for_method_calls, reason = "the method alone is not general enough")]
-    let parts =
-        |der: &[u8]| yasna::parse_der(der, |reader| reader.collect_sequence_of(|part| part.read_der())).unwrap();
-    let join = |parts: &[Vec<u8>]| {
-        yasna::construct_der(|writer| {
-            writer.write_sequence(|list| parts.iter().for_each(|part| list.next().write_der(part)))
-        })
-    };
-    let mut whole = parts(draft.der());
-    whole[0] = join(&parts(&whole[0])[1..7]);
-    fs::write(files.path().join("v1.crt"), pem::encode(&pem::Pem::new("CERTIFICATE", join(&whole)))).unwrap();
-    fs::write(files.path().join("v1.key"), key.serialize_pem()).unwrap();
 }
 
 /// The flag for a server that has nothing, as a cluster without tillerguard has nothing of ours.
