@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::installation::{Call, post, send_all};
-use crate::lab::Person;
-use crate::measure::{Goal, milliseconds, row};
+use crate::lab::{Person, measure_memory};
+use crate::measure::{Goal, interleave, milliseconds, row};
 use crate::proxy::{Proxy, Tap};
 use crate::stored::{DEPLOYED, Stored, StoredChart};
 use crate::support::{Run, eventually, safe_pod, tillerguard, workload};
@@ -24,7 +24,7 @@ pub fn run() {
     };
     let command = |words: &str, code: i32, text: &str| measure(&|tap| format!("{words} {}", tap.flag), code, text);
 
-    make_tillers(&proxy, 0..1);
+    make_tillers(&proxy, 0..1, 2);
     let folder = tempfile::tempdir().unwrap();
     let [one, thirty] = [1, 30].map(|count| {
         let path = folder.path().join("kubeconfig");
@@ -39,7 +39,7 @@ pub fn run() {
     });
     row("slow link: `status` of 30 contexts", "s", thirty, ("one", one), Goal::AtMost(3.0));
 
-    make_tillers(&proxy, 1..TILLERS);
+    make_tillers(&proxy, 1..TILLERS, 2);
     Person::logged_in("link-user", "link-499");
     let audit = command("audit", 1, "link-499");
     row("slow link: `audit` of 500 Tillers", "calls", audit.0, ("goal", 1500.0), Goal::AtMost(1.0));
@@ -50,13 +50,38 @@ pub fn run() {
     row("the same", "s", releases.1, ("`audit`", audit.1), Goal::None);
     let status = command("status", 1, "link-499").1;
     row("slow link: `status`", "s", status, ("`audit` and `releases -A`", audit.1 + releases.1), Goal::AtMost(1.0));
-    let migrate = command("migrate -n link-0 shop --yes", 0, "Migrated 1 of 1");
+    let migrate = command("migrate -n link-0 shop-0 --yes", 0, "Migrated 1 of 1");
     row("slow link: `migrate` of one release", "calls", migrate.0, ("goal", 150.0), Goal::AtMost(1.0));
     row("the same", "s", migrate.1, ("`audit`", audit.1), Goal::None);
 }
 
-/// Each in a namespace of its own, hardened, and with two releases of one object.
-fn make_tillers(proxy: &Proxy, indexes: std::ops::Range<usize>) {
+/// How often a command waits for the link: its time with a delay on each call, less its time with none, over the delay.
+pub fn count_round_trips() {
+    const DELAY: Duration = Duration::from_millis(200);
+    let proxy = Proxy::start();
+    make_tillers(&proxy, 0..100, 10);
+    for (words, code, text, goal) in [
+        ("status", 1, "link-99", 40.0),
+        ("releases -A", 0, "1000 of 1000 ready", 60.0),
+        ("migrate -n link-0 shop-0 --dry-run", 0, "shop-0", 30.0),
+    ] {
+        let (mut calls, mut megabytes) = (0, 0);
+        let [near, far] = interleave(3, |index| {
+            let tap = Tap::new(&proxy, usize::MAX).delaying([Duration::ZERO, DELAY][index]);
+            milliseconds(|| {
+                let (output, peak) = measure_memory(&format!("{words} {}", tap.flag));
+                output.exits(code).says(text);
+                (calls, megabytes) = (calls.max(tap.requests()), megabytes.max(peak));
+            })
+        });
+        let trips = (far.median() - near.median()) / (DELAY.as_secs_f64() * 1000.0);
+        let measure = format!("round trips of `{words}`, with {calls} calls and {megabytes} MB");
+        row(&measure, "trips", trips, ("goal", goal), Goal::AtMost(1.0));
+    }
+}
+
+/// Each in a namespace of its own, hardened, and with releases of one object.
+fn make_tillers(proxy: &Proxy, indexes: std::ops::Range<usize>, releases: usize) {
     let (last, names): (usize, Vec<String>) = (indexes.end, indexes.map(|index| format!("link-{index}")).collect());
     let namespace = |name: &String| json!({"metadata": {"name": name}}).to_string();
     send_all(names.iter().map(|name| ("POST", "/api/v1/namespaces".to_owned(), namespace(name))).collect());
@@ -64,7 +89,8 @@ fn make_tillers(proxy: &Proxy, indexes: std::ops::Range<usize>) {
     let mut calls: Vec<Call> = names.iter().map(|name| post(name, &object("ServiceAccount", "tiller"))).collect();
     for namespace in &names {
         calls.push(post(namespace, &workload("Deployment", &safe_pod())));
-        for name in ["blog", "shop"] {
+        for index in 0..releases {
+            let name = &format!("shop-{index}");
             let manifest = &object("ConfigMap", name).to_string();
             let stored =
                 Stored { name, namespace, manifest, values: "", chart: StoredChart::default(), hooks: Vec::new() };

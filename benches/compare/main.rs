@@ -37,9 +37,11 @@ fn main() {
     let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
     println!("| measure | tillerguard | beside | ratio | goal |\n|---|---|---|---|---|");
     let guard = lab::Guard::start();
-    let peers = peers::Peers::start(&guard);
+    // Only some parts need them.
+    let peers = std::cell::LazyCell::new(|| peers::Peers::start(&guard));
     let opa_memory = wants("reviews").then(|| reviews::run(&guard, &peers));
     if wants("admission") {
+        std::cell::LazyCell::force(&peers);
         admission::run(&guard);
     }
     if wants("certificates") {
@@ -48,6 +50,7 @@ fn main() {
     if let Some(opa) = opa_memory {
         measure::memory_rows("signer", &guard.signer.process, opa);
     }
+    drop(peers);
     if wants("gate") {
         gate::run();
     }
@@ -62,6 +65,9 @@ fn main() {
     }
     if wants("link") {
         link::run();
+    }
+    if wants("trips") {
+        link::count_round_trips();
     }
     if wants("scale") {
         scale::run(guard);

@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use super::kinds::api_path;
 use super::{Cluster, if_found, name_of};
+use crate::concurrent;
 use crate::json::{items, text};
 use crate::release::served::{ObjectAddress, Served};
 
-const AT_ONCE: usize = 8;
 /// An aggregated server that is down can keep the API server waiting for much longer.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn discover(cluster: &Cluster) -> Result<Served> {
     const FAILED: &str = "could not ask the API server which kinds it serves";
     let mut served = Served::default();
-    served.add("v1", &cluster.get_path("/api/v1").await.context(FAILED)?);
-    let groups = cluster.api_groups().await.context(FAILED)?;
+    let (core, groups) = tokio::join!(cluster.get_path("/api/v1"), cluster.api_groups());
+    served.add("v1", &core.context(FAILED)?);
+    let groups = groups.context(FAILED)?;
     let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
     let mut to_ask: Vec<String> = versions.map(|version| text(&version["groupVersion"]).to_owned()).collect();
     for group in items(&groups["items"]) {
@@ -32,11 +32,10 @@ pub async fn discover(cluster: &Cluster) -> Result<Served> {
             }
         }
     }
-    let ask = |version: String| async move {
-        (timeout(PATIENCE, cluster.get_path(&format!("/apis/{version}"))).await.map(if_found), version)
+    let ask = async |version: String| {
+        Ok((timeout(PATIENCE, cluster.get_path(&format!("/apis/{version}"))).await.map(if_found), version))
     };
-    let mut answers = stream::iter(to_ask).map(ask).buffer_unordered(AT_ONCE);
-    while let Some((answer, version)) = answers.next().await {
+    for (answer, version) in concurrent::all(to_ask, ask).await? {
         match answer {
             Ok(Ok(list)) => served.add(&version, &list.unwrap_or_default()),
             _ => served.add_silent(&version),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::kinds::{self, kind_of};
 use super::{Cluster, name_of, namespace_of, refusal_code};
+use crate::concurrent;
 use crate::finding::Command;
 use crate::release::quantity::quantity;
 use crate::release::record::Medium;
@@ -27,14 +28,11 @@ pub struct Quotas {
 impl Quotas {
     /// Those that the user may not read are left out: such a quota shows itself only when it is reached.
     pub async fn read(cluster: &Cluster, namespaces: BTreeSet<&str>) -> Result<Self> {
-        let mut quotas = Self::default();
-        for namespace in namespaces {
-            match cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await {
-                Err(error) if refusal_code(&error) == Some(403) => {}
-                listed => quotas.objects.extend(listed?),
-            }
-        }
-        Ok(quotas)
+        let list = async |namespace: &str| match cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await {
+            Err(error) if refusal_code(&error) == Some(403) => Ok(Vec::new()),
+            listed => listed,
+        };
+        Ok(Self { objects: concurrent::all(namespaces, list).await?.concat(), ..Self::default() })
     }
 
     /// Returns the room that the lock leaves. The lock is a ConfigMap while one fits, and else a Secret.

@@ -19,8 +19,6 @@ pub const AUTHENTICATED: &str = "system:authenticated";
 /// Each namespace takes two lists, so for more than these, lists of the whole cluster are quicker.
 const MAX_SCOPES_APART: usize = 20;
 
-const LISTS_AT_ONCE: usize = 8;
-
 pub struct Rbac(RbacIndex);
 
 /// One subject of one binding.
@@ -135,7 +133,7 @@ async fn read_lists(cluster: &Cluster, lists: Vec<Query<'_>>) -> Result<RbacInde
         cluster.for_each(query, |json| parse(query.kind, &super::parse(json)?).map(|one| objects.push(one))).await?;
         Ok(objects)
     };
-    for object in concurrent::each(LISTS_AT_ONCE, lists, read).await?.into_iter().flatten() {
+    for object in concurrent::all(lists, read).await?.into_iter().flatten() {
         index.add(object);
     }
     Ok(index)

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::Console;
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, Right, WritePermit, annotation, refusal_code};
+use crate::concurrent;
 use crate::names::FORMAT_ANNOTATION;
 
 const NAME: &str = "tillerguard-lock";
@@ -145,13 +146,13 @@ impl Locks {
 
 /// Fails if the user can keep a lock of neither kind. One that they may not delete only holds the next run up.
 pub async fn usable_kinds(cluster: &Cluster, namespace: &str) -> Result<Vec<Kind>> {
-    let mut usable = Vec::new();
-    for (kind, verb) in KINDS.into_iter().zip(["patch", "update"]) {
-        let may = async |verb: &str| {
-            cluster.may(&Right::new(verb, kind, namespace, if verb == "create" { "" } else { NAME })).await
-        };
-        usable.extend((may("create").await? && may(verb).await?).then_some(kind));
-    }
+    let check = async |(kind, verb): (Kind, &str)| {
+        let rights = [Right::new("create", kind, namespace, ""), Right::new(verb, kind, namespace, NAME)];
+        let (may_create, may_renew) = tokio::try_join!(cluster.may(&rights[0]), cluster.may(&rights[1]))?;
+        Ok((may_create && may_renew).then_some(kind))
+    };
+    let checked = concurrent::all(KINDS.into_iter().zip(["patch", "update"]), check).await?;
+    let usable: Vec<Kind> = checked.into_iter().flatten().collect();
     ensure!(
         !usable.is_empty(),
         "to lock the release records you must be able to create and patch configmaps in {namespace}, or to create and \

@@ -8,14 +8,12 @@ use super::{Step, with_parts};
 use crate::cluster::{Cluster, Right};
 use crate::concurrent;
 
-const AT_ONCE: usize = 6;
-
 pub struct MissingRights(pub BTreeSet<Right>);
 
 impl MissingRights {
     pub async fn of<'a>(steps: impl IntoIterator<Item = &'a dyn Step>, cluster: &Cluster) -> Result<Self> {
         let lacking = async |right: Right| Ok((!cluster.may(&right).await?).then_some(right));
-        Ok(Self(concurrent::each(AT_ONCE, declared(steps), lacking).await?.into_iter().flatten().collect()))
+        Ok(Self(concurrent::all(declared(steps), lacking).await?.into_iter().flatten().collect()))
     }
 
     /// Those that one of the steps needs.

@@ -19,8 +19,6 @@ use crate::steps::revoke_certificate::RevokeCertificate;
 use crate::survey::live_tiller::{Ban, trust_in};
 use crate::survey::made::SETUP_LABEL;
 
-const AT_ONCE: usize = 8;
-
 /// The steps that delete the gate's RoleBinding and Role.
 pub async fn gate_rights(cluster: &Cluster, namespace: &str) -> Result<Vec<Delete>> {
     let mut steps = Vec::new();
@@ -53,7 +51,7 @@ impl CertificatesWithoutRight {
             let may = cluster.may_other(username, groups, "create", kinds::CLIENT_CERTIFICATE, namespace, "").await?;
             Ok((!may).then(|| status.clone()))
         };
-        let certificates: Vec<_> = concurrent::each(AT_ONCE, reviewed, review).await?.into_iter().flatten().collect();
+        let certificates: Vec<_> = concurrent::all(reviewed, review).await?.into_iter().flatten().collect();
         let mut imported = live.iter().filter(|status| status.door == Origin::Import);
         let shares_an_imported_ca = imported.any(|ca| certificates.iter().any(|status| status.issuer == ca.issuer));
         Ok(Self { namespace: namespace.to_owned(), ledger, certificates, shares_an_imported_ca })

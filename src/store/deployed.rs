@@ -24,7 +24,7 @@ impl<'a> DeployedRecords<'a> {
         let is_used = |medium: &Medium| stores.iter().any(|store| store.count(Class::Live, *medium) > 0);
         let pages = |medium: Medium| {
             let query = Query { page_size: PAGE_OF_RECORDS, ..kind_of(medium).all_in(namespaces).labelled(&selector) };
-            Ok((medium, cluster.pages(query)?))
+            Ok((medium, cluster.pages(query)?.growing()))
         };
         Medium::BOTH.into_iter().filter(is_used).map(pages).collect::<Result<_>>().map(Self)
     }

@@ -1,7 +1,5 @@
 //! Helm 3's records under a release's name, and how each stands to Tiller's.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
@@ -9,6 +7,7 @@ use serde_json::Value;
 
 use super::read;
 use crate::cluster::{Cluster, Namespaces, Query, kinds, refusal_code};
+use crate::concurrent::Memo;
 use crate::plan::objects::stale_on_conflict;
 use crate::release::helm2::{Release, Status};
 use crate::release::helm3::Helm3Record;
@@ -36,17 +35,13 @@ pub enum Likeness {
 
 /// Helm 3's records, for a command that asks about many releases. Each namespace is listed once.
 #[derive(Default)]
-pub struct Helm3Lists(RefCell<BTreeMap<String, Rc<Vec<Helm3Revision>>>>);
+pub struct Helm3Lists(Memo<Rc<Vec<Helm3Revision>>>);
 
 impl Helm3Lists {
     /// The revisions of one release, oldest first.
     pub async fn of(&self, cluster: &Cluster, namespace: &str, release: &str) -> Result<Vec<Helm3Revision>> {
-        let known = self.0.borrow().get(namespace).cloned();
-        let all = match known {
-            Some(all) => all,
-            None => Rc::new(list(cluster, kinds::SECRET.all_in(namespace).labelled("owner=helm")).await?),
-        };
-        self.0.borrow_mut().insert(namespace.to_owned(), all.clone());
+        let read = async { list(cluster, kinds::SECRET.all_in(namespace).labelled("owner=helm")).await.map(Rc::new) };
+        let all = self.0.get(namespace, read).await?;
         Ok(all.iter().filter(|revision| revision.header.label("name") == release).cloned().collect())
     }
 }

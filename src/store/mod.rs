@@ -29,7 +29,7 @@ pub use self::outline::{Outlines, changing_releases};
 pub use self::pair::{RecordPair, Summary};
 pub use self::protect_releases::ProtectReleases;
 pub use self::protection::{Protection, delete_tombstone, lift_tombstones, rights_to_lift};
-pub use self::read::{fetch, fetch_revision, find, rights_on};
+pub use self::read::{PAGE_OF_RECORDS, fetch, fetch_revision, find, rights_on};
 pub use self::snapshot::StoreSnapshot;
 pub use self::state::ReleaseState;
 pub use self::storage_in_use::{StorageInUse, medium_in_use};

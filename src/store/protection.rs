@@ -12,6 +12,7 @@ use super::{
 };
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right, wait_for};
+use crate::concurrent;
 use crate::plan::{Run, Step};
 use crate::release::record::tombstone::{Departure, Tombstone};
 use crate::release::record::{Header, Medium, ReleaseRecord, TILLERS_OWN};
@@ -178,20 +179,22 @@ impl Step for Protection {
     }
 
     async fn check(&self, cluster: &Cluster) -> Result<()> {
-        for missing in self.tombstones.iter().filter(|missing| missing.over.is_none()) {
-            let record = self.record(missing);
+        let try_tombstone = async |record: ReleaseRecord| {
             let header = &record.header;
             let there = read::find(cluster, header.medium, &header.namespace, &header.name).await?;
             ensure!(
                 there.is_none_or(|there| there.is_tombstone()),
                 "{header} is in the way of the release's tombstone: rename or delete it"
             );
-            self.is_done(trial::try_create(cluster, &record).await)?;
-        }
-        for medium in &self.placeholders {
-            trial::try_create(cluster, &placeholder::record(*medium, &self.tiller_namespace, self.release())).await?;
-        }
-        Ok(())
+            self.is_done(trial::try_create(cluster, &record).await)
+        };
+        let try_placeholder = async |medium: &Medium| {
+            trial::try_create(cluster, &placeholder::record(*medium, &self.tiller_namespace, self.release())).await
+        };
+        let new = self.tombstones.iter().filter(|missing| missing.over.is_none()).map(|missing| self.record(missing));
+        let (tombstones, placeholders) =
+            tokio::join!(concurrent::all(new, try_tombstone), concurrent::all(&self.placeholders, try_placeholder));
+        tombstones.and(placeholders).map(drop)
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {

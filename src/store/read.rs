@@ -9,7 +9,7 @@ use crate::release::helm2::Release;
 use crate::release::record::{Header, Medium, ReleaseRecord};
 
 /// A record may take 1 MiB.
-pub(super) const PAGE_OF_RECORDS: usize = 25;
+pub const PAGE_OF_RECORDS: usize = 25;
 
 pub fn rights_on(medium: Medium, namespace: &str, verbs: &[&str]) -> Vec<Right> {
     Right::each(verbs, kind_of(medium), namespace, "")
@@ -32,9 +32,10 @@ pub(super) async fn for_each_header_of(
     query: Query<'_>,
     mut visit: impl FnMut(Header),
 ) -> Result<()> {
-    let listed =
-        cluster.for_each(query.metadata(), |json| parse(json).map(|object| visit(Header::of(medium, &object))));
-    listed.await.context("can't list the release records")
+    let mut pages = cluster.pages(query.metadata())?.growing();
+    let mut visit = |json: &str| parse(json).map(|object| visit(Header::of(medium, &object)));
+    while pages.visit_next(&mut visit).await.context("can't list the release records")? {}
+    Ok(())
 }
 
 pub(super) async fn for_each(

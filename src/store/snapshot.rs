@@ -7,11 +7,13 @@ use anyhow::{Result, bail};
 use super::pair::{Content, RecordPair, Summary};
 use super::{Class, History, UnfinishedMove, UnfinishedMoves, placeholder, read, unfinished};
 use crate::cluster::Cluster;
+use crate::concurrent;
 use crate::names::MOVED_LABEL;
 use crate::plan::Stale;
 use crate::release::record::{Header, Medium, ReleaseRecord, TILLERS_OWN};
 
-/// Between them, these select each object of a snapshot once.
+/// Between them, these select each object of a snapshot once. They are listed one after the other, in the order in which
+/// records move, so that one that moves meanwhile is still seen.
 pub(super) const SELECTORS: [(Medium, &str); 5] = [
     (Medium::ConfigMap, TILLERS_OWN),
     (Medium::Secret, TILLERS_OWN),
@@ -82,11 +84,16 @@ impl StoreSnapshot {
     }
 
     async fn with_other_names_and_unfinished_work(mut self, cluster: &Cluster) -> Result<Self> {
-        for medium in Medium::BOTH {
-            let add = |header: Header| self.other_names.extend([(header.name, medium)]);
+        let list = async |medium: Medium| {
+            let mut names = Vec::new();
+            let add = |header: Header| names.push((header.name, medium));
             read::for_each_header(cluster, medium, &self.namespace, "OWNER!=TILLER", add).await?;
-        }
-        self.note_move(&UnfinishedMoves::read(cluster, &self.namespace).await?);
+            Ok(names)
+        };
+        let moves = Box::pin(UnfinishedMoves::read(cluster, &self.namespace));
+        let (names, moves) = tokio::join!(concurrent::all(Medium::BOTH, list), moves);
+        self.other_names.extend(names?.concat());
+        self.note_move(&moves?);
         self.note_retirement(cluster).await?;
         Ok(self)
     }

@@ -11,8 +11,6 @@ use crate::concurrent;
 use crate::release::record::{Header, ReleaseRecord};
 use crate::text::explain;
 
-const AT_ONCE: usize = 6;
-
 /// The record may be one whose namespace an earlier step makes, or whose name an earlier write frees.
 pub async fn try_create(cluster: &Cluster, record: &ReleaseRecord) -> Result<()> {
     let Header { medium, namespace, name, .. } = &record.header;
@@ -48,5 +46,5 @@ pub async fn try_delete<'a>(cluster: &Cluster, headers: impl IntoIterator<Item =
             tried => tried.with_context(|| format!("the deletion of {header} would be refused")),
         }
     };
-    concurrent::each(AT_ONCE, samples.into_values(), try_out).await.map(drop)
+    concurrent::all(samples.into_values(), try_out).await.map(drop)
 }

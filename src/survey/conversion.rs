@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::cluster::discovery::{discover, path_of};
@@ -15,8 +14,6 @@ use crate::release::convert::revision::Revision;
 use crate::release::convert::{bodies, hazards};
 use crate::release::manifest::{Manifest, api_version_of};
 use crate::release::served::{ObjectAddress, Served};
-
-const AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Converter {
@@ -66,9 +63,10 @@ impl Converter {
         let needed = revision.manifest.objects().filter(|object| hazards::needs_live_object(object));
         // Flux marks every object, so any one shows it.
         let places = self.places(needed.chain(revision.manifest.objects().take(1)), &revision.release.namespace);
-        let get = async |place| Some((if_found(self.cluster.get_path(&path_of(&place)).await).ok()?, place));
-        let found: Vec<_> = stream::iter(places).map(get).buffered(AT_ONCE).collect().await;
-        found.into_iter().flatten().map(|(object, place)| (place, object)).collect()
+        let get = async |place: ObjectAddress| {
+            Ok(if_found(self.cluster.get_path(&path_of(&place)).await).ok().map(|object| (place, object)))
+        };
+        concurrent::all(places, get).await.unwrap_or_default().into_iter().flatten().collect()
     }
 
     pub fn places<'a>(&self, objects: impl Iterator<Item = &'a Value>, namespace: &str) -> BTreeSet<ObjectAddress> {
@@ -83,7 +81,7 @@ impl Converter {
             let object = if_found(self.cluster.get_path(&path_of(&place)).await);
             object.with_context(|| format!("could not read {place}")).map(|object| (place, object))
         };
-        live.extend(concurrent::each(AT_ONCE, places, get).await?);
+        live.extend(concurrent::all(places, get).await?);
         Ok(())
     }
 }

@@ -22,8 +22,6 @@ use crate::store::History;
 use crate::text::shell_word;
 use crate::tiller::service_account;
 
-const AT_ONCE: usize = 8;
-
 /// The rights of the Tillers that keep their records in each namespace.
 #[derive(Default)]
 pub struct RightsByStore(BTreeMap<String, Arc<TillerRights>>);
@@ -86,7 +84,7 @@ pub async fn look_up(cluster: &Cluster, served: &Served, screen: &mut Screen, re
         if wanted.is_empty() {
             return Ok(screen.concerns(revision, served));
         }
-        screen.live.extend(concurrent::each(AT_ONCE, wanted, get).await?);
+        screen.live.extend(concurrent::all(wanted, get).await?);
     }
 }
 

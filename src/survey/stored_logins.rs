@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
 
 use crate::cluster::rbac::Account;
 use crate::cluster::{Cluster, Namespaces, Query, annotation, kinds, name_of, namespace_of, parse};
+use crate::concurrent;
 use crate::pki::Certificate;
 use crate::server::secret;
 
@@ -37,18 +39,17 @@ pub async fn find(cluster: &Cluster, tiller_namespaces: &BTreeSet<&str>) -> Vec<
         Ok(())
     };
     let _ = cluster.for_each_in(query, tiller_namespaces, visit).await;
-    let mut logins = Vec::new();
-    for found in &written {
+    let read = async |found: &Value| {
         let (namespace, name) = (namespace_of(found), name_of(found));
         let stored = cluster.get(kinds::SECRET, namespace, name).await.ok().flatten();
         let stored = stored.and_then(|stored| serde_json::from_value::<Secret>(stored).ok());
         let certificate = stored.and_then(|stored| Certificate::from_pem(secret::file(&stored, "tls.crt")).ok());
-        logins.extend(certificate.map(|certificate| StoredLogin {
+        Ok(certificate.map(|certificate| StoredLogin {
             tiller_namespace: annotation(found, TILLER_ANNOTATION).to_owned(),
             secret: format!("{namespace}/{name}"),
             username: certificate.common_name().unwrap_or_default(),
             serial: certificate.serial(),
-        }));
-    }
-    logins
+        }))
+    };
+    concurrent::all(&written, read).await.unwrap_or_default().into_iter().flatten().collect()
 }

@@ -2,24 +2,32 @@
 
 mod pages;
 mod relay;
+mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use axum::http::{Method, Request, header};
+use hyper::body::Body as _;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 pub use self::pages::Pages;
+use self::slots::Slots;
 use super::errors::{Refused, if_found, refusal_code, within};
 use super::kinds::{Kind, NAMESPACE, Namespaces, POD, Query};
 use super::metadata::{name_of, namespace_of, parse};
 use super::permit::WritePermit;
+use crate::concurrent::CALLS_AT_ONCE;
 use crate::json::{field_mut, text};
 
 const JSON: &str = "application/json";
@@ -47,12 +55,26 @@ pub struct Cluster {
     max_retries: u32,
     /// The time for each request, up to the last byte of its answer.
     request_timeout: Option<Duration>,
+    slots: Arc<Slots>,
+    /// What the server said when the command connected.
+    minor_version: Option<u32>,
 }
+
+/// An answer was larger than its caller had room for.
+#[derive(Debug, thiserror::Error)]
+#[error("the API server's reply is too large")]
+struct TooLarge;
 
 impl Cluster {
     pub fn new(client: Client) -> Self {
         let (name, request_timeout) = ("this cluster".into(), Some(REQUEST_TIMEOUT));
-        Self { client, name, permit: None, is_dry: false, max_retries: MAX_RETRIES, request_timeout }
+        let (slots, max_retries) = (Arc::new(Slots::new(CALLS_AT_ONCE)), MAX_RETRIES);
+        Self { client, name, permit: None, is_dry: false, max_retries, request_timeout, slots, minor_version: None }
+    }
+
+    /// The same cluster, which need not be asked for its `/version` again.
+    pub(super) fn with_version(self, version: &Value) -> Self {
+        Self { minor_version: minor_of(version), ..self }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -78,9 +100,10 @@ impl Cluster {
         Self { is_dry: true, ..self.clone() }
     }
 
-    /// The same cluster, for a service whose caller must not be kept waiting: a 429 is an error at once.
+    /// The same cluster, for a service whose caller must not be kept waiting: no call waits for another, and a 429
+    /// is an error at once.
     pub fn without_retries(&self) -> Self {
-        Self { max_retries: 0, ..self.clone() }
+        Self { max_retries: 0, slots: Arc::new(Slots::new(Semaphore::MAX_PERMITS)), ..self.clone() }
     }
 
     /// Hands `visit` each object's JSON text. Only one page is in memory at a time.
@@ -198,9 +221,12 @@ impl Cluster {
 
     /// The 34 of v1.34.3.
     pub async fn minor_version(&self) -> Result<u32> {
+        if let Some(minor) = self.minor_version {
+            return Ok(minor);
+        }
         let version = self.get_path("/version").await?;
-        let minor = text(&version["gitVersion"]).split('.').nth(1).and_then(|minor| minor.parse().ok());
-        minor.with_context(|| format!("the API server's version, {}, can't be read", version["gitVersion"]))
+        minor_of(&version)
+            .with_context(|| format!("the API server's version, {}, can't be read", version["gitVersion"]))
     }
 
     /// A connection to one port of a pod, as `kubectl port-forward` makes it.
@@ -212,6 +238,19 @@ impl Cluster {
     }
 
     async fn send(&self, method: Method, url: &str, accept: &str, body: Option<&Value>) -> Result<String> {
+        // The box keeps the future of every caller small.
+        Box::pin(self.send_with_limit(method, url, accept, body, usize::MAX)).await
+    }
+
+    /// Fails with `TooLarge` as soon as the answer passes `max_bytes`.
+    async fn send_with_limit(
+        &self,
+        method: Method,
+        url: &str,
+        accept: &str,
+        body: Option<&Value>,
+        max_bytes: usize,
+    ) -> Result<String> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let (mut pauses, mut retries) = (PAUSES.into_iter(), 0);
@@ -219,26 +258,32 @@ impl Cluster {
         let described = format!("{method} {}", url.split_once('?').map_or(url, |(path, _)| path));
         let url = if is_write && self.is_dry { format!("{url}?dryRun=All") } else { url.to_owned() };
         loop {
-            if let Some(mut permit) = self.permit.clone().filter(|_| is_write) {
-                permit.wait_for(WritePermit::is_valid).await.context("the lock has been given up")?;
-            }
+            let slot = self.slot(is_write).await?;
             let request = Request::builder().method(&method).uri(&url).header(header::ACCEPT, accept);
             let request = request.header(header::CONTENT_TYPE, content_type).body(body.clone().into())?;
             let exchange = async {
-                let (head, reply) = self.client.send(request).await?.into_parts();
-                Ok::<_, kube::Error>((head, reply.collect_bytes().await?))
+                let ((head, mut reply), mut bytes) = (self.client.send(request).await?.into_parts(), Vec::new());
+                while bytes.len() <= max_bytes
+                    && let Some(frame) = poll_fn(|task| Pin::new(&mut reply).poll_frame(task)).await
+                {
+                    bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+                }
+                Ok::<_, kube::Error>((head, bytes))
             };
             let answer = within(self.request_timeout, &described, exchange).await?;
             let (head, reply) = answer.with_context(|| format!("the API server did not answer {described}"))?;
-            let reply = String::from_utf8(reply.into());
-            let (code, reply) = (head.status.as_u16(), reply.context("the API server's reply is not text")?);
+            let code = head.status.as_u16();
+            // To an eviction, 429 is a disruption budget's answer, not a busy server's.
+            let is_busy = code == 429 && !url.ends_with("/eviction");
+            self.slots.give_back(slot, is_busy);
+            ensure!(reply.len() <= max_bytes, TooLarge);
+            let reply = String::from_utf8(reply).context("the API server's reply is not text")?;
             if code < 400 {
                 return Ok(reply);
             }
             let asked = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            // To an eviction, 429 is a disruption budget's answer, not a busy server's.
-            let is_busy = code == 429 && !url.ends_with("/eviction") && retries < self.max_retries;
-            let Some(seconds) = asked.or_else(|| pauses.next()).filter(|_| is_busy) else {
+            let Some(seconds) = asked.or_else(|| pauses.next()).filter(|_| is_busy && retries < self.max_retries)
+            else {
                 let status: Value = serde_json::from_str(&reply).unwrap_or_default();
                 bail!(Refused { code, message: status["message"].as_str().unwrap_or(&reply).trim().to_owned() });
             };
@@ -246,6 +291,22 @@ impl Cluster {
             tokio::time::sleep(Duration::from_secs(seconds).min(LONGEST_PAUSE)).await;
         }
     }
+
+    /// A write that waits for its permit holds no slot, since the lock's renewal needs one.
+    async fn slot(&self, is_write: bool) -> Result<SemaphorePermit<'_>> {
+        let Some(mut permit) = self.permit.clone().filter(|_| is_write) else { return self.slots.take().await };
+        loop {
+            permit.wait_for(WritePermit::is_valid).await.context("the lock has been given up")?;
+            let slot = self.slots.take().await?;
+            if permit.borrow().is_valid() {
+                return Ok(slot);
+            }
+        }
+    }
+}
+
+fn minor_of(version: &Value) -> Option<u32> {
+    text(&version["gitVersion"]).split('.').nth(1)?.parse().ok()
 }
 
 /// Names a cluster for people, by its server alone where the connection has no context.

@@ -27,6 +27,7 @@ impl Cluster {
         let request = Request::builder().method(method).uri(format!("{path}?{query}"));
         let mut request = request.body(body.into())?;
         *request.headers_mut() = headers;
+        let _slot = self.slots.take().await?;
         let exchange = async {
             let (head, reply) = self.client.send(request).await?.into_parts();
             Ok::<_, kube::Error>(Response::from_parts(head, reply.collect_bytes().await?))

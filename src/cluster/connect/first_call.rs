@@ -29,6 +29,7 @@ pub async fn verified(client: Client, address: &str, request_timeout: Option<Dur
     };
     let answer = within(limit, "GET /version", exchange).await.with_context(|| out_of_reach(address))?;
     let (code, reply) = answer.map_err(|error| diagnose(error, address))?;
+    let version: Value = serde_json::from_slice(&reply).unwrap_or_default();
     match code.as_u16() {
         401 => bail!("the API server at {address} does not accept your credentials; log in to the cluster again"),
         407 => bail!("the proxy on the way to {address} wants a login; put one into the proxy's address"),
@@ -37,12 +38,12 @@ pub async fn verified(client: Client, address: &str, request_timeout: Option<Dur
         }
         // Any other refusal shows that the address is right. With this one a TLS port answers plain HTTP.
         400 => bail!("{address} refused a first call: {}", cut(&String::from_utf8_lossy(&reply), 200).trim()),
-        200 if serde_json::from_slice::<Value>(&reply).is_err() => {
+        200 if !version.is_object() => {
             bail!("what answers at {address} is no API server; check --server and --context")
         }
         _ => {}
     }
-    let cluster = Cluster::new(client);
+    let cluster = Cluster::new(client).with_version(&version);
     Ok(if request_timeout.is_some() { cluster.with_request_timeout(limit) } else { cluster })
 }
 

@@ -22,7 +22,6 @@ use crate::release::rights::ordinary_rules;
 use crate::text::{explain, some_of};
 use crate::tiller::{Change, service_account};
 
-const AT_ONCE: usize = 8;
 /// What an upgrade does to Helm 3's records.
 const VERBS: [&str; 3] = ["list", "create", "update"];
 /// What Helm does to the objects of a chart.
@@ -170,7 +169,7 @@ async fn shut_out<'a>(
         }
         anyhow::Ok(None)
     };
-    let checked = concurrent::each(AT_ONCE, grantees, check).await?;
+    let checked = concurrent::all(grantees, check).await?;
     Ok(checked.into_iter().flatten().collect())
 }
 

@@ -20,12 +20,13 @@ pub async fn migrate(
     consent: Consent,
 ) -> Result<usize> {
     let snapshot = MigrateSnapshot::read(cluster, options).await?;
-    let ownership = Ownership::read(&snapshot).await?;
     let read = async |history: &History| {
         ReleaseToMigrate::read(&snapshot, history, options, Choice::of(options, &history.name)).await
     };
-    let decisions = snapshot.read_each(console, read).await?.into_iter();
-    let decisions = decisions.map(|(history, read)| (history, decide::handover(&snapshot, &ownership, history, read)));
+    let (ownership, releases) =
+        tokio::try_join!(Box::pin(Ownership::read(&snapshot)), Box::pin(snapshot.read_each(console, read)))?;
+    let decisions =
+        releases.into_iter().map(|(history, read)| (history, decide::handover(&snapshot, &ownership, history, read)));
     let batch = Batch::admit(&snapshot, "Migrating", decisions.collect(), console).await?;
 
     let (count, refused) = (batch.releases().count(), batch.refused.len());
@@ -34,9 +35,11 @@ pub async fn migrate(
         None => Command::helm3("list --all-namespaces"),
     };
     let homes = batch.releases().map(|release| (release.history.name.as_str(), release.namespace.as_str())).collect();
-    let shut_out = grantees::warnings(cluster, &options.tiller_namespace, homes).await;
     let names = batch.releases().map(|release| release.history.name.as_str()).collect();
-    let deployers = recent_deployers::warnings(cluster, &options.tiller_namespace, names, console).await;
+    let (shut_out, deployers) = tokio::join!(
+        Box::pin(grantees::warnings(cluster, &options.tiller_namespace, homes)),
+        Box::pin(recent_deployers::warnings(cluster, &options.tiller_namespace, names, console)),
+    );
     let mut plan = batch.into_plan();
     plan.warnings.extend(shut_out.into_iter().chain(deployers));
     if plan.carry_out(cluster, console, consent).await? {

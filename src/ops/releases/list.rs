@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::slice::from_ref;
 
 use anyhow::{Result, bail};
+use prost::Message;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::cluster::inventory::Inventory;
 use crate::cluster::{Cluster, NamespaceLabels, Namespaces};
-use crate::concurrent;
+use crate::concurrent::{self, Room};
 use crate::finding::{Command, Finding, ObjectRef, Rule};
 use crate::names::is_dns_label;
 use crate::release::chart_edits::post_rendered;
@@ -30,8 +31,6 @@ use crate::survey::escalation::RightsByStore;
 use crate::survey::stored_escalations::StoredEscalations;
 use crate::survey::{first_upgrade, unreadable_values};
 use crate::text::explain;
-
-const AT_ONCE: usize = 4;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,12 +81,19 @@ impl Listed {
 }
 
 pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Listed>> {
-    let mut stores = Outlines::read(cluster, namespaces).await.complete()?;
-    let moves = UnfinishedMoves::read(cluster, namespaces).await?;
-    for records in &mut stores {
+    let rights = async { RightsByStore::read(cluster, Inventory::take(cluster, namespaces).await?).await };
+    let (outlines, moves, converter, rights) = tokio::join!(
+        Box::pin(Outlines::read(cluster, namespaces)),
+        Box::pin(UnfinishedMoves::read(cluster, namespaces)),
+        Box::pin(Converter::new(cluster)),
+        Box::pin(rights),
+    );
+    let (mut stores, moves) = (outlines.complete()?, moves?);
+    let note = async |records: &mut StoreSnapshot| {
         records.note_move(&moves);
-        records.note_retirement(cluster).await?;
-    }
+        records.note_retirement(cluster).await
+    };
+    concurrent::all(&mut stores, note).await?;
     let histories: Vec<(&StoreSnapshot, &History)> =
         stores.iter().flat_map(|records| records.releases().map(move |history| (records, history))).collect();
     if let (Namespaces::One(namespace), []) = (namespaces, histories.as_slice()) {
@@ -96,15 +102,17 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
         }
         store::explain_absence(cluster, namespace, None).await?;
     }
-    let (converter, homes) =
-        (Converter::new(cluster).await?, NamespaceLabels::for_up_to(cluster, histories.len()).await);
-    let helm3_lists = Helm3Lists::default();
-    let rights = RightsByStore::read(cluster, Inventory::take(cluster, namespaces).await?).await?;
+    let (converter, rights, helm3_lists, room) = (converter?, rights?, Helm3Lists::default(), Room::default());
+    let homes = NamespaceLabels::for_up_to(cluster, histories.len()).await;
     let mut unseen: BTreeMap<&str, usize> =
         histories.iter().enumerate().map(|(index, (_, history))| (history.newest().uid.as_str(), index)).collect();
     let list = async |(index, newest): (usize, Option<ReleaseRecord>)| {
         let (records, history): (&StoreSnapshot, _) = histories[index];
-        let mut listed = inspect(cluster, &converter, &homes, &helm3_lists, &rights, history, newest).await?;
+        let mut findings = Vec::new();
+        let release = newest.and_then(|record| decode(&record, &mut findings));
+        room.note(release.as_ref().map_or(0, Message::encoded_len));
+        let mut listed = inspect(cluster, &converter, &homes, &helm3_lists, &rights, history, release).await?;
+        listed.findings.extend(findings);
         listed.findings.extend(records.unfinished_move.iter().map(|unfinished| {
             Finding::warning(
                 Rule::Unfinished,
@@ -121,13 +129,16 @@ pub async fn run(cluster: &Cluster, namespaces: Namespaces<'_>) -> Result<Vec<Li
     while let Some(page) = deployed.next_page().await? {
         let newest =
             page.into_iter().filter_map(|record| Some((unseen.remove(record.header.uid.as_str())?, Some(record))));
-        all.extend(concurrent::each(AT_ONCE, newest, &list).await?);
+        all.extend(room.each(newest, &list).await?);
     }
-    all.extend(concurrent::each(AT_ONCE, unseen.into_values().map(|index| (index, None)), &list).await?);
+    for page in unseen.into_values().collect::<Vec<_>>().chunks(store::PAGE_OF_RECORDS) {
+        let fetch = async |index: &usize| Ok((*index, find(cluster, histories[*index].1.newest()).await?));
+        all.extend(room.each(concurrent::all(page, fetch).await?, &list).await?);
+    }
     Ok(all.into_values().collect())
 }
 
-/// `record` is the newest, if that has been read.
+/// `release` is the newest revision, if that can be read.
 async fn inspect(
     cluster: &Cluster,
     converter: &Converter,
@@ -135,7 +146,7 @@ async fn inspect(
     helm3_lists: &Helm3Lists,
     rights: &RightsByStore,
     history: &History,
-    record: Option<ReleaseRecord>,
+    release: Option<Release>,
 ) -> Result<Listed> {
     let newest = history.newest();
     let mut listed = Listed {
@@ -152,10 +163,6 @@ async fn inspect(
         },
         findings: Vec::new(),
         needs_choice: false,
-    };
-    let release = match record {
-        Some(record) => decode(&record, &mut listed.findings),
-        None => read(cluster, newest, &mut listed.findings).await?,
     };
     let Some(release) = release else { return Ok(listed) };
     (listed.namespace, listed.chart) = (release.namespace.clone(), release.chart_label());
@@ -312,9 +319,12 @@ async fn has_marked_objects(
 }
 
 async fn read(cluster: &Cluster, header: &Header, findings: &mut Vec<Finding>) -> Result<Option<Release>> {
-    // It only reads, so a record that Tiller has rewritten since the list will do.
-    let record = store::find(cluster, header.medium, &header.namespace, &header.name).await?;
-    Ok(record.and_then(|record| decode(&record, findings)))
+    Ok(find(cluster, header).await?.and_then(|record| decode(&record, findings)))
+}
+
+/// The command only reads, so a record that Tiller has rewritten since the list will do.
+async fn find(cluster: &Cluster, header: &Header) -> Result<Option<ReleaseRecord>> {
+    store::find(cluster, header.medium, &header.namespace, &header.name).await
 }
 
 fn decode(record: &ReleaseRecord, findings: &mut Vec<Finding>) -> Option<Release> {

@@ -12,6 +12,7 @@ use super::isolated::Failures;
 use super::whom::{Whom, unknown_serial};
 use crate::cluster::rbac::AUTHENTICATED;
 use crate::cluster::{Right, wait_for};
+use crate::concurrent::CALLS_AT_ONCE;
 use crate::finding::Command;
 use crate::ledger::resource::{Access, CertificateStatus};
 use crate::ledger::route::LedgerRoute;
@@ -20,7 +21,6 @@ use crate::steps::await_revocation::{RestartOptions, TillerBeforeRevocation};
 use crate::steps::revoke_certificate::RevokeCertificate;
 use crate::survey::live_tiller::Ban;
 
-const AT_ONCE: usize = 16;
 const ROUNDS: usize = 3;
 const NOT_YET: &str = "the revocation is recorded, but Tiller does not honour it yet";
 const MEANWHILE: &str = "The revoked key works until then; revoke --now cuts it off at once";
@@ -82,7 +82,7 @@ impl Step for FollowUp {
                 self.warn_of_remaining_right(run, &tiller.namespace, user).await;
             }
         };
-        stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &settle).await;
+        stream::iter(&self.tillers).for_each_concurrent(CALLS_AT_ONCE, &settle).await;
         let enforce = async |(tiller, _): &(TillerBeforeRevocation, Vec<CertificateStatus>)| {
             let outcome = self.failures.note(&tiller.namespace, self.enforce(run, tiller).await);
             if let Some(outcome) = outcome.flatten().filter(|_| !self.failures.has(&tiller.namespace)) {
@@ -90,7 +90,7 @@ impl Step for FollowUp {
                 run.console.line(&format!("{place}{outcome}"));
             }
         };
-        stream::iter(&self.tillers).for_each_concurrent(AT_ONCE, &enforce).await;
+        stream::iter(&self.tillers).for_each_concurrent(CALLS_AT_ONCE, &enforce).await;
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use crate::store::helm3::Helm3Lists;
 use crate::store::{History, ReleaseInBothHelms, StoreSnapshot};
 use crate::text::{explain, some_of};
 
-/// How many writes of one release are under way at once.
+/// How many records of one release are written at once. Each takes several times its size, which may be 1 MiB.
 pub const WRITES_AT_ONCE: usize = 3;
 
 /// What a run does with one release.

@@ -12,7 +12,7 @@ use super::converted::ConvertedHistory;
 use super::marks::{self, EARLIER_ANNOTATION, EarlierMarks, Marking};
 use crate::cluster::quota::NewObjects;
 use crate::cluster::{Cluster, Right, kinds, refusal_code, unless_untestable, wait_for};
-use crate::concurrent::each;
+use crate::concurrent::{self, each};
 use crate::plan::{Run, Step};
 use crate::release::record::aside::Reason;
 use crate::release::record::{Header, Medium, ReleaseRecord};
@@ -70,16 +70,24 @@ impl Step for Handover {
 
     async fn check(&self, cluster: &Cluster) -> Result<()> {
         let (newest, _) = self.converted.records(cluster, self.last()).await?;
-        if self.release.helm3_record(&newest.header).is_none() {
-            let tried = cluster.dry().create(kinds::SECRET, &self.converted.stand_in(&newest)?).await;
-            unless_untestable(tried).context("its Helm 3 records would be refused")?;
-        }
         let history = &self.release.history;
-        if !history.live.is_empty() {
-            store::try_create(cluster, &newest.set_aside(Reason::Migrated)?).await?;
-        }
-        store::try_delete(cluster, history.live.iter().chain(&history.moved)).await?;
-        marks::try_out(cluster, &self.markings).await
+        let helm3 = async {
+            if self.release.helm3_record(&newest.header).is_some() {
+                return Ok(());
+            }
+            let tried = cluster.dry().create(kinds::SECRET, &self.converted.stand_in(&newest)?).await;
+            unless_untestable(tried).context("its Helm 3 records would be refused")
+        };
+        let aside = async {
+            if history.live.is_empty() {
+                return Ok(());
+            }
+            store::try_create(cluster, &newest.set_aside(Reason::Migrated)?).await
+        };
+        let deletions = store::try_delete(cluster, history.live.iter().chain(&history.moved));
+        let (helm3, aside, deletions, marks) =
+            tokio::join!(helm3, aside, deletions, marks::try_out(cluster, &self.markings));
+        helm3.and(aside).and(deletions).and(marks)
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
@@ -104,7 +112,7 @@ impl Step for Handover {
         self.confirm_tiller_is_idle(cluster).await?;
         self.is_tillers_yet.set(false);
         self.take_from_tiller(cluster, &aside).await?;
-        each(WRITES_AT_ONCE, &self.watched, async |object| {
+        concurrent::all(&self.watched, async |object| {
             ensure!(
                 !object.is_gone(cluster).await?,
                 "{} has been deleted in the meantime, as by helm delete",

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::batch::WRITES_AT_ONCE;
 use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, Right, annotation, if_found, refusal_code, unless_untestable};
-use crate::concurrent::each;
+use crate::concurrent;
 use crate::json::text;
 use crate::plan::Stale;
 use crate::release::record::Header;
@@ -64,13 +63,11 @@ pub fn outlives_its_records(object: &Value, release: &str, namespace: &str) -> b
 }
 
 pub async fn try_out(cluster: &Cluster, markings: &[Marking]) -> Result<()> {
-    each(WRITES_AT_ONCE, markings, async |marking| unless_untestable(marking.apply(&cluster.dry()).await))
-        .await
-        .map(drop)
+    concurrent::all(markings, async |marking| unless_untestable(marking.apply(&cluster.dry()).await)).await.map(drop)
 }
 
 pub async fn apply(cluster: &Cluster, markings: &[Marking]) -> Result<()> {
-    each(WRITES_AT_ONCE, markings, async |marking| marking.apply(cluster).await).await.map(drop)
+    concurrent::all(markings, async |marking| marking.apply(cluster).await).await.map(drop)
 }
 
 fn marks_of(object: &Value) -> Marks {

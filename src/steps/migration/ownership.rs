@@ -7,13 +7,11 @@ use anyhow::{Result, bail};
 use super::objects::ReleaseObject;
 use super::snapshot::MigrateSnapshot;
 use crate::cluster::Namespaces;
-use crate::concurrent;
+use crate::concurrent::Room;
 use crate::release::convert::revision::Revision;
 use crate::release::record::ReleaseRecord;
 use crate::release::served::ObjectAddress;
 use crate::store::{self, DeployedRecords, History, Outlines, ReleaseState, StoreSnapshot};
-
-const AT_ONCE: usize = 6;
 
 /// A release of some Tiller: that Tiller's namespace, and its name.
 type Owner = (String, String);
@@ -45,7 +43,9 @@ impl Ownership {
         let histories = stores.iter().flat_map(StoreSnapshot::releases);
         let histories: Vec<&History> =
             histories.filter(|history| !has_left(history) || history.tiller_namespace != *namespace).collect();
+        let room = Room::default();
         let claims = |record: &ReleaseRecord| {
+            room.note(record.payload()?.len());
             let revision = Revision::read(record.release().ok()?);
             let addresses = snapshot.converter.places(revision.manifest.objects(), &revision.release.namespace);
             Some((revision.release.namespace, addresses))
@@ -62,7 +62,7 @@ impl Ownership {
             };
             Some((home, if has_left(history) { <_>::default() } else { addresses }))
         };
-        let found = concurrent::each(AT_ONCE, &histories, async |history| Ok(read(history).await)).await?;
+        let found = room.each(&histories, async |history| Ok(read(history).await)).await?;
         for (history, found) in histories.into_iter().zip(found) {
             let Some((home, addresses)) = found else { continue };
             let (tiller, name) = (&history.tiller_namespace, &history.name);

@@ -1,7 +1,5 @@
 //! The label selectors that would gain or lose an object if its `managed-by` label became `Helm`.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use kube::core::{Selector, SelectorExt};
@@ -11,6 +9,7 @@ use super::marks::MANAGED_BY;
 use crate::cluster::inventory::{label_selector, labels_of};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, Namespaces, name_of, namespace_of, parse};
+use crate::concurrent::Memo;
 use crate::json::items;
 use crate::release::manifest::{Manifest, kind_of};
 use crate::release::served::{ObjectAddress, Served};
@@ -34,7 +33,7 @@ const SELECTIONS: [(&str, Kind, &str); 13] = [
 
 /// The live objects that select by `app.kubernetes.io/managed-by`. Each kind is listed once, when it is first needed.
 #[derive(Default)]
-pub struct ManagedBySelectors(RefCell<BTreeMap<String, Option<Rc<Vec<Value>>>>>);
+pub struct ManagedBySelectors(Memo<Option<Rc<Vec<Value>>>>);
 
 impl ManagedBySelectors {
     /// The first object that relabelling `target` would affect. `manifest` stands in for what the user may not list.
@@ -75,20 +74,19 @@ impl ManagedBySelectors {
         field: &str,
     ) -> Option<Rc<Vec<Value>>> {
         let key = format!("{} {field}", kind.all_in(namespaces).path().ok()?);
-        if let Some(known) = self.0.borrow().get(&key) {
-            return known.clone();
-        }
-        let mut objects = Vec::new();
-        let keep = |json: &str| {
-            let object = parse(json)?;
-            if selectors_in(&object, field).iter().any(|selector| selector.to_string().contains(MANAGED_BY)) {
-                objects.push(object);
-            }
-            Ok(())
+        let read = async {
+            let mut objects = Vec::new();
+            let keep = |json: &str| {
+                let object = parse(json)?;
+                if selectors_in(&object, field).iter().any(|selector| selector.to_string().contains(MANAGED_BY)) {
+                    objects.push(object);
+                }
+                Ok(())
+            };
+            let listed = cluster.for_each(kind.all_in(namespaces), keep).await;
+            Ok(listed.ok().map(|()| Rc::new(objects)))
         };
-        let listed = cluster.for_each(kind.all_in(namespaces), keep).await.ok().map(|()| Rc::new(objects));
-        self.0.borrow_mut().insert(key, listed.clone());
-        listed
+        self.0.get(&key, read).await.ok()?
     }
 }
 

@@ -20,6 +20,7 @@ use crate::store::{History, ReleaseInBothHelms, ReleaseState, ResumableWork, Sto
 use crate::survey::conversion::Converter;
 use crate::survey::escalation::{RightsByStore, was_escalation_decided};
 
+/// This bounds memory, since each holds the revisions that it converts.
 pub const RELEASES_AT_ONCE: usize = 4;
 /// How much of what has been read and converted is cached for the writes. The rest is read and converted again.
 const CACHE_BYTES: usize = 48 << 20;
@@ -58,7 +59,16 @@ pub struct ReleaseToGiveBack {
 
 impl MigrateSnapshot {
     pub async fn read(cluster: &Cluster, options: &MigrateOptions) -> Result<Self> {
-        let mut records = StoreSnapshot::read(cluster, &options.tiller_namespace).await?;
+        let tillers = async {
+            let inventory = Inventory::take(cluster, &options.tiller_namespace).await?;
+            anyhow::Ok((StorageInUse::of(&inventory.tillers), RightsByStore::read(cluster, inventory).await?))
+        };
+        let (records, converter, tillers) = tokio::join!(
+            Box::pin(StoreSnapshot::read(cluster, &options.tiller_namespace)),
+            Box::pin(Converter::new(cluster)),
+            Box::pin(tillers),
+        );
+        let mut records = records?;
         let all = records.clone();
         records.narrow_to(&options.releases);
         records.ensure_settled(ResumableWork::Migrations)?;
@@ -74,13 +84,13 @@ impl MigrateSnapshot {
             }
             records.narrow_to(&names);
         }
-        let inventory = Inventory::take(cluster, &records.namespace).await?;
+        let (in_use, rights) = tillers?;
         Ok(Self {
             cluster: cluster.clone(),
-            converter: Converter::new(cluster).await?,
+            converter: converter?,
             selectors: ManagedBySelectors::default(),
-            in_use: StorageInUse::of(&inventory.tillers),
-            rights: RightsByStore::read(cluster, inventory).await?,
+            in_use,
+            rights,
             records,
             helm3: Helm3Lists::default(),
             cached_bytes: Cell::default(),

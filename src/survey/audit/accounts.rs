@@ -19,7 +19,10 @@ use crate::policy::is_token_mount;
 use crate::survey::release_needs::ReleaseNeeds;
 use crate::tiller::{STORAGE_VERBS, Storage, containers, service_account};
 
-const AT_ONCE: usize = 16;
+/// This bounds memory, since each holds a page of records.
+const STORES_AT_ONCE: usize = 16;
+/// Past this many Tillers, one list of all accounts is quicker than a call for each.
+const MAX_SINGLE_CALLS: usize = 4;
 
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let homes: BTreeSet<&str> = snapshot
@@ -38,8 +41,8 @@ pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
         return;
     }
     let stores: Vec<String> = snapshot.tillers.iter().filter_map(TillerWorkload::release_namespace).collect();
-    let needs_by_store = needs_by_store(snapshot, &stores, report).await;
-    let listed_accounts = list_accounts(snapshot, &homes).await;
+    let (needs_by_store, listed_accounts) =
+        tokio::join!(needs_by_store(snapshot, &stores, report), list_accounts(snapshot, &homes));
     let relevant: BTreeSet<&str> = homes
         .iter()
         .copied()
@@ -110,7 +113,7 @@ async fn needs_by_store<'a>(
         };
         Ok(Some((store, needs)))
     };
-    let all = concurrent::each(AT_ONCE, stores, read).await.into_iter().flatten().flatten();
+    let all = concurrent::each(STORES_AT_ONCE, stores, read).await.into_iter().flatten().flatten();
     all.filter_map(|(store, needs)| Some((store, report.known("what the releases need", needs)?))).collect()
 }
 
@@ -126,7 +129,7 @@ async fn list_accounts(snapshot: &AuditSnapshot, homes: &BTreeSet<&str>) -> Opti
         Ok(())
     };
     let all = kinds::SERVICE_ACCOUNT.all_in(snapshot.scope());
-    (snapshot.tillers.len() > AT_ONCE && snapshot.cluster.for_each(all, add).await.is_ok()).then_some(accounts)
+    (snapshot.tillers.len() > MAX_SINGLE_CALLS && snapshot.cluster.for_each(all, add).await.is_ok()).then_some(accounts)
 }
 
 fn missing_identity(

@@ -80,6 +80,15 @@ impl AuditReport {
         result.map_err(|error| self.unknown.push(format!("{topic}: {}", explain(&error)))).ok()
     }
 
+    pub(super) fn append(&mut self, part: Self) {
+        self.tillers.extend(part.tillers);
+        self.findings.extend(part.findings);
+        self.unknown.extend(part.unknown);
+        for ((check, namespace), has_passed) in part.outcomes {
+            self.record(check, &namespace, has_passed);
+        }
+    }
+
     /// `unknown`, for people to read.
     pub fn gaps(&self) -> Vec<String> {
         forbidden::joined(&self.unknown)

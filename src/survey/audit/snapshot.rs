@@ -42,11 +42,14 @@ impl AuditSnapshot {
     pub async fn take(cluster: Cluster, only: Option<String>, report: &mut AuditReport) -> Result<Self> {
         let scope = Namespaces::one_or_all(only.as_deref());
         let minor_version = cluster.minor_version().await?;
-        let Inventory { tillers, errors } = Inventory::take(&cluster, scope).await?;
+        let (inventory, webhooks) = tokio::join!(
+            Box::pin(Inventory::take(&cluster, scope)),
+            cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT)
+        );
+        let Inventory { tillers, errors } = inventory?;
         let has_every_tiller = errors.is_empty();
         report.unknown.extend(errors.iter().map(|error| format!("Tillers: {}", explain(error))));
 
-        let webhooks = cluster.get(kinds::VALIDATING_WEBHOOKS, "", PRODUCT).await;
         report.installed = report.known("whether tillerguard is installed", webhooks).map(|found| found.is_some());
         let default_mode = match report.installed {
             Some(true) => report.known("the default mode", default_mode(&cluster).await),
@@ -71,8 +74,10 @@ impl AuditSnapshot {
             has_every_record &= errors.is_empty();
             records.extend(by_namespace);
         }
-        let services = report.known("Services", services(&cluster, scope, &tillers).await).unwrap_or_default();
-        let served = if records.is_empty() { None } else { report.known("the APIs", discover(&cluster).await) };
+        let served = async { if records.is_empty() { None } else { Some(discover(&cluster).await) } };
+        let (services, served) = tokio::join!(Box::pin(services(&cluster, scope, &tillers)), Box::pin(served));
+        let services = report.known("Services", services).unwrap_or_default();
+        let served = served.and_then(|served| report.known("the APIs", served));
         Ok(Self {
             cluster,
             only,

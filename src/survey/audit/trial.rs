@@ -15,13 +15,11 @@ use crate::names::SYSTEM_NAMESPACE;
 use crate::policy::Mode;
 use crate::text::explain;
 
-const AT_ONCE: usize = 32;
-
 pub async fn check(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let mut namespaces: BTreeSet<&str> = snapshot.tillers.iter().map(TillerWorkload::namespace).collect();
     namespaces.retain(|namespace| matches!(snapshot.mode(namespace), Some(Mode::Enforce | Mode::Repair)));
     let try_out = async |namespace| Ok((namespace, snapshot.cluster.try_out(kinds::POD, &unsafe_pod(namespace)).await));
-    for (namespace, tried) in concurrent::each(AT_ONCE, namespaces, try_out).await.unwrap_or_default() {
+    for (namespace, tried) in concurrent::all(namespaces, try_out).await.unwrap_or_default() {
         let finding = judge(namespace, tried);
         report.record(Check::WebhookRefuses, namespace, finding.is_none());
         report.findings.extend(finding);

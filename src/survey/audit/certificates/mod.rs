@@ -17,6 +17,7 @@ use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, verifies_clients};
 use crate::cluster::objects::reference;
 use crate::cluster::{Query, kinds, label, name_of, namespace_of};
+use crate::concurrent;
 use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::items;
 use crate::ledger::client::{LedgerClient, Listing};
@@ -188,17 +189,14 @@ async fn own_certificates(snapshot: &AuditSnapshot) -> Result<Vec<Finding>> {
         }
     }
     let fix = "renew it and restart Tiller, or remove Tiller's own TLS settings so that tillerguard's take over";
-    let mut findings = Vec::new();
-    for (namespace, name) in names {
-        findings.extend(
-            snapshot
-                .cluster
-                .get(kinds::SECRET, namespace, name)
-                .await?
-                .and_then(|secret| ending(&secret, |_| true, fix)),
-        );
-    }
-    Ok(findings)
+    let check = async |(namespace, name): (&str, &str)| {
+        Ok(snapshot
+            .cluster
+            .get(kinds::SECRET, namespace, name)
+            .await?
+            .and_then(|secret| ending(&secret, |_| true, fix)))
+    };
+    Ok(concurrent::all(names, check).await?.into_iter().flatten().collect())
 }
 
 fn authorities(snapshot: &AuditSnapshot, ours: &[Value], tiller_secrets: &[Value]) -> Vec<Finding> {
