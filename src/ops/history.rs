@@ -15,8 +15,6 @@ use crate::names::SYSTEM_NAMESPACE;
 use crate::plan::Console;
 use crate::survey::history;
 
-const AT_ONCE: usize = 8;
-
 pub struct Request {
     /// `None` for every namespace that has a Tiller, or has had one.
     pub namespace: Option<String>,
@@ -45,7 +43,7 @@ impl Request {
             Ok((namespace, found))
         };
         let mut all = Found::default();
-        for (namespace, found) in concurrent::each(AT_ONCE, namespaces, read).await? {
+        for (namespace, found) in concurrent::all(namespaces, read).await? {
             let wanted =
                 found.calls.into_iter().filter(|call| self.user.as_ref().is_none_or(|user| *user == call.user));
             all.calls.extend(wanted.map(|call| (namespace.clone(), call)));

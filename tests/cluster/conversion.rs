@@ -317,7 +317,7 @@ fn releases_names_each_obstacle_and_its_fixes_clear_the_way() {
 
     for fix in found.iter().filter_map(|all| all.first()?["fix"].as_str()) {
         let folder = tempfile::tempdir().unwrap();
-        for command in fix.rsplit("run ").next().unwrap().split(" && ") {
+        for command in fix.rsplit("run: ").next().unwrap().split(" && ") {
             let mut command = match command.split_once(' ').unwrap() {
                 ("tillerguard", words) if words.starts_with("migrate") => tillerguard(&format!("{words} --yes")),
                 ("tillerguard", words) => tillerguard(words),

@@ -18,7 +18,6 @@ use crate::survey::exposure::TillerExposure;
 use crate::survey::holders::{self, Holder};
 use crate::text::explain;
 
-const AT_ONCE: usize = 8;
 const RECENT: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Serialize, Deserialize)]
@@ -111,7 +110,7 @@ async fn journals<'a>(
     let cluster = &snapshot.cluster;
     let ledger = LedgerRoute::open(cluster).await?;
     let read = async |namespace: &'a str| Ok((namespace, ledger.journal(cluster, namespace).await?));
-    match concurrent::each(AT_ONCE, namespaces.iter().copied(), read).await {
+    match concurrent::all(namespaces.iter().copied(), read).await {
         Err(_) if report.installed == Some(false) => Ok(BTreeMap::new()),
         read => Ok(read?.into_iter().collect()),
     }

@@ -12,8 +12,6 @@ use crate::store::helm3::Helm3Lists;
 use crate::store::{self, History, StoreSnapshot};
 use crate::survey::first_upgrade;
 
-const AT_ONCE: usize = 8;
-
 #[derive(Clone, Default)]
 pub struct Progress {
     pub counts: ReleaseCounts,
@@ -32,21 +30,21 @@ impl Progress {
             history.live.is_empty()
                 && (!history.migrated.is_empty() || history.departure() == Some(Departure::Migrated))
         };
-        let mut migrated = Vec::new();
-        for history in records.histories().filter(has_left) {
+        let with_revisions = async |history| {
             let revisions = match release_namespace(cluster, history).await? {
                 Some(namespace) => helm3.of(cluster, &namespace, &history.name).await?,
                 None => Vec::new(),
             };
-            migrated.push((history, revisions));
-        }
+            Ok((history, revisions))
+        };
+        let mut migrated = concurrent::all(records.histories().filter(has_left), with_revisions).await?;
         progress.counts = ReleaseCounts { helm2: live().count(), migrated: migrated.len(), upgraded: 0 };
         // One that Helm 3 has uninstalled neither is upgraded nor waits for that.
         migrated.retain(|(_, revisions)| revisions.last().is_some_and(|newest| newest.status != Status::Deleted));
         let judge = async |(history, revisions): (_, Vec<_>)| {
             Ok((history, first_upgrade::is_ahead(cluster, history, &revisions).await?))
         };
-        for (history, is_ahead) in concurrent::each(AT_ONCE, migrated, judge).await? {
+        for (history, is_ahead) in concurrent::all(migrated, judge).await? {
             progress.counts.upgraded += usize::from(!is_ahead);
             progress.not_upgraded.extend((is_ahead && history.deployed().is_some()).then(|| history.name.clone()));
         }

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use futures::future::join_all;
+
 use super::next::{Next, Situation};
 use super::progress::{self, Progress};
 use super::{AuditedTiller, Stage};
+use crate::cluster::Cluster;
 use crate::cluster::inventory::TillerWorkload;
 use crate::concurrent;
 use crate::finding::{Command, Rule};
@@ -16,9 +19,8 @@ use crate::survey::audit::{AuditReport, AuditSnapshot};
 use crate::survey::installation::SignerState;
 use crate::text::explain;
 
-const AT_ONCE: usize = 8;
-/// Finding out whether a prune or a migration would get anywhere takes many calls. With more Tillers than this, that is
-/// done only where something speaks against it.
+/// Finding out whether a prune or a migration would get anywhere takes many calls. So with more Tillers than this, it is
+/// done only where something speaks against the step, and for no more than this many.
 const FEW_TILLERS: usize = 10;
 
 /// Returns them in the order of `tillers`, and what could not be read.
@@ -40,7 +42,7 @@ pub async fn read_all<'a>(
         };
         let gap = progress.as_ref().err().map(|error| format!("Helm 3's releases: {}", explain(error)));
         let store = tiller.store.clone().unwrap_or_else(|| tiller.namespace.to_owned());
-        let mut situation = Situation {
+        let situation = Situation {
             namespace: tiller.namespace,
             is_prepared: Path::new(&Command::folder_of_prepare(&store)).exists(),
             store,
@@ -53,28 +55,38 @@ pub async fn read_all<'a>(
             can_prune: true,
             refusals: Vec::new(),
         };
-        look_closer(snapshot, &mut situation, tillers.len() <= FEW_TILLERS).await;
         Ok((situation, gap))
     };
-    let (situations, gaps): (Vec<_>, Vec<_>) =
-        concurrent::each(AT_ONCE, tillers, read).await.unwrap_or_default().into_iter().unzip();
+    let (mut situations, gaps): (Vec<_>, Vec<_>) =
+        concurrent::all(tillers, read).await.unwrap_or_default().into_iter().unzip();
+    let is_worth_a_look = |situation: &&mut Situation<'_>| {
+        matches!(situation.next(), Next::Prune | Next::Migrate)
+            && (tillers.len() <= FEW_TILLERS || is_doubtful(snapshot, situation))
+    };
+    let chosen = situations.iter_mut().filter(is_worth_a_look).take(FEW_TILLERS);
+    join_all(chosen.map(|situation| look_closer(&snapshot.cluster, situation))).await;
     (situations, gaps.into_iter().flatten().collect())
 }
 
-/// Where a look fails, the step stays as it is, and its own command says what is wrong.
-async fn look_closer(snapshot: &AuditSnapshot, situation: &mut Situation<'_>, is_among_few: bool) {
-    let (cluster, store) = (&snapshot.cluster, &situation.store);
-    let Some(records) = snapshot.records.get(store) else { return };
-    let has_copies = records.tillers_records().any(|header| header.medium == Medium::Secret && header.has_original());
-    let was_pruned = !has_copies || records.count(Class::Pruned, Medium::ConfigMap) > 0;
-    if situation.next() == Next::Prune && (is_among_few || was_pruned) {
-        situation.can_prune = progress::can_prune(cluster, store).await.unwrap_or(true);
+fn is_doubtful(snapshot: &AuditSnapshot, situation: &Situation<'_>) -> bool {
+    let Some(records) = snapshot.records.get(&situation.store) else { return false };
+    if situation.next() == Next::Prune {
+        let has_copies =
+            records.tillers_records().any(|header| header.medium == Medium::Secret && header.has_original());
+        return !has_copies || records.count(Class::Pruned, Medium::ConfigMap) > 0;
     }
-    let is_doubtful = situation.stage == Stage::Retired
+    situation.stage == Stage::Retired
         || situation.progress.as_ref().is_some_and(|own| own.counts.migrated > 0 || !own.pending.is_empty())
-        || situation.findings.iter().any(|one| [Rule::ReleaseBeyondRights, Rule::StuckReleases].contains(&one.rule));
-    if situation.next() == Next::Migrate && (is_among_few || is_doubtful) {
-        situation.refusals = refusals_of_all(cluster, store).await.unwrap_or_default();
+        || situation.findings.iter().any(|finding| finding.rule == Rule::ReleaseBeyondRights)
+}
+
+/// Where a look fails, the step stays as it is, and its own command says what is wrong.
+async fn look_closer(cluster: &Cluster, situation: &mut Situation<'_>) {
+    if situation.next() == Next::Prune {
+        situation.can_prune = progress::can_prune(cluster, &situation.store).await.unwrap_or(true);
+    }
+    if situation.next() == Next::Migrate {
+        situation.refusals = refusals_of_all(cluster, &situation.store).await.unwrap_or_default();
     }
 }
 

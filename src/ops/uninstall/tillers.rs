@@ -27,8 +27,6 @@ use crate::survey::live_tiller::LiveTiller;
 use crate::text::explain;
 use crate::tiller::{self, service_account};
 
-const AT_ONCE: usize = 8;
-
 pub struct TillerNamespace {
     to_revoke: Option<CertificatesWithoutRight>,
     trust: TillerTrust,
@@ -57,7 +55,7 @@ impl TillerNamespace {
             let read = Self::read(cluster, &object, &own, default_mode).await;
             read.map(Some).with_context(|| format!("nothing was changed, because of the Tiller in {name}"))
         };
-        Ok(concurrent::each(AT_ONCE, names, read).await?.into_iter().flatten().collect())
+        Ok(concurrent::all(names, read).await?.into_iter().flatten().collect())
     }
 
     async fn read(cluster: &Cluster, object: &Value, tillers: &[TillerWorkload], default_mode: Mode) -> Result<Self> {
