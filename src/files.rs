@@ -26,8 +26,13 @@ pub fn write_private(folder: &Path, files: &[(&str, &[u8])]) -> Result<()> {
     write().with_context(|| unwritable(folder))
 }
 
-/// As `write_private`, for one file that must not exist yet, and that git is to ignore.
+/// As `write_private`, for one file that must not exist yet.
 pub fn create_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    persist_new(stage(folder_of(path), bytes).with_context(|| unwritable(folder_of(path)))?, path)
+}
+
+/// As `create_private`, for a file that git is to ignore.
+pub fn create_backup(path: &Path, bytes: &[u8]) -> Result<()> {
     let mut file = stage_out_of_git(path)?;
     file.write_all(bytes).with_context(|| unwritable(folder_of(path)))?;
     persist_new(file, path)

@@ -6,7 +6,7 @@ use clap::Args;
 
 use crate::cli::connection::Target;
 use crate::cli::{Outcome, terminal};
-use crate::files::create_private;
+use crate::files::create_backup;
 use crate::ops::ca;
 
 /// Write a backup of a namespace's CA keys and certificate records, for ca import --backup
@@ -35,7 +35,7 @@ impl Export {
         let Some(path) = self.file else { return terminal::json(&backup).map(|()| outcome) };
         let file = path.display();
         ensure!(!path.exists(), "{file} exists, and may be the only copy of an older CA: choose another name");
-        create_private(&path, &serde_json::to_vec_pretty(&backup)?)?;
+        create_backup(&path, &serde_json::to_vec_pretty(&backup)?)?;
         let count = backup.records.len();
         terminal::line(&format!("Wrote the CA of {namespace} and {count} records to {file}. Keep it secret."))?;
         Ok(outcome)

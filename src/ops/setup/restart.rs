@@ -50,7 +50,12 @@ impl Admission {
         let gated = tillers.iter().filter(|_| self.gate == Some(GateSwitch::On));
         let trials = gated.map(|tiller| TryGate { tiller: tiller.changed(), timeout }).collect();
         let new_gate = self.labels.iter().find(|label| label.key == GATE_LABEL && label.value == "true").cloned();
-        let start = StartOrDropGate { start: Start { tillers, timeout }, stop: stop.clone(), new_gate };
+        let start = StartOrDropGate {
+            start: Start { tillers, timeout },
+            stop: stop.clone(),
+            new_gate,
+            is_ready: Cell::new(false),
+        };
         (RelabelAndStop { admission: self, trials, stop, has_stopped: Cell::new(false) }, start)
     }
 }
@@ -115,6 +120,7 @@ pub struct StartOrDropGate {
     start: Start,
     stop: Stop,
     new_gate: Option<LabelNamespace>,
+    is_ready: Cell<bool>,
 }
 
 impl StartOrDropGate {
@@ -139,18 +145,17 @@ impl Step for StartOrDropGate {
     }
 
     async fn apply(&self, run: &Run<'_>) -> Result<()> {
-        self.start.apply(run).await
+        self.start.apply(run).await.map(|()| self.is_ready.set(true))
     }
 
     async fn recover(&self, run: &Run<'_>) -> Option<String> {
-        let label = self.new_gate.as_ref()?;
+        let label = self.new_gate.as_ref().filter(|_| !self.is_ready.get())?;
         let without = Command::setup(&label.namespace).words("--no-gate");
         Some(match self.restart_without(label, run).await {
             Ok(()) => format!("Tiller runs with no gate, and no release is lost; run this again, or else {without}"),
             Err(error) => {
-                format!("Tiller did not start without the gate either ({}). {}", explain(&error), {
-                    self.start.recover(run).await.unwrap_or_default()
-                })
+                let state = self.start.recover(run).await.unwrap_or_default();
+                format!("Tiller did not start without the gate either ({}). {state}", explain(&error))
             }
         })
     }

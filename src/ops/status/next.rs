@@ -117,7 +117,10 @@ impl Situation<'_> {
         let cures = mended().filter_map(|finding| finding.fix.unconditional_command());
         let mut cures = cures.filter(|cure| cure.starts_with(&Command::ours("setup")));
         let cure = cures.clone().find(|cure| cure.has("--from")).filter(|_| self.restart_obstacle.is_none());
-        let is_slipped = self.find(&[Rule::SlippedPast]).is_some() && self.restart_obstacle.is_none();
+        // A restart helps only where the webhook sees the new pod.
+        let is_slipped = self.find(&[Rule::SlippedPast]).is_some()
+            && self.find(&[Rule::NotGuarded]).is_none()
+            && self.restart_obstacle.is_none();
         if self.stage != Stage::Open && !is_slipped && cures.next().is_none() {
             return None;
         }

@@ -89,7 +89,7 @@ impl SaveCas {
         let holds_it = |path: &PathBuf| std::fs::read(path).is_ok_and(|held| held == content);
         let path = paths.find(|path| !path.exists() || holds_it(path)).context("the folder is full: choose another")?;
         if !path.exists() {
-            files::create_private(&path, content)?;
+            files::create_backup(&path, content)?;
         }
         ensure!(holds_it(&path), "{} was not read back as it was written: choose another folder", path.display());
         Ok(path)

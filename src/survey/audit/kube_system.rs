@@ -3,10 +3,13 @@
 use super::report::{AuditReport, Check};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
-use crate::finding::{Command, Finding, Rule};
+use crate::finding::{Command, Finding, Fix, Rule};
+use crate::json::items;
 use crate::release::record::Medium;
 
 const HOME: &str = "kube-system";
+const ONCE_MOVABLE: &str =
+    "once it is the only Tiller here, can be scaled, has no persistent volume, and keeps its records beside itself";
 
 pub fn advise_the_move(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     let there: Vec<&TillerWorkload> = snapshot.tillers.iter().filter(|found| found.namespace() == HOME).collect();
@@ -15,7 +18,8 @@ pub fn advise_the_move(snapshot: &AuditSnapshot, report: &mut AuditReport) {
     {
         let message = "here a right to read Secrets or to port-forward amounts to cluster-admin, and Tiller and its \
                        users need both";
-        row.findings.push(Finding::warning(Rule::KubeSystem, found, message, command.clone()));
+        let lead = if there.len() == 1 && is_movable(found) { "" } else { ONCE_MOVABLE };
+        row.findings.push(Finding::warning(Rule::KubeSystem, found, message, Fix::after(lead, command.clone())));
     }
     report.record(Check::AccountIsNoAdmin, HOME, false);
     let [tiller] = there.as_slice() else { return };
@@ -47,6 +51,8 @@ fn free_namespace(snapshot: &AuditSnapshot) -> String {
 
 fn is_movable(tiller: &TillerWorkload) -> bool {
     tiller.object["spec"]["replicas"].is_number()
+        && items(&tiller.template()["spec"]["volumes"]).iter().all(|volume| volume["persistentVolumeClaim"].is_null())
+        && items(&tiller.object["spec"]["volumeClaimTemplates"]).is_empty()
         && storage_of(tiller.template()).and_then(Medium::of).is_some()
         && tiller.release_namespace().as_deref() == Some(HOME)
 }

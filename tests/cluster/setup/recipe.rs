@@ -7,6 +7,7 @@ use crate::gate::pod::{has_gate, only_pod};
 use crate::lab::*;
 use crate::proxy::{Kubelet, Proxy};
 use crate::releases::*;
+use crate::running::Running;
 use crate::support::*;
 
 fn gate_label(namespace: &str) -> Value {
@@ -109,4 +110,20 @@ fn the_releases_get_what_the_old_account_had_and_no_more() {
     setup(namespace, "").ok().says("Nothing to do");
     setup(namespace, "--fit-releases").exits(1);
     assert!(tiller_may(namespace, "create storageclasses"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_failure_after_tiller_is_ready_leaves_the_gate_in_place() {
+    let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "stays-gated");
+    let _kubelet = Kubelet::start_only(&proxy, |pod| !has_gate(pod));
+    old_install(&proxy, namespace, "warn", 1, &old_records());
+    let mut running = Running::start("setup -n stays-gated --yes --prune");
+    eventually("its new pod waits", || list("-n stays-gated pods").iter().any(has_gate));
+    // The tombstones come after the start, and find no room.
+    kubectl("-n stays-gated create quota full --hard configmaps=0").run().ok();
+    eventually("the quota counts", || !get("-n stays-gated quota full")["status"]["used"].is_null());
+    let _kubelet = Kubelet::start(&proxy);
+    running.wait().exits(2).says("exceeded quota").says("started as planned");
+    assert!(has_gate(&only_pod(namespace)) && gate_label(namespace) == "true");
 }
