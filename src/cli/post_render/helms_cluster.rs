@@ -142,12 +142,12 @@ mod tests {
             ("helm upgrade a b", "--context=variable"),
             ("helm --kube-context a upgrade --kube-context=b", "--context=b"),
             ("helm --kube-context=", ""),
-            ("helm --kubeconfig a=b -- --kube-context c", "--kubeconfig=/work/a=b --context=variable"),
+            ("helm --kubeconfig a=b -- --kube-context c", "--kubeconfig=/ci/a=b --context=variable"),
             ("helm --post-renderer-args --kube-context --kubeconfig=/a", "--kubeconfig=/a --context=variable"),
             ("helm --kube-insecure-skip-tls-verify --kube-context a", "--context=a --insecure-skip-tls-verify"),
             ("helm --kube-as-group a --kube-as-group=b,c", "--context=variable --as-group=a --as-group=b,c"),
         ] {
-            let helm = HelmProcess { arguments: line.split(' ').map(str::to_owned).collect(), folder: "/work".into() };
+            let helm = HelmProcess { arguments: line.split(' ').map(str::to_owned).collect(), folder: "/ci".into() };
             let flags = helm.flags(|name| (name == "HELM_KUBECONTEXT").then(|| "variable".into()));
             assert_eq!(flags.join(" "), expected, "{line}");
         }
