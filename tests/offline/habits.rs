@@ -134,7 +134,7 @@ fn a_kubeconfig_that_leads_nowhere_is_named_as_the_cause() {
     audit("").says("has no current context");
     let damaged = "current-context: a\ncontexts: [{name: a, context: {cluster: a}}]\n\
                    clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1', certificate-authority-data: '?'}}]\n";
-    audit(damaged).says("the kubeconfig's settings").says("certificate authority");
+    audit(damaged).says("the kubeconfig's certificate-authority-data is not base64");
 }
 
 #[test]

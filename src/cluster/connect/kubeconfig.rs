@@ -194,7 +194,7 @@ pub fn file_or_data(setting: &str, file: Option<&Path>, data: Option<&str>) -> R
         (Some(file), None) => read(file).map(Some).with_context(|| format!("{setting} {}", file.display())),
         (None, Some(data)) => {
             let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).ok();
-            bytes.map(Some).with_context(|| format!("the kubeconfig's {setting}-data is not base64"))
+            bytes.map(Some).with_context(|| format!("the kubeconfig's {setting}-data is not base64: copy it again"))
         }
         (None, None) => Ok(None),
     }
