@@ -23,7 +23,7 @@ fn a_backup_restores_every_byte_into_the_storage_that_tiller_reads() {
 
     releases("export -n saved --file all").ok();
     releases("export -n saved --file all").exits(2).says("exists");
-    releases("export -n saved --file nowhere/all").exits(2).says("choose a folder");
+    releases("export -n saved --file all/nowhere").exits(2).says("choose a folder");
     assert_eq!(folder.path().join("all").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 

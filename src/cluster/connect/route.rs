@@ -160,8 +160,9 @@ impl Service<Uri> for Dialer {
     }
 
     fn call(&mut self, server: Uri) -> Self::Future {
-        let dialing = tokio::time::timeout(CONNECT_TIMEOUT, self.clone().dial(server));
-        dialing.map(|dialed| dialed.map_err(io::Error::from).context("there was no connection in time")?).boxed()
+        // It is a task of its own, or a command that is busy with a large record would use up its time.
+        let dialing = tokio::spawn(tokio::time::timeout(CONNECT_TIMEOUT, self.clone().dial(server)));
+        dialing.map(|dialed| dialed?.map_err(io::Error::from).context("there was no connection in time")?).boxed()
     }
 }
 

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::steps::{CaSecret, SaveAuthorities};
 use super::stored;
 use crate::cluster::{Cluster, Right};
+use crate::finding::Command;
 use crate::ledger::client::{LedgerClient, Listing};
 use crate::ledger::namespace::NamespaceId;
 use crate::ledger::record::{self, Origin, Record};
@@ -27,7 +28,7 @@ pub struct Rotation {
 
 struct PlannedRotation {
     plan: Plan,
-    effect: &'static str,
+    effect: String,
     new_key: String,
 }
 
@@ -61,10 +62,14 @@ impl Rotation {
         let (cut, kept): (Vec<Record>, Vec<Record>) =
             records.into_iter().partition(|record| is_cut(record, cuts_all, now));
         let effect = match (cuts_all, cut.is_empty()) {
-            (true, _) => "Every certificate stops working, and everyone must log in again.",
-            (false, true) => "Everyone's files keep working until their certificate ends.",
+            (true, _) => {
+                let login = Command::login(&namespace.name).without_identity();
+                format!("Every certificate stops working, and everyone must run {login} again.")
+            }
+            (false, true) => "Everyone's files keep working until their certificate ends.".into(),
             (false, false) => {
                 "Recorded certificates keep working. Those that the imported CA signed before its import are cut off."
+                    .into()
             }
         };
         let lineage = match present.lineage().cloned() {

@@ -124,6 +124,6 @@ fn a_failure_after_tiller_is_ready_leaves_the_gate_in_place() {
     kubectl("-n stays-gated create quota full --hard configmaps=0").run().ok();
     eventually("the quota counts", || !get("-n stays-gated quota full")["status"]["used"].is_null());
     let _kubelet = Kubelet::start(&proxy);
-    running.wait().exits(2).says("exceeded quota").says("started as planned");
+    running.wait().exits(2).says("room in the quota").says("started as planned");
     assert!(has_gate(&only_pod(namespace)) && gate_label(namespace) == "true");
 }
