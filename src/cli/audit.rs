@@ -34,11 +34,7 @@ impl Audit {
 }
 
 fn outcome(report: &AuditReport) -> Outcome {
-    match (report.unknown.is_empty(), Finding::count(report.all_findings())) {
-        (false, _) => Outcome::Failed,
-        (true, 1..) => Outcome::Findings,
-        (true, 0) => Outcome::Fine,
-    }
+    Outcome::of(!report.unknown.is_empty(), Finding::count(report.all_findings()) > 0)
 }
 
 fn print(report: &AuditReport) -> Result<()> {

@@ -96,6 +96,16 @@ enum Outcome {
     OfCommand(u8),
 }
 
+impl Outcome {
+    fn of(has_failed: bool, has_findings: bool) -> Self {
+        match (has_failed, has_findings) {
+            (true, _) => Self::Failed,
+            (false, true) => Self::Findings,
+            (false, false) => Self::Fine,
+        }
+    }
+}
+
 /// Runs the command that the process's arguments name.
 #[must_use]
 pub fn main() -> ExitCode {

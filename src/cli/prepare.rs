@@ -79,11 +79,7 @@ impl Prepare {
 }
 
 fn outcome(release: &Prepared) -> Outcome {
-    match release.error {
-        Some(_) => Outcome::Failed,
-        None if release.needs_attention() => Outcome::Findings,
-        None => Outcome::Fine,
-    }
+    Outcome::of(release.error.is_some(), release.needs_attention())
 }
 
 fn print(report: &Report, preparation: &Preparation) -> Result<()> {

@@ -75,11 +75,7 @@ impl Rehearse {
 }
 
 fn outcome(release: &Rehearsed) -> Outcome {
-    match release.error {
-        Some(_) => Outcome::Failed,
-        None if release.needs_attention() => Outcome::Findings,
-        None => Outcome::Fine,
-    }
+    Outcome::of(release.error.is_some(), release.needs_attention())
 }
 
 fn print(report: &Report, rehearsal: &Rehearsal) -> Result<()> {

@@ -100,11 +100,7 @@ fn unread(connection: &Connection) -> ClusterStatus {
 }
 
 fn outcome(cluster: &ClusterStatus) -> Outcome {
-    match (&cluster.error, cluster.count_findings()) {
-        (Some(_), _) => Outcome::Failed,
-        (None, 1..) => Outcome::Findings,
-        (None, 0) => Outcome::Fine,
-    }
+    Outcome::of(cluster.error.is_some(), cluster.count_findings() > 0)
 }
 
 /// One for each Tiller, and one for what concerns the whole cluster.
