@@ -12,9 +12,12 @@ pub const TILLER_ACCOUNT: &str = "tiller";
 pub const VIEW_ROLE: &str = "tillerguard-view";
 /// The Role and the RoleBinding by which the gate may ask the signer.
 pub const GATE_ROLE: &str = "tillerguard-gate";
+/// The pod in which `setup` tries the gate's image. The name is fixed, so that a run finds what a killed one has left.
+pub const GATE_TRIAL_POD: &str = "tillerguard-gate-trial";
 /// The ConfigMap in kube-system that holds the CAs by which the API server knows its clients.
 pub const CLUSTER_TRUST: &str = "extension-apiserver-authentication";
 
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MODE_LABEL: &str = "tillerguard.dev/mode";
 pub const LISTEN_LABEL: &str = "tillerguard.dev/listen";
 /// On a Namespace: `true` if its Tiller pods get the gate, and `false` after `setup --no-gate`.

@@ -17,11 +17,12 @@ use crate::plan::objects::Delete;
 use crate::plan::{Plan, Run, Step};
 use crate::steps::revoke_certificate::RevokeCertificate;
 use crate::survey::live_tiller::{Ban, trust_in};
-use crate::survey::made::SETUP_LABEL;
+use crate::survey::made::{SETUP_LABEL, left_trial_pod};
 
-/// The steps that delete the gate's RoleBinding and Role.
-pub async fn gate_rights(cluster: &Cluster, namespace: &str) -> Result<Vec<Delete>> {
+/// The steps that delete the gate's RoleBinding and Role, and any trial pod that is left.
+pub async fn gate_objects(cluster: &Cluster, namespace: &str) -> Result<Vec<Delete>> {
     let mut steps = Vec::new();
+    steps.extend(left_trial_pod(cluster, namespace).await?.map(|object| Delete { kind: kinds::POD, object }));
     for kind in [kinds::ROLE_BINDING, kinds::ROLE] {
         let stored = cluster.get(kind, namespace, GATE_ROLE).await?;
         steps.extend(

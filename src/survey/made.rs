@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::cluster::kinds::{self, Kind};
-use crate::cluster::{Cluster, Namespaces, refusal_code};
+use crate::cluster::{Cluster, Namespaces, label, refusal_code};
+use crate::names::{GATE_TRIAL_POD, MANAGED_BY, PRODUCT};
 
 /// Marks what `setup` made. Its value is the Tiller's namespace.
 pub const SETUP_LABEL: &str = "tillerguard.dev/setup";
@@ -16,6 +17,14 @@ const KINDS: [Kind; 5] =
 
 pub fn object_name(tiller_namespace: &str, purpose: &str) -> String {
     format!("tiller-{tiller_namespace}-{purpose}")
+}
+
+/// The pod that a `setup` has left if it was killed while it tried the gate's image.
+pub async fn left_trial_pod(cluster: &Cluster, namespace: &str) -> Result<Option<Value>> {
+    match cluster.get_metadata(kinds::POD, namespace, GATE_TRIAL_POD).await {
+        Err(error) if refusal_code(&error) == Some(403) => Ok(None),
+        found => Ok(found?.filter(|pod| label(pod, MANAGED_BY) == PRODUCT)),
+    }
 }
 
 #[derive(Default)]
@@ -33,6 +42,7 @@ impl MadeObjects {
     ) -> Result<Self> {
         let namespaces: BTreeSet<&str> = others.map(String::as_str).chain([tiller]).collect();
         let (selector, mut made) = (format!("{SETUP_LABEL}={tiller}"), Self::default());
+        made.objects.extend(left_trial_pod(cluster, tiller).await?.map(|pod| (kinds::POD, pod)));
         let mut forbidden = Vec::new();
         for kind in KINDS {
             let list = async |namespace: Namespaces<'_>| {

@@ -8,7 +8,7 @@ use super::snapshot::SetupSnapshot;
 use super::{GateSwitch, Options, switch};
 use crate::cluster::inventory::storage_of;
 use crate::cluster::{kinds, name_of};
-use crate::names::{GATE_LABEL, GATE_ROLE, MODE_LABEL};
+use crate::names::{GATE_LABEL, GATE_ROLE, GATE_TRIAL_POD, MODE_LABEL};
 use crate::plan::Plan;
 use crate::plan::objects::Delete;
 use crate::policy::Mode;
@@ -48,7 +48,7 @@ pub fn plan(options: &Options, snapshot: &SetupSnapshot, made: MadeObjects) -> R
     if keeps_secrets || made.iter().any(|(kind, object)| *kind == kinds::SERVICE_ACCOUNT && is_in_use(object)) {
         plan.warnings
             .push("Tiller's own manifest still needs the account and rights that setup made, so they stay".into());
-        made.retain(|(_, object)| name_of(object) == GATE_ROLE);
+        made.retain(|(_, object)| [GATE_ROLE, GATE_TRIAL_POD].contains(&name_of(object)));
     }
     plan.extend(snapshot.set_label(MODE_LABEL, Mode::Warn.into()));
     plan.extend(snapshot.set_label(GATE_LABEL, ""));

@@ -17,7 +17,7 @@ use crate::plan::objects::{Delete, LabelNamespace};
 use crate::plan::{Plan, Run, Step};
 use crate::policy::{self, Mode, NamespaceSettings, gate};
 use crate::release::record::Medium;
-use crate::steps::without_gate::{CertificatesWithoutRight, gate_rights};
+use crate::steps::without_gate::{CertificatesWithoutRight, gate_objects};
 use crate::steps::workload::{Start, Stop, TemplateChange, await_gateless_pod, trial_pod};
 use crate::store::{Class, ResumableWork, StoreSnapshot};
 use crate::survey::exposure::TillerExposure;
@@ -32,7 +32,7 @@ pub struct TillerNamespace {
     trust: TillerTrust,
     gate_label: Option<LabelNamespace>,
     restarts: Vec<TemplateChange>,
-    gate_rights: Vec<Delete>,
+    gate_objects: Vec<Delete>,
     warnings: Vec<String>,
 }
 
@@ -102,7 +102,7 @@ impl TillerNamespace {
         }
         warnings.extend(trust.lockout().filter(|_| !tillers.is_empty()));
         let gate_label = LabelNamespace::decide(name, Some(object), GATE_LABEL, "").filter(|_| settings.is_gated);
-        Ok(Self { to_revoke, trust, gate_label, restarts, gate_rights: gate_rights(cluster, name).await?, warnings })
+        Ok(Self { to_revoke, trust, gate_label, restarts, gate_objects: gate_objects(cluster, name).await?, warnings })
     }
 
     pub fn add_to(self, plan: &mut Plan, timeout: Duration) {
@@ -126,7 +126,7 @@ impl TillerNamespace {
             });
             plan.push(Start { tillers, timeout });
         }
-        plan.extend(self.gate_rights);
+        plan.extend(self.gate_objects);
     }
 }
 

@@ -86,6 +86,27 @@ fn where_the_gate_can_never_run_it_hardens_and_a_passing_failure_changes_nothing
 
 #[test]
 #[ignore = "needs a cluster"]
+fn the_trial_pod_of_a_killed_run_goes_with_the_gate() {
+    let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "left-trial");
+    let _kubelet = Kubelet::start_only(&proxy, |pod| pod["metadata"]["name"] != "tillerguard-gate-trial");
+    old_install(&proxy, namespace, "warn", 1, &old_records());
+    let is_left = || exists("-n left-trial pod tillerguard-gate-trial");
+    for way_out in ["--undo", "--no-gate"] {
+        let mut running = Running::start("setup -n left-trial --yes");
+        eventually("it tries the gate", is_left);
+        running.signal("KILL");
+        running.wait();
+        setup(namespace, way_out).ok().says("left-trial/tillerguard-gate-trial");
+        assert!(!is_left());
+    }
+
+    kubectl("-n left-trial run tillerguard-gate-trial --image anothers").run().ok();
+    setup(namespace, "--undo").ok();
+    assert!(is_left());
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn the_releases_get_what_the_old_account_had_and_no_more() {
     let (_guard, proxy, namespace) = (Guard::start(), Proxy::start(), "inherits");
     let _kubelet = Kubelet::start(&proxy);

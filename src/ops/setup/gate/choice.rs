@@ -121,7 +121,7 @@ pub async fn is_all_that_is_asked(
         None => false,
         Some(GateSwitch::Off) => {
             change.takes_the_gate_away()
-                || !change.obsolete_rights.is_empty()
+                || !change.obsolete.is_empty()
                 || (is_anothers && on_record(snapshot) == Record::NoGate)
         }
         // Only a Tiller that the webhook patches can be given the gate.

@@ -20,7 +20,7 @@ use crate::plan::Plan;
 use crate::plan::objects::{Delete, LabelNamespace, Make};
 use crate::policy::gate;
 use crate::release::rights::{RbacObject, Scope, rule};
-use crate::steps::without_gate::{AwaitTrust, CertificatesWithoutRight, gate_rights};
+use crate::steps::without_gate::{AwaitTrust, CertificatesWithoutRight, gate_objects};
 use crate::survey::made::SETUP_LABEL;
 use crate::tiller::service_account;
 
@@ -33,7 +33,7 @@ pub struct GateChange {
     pub warnings: Vec<String>,
     /// The steps that give the gate its right to ask the signer.
     rights: Vec<Make>,
-    obsolete_rights: Vec<Delete>,
+    obsolete: Vec<Delete>,
     /// Tiller will go by `ca.crt` again, so whoever only the gate kept out is revoked first.
     to_revoke: Option<CertificatesWithoutRight>,
     await_trust: Option<AwaitTrust>,
@@ -63,7 +63,7 @@ impl GateChange {
             }
             Some(GateSwitch::Off) => {
                 change.label = snapshot.set_label(GATE_LABEL, "false");
-                change.obsolete_rights = gate_rights(cluster, namespace).await?;
+                change.obsolete = gate_objects(cluster, namespace).await?;
                 if snapshot.is_gated() || pods().any(gate::is_in) {
                     change.to_revoke = Some(CertificatesWithoutRight::read(cluster, namespace).await?);
                     change.await_trust = (!snapshot.tillers.is_empty())
@@ -91,7 +91,7 @@ impl GateChange {
         }
         plan.extend(self.await_trust);
         restart(plan, self.label)?;
-        plan.extend(self.obsolete_rights);
+        plan.extend(self.obsolete);
         Ok(())
     }
 }

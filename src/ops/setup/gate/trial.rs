@@ -11,14 +11,11 @@ use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::{Cluster, Right, if_found, kinds, label, unless_untestable, wait_for};
 use crate::finding::Command;
 use crate::json::{items, text};
-use crate::names::PRODUCT;
+use crate::names::{GATE_TRIAL_POD as POD, MANAGED_BY, PRODUCT};
 use crate::plan::{Run, Step};
 use crate::policy::gate;
 use crate::steps::workload::{await_next_pod, trial_pod};
 
-/// The name is fixed, so that a run finds what a killed one has left.
-const POD: &str = "tillerguard-gate-trial";
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The fields of Tiller's pod that decide where it runs, as whom, and which images it can pull.
 const CARRIED_OVER: [&str; 8] = [
     "serviceAccountName",
