@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 
-use crate::names::{FORMAT_ANNOTATION, PRODUCT};
+use crate::names::{FORMAT_ANNOTATION, MANAGED_BY, PRODUCT};
 
 pub type Files = BTreeMap<String, Vec<u8>>;
 
@@ -25,7 +25,7 @@ pub fn data(files: Files) -> BTreeMap<String, ByteString> {
 
 /// The metadata of an object that we store. It has no owner, so that nothing collects it as garbage.
 pub fn stored(name: &str, labels: &[(&str, &str)]) -> ObjectMeta {
-    let labels = labels.iter().chain(&[("app.kubernetes.io/managed-by", PRODUCT)]);
+    let labels = labels.iter().chain(&[(MANAGED_BY, PRODUCT)]);
     ObjectMeta {
         name: Some(name.to_owned()),
         labels: Some(labels.map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()),

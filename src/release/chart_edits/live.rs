@@ -4,13 +4,12 @@ use serde_json::{Map, Value};
 
 use super::differences::{decoded, named, names};
 use crate::json::{field_mut, items, text};
+use crate::names::MANAGED_BY;
 use crate::release::manifest::kind_of;
 use crate::release::quantity::quantity;
 
 /// The server keeps every key of these, so one that is missing was taken away.
 const OPEN_MAPS: [&str; 7] = ["annotations", "binaryData", "data", "labels", "matchLabels", "nodeSelector", "selector"];
-/// Helm sets it on each object, whatever the chart says.
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 /// What to do with a field of the document that the live object lacks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +63,7 @@ pub fn content(live: &Value) -> Value {
 /// The live object, with the fields that the server does not keep as the document spells them.
 fn as_written(live: &Value, document: &Value) -> Value {
     let mut written = live.clone();
+    // Helm sets this label on each object, whatever the chart says.
     if let Some(label) = document["metadata"]["labels"].get(MANAGED_BY) {
         *field_mut(&mut written, &["metadata", "labels", MANAGED_BY]) = label.clone();
     }

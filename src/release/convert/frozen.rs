@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::destination::Destination;
 use super::pod_labels::{self, LabelField, Purpose, keys_with, pairs};
 use crate::json::{items, text};
+use crate::names::MANAGED_BY;
 use crate::release::manifest::{Edited, Manifest, kind_of};
 use crate::release::removed::WORKLOADS;
 
@@ -15,8 +16,6 @@ const OLD: &str = "Tiller";
 const NEW: &str = "Helm";
 const CLAIM: &str = "PersistentVolumeClaim";
 const CLAIMS: &str = "/spec/volumeClaimTemplates";
-/// Helm sets it on each object after a post-renderer has run.
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const OTHER_KINDS: &[&str] =
     &["Service", "Job", "CronJob", "ReplicationController", "PodDisruptionBudget", "NetworkPolicy", CLAIM];
 
@@ -117,6 +116,7 @@ impl<'a> LabelUse<'a> {
             LabelValue::Helm => {}
         }
         let (kind, pointer, live) = (kind_of(field.object), &*field.pointer, destination.live_object(field.object));
+        // Helm sets this label on each object after a post-renderer has run.
         if pointer == "/metadata/labels" && key == MANAGED_BY {
             return fixed(LabelValue::Helm);
         }

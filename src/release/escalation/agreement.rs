@@ -4,12 +4,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
 use crate::json::{field_mut, items, text};
+use crate::names::MANAGED_BY;
 use crate::release::manifest::{api_version_of, kind_of};
 use crate::release::quantity::quantity;
 
 const HOOK_ANNOTATION: &str = "helm.sh/hook";
 /// Helm 3, Kubernetes or an earlier migration puts these on an object.
-const ADDED_LABELS: [&str; 2] = ["app.kubernetes.io/managed-by", "kubernetes.io/metadata.name"];
+const ADDED_LABELS: [&str; 2] = [MANAGED_BY, "kubernetes.io/metadata.name"];
 /// The fields that the API server fills in within the items of a list.
 #[rustfmt::skip]
 const DEFAULTED: [&str; 27] = [

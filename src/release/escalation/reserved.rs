@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::agreement::is_labelled;
-use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
+use crate::names::{MANAGED_BY, PRODUCT, SYSTEM_NAMESPACE};
 use crate::release::served::ObjectAddress;
 
 const KUBERNETES_LABELS: [&str; 3] =
@@ -21,7 +21,7 @@ pub fn owner(address: &ObjectAddress, live: &Value, release: &str) -> Option<&'s
         || name.starts_with(PRODUCT)
         || name.ends_with(".tillerguard.dev")
         || keys().any(|key| key.starts_with("tillerguard.dev/"))
-        || ["app.kubernetes.io/name", "app.kubernetes.io/managed-by"].iter().any(|key| labels[key] == PRODUCT);
+        || ["app.kubernetes.io/name", MANAGED_BY].iter().any(|key| labels[key] == PRODUCT);
     let is_helms = labels["OWNER"] == "TILLER" || labels["owner"] == "helm";
     // Charts deploy to kube-system and name roles `system:` too, and then label them.
     let looks_built_in = KUBERNETES_NAMESPACES.contains(&namespace.as_str())

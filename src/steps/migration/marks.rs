@@ -9,12 +9,12 @@ use crate::cluster::inventory::is_leaving;
 use crate::cluster::{Cluster, Right, annotation, if_found, refusal_code, unless_untestable};
 use crate::concurrent;
 use crate::json::text;
+use crate::names::MANAGED_BY;
 use crate::plan::Stale;
 use crate::release::record::Header;
 use crate::release::served::ObjectAddress;
 use crate::survey::conversion::LiveObject;
 
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 /// A set-aside record keeps here what each object's three marks were before, by the object's UID.

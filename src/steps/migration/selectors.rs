@@ -5,12 +5,12 @@ use std::rc::Rc;
 use kube::core::{Selector, SelectorExt};
 use serde_json::{Value, json};
 
-use super::marks::MANAGED_BY;
 use crate::cluster::inventory::{label_selector, labels_of};
 use crate::cluster::kinds::{self, Kind};
 use crate::cluster::{Cluster, Namespaces, name_of, namespace_of, parse};
 use crate::concurrent::Memo;
 use crate::json::items;
+use crate::names::MANAGED_BY;
 use crate::release::manifest::{Manifest, kind_of};
 use crate::release::served::{ObjectAddress, Served};
 

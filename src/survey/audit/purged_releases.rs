@@ -15,6 +15,7 @@ use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, Namespaces, annotation, label, name_of, refusal_code};
 use crate::finding::{Command, Finding, Fix, Rule};
 use crate::json::{items, text};
+use crate::names::MANAGED_BY;
 use crate::release::record::Medium;
 use crate::release::rights::{Permission, Scope};
 use crate::store::{Outlines, StoreSnapshot};
@@ -125,7 +126,7 @@ async fn has_lost_its_accounts(cluster: &Cluster, binding: &Value) -> Result<boo
 }
 
 fn has_tillers_label(object: &Value) -> bool {
-    ["heritage", "app.kubernetes.io/managed-by"].iter().any(|key| label(object, key) == "Tiller")
+    ["heritage", MANAGED_BY].iter().any(|key| label(object, key) == "Tiller")
 }
 
 fn release_of(object: &Value) -> &str {
