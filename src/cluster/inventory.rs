@@ -166,6 +166,16 @@ impl TillerWorkload {
         tiller::find(&self.template().into()).unwrap_or_default()
     }
 
+    /// Its pods, less those that are being deleted.
+    pub fn running(&self) -> impl Iterator<Item = &Value> {
+        self.pods.iter().filter(|pod| !is_leaving(pod))
+    }
+
+    pub fn has_persistent_volume(&self) -> bool {
+        items(&self.template()["spec"]["volumes"]).iter().any(|volume| !volume["persistentVolumeClaim"].is_null())
+            || !items(&self.object["spec"]["volumeClaimTemplates"]).is_empty()
+    }
+
     pub fn is_selected_by(&self, service: &Value) -> bool {
         namespace_of(service) == self.namespace()
             && self.pods.iter().chain([self.template()]).any(|pod| selects(service, pod))

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving};
+use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::cluster::{Cluster, Namespaces, forbidden};
 use crate::ledger::resource::ClientCertificate;
 use crate::ledger::route;
@@ -39,7 +39,7 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>, console: &dyn Cons
     let homes =
         tillers.iter().map(TillerWorkload::namespace).chain(certificates.iter().map(ClientCertificate::namespace));
     namespaces.extend(homes.map(str::to_owned));
-    let is_one_stopped = tillers.iter().any(|tiller| tiller.pods.iter().all(is_leaving));
+    let is_one_stopped = tillers.iter().any(|tiller| tiller.running().next().is_none());
     let guarded = if is_one_stopped { guarded_namespaces(cluster, scope).await.ok() } else { None };
     let is_guarded = |namespace: &String| guarded.as_ref().is_some_and(|all| all.contains(namespace));
     let exposures: Vec<TillerExposure> =

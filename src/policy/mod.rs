@@ -17,7 +17,7 @@ use json_patch::Patch;
 
 pub use self::mode::{Mode, NamespaceSettings};
 pub use self::mounts::is_token_mount;
-pub use self::patch::{account_and_storage, uses_our_certificates};
+pub use self::patch::{account_and_storage, reads_our_secret, uses_our_certificates};
 pub use self::probes::http_port as probe_port;
 use self::refusal::pasteable;
 pub use self::refusal::refusal;

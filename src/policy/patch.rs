@@ -12,7 +12,7 @@ use super::{Action, Violation, gate};
 use crate::finding::Rule;
 use crate::json::{Edits, Json, Node, Place, items, text};
 use crate::names::{HARDENED_LABEL, TILLER_ACCOUNT, TLS_SECRET};
-use crate::tiller::{Address, CommandLine, GRPC_PORT, Storage, Tiller, containers, service_account};
+use crate::tiller::{self, Address, CommandLine, GRPC_PORT, Storage, Tiller, containers, service_account};
 
 /// Mends every finding whose action is `Patch`. `findings` has one list for each Tiller.
 pub fn harden(pod: &Node<'_>, tillers: &[Tiller], findings: &[Vec<Violation>]) -> Patch {
@@ -68,6 +68,11 @@ pub fn account_and_storage(pod: &Node<'_>, tillers: &[Tiller]) -> Patch {
 /// Whether our certificates open one of the pod's Tillers, through the gate or directly.
 pub fn uses_our_certificates(pod: &impl Json, tillers: &[Tiller]) -> bool {
     gate::address(pod, tillers).is_some() || trusted_volume(pod, tillers).is_some()
+}
+
+/// Answers `uses_our_certificates` for a pod whose Tillers have not been looked for yet.
+pub fn reads_our_secret(pod: &Value) -> bool {
+    uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
 }
 
 fn harden_container(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, storage_of};
+use crate::cluster::inventory::{Inventory, TillerWorkload, storage_of};
 use crate::cluster::kinds::{self, kind_of};
 use crate::cluster::{Cluster, label};
 use crate::finding::Command;
@@ -24,7 +24,7 @@ pub struct StorageInUse {
 impl StorageInUse {
     pub fn of(tillers: &[TillerWorkload]) -> Self {
         let medium = |pod| storage_of(pod).and_then(Medium::of);
-        let pods = tillers.iter().flat_map(|tiller| &tiller.pods).filter(|pod| !is_leaving(pod));
+        let pods = tillers.iter().flat_map(TillerWorkload::running);
         let running: BTreeSet<Medium> = pods.filter_map(medium).collect();
         let templates = tillers.iter().map(TillerWorkload::template).filter_map(medium);
         Self { latest: if running.is_empty() { templates.collect() } else { running.clone() }, running }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cluster::discovery::path_of;
-use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving};
+use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::cluster::rbac::{Account, Rbac};
 use crate::cluster::{Cluster, if_found, refusal_code};
 use crate::concurrent;
@@ -47,7 +47,7 @@ impl RightsByStore {
         for tiller in tillers {
             let store = tiller.store();
             // In repair mode a pod has another account than its template.
-            let pods = tiller.pods.iter().filter(|pod| !is_leaving(pod));
+            let pods = tiller.running();
             let names: BTreeSet<&str> = pods.chain([tiller.template()]).map(service_account).collect();
             for name in names {
                 let grants = rbac.grants(&Account { namespace: tiller.namespace(), name });

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::cluster::inventory::{TillerWorkload, is_leaving, verifies_clients};
+use crate::cluster::inventory::{TillerWorkload, verifies_clients};
 use crate::cluster::rbac::RbacGrant;
 use crate::cluster::{kinds, name_of};
 use crate::names::{PRODUCT, SYSTEM_NAMESPACE};
@@ -36,7 +36,7 @@ impl TillerExposure {
     pub fn of(namespace: &str, tillers: &[TillerWorkload], is_guarded: bool) -> Self {
         let mut exposure = Self { namespace: namespace.to_owned(), ..Self::default() };
         for workload in tillers.iter().filter(|workload| workload.namespace() == namespace) {
-            let running: Vec<&Value> = workload.pods.iter().filter(|pod| !is_leaving(pod)).collect();
+            let running: Vec<&Value> = workload.running().collect();
             *exposure.pods.get_or_insert(0) += running.len();
             exposure.pod_names.extend(running.iter().map(|pod| name_of(pod).to_owned()));
             exposure.pod_names.extend((workload.kind == kinds::STATEFUL_SET).then(|| format!("{}-0", workload.name())));

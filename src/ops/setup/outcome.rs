@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::restart::Admission;
 use super::snapshot::SetupSnapshot;
 use crate::cluster::Cluster;
-use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving};
+use crate::cluster::inventory::{Inventory, TillerWorkload};
 use crate::finding::{Command, Fix};
 use crate::plan::Console;
 use crate::policy::gate;
@@ -49,12 +49,8 @@ pub async fn report(
     console.steps(steps);
 }
 
-fn running(tiller: &TillerWorkload) -> impl Iterator<Item = &Value> {
-    tiller.pods.iter().filter(|pod| !is_leaving(pod))
-}
-
 fn describe(namespace: &str, tillers: &[TillerWorkload]) -> &'static str {
-    let pods: Vec<&Value> = tillers.iter().flat_map(running).collect();
+    let pods: Vec<&Value> = tillers.iter().flat_map(TillerWorkload::running).collect();
     match () {
         () if pods.is_empty() => " Tiller has no pod.",
         () if TillerExposure::of(namespace, tillers, false).is_open => " Tiller still obeys any client.",
@@ -66,6 +62,6 @@ fn describe(namespace: &str, tillers: &[TillerWorkload]) -> &'static str {
 /// These are the Tillers that `setup` can't restart.
 fn restarts(snapshot: &SetupSnapshot, tillers: &[TillerWorkload]) -> Vec<Fix> {
     let admission = Admission { hardens: snapshot.hardening(), ..Admission::default() };
-    let unpatched = tillers.iter().filter(|tiller| running(tiller).any(|pod| !admission.is_hardened(tiller, pod)));
+    let unpatched = tillers.iter().filter(|tiller| tiller.running().any(|pod| !admission.is_hardened(tiller, pod)));
     unpatched.map(|tiller| Fix::noting(tiller.restart(), "so that the webhook patches its pod")).collect()
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::GateSwitch;
 use super::gate::TryGate;
-use crate::cluster::inventory::{TillerWorkload, is_leaving};
+use crate::cluster::inventory::TillerWorkload;
 use crate::finding::Command;
 use crate::names::GATE_LABEL;
 use crate::plan::objects::LabelNamespace;
@@ -34,7 +34,7 @@ impl Admission {
             self.gate.is_some_and(|switch| gate::is_in(pod) != (switch == GateSwitch::On))
                 || (!self.is_hardened(tiller, pod) && tiller.ensure_restartable().is_ok())
         };
-        tiller.pods.iter().filter(|pod| !is_leaving(pod)).any(differs)
+        tiller.running().any(differs)
     }
 
     pub fn is_hardened(&self, tiller: &TillerWorkload, pod: &Value) -> bool {

@@ -10,10 +10,10 @@ use crate::cluster::kinds;
 use crate::finding::Command;
 use crate::json::{field_mut, items};
 use crate::names::{SYSTEM_NAMESPACE, TLS_SECRET};
-use crate::policy::{self, Action, Mode};
+use crate::policy::{self, Action, Mode, reads_our_secret};
 use crate::steps::workload::TemplateChange;
 use crate::survey::installation::SignerState;
-use crate::tiller::{self, Tiller, service_account};
+use crate::tiller::{Tiller, service_account};
 
 pub fn mend(
     workload: &TillerWorkload,
@@ -71,7 +71,7 @@ pub fn with_mutual_tls(
     let patch = policy::mutual_tls(&(&template).into())?;
     // A Tiller that was hardened must not come back open, even though tillerguard has gone since.
     let is_wanted =
-        secret.signer != SignerState::Absent || (secret.exists && workload.pods.iter().any(uses_our_secret));
+        secret.signer != SignerState::Absent || (secret.exists && workload.pods.iter().any(reads_our_secret));
     if is_wanted && !patch.is_empty() {
         if workload.ensure_restartable().is_ok() {
             json_patch::patch(&mut template, &patch)?;
@@ -84,7 +84,7 @@ pub fn with_mutual_tls(
         }
     }
     let is_changed = template != *before;
-    if (is_changed || workload.is_arriving()) && uses_our_secret(&template) {
+    if (is_changed || workload.is_arriving()) && reads_our_secret(&template) {
         ensure!(
             secret.will_exist(),
             "{} would wait for Secret {namespace}/{TLS_SECRET}, and no signer is there to write it, so nothing was \
@@ -94,10 +94,6 @@ pub fn with_mutual_tls(
         );
     }
     Ok(TemplateChange::to(workload, template))
-}
-
-fn uses_our_secret(pod: &Value) -> bool {
-    policy::uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -124,7 +120,7 @@ mod tests {
     fn an_undo_after_two_changes_restores_the_original() {
         let first = set_up(&plain(), TlsSecret::default()).unwrap();
         let second = set_up(&first, INSTALLED).unwrap();
-        assert!(!uses_our_secret(first.template()) && uses_our_secret(second.template()));
+        assert!(!reads_our_secret(first.template()) && reads_our_secret(second.template()));
         assert!(!second.template().to_string().contains("--listen"));
         assert_eq!(set_up(&second, INSTALLED).unwrap().object, second.object);
         assert_eq!(TemplateChange::revert(&second).unwrap().template, *plain().template());
@@ -150,6 +146,6 @@ mod tests {
     fn no_tiller_is_made_to_wait_for_a_secret_that_nobody_writes() {
         let down = TlsSecret { exists: false, signer: SignerState::Down };
         assert!(set_up(&plain(), down).err().unwrap().to_string().contains("no signer is there"));
-        assert!(uses_our_secret(set_up(&plain(), TlsSecret { exists: true, ..down }).unwrap().template()));
+        assert!(reads_our_secret(set_up(&plain(), TlsSecret { exists: true, ..down }).unwrap().template()));
     }
 }

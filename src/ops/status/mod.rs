@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::details::Details;
 use self::next::Next;
-use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
+use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::{Cluster, cluster_name};
 use crate::finding::{Command, Finding, Fix, Level};
 use crate::policy::{Mode, gate};
@@ -207,7 +207,7 @@ fn stage(snapshot: &AuditSnapshot, found: &TillerWorkload, row: &AuditedWorkload
     if TillerExposure::of(found.namespace(), std::slice::from_ref(found), will_be_hardened).is_open {
         return Stage::Open;
     }
-    let mut pods = found.pods.iter().filter(|pod| !is_leaving(pod)).peekable();
+    let mut pods = found.running().peekable();
     let will_be_gated =
         will_be_hardened && snapshot.namespace(found.namespace()).is_some_and(|own| own.settings.is_gated);
     let is_gated = if pods.peek().is_some() { pods.all(gate::is_in) } else { will_be_gated };

@@ -8,14 +8,15 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::trust::TillerTrust;
-use crate::cluster::inventory::{Inventory, TillerWorkload, is_leaving, labels_of, storage_of};
+use crate::cluster::inventory::{Inventory, TillerWorkload, labels_of, storage_of};
 use crate::cluster::{Cluster, Namespaces, kinds, label, name_of};
 use crate::concurrent;
 use crate::finding::Command;
+use crate::ledger::route::LedgerRoute;
 use crate::names::{GATE_LABEL, HARDENED_LABEL, PRODUCT, SYSTEM_NAMESPACE};
 use crate::plan::objects::{Delete, LabelNamespace};
 use crate::plan::{Plan, Run, Step};
-use crate::policy::{self, Mode, NamespaceSettings, gate};
+use crate::policy::{self, Mode, NamespaceSettings, gate, reads_our_secret};
 use crate::release::record::Medium;
 use crate::steps::without_gate::{CertificatesWithoutRight, gate_objects};
 use crate::steps::workload::{Start, Stop, TemplateChange, await_gateless_pod, trial_pod};
@@ -25,7 +26,7 @@ use crate::survey::in_flight::{RunningTillers, enumerate};
 use crate::survey::installation::default_mode;
 use crate::survey::live_tiller::LiveTiller;
 use crate::text::explain;
-use crate::tiller::{self, service_account};
+use crate::tiller::service_account;
 
 pub struct TillerNamespace {
     to_revoke: Option<CertificatesWithoutRight>,
@@ -48,34 +49,48 @@ impl TillerNamespace {
         let gated = cluster.list(kinds::NAMESPACE.all_in(Namespaces::All).labelled(&gated).metadata()).await?;
         let names: BTreeSet<&str> =
             tillers.iter().map(TillerWorkload::namespace).chain(gated.iter().map(name_of)).collect();
+        let route = LedgerRoute::open(cluster).await?;
         let read = async |name: &str| {
             let Some(object) = cluster.get(kinds::NAMESPACE, "", name).await? else { return Ok(None) };
             let own: Vec<TillerWorkload> =
                 tillers.iter().filter(|tiller| tiller.namespace() == name).cloned().collect();
-            let read = Self::read(cluster, &object, &own, default_mode).await;
+            let read = Self::read(cluster, route, &object, &own, default_mode).await;
             read.map(Some).with_context(|| format!("nothing was changed, because of the Tiller in {name}"))
         };
         Ok(concurrent::all(names, read).await?.into_iter().flatten().collect())
     }
 
-    async fn read(cluster: &Cluster, object: &Value, tillers: &[TillerWorkload], default_mode: Mode) -> Result<Self> {
+    async fn read(
+        cluster: &Cluster,
+        route: LedgerRoute,
+        object: &Value,
+        tillers: &[TillerWorkload],
+        default_mode: Mode,
+    ) -> Result<Self> {
         let (name, settings) = (name_of(object), NamespaceSettings::from_labels(&labels_of(object), default_mode));
         let live = LiveTiller::read(cluster, name).await?;
-        let has_gate = settings.is_gated || tillers.iter().flat_map(running).any(gate::is_in);
+        let has_gate = settings.is_gated || tillers.iter().flat_map(TillerWorkload::running).any(gate::is_in);
         let to_revoke = if has_gate { Some(CertificatesWithoutRight::read(cluster, name).await?) } else { None };
-        let trust = TillerTrust::read(cluster, &live, to_revoke.as_ref()).await?;
+        let trust = TillerTrust::read(cluster, route, &live, to_revoke.as_ref()).await?;
 
         let (mut restarts, mut warnings) = (Vec::new(), Vec::new());
         for tiller in tillers.iter().filter(|tiller| !tiller.is_static()) {
-            let records = StoreSnapshot::read(cluster, &tiller.store()).await?;
-            let Some(change) = harden(tiller, settings, live.secret.is_some(), &records)? else {
+            let hardened = match mode_in_effect(tiller, settings.mode) {
+                Some(mode) => {
+                    let records = StoreSnapshot::read(cluster, &tiller.store()).await?;
+                    let settings = NamespaceSettings { mode, is_gated: false, is_retired: false, ..settings };
+                    harden(tiller, settings, live.secret.is_some(), &records)?.map(|change| (change, records))
+                }
+                None => None,
+            };
+            let Some((change, records)) = hardened else {
                 if TillerExposure::of(name, std::slice::from_ref(tiller), false).is_open {
                     warnings.push(format!("{} was never hardened, and stays open", tiller.describe()));
                 }
                 continue;
             };
-            let is_stale = |pod: &Value| gate::is_in(pod) || (uses_our_secret(pod) && trust.is_news_to(pod));
-            let must_restart = running(tiller).any(is_stale);
+            let is_stale = |pod: &Value| gate::is_in(pod) || (reads_our_secret(pod) && trust.is_news_to(pod));
+            let must_restart = tiller.running().any(is_stale);
             match tiller.ensure_restartable() {
                 _ if !must_restart && !change.needs_restart() => {}
                 Ok(()) => {
@@ -142,20 +157,28 @@ pub async fn webhook_is_down(cluster: &Cluster, namespaces: &[TillerNamespace]) 
     false
 }
 
-fn running(tiller: &TillerWorkload) -> impl Iterator<Item = &Value> {
-    tiller.pods.iter().filter(|pod| !is_leaving(pod))
-}
-
 fn podless(tiller: &TillerWorkload) -> TillerWorkload {
     TillerWorkload { pods: Vec::new(), ..tiller.clone() }
 }
 
-fn uses_our_secret(pod: &Value) -> bool {
-    policy::uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
+fn is_ours(pod: &Value) -> bool {
+    label(pod, HARDENED_LABEL) == "true" || reads_our_secret(pod)
 }
 
-/// Its template with the webhook's patch in it, less the gate. `None` for a Tiller that we have not hardened: nobody has
-/// a certificate for that one, and nobody could get one.
+fn is_repaired(pod: &Value, template: &Value) -> bool {
+    is_ours(pod) && (service_account(pod) != service_account(template) || storage_of(pod) != storage_of(template))
+}
+
+/// `None` for a Tiller that we have not hardened: nobody has a certificate for that one, and nobody could get one.
+fn mode_in_effect(tiller: &TillerWorkload, of_namespace: Mode) -> Option<Mode> {
+    match tiller.running().next() {
+        None => matches!(of_namespace, Mode::Enforce | Mode::Repair).then_some(of_namespace),
+        Some(pod) if is_repaired(pod, tiller.template()) => Some(Mode::Repair),
+        Some(pod) => is_ours(pod).then_some(Mode::Enforce),
+    }
+}
+
+/// Its template with the webhook's patch in it. `None` if it would then wait for a Secret that nobody writes.
 fn harden(
     tiller: &TillerWorkload,
     settings: NamespaceSettings,
@@ -163,33 +186,23 @@ fn harden(
     records: &StoreSnapshot,
 ) -> Result<Option<TemplateChange>> {
     let mut template = tiller.template().clone();
-    let is_ours = |pod: &Value| label(pod, HARDENED_LABEL) == "true" || uses_our_secret(pod);
-    let is_repaired =
-        |pod: &Value| service_account(pod) != service_account(&template) || storage_of(pod) != storage_of(&template);
-    let mode = match running(tiller).next() {
-        None if matches!(settings.mode, Mode::Enforce | Mode::Repair) => settings.mode,
-        Some(pod) if is_ours(pod) && is_repaired(pod) => Mode::Repair,
-        Some(pod) if is_ours(pod) => Mode::Enforce,
-        _ => return Ok(None),
-    };
     let has_unmoved = records.count(Class::Live, Medium::ConfigMap) > 0;
-    let settings = NamespaceSettings { mode, is_gated: false, is_retired: false, ..settings };
     let context = policy::Context {
         has_unmoved_releases: &|_| has_unmoved,
         ..policy::Context::new(tiller.namespace(), settings)
     };
     match policy::judge(&tiller.template().into(), &context)?.filter(policy::Verdict::is_allowed) {
         Some(verdict) => json_patch::patch(&mut template, &verdict.patch)?,
-        None if running(tiller).any(|pod| is_ours(pod) && is_repaired(pod)) => {
+        None if tiller.running().any(|pod| is_repaired(pod, &template)) => {
             bail!("its template is not safe by itself. First: {}", Command::setup(tiller.namespace()))
         }
-        None => return Ok(running(tiller).any(is_ours).then(|| TemplateChange::none(tiller))),
+        None => return Ok(tiller.running().any(is_ours).then(|| TemplateChange::none(tiller))),
     }
     if service_account(&template) != service_account(tiller.template()) {
         // The API server would fill the alias in, and it would then outlive an undo.
         template["spec"]["serviceAccount"] = service_account(&template).into();
     }
-    Ok((has_secret || !uses_our_secret(&template)).then(|| TemplateChange::to(tiller, template)))
+    Ok((has_secret || !reads_our_secret(&template)).then(|| TemplateChange::to(tiller, template)))
 }
 
 /// A Tiller that another command has left stopped may see only some of its releases.

@@ -37,8 +37,13 @@ pub struct TillerTrust {
 }
 
 impl TillerTrust {
-    pub async fn read(cluster: &Cluster, live: &LiveTiller, doomed: Option<&CertificatesWithoutRight>) -> Result<Self> {
-        let (route, namespace) = (LedgerRoute::open(cluster).await?, live.namespace.clone());
+    pub async fn read(
+        cluster: &Cluster,
+        route: LedgerRoute,
+        live: &LiveTiller,
+        doomed: Option<&CertificatesWithoutRight>,
+    ) -> Result<Self> {
+        let namespace = live.namespace.clone();
         let listed = if live.secret.is_some() { route.list(cluster, &namespace, |_| ()).await? } else { Vec::new() };
         let is_doomed = |status: &CertificateStatus| doomed.is_some_and(|doomed| doomed.contains(&status.serial));
         let (revoked, valid): (Vec<_>, Vec<_>) =

@@ -4,7 +4,6 @@ use super::report::{AuditReport, Check};
 use super::snapshot::AuditSnapshot;
 use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::finding::{Command, Finding, Fix, Rule};
-use crate::json::items;
 use crate::release::record::Medium;
 
 const HOME: &str = "kube-system";
@@ -51,8 +50,7 @@ fn free_namespace(snapshot: &AuditSnapshot) -> String {
 
 fn is_movable(tiller: &TillerWorkload) -> bool {
     tiller.object["spec"]["replicas"].is_number()
-        && items(&tiller.template()["spec"]["volumes"]).iter().all(|volume| volume["persistentVolumeClaim"].is_null())
-        && items(&tiller.object["spec"]["volumeClaimTemplates"]).is_empty()
+        && !tiller.has_persistent_volume()
         && storage_of(tiller.template()).and_then(Medium::of).is_some()
         && tiller.release_namespace().as_deref() == Some(HOME)
 }

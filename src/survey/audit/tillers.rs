@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::report::{AuditReport, AuditedWorkload, Check, NextRestart};
 use super::snapshot::AuditSnapshot;
-use crate::cluster::inventory::{TillerWorkload, is_leaving, storage_of};
+use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::name_of;
 use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
 use crate::json::{items, text};
@@ -91,7 +91,7 @@ fn row(snapshot: &AuditSnapshot, found: &TillerWorkload) -> AuditedWorkload {
         findings.push(Finding::warning(Rule::DependsOnWebhook, found, message, write_mutual_tls(found, "")));
     }
 
-    for pod in found.pods.iter().filter(|pod| !is_leaving(pod)) {
+    for pod in found.running() {
         let is_broken = |finding: &Violation| finding.action == Action::Reject && finding.rule != Rule::Retired;
         let (ungated, broken): (Vec<_>, Vec<_>) = violations(pod, Stage::Final)
             .into_iter()

@@ -9,7 +9,6 @@ use crate::cluster::inventory::{TillerWorkload, storage_of};
 use crate::cluster::kinds;
 use crate::cluster::quota::NewObjects;
 use crate::finding::Command;
-use crate::json::items;
 use crate::ops::setup::Options;
 use crate::ops::setup::moving::Move;
 use crate::ops::setup::snapshot::SetupSnapshot;
@@ -135,10 +134,8 @@ fn ensure_movable(tiller: &TillerWorkload, from: &SetupSnapshot) -> Result<()> {
         "{} keeps its releases neither in ConfigMaps nor in Secrets, so they can't be moved",
         tiller.describe()
     );
-    let has_claim =
-        items(&tiller.template()["spec"]["volumes"]).iter().any(|one| !one["persistentVolumeClaim"].is_null());
     ensure!(
-        !has_claim && items(&tiller.object["spec"]["volumeClaimTemplates"]).is_empty(),
+        !tiller.has_persistent_volume(),
         "{} has a persistent volume, which can't follow it to another namespace. Remove that first",
         tiller.describe()
     );

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
-use crate::cluster::inventory::{TillerWorkload, is_leaving};
+use crate::cluster::inventory::TillerWorkload;
 use crate::cluster::quota::is_full;
 use crate::cluster::{Cluster, annotation, created, kinds, name_of, namespace_of};
 use crate::finding::{Command, Finding, Fix, ObjectRef, Rule};
@@ -17,11 +17,10 @@ use crate::ledger::resource::CertificateStatus;
 use crate::ledger::trust;
 use crate::names::TLS_SECRET;
 use crate::pki::{Certificate, Identity, Lineage, later};
-use crate::policy::{gate, uses_our_certificates};
+use crate::policy::{gate, reads_our_secret};
 use crate::release::record::Medium;
 use crate::server::secret;
 use crate::survey::live_tiller::{Ban, trust_in};
-use crate::tiller;
 
 /// A new Tiller gets its Secret well within this.
 const FIRST_WRITE: Duration = Duration::from_secs(20);
@@ -89,11 +88,9 @@ pub fn check(stored: &Value, trust_inputs: &TrustInputs<'_>, now: Timestamp) -> 
 fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Finding> {
     let restart = PendingRestart::read(annotation(stored, RESTART_ANNOTATION));
     let restart = restart.filter(|restart| restart.changes_trust || !trust_inputs.revoked.is_empty())?;
-    let is_stale = |pod: &&Value| {
-        !is_leaving(pod) && reads_ours(pod) && !gate::is_in(pod) && restart.awaits(text(&pod["metadata"]["uid"]))
-    };
-    let (found, pod) =
-        trust_inputs.tillers.iter().find_map(|found| Some((found, found.pods.iter().find(is_stale)?)))?;
+    let is_stale =
+        |pod: &&Value| reads_our_secret(pod) && !gate::is_in(pod) && restart.awaits(text(&pod["metadata"]["uid"]));
+    let (found, pod) = trust_inputs.tillers.iter().find_map(|found| Some((found, found.running().find(is_stale)?)))?;
     let message = restart.blocked.clone().unwrap_or_else(|| {
         format!("pod {} has not restarted since its trust changed, so a revoked certificate may get in", name_of(pod))
     });
@@ -103,7 +100,7 @@ fn not_restarted(stored: &Value, trust_inputs: &TrustInputs<'_>) -> Option<Findi
 /// Reports a Tiller whose pod waits for Secret `tillerguard-tls`, in a namespace that has none.
 pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) -> Option<Finding> {
     let namespace = found.namespace();
-    let pod = found.pods.iter().find(|pod| !is_leaving(pod) && reads_ours(pod))?;
+    let pod = found.running().find(|pod| reads_our_secret(pod))?;
     let quotas = cluster.list(kinds::RESOURCE_QUOTA.all_in(namespace)).await.unwrap_or_default();
     let message = format!("it can't start without Secret {TLS_SECRET}, which is missing");
     let (message, fix) = if let Some(quota) = quotas.iter().find(|quota| is_full(quota, Medium::Secret)) {
@@ -119,10 +116,6 @@ pub async fn missing(cluster: &Cluster, found: &TillerWorkload, now: Timestamp) 
         (later(created(pod), FIRST_WRITE) < now).then(|| (message, ask_the_signer(namespace)))?
     };
     Some(Finding::error(Rule::TlsSecretMissing, found, message, fix))
-}
-
-fn reads_ours(pod: &Value) -> bool {
-    uses_our_certificates(pod, &tiller::find(&pod.into()).unwrap_or_default())
 }
 
 fn ask_the_signer(namespace: &str) -> Fix {
