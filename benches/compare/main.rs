@@ -1,6 +1,9 @@
 //! tillerguard beside its peers. `benches/run` starts the cluster and runs this. Every answer that is timed is checked.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout, clippy::cast_precision_loss, reason = "a benchmark")]
 
+#[path = "../../tests/cluster/api.rs"]
+#[allow(dead_code, reason = "shared with the tests")]
+mod api;
 #[path = "../../tests/cluster/gate/pod.rs"]
 #[allow(dead_code, reason = "shared with the tests")]
 mod gated;

@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
+use crate::api::{self, Api};
+pub use crate::api::{exists, get, list};
 use crate::support::https::Client;
 use crate::support::{Output, Process, Run, decode, eventually, program, tillerguard};
 
@@ -16,22 +18,6 @@ pub const SIGNER_PORT: u16 = 29443;
 
 pub fn kubectl(words: &str) -> Command {
     program("kubectl", words)
-}
-
-pub fn get(words: &str) -> Value {
-    kubectl(&format!("get -o json {words}")).run().ok().json()
-}
-
-pub fn list(words: &str) -> Vec<Value> {
-    get(words)["items"].as_array().unwrap().clone()
-}
-
-/// Any failure but "not found" fails the test, so that a mistake can't pass for an absence.
-#[track_caller]
-pub fn exists(words: &str) -> bool {
-    let output = kubectl(&format!("get -o name {words}")).run();
-    assert!(output.code == 0 || output.stderr.contains("(NotFound)"), "{words}: {output:?}");
-    !output.stdout.is_empty()
 }
 
 /// The answer of `kubectl auth can-i`, which exits 1 for "no" and for a failure alike.
@@ -65,7 +51,7 @@ pub fn try_out(namespace: &str, object: &Value) -> Output {
 pub fn minor_version() -> u32 {
     static MINOR: OnceLock<u32> = OnceLock::new();
     *MINOR.get_or_init(|| {
-        let version = kubectl("get --raw /version").run().ok().json();
+        let version = Api::connect().get("/version").unwrap();
         version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
     })
 }
@@ -81,8 +67,9 @@ pub fn new_user(name: &str) -> String {
 
 /// With the accounts `default` and `tiller`.
 pub fn new_namespace(name: &str) -> &str {
-    kubectl(&format!("create namespace {name}")).run().ok();
-    kubectl(&format!("-n {name} create serviceaccount tiller")).run().ok();
+    let mut api = Api::connect();
+    api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+    api.create(&format!("/api/v1/namespaces/{name}/serviceaccounts"), &json!({"metadata": {"name": "tiller"}}));
     for account in ["default", "tiller"] {
         wait_for_account(name, account);
     }
@@ -91,8 +78,8 @@ pub fn new_namespace(name: &str) -> &str {
 
 pub fn wait_for_account(namespace: &str, account: &str) {
     eventually("the account is usable", || {
-        let found = kubectl(&format!("-n {namespace} get serviceaccount {account} -o json")).run();
-        found.code == 0 && (minor_version() >= 24 || found.json()["secrets"].is_array())
+        let found = Api::connect().get(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}"));
+        found.is_some_and(|found| minor_version() >= 24 || found["secrets"].is_array())
     });
 }
 
@@ -233,7 +220,9 @@ pub fn apply(objects: &Value) {
 /// Applies `deploy/`, and writes the kubeconfig of its ServiceAccount.
 pub fn install() {
     static OBJECTS: OnceLock<Value> = OnceLock::new();
-    apply(OBJECTS.get_or_init(|| render(kustomization())));
+    // Reading the server's schemas is most of an apply. The tests of the overlays apply with them.
+    let without_schemas = "apply --validate=false --openapi-patch=false -f -";
+    kubectl(without_schemas).feed(OBJECTS.get_or_init(|| render(kustomization())).to_string()).ok();
     fs::write(folder().join("tillerguard.conf"), account_config(SYSTEM, "tillerguard").to_string()).unwrap();
 }
 
@@ -242,11 +231,15 @@ pub fn account_config(namespace: &str, account: &str) -> Value {
     let request =
         json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 7200}});
     let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
-    let token =
-        kubectl(&format!("create --raw {path} -f -")).feed(request.to_string()).ok().json()["status"]["token"].take();
-    let mut config = kubectl("config view -o json").run().ok().json();
-    config["users"][0]["user"] = json!({"token": token});
-    config
+    let token = Api::connect().create(&path, &request)["status"]["token"].take();
+    let cluster =
+        json!({"server": format!("https://{}", api::ADDRESS), "certificate-authority": folder().join("ca.crt")});
+    json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "admin", "user": {"token": token}}],
+    })
 }
 
 /// Takes the webhooks away, as in a cluster that has never had tillerguard.
@@ -365,7 +358,9 @@ impl Guard {
 pub fn wait_for_the_api() {
     eventually("the aggregated API answers", || {
         // A change makes the aggregator probe at once, not in half a minute.
-        kubectl(&format!("annotate --overwrite apiservice v1.tillerguard.dev probed={}", jiff::Timestamp::now())).run();
-        kubectl("get --raw /apis/tillerguard.dev/v1").run().code == 0
+        let (mut api, patch) =
+            (Api::connect(), json!({"metadata": {"annotations": {"probed": jiff::Timestamp::now()}}}));
+        api.send("PATCH", "/apis/apiregistration.k8s.io/v1/apiservices/v1.tillerguard.dev", &patch);
+        api.send("GET", "/apis/tillerguard.dev/v1", &Value::Null).code == 200
     });
 }

@@ -8,6 +8,7 @@ mod access;
 mod access_rights;
 mod admission;
 mod advice;
+mod api;
 mod audit;
 mod backup;
 mod ca;

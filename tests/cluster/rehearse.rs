@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::conversion::stored::{DEPLOYED, Stored, StoredChart};
-use crate::lab::{create, kubectl, new_namespace};
+use crate::lab::{create, get, kubectl, new_namespace};
 use crate::support::{Output, Run, program, tillerguard};
 
 /// A namespace that holds both Tiller's records and the releases, and one Helm.
@@ -60,7 +60,7 @@ impl Scene {
     }
 
     pub fn get(&self, words: &str) -> Value {
-        self.kubectl(&format!("get -o json {words}")).run().ok().json()
+        get(&format!("-n {} {words}", self.namespace))
     }
 
     pub fn patch(&self, object: &str, patch: &Value) {

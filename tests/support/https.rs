@@ -83,7 +83,8 @@ impl<S: Read + Write> Connection<S> {
     }
 
     pub fn send(&mut self, method: &str, path: &str, headers: &str, body: &[u8]) -> std::io::Result<Reply> {
-        let fixed = "Host: test\r\nContent-Type: application/json\r\n";
+        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let fixed = format!("Host: test\r\nContent-Type: application/{kind}\r\n");
         let head = format!("{method} {path} HTTP/1.1\r\n{fixed}{headers}Content-Length: {}\r\n\r\n", body.len());
         self.0.get_mut().write_all(&[head.as_bytes(), body].concat())?;
         let code = self.line()?[9..12].parse().unwrap();
@@ -93,17 +94,15 @@ impl<S: Read + Write> Connection<S> {
         {
             length = length.or(line.strip_prefix("content-length: ").map(|length| length.parse().unwrap()));
         }
-        let mut body = String::new();
+        let mut body = Vec::new();
         loop {
             let size = match length {
                 Some(length) => length,
                 None => u64::from_str_radix(&self.line()?, 16).unwrap(),
             };
-            let mut chunk = Vec::new();
-            self.0.by_ref().take(size).read_to_end(&mut chunk)?;
-            body += &String::from_utf8_lossy(&chunk);
+            self.0.by_ref().take(size).read_to_end(&mut body)?;
             if length.is_some() || (self.line()?.is_empty() && size == 0) {
-                return Ok(Reply { code, body });
+                return Ok(Reply { code, body: String::from_utf8_lossy(&body).into_owned() });
             }
         }
     }

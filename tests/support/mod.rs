@@ -95,10 +95,11 @@ impl Drop for Process {
 
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(90);
+    let began = Instant::now();
     while !condition() {
-        assert!(Instant::now() < deadline, "never true: {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        assert!(began.elapsed() < Duration::from_secs(90), "never true: {what}");
+        // Most conditions start kubectl, so a long wait at a quick pace would take a core from the other lanes.
+        std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(100), Duration::from_secs(1)));
     }
 }
 
