@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
+use crate::api::admin_connection;
 use crate::lab::{Guard, WEBHOOK_PORT, apply, get, kubectl, label, new_namespace};
 use crate::measure::{Goal, interleave, milliseconds, row};
-use crate::peers::{CANNED_PORT, OPA_PORT, api_server, policy};
-use crate::support::https::Connection;
+use crate::peers::{CANNED_PORT, OPA_PORT, policy};
 use crate::support::{Run, eventually, safe_pod};
 
 const ROUNDS: usize = 1500;
@@ -24,7 +24,7 @@ pub fn run(guard: &Guard) {
     kubectl("label namespace cel peer=cel").run().ok();
     kubectl("apply -f").arg(policy("tiller-cel.yaml")).run().ok();
 
-    let mut api = Connection::new(api_server().connect().unwrap());
+    let mut api = admin_connection();
     let mut create = |namespace: &str, pod: &str| {
         api.send("POST", &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), "", pod.as_bytes()).unwrap()
     };

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::api::admin_connection;
 use crate::lab::{Guard, new_namespace};
 use crate::measure::{Goal, cpu_each, interleave, milliseconds, row};
-use crate::peers::{CFSSL_PORT, Peers, api_server, identity};
+use crate::peers::{CFSSL_PORT, Peers, identity};
 use crate::pki::{Authority, Profile, Serial, Terms, VerifiedRequest};
 use crate::support::https::{Connection, Reply};
 use crate::support::{certificate_request, decode, safe_pod};
@@ -56,7 +57,7 @@ pub fn run(guard: &Guard, peers: &Peers) {
         Goal::AtMost(4.0),
     );
 
-    let mut api = Connection::new(api_server().connect().unwrap());
+    let mut api = admin_connection();
     let mut call = |method: &str, path: &str, body: &Value| {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         api.send(method, path, "", body.as_bytes()).unwrap().json()

@@ -1,15 +1,12 @@
 //! Releases with their records and objects, and the quickest way to write them.
 
-use std::fs;
 use std::ops::Range;
 use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use crate::lab::{folder, kubectl};
+use crate::api::admin_connection;
 use crate::stored::{DEPLOYED, SUPERSEDED, Stored, StoredChart};
-use crate::support::Run;
-use crate::support::https::{Client, Connection};
 
 pub const RELEASES: usize = 250;
 pub const REVISIONS: i32 = 20;
@@ -77,16 +74,12 @@ pub fn path(namespace: &str, kind: &str) -> String {
 
 /// Straight to the API server, over connections that stay open.
 pub fn send_all(calls: Vec<Call>) {
-    let [authority, certificate, key] =
-        ["ca.crt", "admin.crt", "admin.key"].map(|name| fs::read_to_string(folder().join(name)).unwrap());
-    let server = kubectl("config view -o jsonpath={.clusters[0].cluster.server}").run().ok().stdout;
-    let client = Client::new(server.trim_start_matches("https://"), &authority, Some((&certificate, &key)));
     let calls = Mutex::new(calls.into_iter());
     let next = || calls.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..CONNECTIONS {
             scope.spawn(|| {
-                let mut connection = Connection::new(client.connect().unwrap());
+                let mut connection = admin_connection();
                 while let Some((method, path, body)) = next() {
                     let reply = connection.send(method, &path, "", body.as_bytes()).unwrap();
                     assert!(reply.code < 300, "{method} {path}: {}", reply.body);

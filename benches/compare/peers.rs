@@ -58,11 +58,6 @@ pub fn identity(name: &str) -> [String; 2] {
     ["crt", "key"].map(|suffix| fs::read_to_string(folder().join(format!("{name}.{suffix}"))).unwrap())
 }
 
-pub fn api_server() -> Client {
-    let ([certificate, key], [authority, _]) = (identity("admin"), identity("ca"));
-    Client::new("127.0.0.1:26443", &authority, Some((&certificate, &key)))
-}
-
 impl Peers {
     /// The webhooks serve our own certificate, so that the API server reaches all of them in the same way.
     pub fn start(guard: &Guard) -> Self {

@@ -14,15 +14,22 @@ use crate::support::https::{Client, Connection, Reply};
 
 pub const ADDRESS: &str = "127.0.0.1:26443";
 
-pub struct Api(Connection<StreamOwned<ClientConnection, TcpStream>>);
+type TlsConnection = Connection<StreamOwned<ClientConnection, TcpStream>>;
+
+/// Unlike `Api`, it never repeats a call, so the benchmark can time one.
+pub fn admin_connection() -> TlsConnection {
+    static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+        let file = |name: &str| fs::read_to_string(folder().join(name)).unwrap();
+        Client::new(ADDRESS, &file("ca.crt"), Some((&file("admin.crt"), &file("admin.key"))))
+    });
+    Connection::new(CLIENT.connect().unwrap())
+}
+
+pub struct Api(TlsConnection);
 
 impl Api {
     pub fn connect() -> Self {
-        static CLIENT: LazyLock<Client> = LazyLock::new(|| {
-            let file = |name: &str| fs::read_to_string(folder().join(name)).unwrap();
-            Client::new(ADDRESS, &file("ca.crt"), Some((&file("admin.crt"), &file("admin.key"))))
-        });
-        Self(Connection::new(CLIENT.connect().unwrap()))
+        Self(admin_connection())
     }
 
     pub fn send(&mut self, method: &str, path: &str, body: &Value) -> Reply {
