@@ -29,7 +29,8 @@ pub fn run() {
 
 /// The milliseconds and megabytes of each command.
 fn cost(releases: usize) -> [(f64, f64); 2] {
-    let last_words = [format!("{releases} of {releases}"), format!(" and {} more", releases - 5)];
+    // `audit` names eight of the stuck releases, and counts the rest.
+    let last_words = [format!("{releases} of {releases}"), format!(" and {} more", releases - 8)];
     let mut peaks = [0; 2];
     let times: [_; 2] = interleave(3, |index| {
         milliseconds(|| {
